@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(kvsift VERSION 0.1.0 LANGUAGES CXX)
+
+option(KVSIFT_BUILD_TESTS "Build the tests and the kernel benchmark" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+
+find_package(llama REQUIRED)
+find_package(hwy 1.2 REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+add_library(kvsift STATIC ${sources})
+add_library(kvsift::kvsift ALIAS kvsift)
+target_compile_features(kvsift PUBLIC cxx_std_20)
+target_include_directories(kvsift PUBLIC include PRIVATE src)
+target_link_libraries(kvsift PRIVATE llama hwy::hwy Threads::Threads)
+
+# The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
+# The other targets listed would compile to the same code as one that stays.
+set(unused_targets HWY_ALL_SVE HWY_RVV HWY_NEON_BF16 HWY_SSSE3 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
+list(JOIN unused_targets "|" unused_targets)
+target_compile_definitions(kvsift PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
+
+add_subdirectory(apps/cli)
+if(KVSIFT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,103 @@
+# make           builds build/kvsift
+# make demo      answers three questions from a compressed document
+# make test      runs every test
+# make lint      checks format, C++ and Python; `make format` rewrites
+# make bench     measures a model shaped like Llama-3.2-1B against stock llama.cpp
+#
+# CMAKE_PREFIX_PATH names your own llama.cpp. Everything else comes from conda-forge if a conda tool is here.
+
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+CREATE = rm -rf $(@D) && $(CONDA) create --quiet --yes --override-channels -c conda-forge -p $(CURDIR)/$(@D) \
+	$(addprefix --file ,$^)
+
+ifeq ($(CONDA)$(CMAKE_PREFIX_PATH),)
+  TOOLCHAIN := no-llama
+else ifneq ($(CONDA),)
+  # Two llama.cpp installations must not share a search path, so yours gets an environment without one.
+  ENV := build/$(if $(CMAKE_PREFIX_PATH),env-without-llama,env)
+  TOOLCHAIN := $(ENV)/.ready
+  BIN := $(CURDIR)/$(ENV)/bin/
+  TOOLCHAIN_FLAGS := -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)ninja -DCMAKE_CXX_COMPILER=$(BIN)g++
+endif
+PREFIXES := $(subst :,;,$(CMAKE_PREFIX_PATH))$(if $(ENV),;$(CURDIR)/$(ENV))
+PYTHON := build/python/bin/python
+LINT := build/lint/bin
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BUILD = $(BIN)cmake --build build --parallel $(JOBS)
+CXX_FILES = $(shell find include src apps tests bench -name '*.cc' -o -name '*.h')
+
+.PHONY: all configure demo test models bench lint format clean no-llama
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+
+all: configure
+	@$(BUILD) --target kvsift_cli
+
+no-llama:
+	$(error kvsift needs llama.cpp. Install micromamba (https://mamba.readthedocs.io) and run make again,$(NEWLINE)or \
+	install llama.cpp yourself and run: make CMAKE_PREFIX_PATH=/its/prefix)
+
+define NEWLINE
+
+
+endef
+
+build/env/.ready: env/build.txt env/llama.txt
+	$(CREATE) && touch $@
+
+build/env-without-llama/.ready: env/build.txt
+	$(CREATE) && touch $@
+
+build/lint/.ready: env/lint.txt
+	$(if $(CONDA),,$(error make lint takes its pinned tools from conda-forge: install micromamba))
+	$(CREATE) && touch $@
+
+build/python/.ready: env/python.txt
+ifneq ($(CONDA),)
+	$(CREATE) python=3.12 && touch $@
+else
+	python3 -m venv --clear $(@D) && $(PYTHON) -m pip install --quiet -r $< && touch $@
+endif
+
+# CMake remembers where it found each library, so other prefixes need a fresh configuration.
+configure: $(TOOLCHAIN)
+	@if [ ! -f build/CMakeCache.txt ] || [ "$$(cat build/.prefixes 2>/dev/null)" != "$(PREFIXES)" ]; then \
+	  rm -f build/.prefixes && $(BIN)cmake --preset release --fresh $(TOOLCHAIN_FLAGS) "-DCMAKE_PREFIX_PATH=$(PREFIXES)" && \
+	  echo "$(PREFIXES)" > build/.prefixes; fi
+
+models: build/models/demo.gguf build/models/demo-f32.gguf
+
+build/models/demo.gguf: tools/convert_demo_model.py | build/python/.ready
+	$(PYTHON) -m tools.convert_demo_model --type q8_0 $@
+
+build/models/demo-f32.gguf: tools/convert_demo_model.py | build/python/.ready
+	$(PYTHON) -m tools.convert_demo_model --type f32 $@
+
+build/models/llama-1b-shape.gguf: tools/random_model.py | build/python/.ready
+	$(PYTHON) -m tools.random_model $@
+
+demo: all build/python/.ready build/models/demo.gguf
+	@$(PYTHON) -m tools.demo build/kvsift build/models/demo.gguf
+
+test: all build/python/.ready models
+	$(BUILD)
+	$(BIN)ctest --preset release
+	$(PYTHON) -m pytest
+
+bench: all build/models/llama-1b-shape.gguf
+	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,16384 --ratio 0.9
+
+lint: configure build/lint/.ready build/python/.ready
+	$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(LINT)/ruff format --check
+	$(LINT)/ruff check
+	$(LINT)/mypy --python-executable $(PYTHON)
+	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(LINT)/clang-tidy --quiet -p build
+
+format: build/lint/.ready
+	$(LINT)/clang-format -i $(CXX_FILES)
+	$(LINT)/ruff check --fix-only
+	$(LINT)/ruff format
+
+clean:
+	rm -rf build

@@ -1,0 +1,204 @@
+// The only file that includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+#include "commands.h"
+#include "kvsift/bytes.h"
+#include "kvsift/error.h"
+
+namespace kvsift::cli {
+namespace {
+
+/// Allows decimal digits only: CLI11 would read "010" as octal and "" as 0.
+CLI::Validator WholeNumber() {
+  const auto normalise = [](std::string& text) {
+    size_t value = 0;
+    const auto [stop, fault] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (fault != std::errc() || *stop != '\0') return "expected a whole number, got \"" + text + "\".";
+    text = std::to_string(value);
+    return std::string();
+  };
+  return {normalise, ""};
+}
+
+template <typename Count>
+CLI::Option* AddCount(CLI::App& app, const std::string& names, Count& count, const std::string& help) {
+  return app.add_option(names, count, help)->transform(WholeNumber())->type_name("N");
+}
+
+/// llama.cpp's way to say "no limit" or "choose for me" is a negative number.
+template <typename Count>
+CLI::Option* AddOptionalCount(CLI::App& app, const std::string& names, Count& count, const std::string& help) {
+  const auto set = [&count](int64_t value) { count = value < 0 ? Count() : Count(value); };
+  return app.add_option_function<int64_t>(names, set, help)->check(CLI::Number.description(""))->type_name("N");
+}
+
+template <typename Value>
+void AddChoice(CLI::App& app, const std::string& names, Value& value, const std::map<std::string, Value>& choices,
+               const std::string& help) {
+  const auto set = [&value, choices](const std::string& name) { value = choices.at(name); };
+  app.add_option_function<std::string>(names, set, help)->transform(CLI::IsMember(choices, CLI::ignore_case));
+}
+
+void AddCacheTypes(CLI::App& app, CacheType& keys, CacheType& values) {
+  const std::map<std::string, CacheType> types = {{"f16", CacheType::kF16}, {"f32", CacheType::kF32}};
+  const std::string fallback = keys == CacheType::kF32 ? " [f32]" : " [f16]";
+  AddChoice(app, "--cache-type-k", keys, types, "Or -ctk. How keys are stored" + fallback);
+  AddChoice(app, "--cache-type-v", values, types, "Or -ctv. How values are stored" + fallback);
+}
+
+void AddModel(CLI::App& app, Flags& flags) {
+  app.option_defaults()->group("Model");
+  app.add_option("-m,--model", flags.model_path, "GGUF file")->envname("LLAMA_ARG_MODEL")->required();
+  AddOptionalCount(app, "-t,--threads", flags.model.threads, "Threads [one per core]")->envname("LLAMA_ARG_THREADS");
+  AddCount(app, "-c,--ctx-size", flags.model.context, "Longest sequence; reserves no memory [the model's]")
+      ->envname("LLAMA_ARG_CTX_SIZE");
+  AddCount(app, "--ubatch-size", flags.model.micro_batch, "Or -ub. Tokens per forward pass [512]");
+}
+
+void AddCompression(CLI::App& app, Compression& compression) {
+  app.option_defaults()->group("Compression");
+  app.add_option("--method", compression.method, "An expression; see `kvsift methods` [adakv(snapkv), given a size]");
+  app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method]")
+      ->check(CLI::Number.description(""));
+  AddCount(app, "--budget", compression.budget, "Mean entries per head; also holds while decoding");
+  app.add_option_function<std::string>(
+      "--kv-memory", [&](const std::string& size) { compression.kv_memory = ParseBytes(size); },
+      "Peak bytes of cache, such as 64MiB");
+  AddCount(app, "--chunk", compression.chunk, "Compress after every N tokens; 0 is once [0 for a ratio, else 512]");
+  AddCount(app, "--min-tokens", compression.min_tokens, "A ratio leaves shorter prompts alone [128]");
+  AddChoice(app, "--compat", compression.compat, {{"kvpress", Compat::kKvpress}, {"none", Compat::kNone}},
+            "kvpress: its defaults and rounding, and no protections");
+  AddCacheTypes(app, compression.key_type, compression.value_type);
+}
+
+void AddSampling(CLI::App& app, Sampling& sampling) {
+  app.option_defaults()->group("Sampling");
+  AddOptionalCount(app, "-n,--predict,--n-predict", sampling.max_tokens, "Most tokens to generate; -1 is no limit")
+      ->default_str(sampling.max_tokens ? std::to_string(*sampling.max_tokens) : "-1");
+  AddOptionalCount(app, "-s,--seed", sampling.seed, "Seed; -1 is random");
+  app.add_flag("--ignore-eos", sampling.ignore_eos, "Never pick a token that ends the text");
+  app.add_option("--grammar", sampling.grammar, "GBNF that the text must follow");
+  const auto add = [&](const std::string& names, auto& value, const std::string& help) {
+    app.add_option(names, value, help)->capture_default_str();
+  };
+  add("--temp,--temperature", sampling.temperature, "Temperature; 0 is greedy");
+  add("--top-k", sampling.top_k, "Keep the K likeliest tokens; 0 is all");
+  add("--top-p", sampling.top_p, "Keep this much probability");
+  add("--min-p", sampling.min_p, "Drop tokens below this share of the likeliest");
+  add("--typical,--typical-p", sampling.typical_p, "Locally typical sampling");
+  add("--repeat-penalty", sampling.repeat_penalty, "Divides the logits of repeated tokens");
+  add("--repeat-last-n", sampling.repeat_last_n, "Tokens that the penalties look back over; -1 is all");
+  add("--presence-penalty", sampling.presence_penalty, "Taken from each repeated token's logit");
+  add("--frequency-penalty", sampling.frequency_penalty, "Taken once per repetition");
+}
+
+void DefineAsk(CLI::App& app, Flags& flags) {
+  flags.sampling = {.max_tokens = 512, .temperature = 0};
+  app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input")->required();
+  app.add_option("-q,--question", flags.questions, "A question; repeat for more")->required()->allow_extra_args(false);
+  app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
+  app.add_option("--system-prompt", flags.prompt.system, "Or -sys. System prompt; never evicted");
+  app.add_option("--chat-template", flags.prompt.chat_template, "A built-in template of llama.cpp [the model's]");
+  AddModel(app, flags);
+  AddCompression(app, flags.compression);
+  AddSampling(app, flags.sampling);
+}
+
+void DefineRun(CLI::App& app, Flags& flags) {
+  CLI::Option* prompt = app.add_option("-p,--prompt", flags.text, "The text to continue");
+  app.add_option("-f,--file", flags.file, "The same from a file; - is standard input")->excludes(prompt);
+  AddModel(app, flags);
+  AddCompression(app, flags.compression);
+  AddSampling(app, flags.sampling);
+}
+
+void DefineTrace(CLI::App& app, Flags& flags) {
+  app.add_option("--tokens", flags.file, "JSON with lists of ids: context, question, continuation")->required();
+  AddModel(app, flags);
+  AddCompression(app, flags.compression);
+}
+
+void DefineMethods(CLI::App& /*app*/, Flags& /*flags*/) {}
+
+void DefineCheck(CLI::App& app, Flags& flags) {
+  app.add_option("-f,--file", flags.file, "Text to test with [random tokens]");
+  AddCount(app, "--prefill", flags.check.prefill, "Tokens to read [2000]");
+  AddCount(app, "-n,--predict", flags.check.steps, "Decode steps [64]");
+  AddCacheTypes(app, flags.check.key_type, flags.check.value_type);
+  AddModel(app, flags);
+}
+
+void DefineBench(CLI::App& app, Flags& flags) {
+  AddCount(app, "-d,--n-depth", flags.depths, "Tokens read before decoding, with commas [64,4096]")->delimiter(',');
+  AddCount(app, "-n,--n-gen", flags.bench.steps, "Decode steps [32]");
+  AddCount(app, "-r,--repetitions", flags.bench.repetitions, "Repetitions [5]");
+  AddModel(app, flags);
+  AddCompression(app, flags.compression);
+}
+
+/// CLI11 cannot have both -c and -ctk, so llama.cpp's longer single-dash flags are spelt out for it.
+/// Returns the arguments last first, as CLI11 takes them.
+std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> arguments) {
+  const std::map<std::string, std::string> long_names = {
+      {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-ub", "--ubatch-size"}, {"-sys", "--system-prompt"}};
+  const auto commands = app.get_subcommands([&](const CLI::App* command) {
+    return !arguments.empty() && command->check_name(arguments.front());
+  });
+  for (size_t i = 1; !commands.empty() && i < arguments.size(); ++i) {
+    if (long_names.contains(arguments[i])) arguments[i] = long_names.at(arguments[i]);
+    const CLI::Option* option = commands.front()->get_option_no_throw(arguments[i]);
+    if (option != nullptr && option->get_items_expected_min() > 0) ++i;  // Its value is the user's text.
+  }
+  std::ranges::reverse(arguments);
+  return arguments;
+}
+
+struct Command {
+  const char* name;
+  const char* summary;
+  void (*define)(CLI::App&, Flags&);
+  int (*run)(const Flags&);
+  Flags flags = {};
+};
+
+}  // namespace
+
+int Dispatch(int argc, char** argv) {
+  std::vector<Command> commands = {
+      {"ask", "Compress a document once and answer questions from it", DefineAsk, Ask},
+      {"run", "Continue a text, with no chat template", DefineRun, Run},
+      {"trace", "Token ids in; kept entries and logits out", DefineTrace, Trace},
+      {"methods", "List the methods and their parameters", DefineMethods, Methods},
+      {"check", "Compare a model's logits with stock llama.cpp's", DefineCheck, Check},
+      {"bench", "Compare speed and memory with stock llama.cpp", DefineBench, Bench},
+  };
+  CLI::App app("KV-cache compression for GGUF models, on llama.cpp.", "kvsift");
+  app.require_subcommand(0, 1);
+  for (Command& command : commands) {
+    CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
+    subcommand.add_flag("--json", command.flags.json, "Print one JSON object");
+    command.define(subcommand, command.flags);
+  }
+  try {
+    app.parse(SpellOut(app, {argv + 1, argv + argc}));
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& error) {
+    std::string message = error.what();
+    std::ranges::replace(message, '\n', ' ');
+    throw InputError(message + " (see --help)");
+  }
+  for (const Command& command : commands) {
+    if (!app.got_subcommand(command.name)) continue;
+    // Before any file is read, so that a typing error costs no wait.
+    command.flags.compression.Validate();
+    command.flags.sampling.Validate();
+    return command.run(command.flags);
+  }
+  throw InputError("name a command, such as `kvsift ask -m MODEL -f FILE -q QUESTION` (see --help)");
+}
+
+}  // namespace kvsift::cli

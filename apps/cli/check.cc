@@ -1,0 +1,47 @@
+#include <iomanip>
+#include <sstream>
+
+#include "kvsift/error.h"
+#include "kvsift/text.h"
+#include "report.h"
+#include "terminal.h"
+
+namespace kvsift::cli {
+namespace {
+
+Model LoadOrReport(const Flags& flags) {
+  try {
+    return Model(flags.model_path, flags.model);
+  } catch (const UnsupportedModel& error) {
+    if (flags.json) PrintJson({{"supported", false}, {"reason", error.what()}, {"max_relative_error", nullptr}});
+    throw;
+  }
+}
+
+}  // namespace
+
+int Check(const Flags& flags) {
+  CheckOptions options = flags.check;
+  if (!flags.file.empty()) options.text = ReadTextFile(flags.file);
+  const Model model = LoadOrReport(flags);
+  const CheckResult result = CheckAgainstStock(model, options, TerminalObserver("checking", false));
+  std::ostringstream reason;
+  reason << std::scientific << std::setprecision(1) << "over a prefill of " << result.prefill << " tokens and "
+         << result.steps << " decode steps, the logits differ from stock llama.cpp's by at most " << result.error
+         << " (tolerance " << result.tolerance << "; stock's own default mode differs by " << result.stock_error << ")";
+  if (flags.json) {
+    PrintJson({{"supported", result.passed()},
+               {"reason", reason.str()},
+               {"max_relative_error", result.error},
+               {"stock_relative_error", result.stock_error},
+               {"tolerance", result.tolerance},
+               {"architecture", model.info().architecture},
+               {"prompt_n", result.prefill},
+               {"predicted_n", result.steps}});
+  } else {
+    Print((result.passed() ? "supported: " : "not supported: ") + reason.str() + ".\n");
+  }
+  return result.passed() ? 0 : 1;
+}
+
+}  // namespace kvsift::cli

@@ -1,0 +1,39 @@
+#pragma once
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "kvsift/bench.h"
+#include "kvsift/check.h"
+#include "kvsift/document.h"
+
+namespace kvsift::cli {
+
+/// Everything that the command line can say. Each command reads the fields that it has flags for.
+struct Flags {
+  std::string model_path;
+  ModelOptions model;
+  Compression compression;
+  Sampling sampling;
+  PromptOptions prompt;
+  CheckOptions check;
+  BenchOptions bench;
+  std::string file;
+  std::string text;
+  std::vector<std::string> questions;
+  std::vector<size_t> depths = {64, 4096};
+  bool json = false;
+};
+
+// Each returns the exit code.
+int Ask(const Flags& flags);
+int Run(const Flags& flags);
+int Trace(const Flags& flags);
+int Methods(const Flags& flags);
+int Check(const Flags& flags);
+int Bench(const Flags& flags);
+
+/// Parses the arguments and runs the command that they name. Throws InputError for bad usage.
+int Dispatch(int argc, char** argv);
+
+}  // namespace kvsift::cli

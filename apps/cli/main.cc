@@ -1,0 +1,48 @@
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+#include <string_view>
+
+#include "commands.h"
+#include "kvsift/error.h"
+#include "kvsift/system.h"
+#include "terminal.h"
+
+namespace {
+
+int Fail(const char* message, int code) {
+  kvsift::cli::ClearProgress();
+  std::fprintf(stderr, "kvsift: %s\n", message);
+  return code;
+}
+
+/// No command has anything to save, so Ctrl-C ends the process at once, wherever it is.
+void Interrupt(int signal) {
+  constexpr std::string_view kMessage = "\nkvsift: interrupted\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  std::_Exit(128 + signal);
+}
+
+void FailInGgml(const char* message) {
+  std::fprintf(stderr, "kvsift: llama.cpp stopped; memory may be short, or the model damaged (%s).\n", message);
+  std::_Exit(1);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::signal(SIGINT, Interrupt);
+  kvsift::SetFatalErrorHandler(FailInGgml);
+  try {
+    return kvsift::cli::Dispatch(argc, argv);
+  } catch (const kvsift::InputError& error) {
+    return Fail(error.what(), 2);
+  } catch (const std::bad_alloc&) {
+    return Fail("out of memory. Bound the cache with --kv-memory, or lower -ub.", 1);
+  } catch (const std::exception& error) {
+    return Fail(error.what(), 1);
+  }
+}

@@ -1,0 +1,56 @@
+#include "report.h"
+
+#include "kvsift/bytes.h"
+#include "kvsift/system.h"
+#include "terminal.h"
+
+namespace kvsift::cli {
+
+void PrintJson(const Json& json) { Print(json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
+
+Json ToJson(const CacheStats& stats) {
+  return {{"method", stats.method}, {"tokens_seen", stats.tokens_seen}, {"entries_mean", stats.entries_mean},
+          {"ratio", stats.ratio},   {"bytes", stats.bytes},             {"peak_bytes", stats.peak_bytes},
+          {"full_bytes", stats.full_bytes}};
+}
+
+Json ToJson(const Timings& timings) {
+  return {{"prompt_n", timings.prompt.tokens},
+          {"prompt_ms", 1000 * timings.prompt.seconds},
+          {"prompt_per_second", timings.prompt.per_second()},
+          {"predicted_n", timings.predicted.tokens},
+          {"predicted_ms", 1000 * timings.predicted.seconds},
+          {"predicted_per_second", timings.predicted.per_second()}};
+}
+
+const char* StopName(StopReason reason) {
+  if (reason == StopReason::kEndOfText) return "eos";
+  return reason == StopReason::kTokenLimit ? "limit" : "context";
+}
+
+void NoteStop(StopReason reason) {
+  if (reason == StopReason::kContextFull) Note("note: the text stops here because the context is full.");
+}
+
+void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats) {
+  if (!DescribeSystem().ggml_is_vectorized) {
+    Note("note: this ggml does not use the CPU's AVX2, which slows the weights; for full speed, build llama.cpp on "
+         "this machine and run `make CMAKE_PREFIX_PATH=ITS_PREFIX`.");
+  }
+  if (stats.tokens_seen > model.info().trained_context) {
+    Note("note: the sequence is longer than the " + std::to_string(model.info().trained_context) +
+         " tokens that the model was trained on, so its output may be poor.");
+  }
+  if (flags.compression.budget && stats.entries_mean > static_cast<double>(*flags.compression.budget)) {
+    Note("note: " + stats.method + " keeps more entries than --budget.");
+  }
+}
+
+void NoteSummary(const CacheStats& stats, const Timings& timings) {
+  Note(stats.method + ": " + std::to_string(stats.tokens_seen) + " tokens seen, " + Fixed(stats.entries_mean, 0) +
+       " entries kept per head, " + FormatBytes(stats.bytes) + " (peak " + FormatBytes(stats.peak_bytes) + ", full " +
+       FormatBytes(stats.full_bytes) + "); prompt " + Fixed(timings.prompt.per_second(), 0) + " tokens/s, decode " +
+       Fixed(timings.predicted.per_second(), 1) + " tokens/s");
+}
+
+}  // namespace kvsift::cli

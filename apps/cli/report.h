@@ -1,0 +1,24 @@
+#pragma once
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+
+namespace kvsift::cli {
+
+using Json = nlohmann::ordered_json;
+
+void PrintJson(const Json& json);
+Json ToJson(const CacheStats& stats);
+Json ToJson(const Timings& timings);
+const char* StopName(StopReason reason);
+
+/// Warns if a text ended for another reason than the model's choice or the user's limit.
+void NoteStop(StopReason reason);
+
+/// Says on stderr what slows this set-up or escapes its flags. It follows the results, so that a failure stays one line.
+void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats);
+
+/// The closing line: tokens seen, entries kept, bytes and speed.
+void NoteSummary(const CacheStats& stats, const Timings& timings);
+
+}  // namespace kvsift::cli

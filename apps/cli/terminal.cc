@@ -1,0 +1,76 @@
+#include "terminal.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <iomanip>
+#include <sstream>
+#include <system_error>
+#include <utility>
+
+namespace kvsift::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+bool bar_is_drawn = false;
+
+void DrawProgress(const std::string& label, size_t done, size_t total, Clock::time_point start) {
+  if (done == total) {
+    ClearProgress();
+    return;
+  }
+  constexpr size_t kWidth = 24;
+  const size_t filled = kWidth * done / total;
+  const std::string bar = std::string(filled, '#') + std::string(kWidth - filled, '.');
+  const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  std::fprintf(stderr, "\r%s [%s] %zu/%zu tokens, %.0f s\033[K", label.c_str(), bar.c_str(), done, total, seconds);
+  bar_is_drawn = true;
+}
+
+}  // namespace
+
+void Print(std::string_view text) {
+  ClearProgress();
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write the output");
+  }
+}
+
+void PrintGenerated(std::string_view text) {
+  std::string shown(text);
+  if (isatty(STDOUT_FILENO) != 0) {
+    std::erase_if(shown, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
+  }
+  Print(shown);
+}
+
+void Note(std::string_view line) {
+  ClearProgress();
+  std::fprintf(stderr, "%s\n", std::string(line).c_str());
+}
+
+std::string Fixed(double value, int decimals) {
+  std::ostringstream out;
+  out << std::fixed << std::setprecision(decimals) << value;
+  return out.str();
+}
+
+Observer TerminalObserver(std::string label, bool streams) {
+  Observer observer;
+  if (streams) observer.on_text = PrintGenerated;
+  if (isatty(STDERR_FILENO) != 0) {
+    observer.on_progress = [name = std::move(label), start = Clock::now()](size_t done, size_t total) {
+      DrawProgress(name, done, total, start);
+    };
+  }
+  return observer;
+}
+
+void ClearProgress() {
+  if (std::exchange(bar_is_drawn, false)) std::fputs("\r\033[K", stderr);
+}
+
+}  // namespace kvsift::cli

@@ -1,0 +1,25 @@
+#pragma once
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "kvsift/session.h"
+
+namespace kvsift::cli {
+
+/// Writes results to stdout at once. Throws if they cannot be written.
+void Print(std::string_view text);
+
+/// The same for generated text. On a terminal its control characters are dropped: a document could steer them.
+void PrintGenerated(std::string_view text);
+
+/// Writes a line to stderr.
+void Note(std::string_view line);
+
+std::string Fixed(double value, int decimals);
+
+/// Draws a progress bar on stderr if that is a terminal, and streams generated text to stdout if `streams`.
+Observer TerminalObserver(std::string label, bool streams);
+void ClearProgress();
+
+}  // namespace kvsift::cli

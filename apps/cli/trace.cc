@@ -1,0 +1,66 @@
+#include <limits>
+#include <map>
+
+#include "kvsift/error.h"
+#include "kvsift/text.h"
+#include "report.h"
+#include "terminal.h"
+
+namespace kvsift::cli {
+namespace {
+
+using TokenLists = std::map<std::string, std::vector<Token>>;
+
+[[noreturn]] void Fail(const std::string& fault) { throw InputError("--tokens: " + fault); }
+
+Json ParseFlat(const std::string& text) {
+  const auto refuse_nesting = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    if (depth > 2) Fail("the lists must hold token ids, not further lists or objects.");
+    return true;
+  };
+  try {
+    return Json::parse(text, refuse_nesting);
+  } catch (const Json::parse_error& error) {
+    Fail("the file is not valid JSON at byte " + std::to_string(error.byte) + ".");
+  } catch (const Json::out_of_range&) {
+    Fail("the file has a number that is too large.");
+  }
+}
+
+TokenLists ReadTokenLists(const std::string& path) {
+  const Json json = ParseFlat(ReadTextFile(path));
+  if (!json.is_object()) Fail(R"(expected an object such as {"context": [1, 2, 3]}.)");
+  TokenLists lists = {{"context", {}}, {"question", {}}, {"continuation", {}}, {"replay_prefix", {}}};
+  for (const auto& [key, ids] : json.items()) {
+    const std::string name = Json(key).dump();
+    if (!lists.contains(key)) Fail("unknown list " + name + ". It takes context, question, continuation and replay_prefix.");
+    if (!ids.is_array()) Fail(name + " must be a list of token ids.");
+    for (const Json& id : ids) {
+      if (!id.is_number_unsigned() || id.get<uint64_t>() > std::numeric_limits<Token>::max()) {
+        Fail(name + " holds " + id.dump().substr(0, 40) + ", which is not a token id.");
+      }
+      lists[key].push_back(id.get<Token>());
+    }
+  }
+  if (lists["context"].empty()) Fail("\"context\" must have at least one token id.");
+  return lists;
+}
+
+}  // namespace
+
+int Trace(const Flags& flags) {
+  TokenLists lists = ReadTokenLists(flags.file);
+  const Model model(flags.model_path, flags.model);
+  Session session(model, flags.compression);
+  session.Read(lists["context"], 0, TerminalObserver("reading", false));
+  session.Append(lists["question"]);
+  Json result = {{"kept", session.kept()}, {"kept_final", nullptr}, {"logits", Json::array()}};
+  session.Force(lists["continuation"], [&](std::span<const float> logits) { result["logits"].push_back(logits); });
+  result["kept_final"] = session.kept();
+  result["cache"] = ToJson(session.stats());
+  PrintJson(result);
+  NoteSummary(session.stats(), session.timings());
+  return 0;
+}
+
+}  // namespace kvsift::cli

@@ -1,0 +1,32 @@
+#pragma once
+#include <cstddef>
+#include <string>
+
+#include "kvsift/compression.h"
+#include "kvsift/session.h"
+
+namespace kvsift {
+
+struct CheckOptions {
+  size_t prefill = 2000;  ///< Shortened to fit the context.
+  size_t steps = 64;
+  std::string text;  ///< Repeated as needed. Empty takes seeded random tokens.
+  CacheType key_type = CacheType::kF32;
+  CacheType value_type = CacheType::kF32;
+};
+
+/// Errors are the largest relative L2 distance of a row of logits from stock's with an f32 cache and no flash attention.
+struct CheckResult {
+  size_t prefill;
+  size_t steps;
+  double error;        ///< kvsift's, with the method `none`.
+  double stock_error;  ///< Stock's own, with its default f16 cache and flash attention.
+  double tolerance;    ///< 1e-3 where nothing is rounded; with quantised weights or an f16 cache, 3x `stock_error`.
+
+  bool passed() const { return error <= tolerance; }
+};
+
+/// Compares kvsift's logits with stock llama.cpp's after a prefill and after each of some decode steps.
+CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options = {}, const Observer& observer = {});
+
+}  // namespace kvsift

@@ -1,0 +1,41 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace kvsift {
+
+/// How the cache stores keys or values.
+enum class CacheType : uint8_t { kF16, kF32 };
+
+enum class Compat : uint8_t {
+  kNone,
+  /// kvpress's defaults and rounding. Nothing is pinned, short prompts are cut, and a head may be emptied.
+  kKvpress,
+};
+
+/// What a session keeps. Set at most one of `ratio`, `budget` and `kv_memory`.
+/// With no method and no size it keeps everything; a method alone takes ratio 0.5.
+struct Compression {
+  /// An expression such as "adakv(snapkv(window_size=32))". Empty picks the default.
+  std::string method;
+  /// The fraction of a document's entries to remove, in [0, 1). Questions and answers are added whole.
+  std::optional<double> ratio;
+  /// Mean entries per head. It also holds while decoding.
+  std::optional<size_t> budget;
+  /// Bytes for the session and all its forks, at their peak. With `chunk` 0: for what is kept.
+  std::optional<size_t> kv_memory;
+  /// Tokens between compressions; 0 compresses once, after the text. The default is 0 for a ratio, else up to 512.
+  std::optional<size_t> chunk;
+  /// A ratio leaves a sequence alone while it has fewer tokens than this.
+  size_t min_tokens = 128;
+  Compat compat = Compat::kNone;
+  CacheType key_type = CacheType::kF16;
+  CacheType value_type = CacheType::kF16;
+
+  /// Throws InputError for any fault that shows without a model.
+  void Validate() const;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,51 @@
+#pragma once
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kvsift/session.h"
+
+namespace kvsift {
+
+/// How a document and its questions are put to the model.
+struct PromptOptions {
+  std::string system;         ///< An optional system prompt. It is pinned with the template's prefix.
+  std::string chat_template;  ///< One of llama.cpp's built-in names, in place of the model's template.
+  std::string answer_prefix;  ///< Forced at the start of each answer, and not returned.
+};
+
+/// A text that is read and compressed once, and then answers any number of questions.
+/// No answer affects another. Use it from one thread at a time.
+class Document {
+ public:
+  /// Tokenises and checks the text, but does not read it yet. Throws InputError.
+  Document(const Model& model, std::string_view text, const Compression& compression = {},
+           const PromptOptions& prompt = {});
+
+  /// Throws the InputError that Ask would, without the wait.
+  void CheckQuestion(std::string_view question) const;
+
+  /// Reads the text, unless that is done. After an exception it can be called again.
+  void Read(const Observer& observer = {});
+
+  Generation Ask(std::string_view question, const Sampling& sampling = {.temperature = 0},
+                 const Observer& observer = {});
+
+  /// The cache as it stood after reading.
+  const CacheStats& stats() const { return stats_; }
+  /// Reading and all the answers so far.
+  const Timings& timings() const { return timings_; }
+
+ private:
+  std::vector<Token> QuestionTokens(std::string_view question) const;
+
+  Model model_;
+  Session session_;
+  std::vector<Token> context_;
+  std::vector<Token> suffix_;
+  size_t pinned_ = 0;
+  CacheStats stats_;
+  Timings timings_;
+};
+
+}  // namespace kvsift

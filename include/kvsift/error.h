@@ -1,0 +1,36 @@
+#pragma once
+#include <stdexcept>
+
+namespace kvsift {
+
+/// The base of everything kvsift throws. `what()` is one line that names the cause.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A file, a text or an option is at fault. The call changed nothing.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// llama.cpp can load the model, but kvsift cannot vouch for its attention.
+class UnsupportedModel : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// The cache would outgrow its byte limit or the machine.
+class MemoryError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The caller's stop token fired.
+class Cancelled : public Error {
+ public:
+  Cancelled() : Error("cancelled") {}
+};
+
+}  // namespace kvsift

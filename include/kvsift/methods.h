@@ -1,0 +1,25 @@
+#pragma once
+#include <string>
+#include <vector>
+
+namespace kvsift {
+
+struct ParameterInfo {
+  std::string name;
+  std::string summary;
+  std::string accepts;        ///< For example "a whole number from 1 to 4096".
+  std::string default_value;  ///< As written in an expression. Empty if the parameter is required.
+  std::string kvpress_value;  ///< The default under Compat::kKvpress.
+};
+
+struct MethodInfo {
+  std::string name;
+  std::string summary;
+  std::string arxiv;  ///< The paper's identifier, if it has one.
+  std::vector<ParameterInfo> parameters;
+};
+
+/// Every method that an expression can name.
+std::vector<MethodInfo> ListMethods();
+
+}  // namespace kvsift

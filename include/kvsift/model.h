@@ -1,0 +1,51 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvsift {
+
+class Engine;
+using Token = int32_t;
+
+struct ModelOptions {
+  size_t threads = 0;        ///< 0 takes one per physical core.
+  size_t context = 0;        ///< The most positions in a sequence; 0 takes the model's. It reserves no memory.
+  size_t micro_batch = 512;  ///< Tokens in one forward pass.
+};
+
+struct ModelInfo {
+  std::string architecture;
+  size_t layers = 0;
+  size_t vocabulary = 0;
+  size_t trained_context = 0;
+  size_t context = 0;
+  size_t threads = 0;
+};
+
+/// A loaded GGUF model. Copies share it, and sessions keep it alive.
+/// Any number of threads may use it; their forward passes take turns.
+class Model {
+ public:
+  /// Throws InputError for a missing or damaged file, and UnsupportedModel if its attention is not understood.
+  explicit Model(const std::string& path, const ModelOptions& options = {});
+
+  const ModelInfo& info() const;
+
+  /// Tokenises UTF-8 text as plain text: it yields no control token, whatever it spells. Throws InputError.
+  std::vector<Token> Tokenize(std::string_view text) const;
+
+  /// As Tokenize, after the token that begins a sequence if the model uses one.
+  std::vector<Token> TokenizePrompt(std::string_view text) const;
+
+  /// For kvsift's own use.
+  Engine& engine() const { return *engine_; }
+
+ private:
+  std::shared_ptr<Engine> engine_;
+};
+
+}  // namespace kvsift

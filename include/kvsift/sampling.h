@@ -1,0 +1,29 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace kvsift {
+
+/// How tokens are drawn. Names and defaults are llama.cpp's.
+struct Sampling {
+  std::optional<size_t> max_tokens;  ///< Unset runs until the model stops or the context is full.
+  float temperature = 0.8F;          ///< 0 or less takes the likeliest token.
+  int32_t top_k = 40;
+  float top_p = 0.95F;
+  float min_p = 0.05F;
+  float typical_p = 1;
+  float repeat_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  int32_t repeat_last_n = 64;    ///< -1 takes the whole context.
+  std::optional<uint32_t> seed;  ///< Unset takes a random one.
+  bool ignore_eos = false;
+  std::string grammar;  ///< GBNF that the text must follow.
+
+  /// Throws InputError for a value out of range.
+  void Validate() const;
+};
+
+}  // namespace kvsift

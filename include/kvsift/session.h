@@ -1,0 +1,104 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kvsift/compression.h"
+#include "kvsift/model.h"
+#include "kvsift/sampling.h"
+
+namespace kvsift {
+
+class Sequence;
+
+struct CacheStats {
+  std::string method;
+  size_t tokens_seen = 0;
+  double entries_mean = 0;  ///< Per head.
+  double ratio = 0;         ///< The fraction of entries removed.
+  size_t bytes = 0;         ///< Allocated, with page rounding, tags and recorded queries.
+  size_t peak_bytes = 0;    ///< The most that the session and its forks have held together.
+  size_t full_bytes = 0;    ///< What llama.cpp's f16 cache needs for `tokens_seen`.
+};
+
+/// Tokens and the time they took, compression included.
+struct Rate {
+  size_t tokens = 0;
+  double seconds = 0;
+
+  double per_second() const { return seconds > 0 ? static_cast<double>(tokens) / seconds : 0; }
+  Rate operator+(const Rate& other) const { return {tokens + other.tokens, seconds + other.seconds}; }
+};
+
+struct Timings {
+  Rate prompt;
+  Rate predicted;
+
+  Timings operator+(const Timings& other) const { return {prompt + other.prompt, predicted + other.predicted}; }
+};
+
+/// How a caller follows and stops a long call. The callbacks run on the calling thread and may be empty.
+struct Observer {
+  std::function<void(size_t done, size_t total)> on_progress;  ///< After each forward pass over a prompt.
+  std::function<void(std::string_view text)> on_text;          ///< Generated text, in whole UTF-8 characters.
+  std::stop_token stop;                                        ///< Makes the call throw Cancelled, even mid-pass.
+};
+
+enum class StopReason : uint8_t { kEndOfText, kTokenLimit, kContextFull };
+
+struct Generation {
+  std::string text;
+  std::vector<Token> tokens;
+  StopReason stop = StopReason::kEndOfText;
+};
+
+/// Source indices of the entries held, ascending, by layer and KV head.
+using KeptSets = std::vector<std::vector<std::vector<uint32_t>>>;
+
+/// One sequence of tokens and its compressed cache. Use a session from one thread at a time; forks are independent.
+///
+/// InputError leaves the session as it was. Any other exception undoes the forward pass that it interrupted, so the
+/// session stays usable and `stats().tokens_seen` says how far it got. Keep a fork to undo more.
+class Session {
+ public:
+  explicit Session(const Model& model, const Compression& compression = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  /// A copy that shares the cache's pages. Its timings start at zero.
+  Session Fork() const;
+
+  /// Reads a document and compresses the cache. The first `pinned` of these tokens are never evicted.
+  void Read(std::span<const Token> tokens, size_t pinned = 0, const Observer& observer = {});
+
+  /// Adds tokens, such as a question, that a ratio does not apply to. A budget still does.
+  void Append(std::span<const Token> tokens, const Observer& observer = {});
+
+  /// Feeds tokens one at a time as if they had been generated, and passes on the logits after each.
+  void Force(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& on_logits = {});
+
+  /// Continues the sequence, which must not be empty. The new tokens become part of it.
+  Generation Generate(const Sampling& sampling, const Observer& observer = {});
+
+  /// The prediction after the newest token. Valid until the session changes.
+  std::span<const float> logits() const;
+  CacheStats stats() const;
+  Timings timings() const;
+  KeptSets kept() const;
+
+ private:
+  friend class Document;
+  explicit Session(std::unique_ptr<Sequence> sequence);
+
+  std::unique_ptr<Sequence> sequence_;
+  Timings timings_;
+};
+
+}  // namespace kvsift

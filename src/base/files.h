@@ -1,0 +1,23 @@
+#pragma once
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace kvsift {
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, FileCloser>;
+
+/// Throws InputError, calling the file a `kind`, if it cannot be opened or is a directory.
+File OpenForReading(const std::string& path, std::string_view kind);
+
+/// Turns a file's bytes into text as ReadTextFile promises. `name` stands in its errors.
+std::string DecodeText(std::string_view bytes, std::string_view name);
+
+/// Throws InputError unless `text` is UTF-8 with no NUL.
+void RequireUtf8(std::string_view text, std::string_view name);
+
+}  // namespace kvsift

@@ -1,0 +1,50 @@
+#include "base/machine.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "base/strings.h"
+#include "kvsift/bytes.h"
+
+namespace kvsift {
+namespace {
+
+/// Reads a line such as "VmRSS: 1234 kB".
+std::optional<size_t> ProcBytes(const char* path, std::string_view label) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(label)) return std::stoull(line.substr(label.size())) * 1024;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+size_t ResidentBytes() { return ProcBytes("/proc/self/status", "VmRSS:").value_or(0); }
+
+std::optional<size_t> AvailableBytes() {
+  const std::optional<size_t> ram = ProcBytes("/proc/meminfo", "MemAvailable:");
+  if (!ram) return std::nullopt;
+  return *ram + ProcBytes("/proc/meminfo", "SwapFree:").value_or(0);
+}
+
+size_t PhysicalCores() {
+  std::set<std::string> cores;
+#ifdef __linux__
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    std::ifstream file(Cat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings"));
+    if (std::string siblings; file >> siblings) cores.insert(siblings);
+  }
+#endif
+  return cores.empty() ? std::max(1U, std::thread::hardware_concurrency()) : cores.size();
+}
+
+}  // namespace kvsift

@@ -1,0 +1,10 @@
+#pragma once
+#include <cstddef>
+#include <functional>
+
+namespace kvsift {
+
+/// Calls `job(i)` for every i below `count`, perhaps on several threads, and rethrows the first exception.
+using ParallelFor = std::function<void(size_t count, const std::function<void(size_t)>& job)>;
+
+}  // namespace kvsift

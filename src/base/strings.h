@@ -1,0 +1,32 @@
+#pragma once
+#include <locale>
+#include <span>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+namespace kvsift {
+
+/// Joins anything that a stream can print.
+template <typename... Parts>
+std::string Cat(const Parts&... parts) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  (out << ... << parts);
+  return out.str();
+}
+
+std::string Join(std::span<const std::string> parts, std::string_view separator);
+std::string Lowercase(std::string_view text);
+std::string_view Trim(std::string_view text);
+
+/// A user's text as it may stand in a one-line message: in quotes, without control characters, and not too long.
+std::string Quote(std::string_view text);
+
+/// The candidate that is the fewest edits away from `word`, or "" if there are none.
+std::string Nearest(std::string_view word, std::span<const std::string> candidates);
+
+/// The length of the longest prefix made of whole, valid UTF-8 characters.
+size_t ValidUtf8Prefix(std::string_view text);
+
+}  // namespace kvsift

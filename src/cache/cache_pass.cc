@@ -1,0 +1,88 @@
+#include "cache/cache_pass.h"
+
+#include <algorithm>
+
+#include "kernels/entries.h"
+
+namespace kvsift {
+
+void CachePass::Begin(KvCache& cache, size_t tokens, size_t threads) {
+  cache_ = &cache;
+  tokens_ = tokens;
+  const CacheShape& shape = cache.shape();
+  layers_.resize(shape.layers.size());
+  size_t split_floats = split_states_.size();
+  for (size_t index = 0; index < layers_.size(); ++index) {
+    head_sizes_.clear();
+    for (size_t head = 0; head < shape.layers[index].kv_heads; ++head) {
+      head_sizes_.push_back(cache.Pages(cache.Id(index, head)).size);
+    }
+    Layer& layer = layers_[index];
+    layer.plan.Make(head_sizes_, tokens, shape.layers[index].group, threads);
+    layer.next_task = 0;
+    layer.finished_parts.assign(layer.plan.splits, 0);
+    const PageLayout layout = shape.layout(index);
+    split_floats = std::max(split_floats, layer.plan.state_rows * StateStride(layout));
+    worker_floats_ = std::max(worker_floats_, AttendScratchFloats(layout) + kMaxJobRows * StateStride(layout));
+  }
+  split_states_.resize(split_floats);
+  worker_memory_.resize(std::max(worker_memory_.size(), threads * worker_floats_));
+}
+
+void CachePass::Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const {
+  // A page's keys are interleaved, so two threads in one head would fight over cache lines.
+  for (size_t index = worker.index; index < cache_->shape().layers[layer].kv_heads; index += worker.count) {
+    const PagedHead head = cache_->Pages(cache_->Id(layer, index));
+    for (size_t token = 0; token < tokens_; ++token) write(head, head.size - tokens_ + token, rows.at(token, index));
+  }
+}
+
+void CachePass::WriteKeys(size_t layer, Rows<const float> keys, Worker worker) const {
+  Write(layer, keys, worker, WriteKey);
+}
+
+void CachePass::WriteValues(size_t layer, Rows<const float> values, Worker worker) const {
+  Write(layer, values, worker, WriteValue);
+}
+
+void CachePass::RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const {
+  const LayerShape& shape = cache_->shape().layers[layer];
+  const size_t first_source = cache_->tokens_seen() - tokens_;
+  for (size_t token = Excess(tokens_, cache_->recorded_queries()) + worker.index; token < tokens_;
+       token += worker.count) {
+    for (size_t head = 0; head < shape.query_heads(); ++head) {
+      EncodeFloats({queries.at(token, head), shape.key_size}, cache_->shape().key_type,
+                   cache_->QueryRow(layer, first_source + token, head));
+    }
+  }
+}
+
+void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {
+  RecordQueries(layer, queries, worker);
+  const LayerShape& shape = cache_->shape().layers[layer];
+  Layer& work = layers_[layer];
+  float* scratch = worker_memory_.data() + worker.index * worker_floats_;
+  for (size_t next = 0; (next = std::atomic_ref(work.next_task)++) < work.plan.tasks.size();) {
+    const AttentionTask& task = work.plan.tasks[next];
+    const PagedHead head = cache_->Pages(cache_->Id(layer, task.head));
+    const AttendJob job{.head = head,
+                        .queries = queries.FromHead(task.head * shape.group),
+                        .group = shape.group,
+                        .first_visible = head.size - tokens_ + 1,
+                        .scale = shape.scale,
+                        .row_begin = task.row_begin,
+                        .row_end = task.row_end,
+                        .entry_begin = task.entry_begin,
+                        .entry_end = task.entry_end};
+    const size_t stride = StateStride(head.layout);
+    float* states = task.parts == 1 ? scratch + AttendScratchFloats(head.layout)
+                                    : split_states_.data() + task.first_state_row * stride;
+    kvsift::Attend(job, scratch, states + task.part * job.rows() * stride);
+    // Whoever finishes a split's last part merges them all, so the team needs no barrier.
+    if (task.parts == 1 || ++std::atomic_ref(work.finished_parts[task.split]) == task.parts) {
+      FinishAttention(job, states, task.parts, output.FromHead(task.head * shape.group));
+    }
+  }
+}
+
+}  // namespace kvsift

@@ -1,0 +1,50 @@
+#pragma once
+#include <atomic>
+#include <cstddef>
+#include <vector>
+
+#include "cache/attention_plan.h"
+#include "cache/kv_cache.h"
+#include "hwy/aligned_allocator.h"
+#include "kernels/attend.h"
+
+namespace kvsift {
+
+/// One thread of a team that runs the same call.
+struct Worker {
+  size_t index;
+  size_t count;
+};
+
+/// The cache's side of one forward pass. For each layer, a team calls WriteKeys and WriteValues, waits for all its
+/// members, and calls Attend. Those three neither allocate nor throw.
+class CachePass {
+ public:
+  /// `cache` has just been extended by `tokens`. No team has more than `threads` members.
+  void Begin(KvCache& cache, size_t tokens, size_t threads);
+
+  void WriteKeys(size_t layer, Rows<const float> keys, Worker worker) const;
+  void WriteValues(size_t layer, Rows<const float> values, Worker worker) const;
+  void Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker);
+
+ private:
+  struct Layer {
+    AttentionPlan plan;
+    size_t next_task = 0;
+    std::vector<size_t> finished_parts;  // Per split.
+  };
+
+  using EntryWriter = void (*)(const PagedHead&, size_t slot, const float*);
+  void Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const;
+  void RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const;
+
+  KvCache* cache_ = nullptr;
+  size_t tokens_ = 0;
+  std::vector<Layer> layers_;
+  std::vector<size_t> head_sizes_;
+  size_t worker_floats_ = 0;
+  hwy::AlignedVector<float> worker_memory_;
+  hwy::AlignedVector<float> split_states_;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,118 @@
+#include "cache/page_pool.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/strings.h"
+#include "kvsift/bytes.h"
+#include "kvsift/error.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kSlabBytes = size_t{16} << 20;
+
+size_t SystemPageBytes() {
+  static const auto bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  return bytes;
+}
+
+}  // namespace
+
+size_t PagePool::Slab::mapped_bytes() const { return RoundUp(references.size() * page_bytes, SystemPageBytes()); }
+
+void PagePool::Slab::ReturnToSystem(size_t index) const {
+  // Our pages straddle the system's, so an edge can go only when the neighbours that share it are free too.
+  const size_t unit = SystemPageBytes();
+  const auto is_free = [&](size_t offset) {
+    const size_t last = std::min(DivideUp(offset + unit, page_bytes), references.size());
+    return std::all_of(&references[offset / page_bytes], references.data() + last, [](uint32_t n) { return n == 0; });
+  };
+  size_t begin = RoundDown(index * page_bytes, unit);
+  size_t end = RoundUp((index + 1) * page_bytes, unit);
+  if (!is_free(end - unit)) end -= unit;
+  if (!is_free(begin)) begin += unit;
+  if (begin < end) madvise(base + begin, end - begin, MADV_DONTNEED);
+}
+
+PagePool::Slab& PagePool::SlabOf(std::byte* page) { return std::prev(slabs_.upper_bound(page))->second; }
+
+PagePool::Slab& PagePool::SlabWithRoom(size_t page_bytes) {
+  const auto has_room = [&](const Slab& slab) {
+    return slab.page_bytes == page_bytes && slab.used < slab.references.size();
+  };
+  if (last_used_ != nullptr && has_room(*last_used_)) return *last_used_;
+  for (auto& [base, slab] : slabs_) {
+    if (has_room(slab)) return slab;
+  }
+  Slab slab{nullptr, page_bytes, std::vector<uint32_t>(DivideUp(kSlabBytes, page_bytes))};
+  void* mapping = mmap(nullptr, slab.mapped_bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) {
+    throw MemoryError(Cat("out of memory with ", FormatBytes(bytes_), " of cache. Bound it with --kv-memory."));
+  }
+#ifdef MADV_NOHUGEPAGE
+  // The system would fill the holes that eviction leaves, to make huge pages of them.
+  madvise(mapping, slab.mapped_bytes(), MADV_NOHUGEPAGE);
+#endif
+  slab.base = static_cast<std::byte*>(mapping);
+  return slabs_.emplace(slab.base, std::move(slab)).first->second;
+}
+
+std::byte* PagePool::Allocate(size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (bytes > limit_ - bytes_) {
+    throw MemoryError(Cat("the cache needs more than its limit of ", FormatBytes(limit_), ". Raise --kv-memory."));
+  }
+  Slab& slab = SlabWithRoom(bytes);
+  last_used_ = &slab;
+  while (slab.references[slab.search_from] != 0) ++slab.search_from;
+  slab.references[slab.search_from] = 1;
+  ++slab.used;
+  bytes_ += bytes;
+  peak_bytes_ = std::max(peak_bytes_, bytes_);
+  return slab.base + slab.search_from * bytes;
+}
+
+void PagePool::Retain(std::byte* page) {
+  const std::scoped_lock lock(mutex_);
+  Slab& slab = SlabOf(page);
+  ++slab.references[slab.IndexOf(page)];
+}
+
+void PagePool::Release(std::byte* page) {
+  const std::scoped_lock lock(mutex_);
+  Slab& slab = SlabOf(page);
+  const size_t index = slab.IndexOf(page);
+  if (--slab.references[index] > 0) return;
+  bytes_ -= slab.page_bytes;
+  slab.search_from = std::min(slab.search_from, index);
+  last_used_ = nullptr;
+  if (--slab.used > 0) {
+    slab.ReturnToSystem(index);
+  } else {
+    std::byte* base = slab.base;
+    munmap(base, slab.mapped_bytes());
+    slabs_.erase(base);
+  }
+}
+
+bool PagePool::IsShared(std::byte* page) {
+  const std::scoped_lock lock(mutex_);
+  const Slab& slab = SlabOf(page);
+  return slab.references[slab.IndexOf(page)] > 1;
+}
+
+size_t PagePool::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return bytes_;
+}
+
+size_t PagePool::peak_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return peak_bytes_;
+}
+
+}  // namespace kvsift

@@ -1,0 +1,56 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <mutex>
+#include <vector>
+
+namespace kvsift {
+
+/// Reference-counted pages, and the memory account of a session and its forks. A page whose last reference goes is
+/// returned to the operating system at once. Safe to use from several threads.
+class PagePool {
+ public:
+  static constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
+
+  explicit PagePool(size_t limit = kNoLimit) : limit_(limit) {}
+  PagePool(const PagePool&) = delete;
+  PagePool& operator=(const PagePool&) = delete;
+
+  /// A page with one reference and arbitrary content. Throws MemoryError.
+  std::byte* Allocate(size_t bytes);
+  void Retain(std::byte* page);
+  void Release(std::byte* page);
+  bool IsShared(std::byte* page);
+
+  size_t limit() const { return limit_; }
+  size_t bytes() const;
+  size_t peak_bytes() const;
+
+ private:
+  /// One mapping, cut into pages of one size. Only the parts in use are resident.
+  struct Slab {
+    std::byte* base;
+    size_t page_bytes;
+    std::vector<uint32_t> references;
+    size_t used = 0;
+    size_t search_from = 0;  // No page before this one is free.
+
+    size_t mapped_bytes() const;
+    size_t IndexOf(const std::byte* page) const { return static_cast<size_t>(page - base) / page_bytes; }
+    void ReturnToSystem(size_t index) const;
+  };
+
+  Slab& SlabOf(std::byte* page);
+  Slab& SlabWithRoom(size_t page_bytes);
+
+  const size_t limit_;
+  mutable std::mutex mutex_;
+  std::map<std::byte*, Slab> slabs_;
+  Slab* last_used_ = nullptr;
+  size_t bytes_ = 0;
+  size_t peak_bytes_ = 0;
+};
+
+}  // namespace kvsift

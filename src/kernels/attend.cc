@@ -1,0 +1,241 @@
+#include "kernels/attend.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/attend.cc"
+#include "hwy/foreach_target.h"  // Must precede highway.h.
+
+#include "hwy/aligned_allocator.h"
+#include "hwy/highway.h"
+#include "kernels/page_product-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvsift::HWY_NAMESPACE {
+namespace {
+
+constexpr float kNoLogit = -std::numeric_limits<float>::infinity();
+constexpr size_t kBlockFloats = kPanelRows * kBlockEntries;
+constexpr size_t kPrefetchPages = 2;
+static_assert(kMaxJobRows % kPanelRows == 0 && kPanelRows <= kWidestVector);
+
+/// Up to kPanelRows rows of a job, which go through the registers together.
+struct Panel {
+  const AttendJob& job;
+  size_t first_row;
+  size_t rows;
+
+  Panel(const AttendJob& whole, size_t first)
+      : job(whole), first_row(first), rows(std::min(kPanelRows, whole.row_end - first)) {}
+
+  size_t EntryEnd(size_t row) const {
+    return std::min(job.entry_end, job.first_visible + (first_row + row) / job.group);
+  }
+  /// How many entries of the block that starts at `block` a row sees.
+  size_t Visible(size_t row, size_t block) const { return std::min(kBlockEntries, Excess(EntryEnd(row), block)); }
+  size_t MostVisible(size_t block) const { return Visible(rows - 1, block); }
+};
+
+/// Logits are in base 2, which saves a product in every exponential.
+void PackQueries(const Panel& panel, float* packed) {
+  const AttendJob& job = panel.job;
+  const float scale = job.scale * std::numbers::log2e_v<float>;
+  for (size_t row = 0; row < panel.rows; ++row) {
+    const float* query = job.queries.at((panel.first_row + row) / job.group, (panel.first_row + row) % job.group);
+    for (size_t c = 0; c < job.head.layout.key_size; ++c) packed[c * kPanelRows + row] = query[c] * scale;
+  }
+}
+
+/// A block is read as its pages' keys, then their values, and the next block's keys follow. Returns the part at `step`.
+const std::byte* PartInReadingOrder(const AttendJob& job, size_t block, size_t pages, size_t step) {
+  const size_t slot = block + (step < pages ? step : step - pages) * kPageEntries;
+  const bool is_values = step >= pages && step < 2 * pages;
+  return job.head.page(std::min(slot, job.entry_end - 1)) + (is_values ? job.head.layout.values_offset() : 0);
+}
+
+void ComputeLogits(const Panel& panel, const float* queries, size_t block, float* logits) {
+  const AttendJob& job = panel.job;
+  const PageMultiplier multiply = MultiplierFor<KeyPass>(job.head.layout.key_type, panel.rows);
+  const size_t pages = DivideUp(panel.MostVisible(block), kPageEntries);
+  for (size_t page = 0; page < pages; ++page) {
+    multiply({.left = queries,
+              .right = PartInReadingOrder(job, block, pages, page),
+              .upcoming = PartInReadingOrder(job, block, pages, page + kPrefetchPages),
+              .depth = job.head.layout.key_size,
+              .columns = kPageEntries,
+              .result = logits + page * kPageEntries,
+              .result_stride = kBlockEntries});
+  }
+}
+
+void AddWeightedValues(const Panel& panel, const float* weights, size_t block, float* states) {
+  const AttendJob& job = panel.job;
+  const PageMultiplier multiply = MultiplierFor<ValuePass>(job.head.layout.value_type, panel.rows);
+  const size_t entries = panel.MostVisible(block);
+  const size_t pages = DivideUp(entries, kPageEntries);
+  for (size_t page = 0; page < pages; ++page) {
+    multiply({.left = weights + page * kPageEntries,
+              .right = PartInReadingOrder(job, block, pages, pages + page),
+              .upcoming = PartInReadingOrder(job, block, pages, pages + page + kPrefetchPages),
+              .depth = std::min(kPageEntries, entries - page * kPageEntries),
+              .columns = job.head.layout.value_stride(),
+              .result = states,
+              .result_stride = StateStride(job.head.layout)});
+  }
+}
+
+/// One step of the online softmax. Turns a row's logits into weights relative to its highest logit so far, and
+/// returns the factor that brings earlier sums to the same base.
+float WeighRow(const Panel& panel, size_t row, size_t block, float* logits, float& highest, float& total) {
+  const Floats d;
+  const size_t visible = panel.Visible(row, block);
+  const size_t padded = RoundUp(panel.MostVisible(block), kPageEntries);
+  if (visible == 0) {
+    std::fill_n(logits, padded, 0.0F);
+    return 1;
+  }
+  std::fill(logits + visible, logits + padded, kNoLogit);
+  Vector even = hn::Set(d, highest);
+  Vector odd = even;
+  for (size_t j = 0; j < padded; j += 2 * kLanes) {
+    even = hn::Max(even, hn::LoadU(d, logits + j));
+    odd = hn::Max(odd, hn::LoadU(d, logits + j + kLanes));
+  }
+  const Vector base = hn::MaxOfLanes(d, hn::Max(even, odd));
+  Vector sum = hn::Zero(d);
+  for (size_t j = 0; j < padded; j += kLanes) {
+    const Vector weight = Exp2NonPositive(hn::Sub(hn::LoadU(d, logits + j), base));
+    hn::StoreU(weight, d, logits + j);
+    sum = hn::Add(sum, weight);
+  }
+  const float factor = hn::GetLane(Exp2NonPositive(hn::Sub(hn::Set(d, highest), base)));
+  highest = hn::GetLane(base);
+  total = total * factor + hn::ReduceSum(d, sum);
+  return factor;
+}
+
+void AttendBlock(const Panel& panel, const float* queries, size_t block, float* weights, float* states) {
+  const Floats d;
+  const PageLayout& layout = panel.job.head.layout;
+  const size_t values = layout.value_stride();
+  ComputeLogits(panel, queries, block, weights);
+  for (size_t row = 0; row < panel.rows; ++row) {
+    float* state = states + row * StateStride(layout);
+    const float factor = WeighRow(panel, row, block, weights + row * kBlockEntries, state[values], state[values + 1]);
+    for (size_t c = 0; c < values; c += kLanes) {
+      hn::StoreU(hn::Mul(hn::LoadU(d, state + c), hn::Set(d, factor)), d, state + c);
+    }
+  }
+  AddWeightedValues(panel, weights, block, states);
+}
+
+void AttendImpl(const AttendJob& job, float* scratch, float* states) {
+  const PageLayout& layout = job.head.layout;
+  const size_t stride = StateStride(layout);
+  float* weights = scratch;
+  float* queries = scratch + kBlockFloats;
+  std::fill_n(states, job.rows() * stride, 0.0F);
+  for (size_t row = 0; row < job.rows(); ++row) states[row * stride + layout.value_stride()] = kNoLogit;
+  for (size_t row = 0; row < job.rows(); row += kPanelRows) {
+    PackQueries(Panel(job, job.row_begin + row), queries + row * layout.key_size);
+  }
+  for (size_t block = job.entry_begin; block < job.entry_end; block += kBlockEntries) {
+    for (size_t row = 0; row < job.rows(); row += kPanelRows) {
+      const Panel panel(job, job.row_begin + row);
+      if (panel.MostVisible(block) == 0) continue;
+      AttendBlock(panel, queries + row * layout.key_size, block, weights, states + row * stride);
+    }
+  }
+}
+
+/// One panel's weights are held until its sums are known: memory is linear in the entries.
+void AddAttentionMassImpl(const AttendJob& job, std::span<float> mass) {
+  const size_t blocks = DivideUp(job.entry_end, kBlockEntries);
+  hwy::AlignedVector<float> queries(kPanelRows * job.head.layout.key_size);
+  hwy::AlignedVector<float> weights(blocks * kBlockFloats);
+  std::vector<std::array<float, kPanelRows>> bases(blocks);
+  for (size_t first = job.row_begin; first < job.row_end; first += kPanelRows) {
+    const Panel panel(job, first);
+    PackQueries(panel, queries.data());
+    std::array<float, kPanelRows> highest{};
+    std::array<float, kPanelRows> total{};
+    highest.fill(kNoLogit);
+    for (size_t b = 0; b < blocks; ++b) {
+      ComputeLogits(panel, queries.data(), b * kBlockEntries, &weights[b * kBlockFloats]);
+      for (size_t row = 0; row < panel.rows; ++row) {
+        float* logits = &weights[b * kBlockFloats + row * kBlockEntries];
+        WeighRow(panel, row, b * kBlockEntries, logits, highest[row], total[row]);
+      }
+      bases[b] = highest;
+    }
+    for (size_t b = 0; b < blocks; ++b) {
+      for (size_t row = 0; row < panel.rows; ++row) {
+        const float factor = std::exp2(bases[b][row] - highest[row]) / total[row];
+        const float* from = &weights[b * kBlockFloats + row * kBlockEntries];
+        float* to = &mass[b * kBlockEntries];
+        for (size_t j = 0, end = panel.Visible(row, b * kBlockEntries); j < end; ++j) to[j] += factor * from[j];
+      }
+    }
+  }
+}
+
+void FinishAttentionImpl(const AttendJob& job, const float* states, size_t parts, Rows<float> output) {
+  const PageLayout& layout = job.head.layout;
+  const size_t values = layout.value_stride();
+  const size_t part_stride = job.rows() * StateStride(layout);
+  for (size_t row = job.row_begin; row < job.row_end; ++row, states += StateStride(layout)) {
+    float highest = kNoLogit;
+    for (size_t part = 0; part < parts; ++part) highest = std::max(highest, states[part * part_stride + values]);
+    float* out = output.at(row / job.group, row % job.group);
+    std::fill_n(out, layout.value_size, 0.0F);
+    float total = 0;
+    for (size_t part = 0; part < parts; ++part) {
+      const float* state = states + part * part_stride;
+      const float factor = std::exp2(state[values] - highest);
+      total += factor * state[values + 1];
+      for (size_t c = 0; c < layout.value_size; ++c) out[c] += factor * state[c];
+    }
+    const float inverse = 1 / total;
+    for (size_t c = 0; c < layout.value_size; ++c) out[c] *= inverse;
+  }
+}
+
+const char* KernelTargetImpl() { return HWY_ARCH_X86 && kLanes == 16 ? "AVX-512" : hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace kvsift::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kvsift {
+
+HWY_EXPORT(AttendImpl);
+HWY_EXPORT(AddAttentionMassImpl);
+HWY_EXPORT(FinishAttentionImpl);
+HWY_EXPORT(KernelTargetImpl);
+
+size_t AttendScratchFloats(const PageLayout& layout) {
+  return kWidestVector * HWY_NAMESPACE::kBlockEntries + kMaxJobRows * layout.key_size;
+}
+
+void Attend(const AttendJob& job, float* scratch, float* states) {
+  HWY_DYNAMIC_DISPATCH(AttendImpl)(job, scratch, states);
+}
+
+void FinishAttention(const AttendJob& job, const float* states, size_t parts, Rows<float> output) {
+  HWY_DYNAMIC_DISPATCH(FinishAttentionImpl)(job, states, parts, output);
+}
+
+void AddAttentionMass(const AttendJob& job, std::span<float> mass) {
+  HWY_DYNAMIC_DISPATCH(AddAttentionMassImpl)(job, mass);
+}
+
+const char* KernelTarget() { return HWY_DYNAMIC_DISPATCH(KernelTargetImpl)(); }
+
+}  // namespace kvsift
+#endif

@@ -1,0 +1,56 @@
+#pragma once
+#include <cstddef>
+#include <span>
+
+#include "kernels/page_layout.h"
+
+namespace kvsift {
+
+/// The most rows of one job. They share each pass over the entries.
+inline constexpr size_t kMaxJobRows = 96;
+
+/// Vectors of floats by token and head. Strides count floats.
+template <typename Float>
+struct Rows {
+  Float* data;
+  size_t token_stride;
+  size_t head_stride;
+
+  Float* at(size_t token, size_t head) const { return data + token * token_stride + head * head_stride; }
+  Rows FromHead(size_t head) const { return {at(0, head), token_stride, head_stride}; }
+};
+
+/// Causal attention of some queries over part of one KV head. Row r is query head `r % group` of token `r / group`.
+struct AttendJob {
+  PagedHead head;
+  Rows<const float> queries;
+  size_t group;
+  size_t first_visible;  // Token t sees the first `first_visible + t` entries.
+  float scale;
+  size_t row_begin;
+  size_t row_end;
+  size_t entry_begin;  // A multiple of kPageEntries.
+  size_t entry_end;
+
+  size_t rows() const { return row_end - row_begin; }
+};
+
+/// A row's unfinished attention is its weighted sum of values, then its highest logit and its sum of weights.
+constexpr size_t StateStride(const PageLayout& layout) { return layout.value_stride() + kWidestVector; }
+
+size_t AttendScratchFloats(const PageLayout& layout);
+
+/// Writes `job.rows()`, at most kMaxJobRows, states. Allocates nothing.
+void Attend(const AttendJob& job, float* scratch, float* states);
+
+/// Merges the states of `parts` jobs that split the same rows' entries and lie one after another, and writes the
+/// attention output of each row.
+void FinishAttention(const AttendJob& job, const float* states, size_t parts, Rows<float> output);
+
+/// Adds to `mass[j]` each row's attention weight on entry j. The job may have any number of rows, and starts at entry 0.
+void AddAttentionMass(const AttendJob& job, std::span<float> mass);
+
+/// The instruction set that the kernels run on, such as "AVX2".
+const char* KernelTarget();
+
+}  // namespace kvsift

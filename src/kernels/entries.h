@@ -1,0 +1,24 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kernels/page_layout.h"
+
+namespace kvsift {
+
+void EncodeFloats(std::span<const float> from, CacheType type, std::byte* to);
+void DecodeFloats(const std::byte* from, CacheType type, std::span<float> to);
+
+void WriteKey(const PagedHead& head, size_t slot, const float* key);
+void WriteValue(const PagedHead& head, size_t slot, const float* value);
+void ReadKey(const PagedHead& head, size_t slot, float* key);
+void ReadValue(const PagedHead& head, size_t slot, float* value);
+
+/// Writes the L2 norm of each of the head's keys.
+void KeyNorms(const PagedHead& head, std::span<float> norms);
+
+/// Moves entry `kept[i]` to slot i, bit for bit, for each i from `first`. `kept` ascends.
+void CompactEntries(const PagedHead& head, std::span<const uint32_t> kept, size_t first);
+
+}  // namespace kvsift

@@ -1,0 +1,120 @@
+#include "methods/arguments.h"
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "methods/registry.h"
+
+namespace kvsift {
+namespace {
+
+template <typename T>
+std::string Show(const T& value) {
+  return Cat(std::boolalpha, value);
+}
+
+std::string Show(const std::vector<size_t>& values) {
+  std::vector<std::string> items(values.size());
+  std::ranges::transform(values, items.begin(), Show<size_t>);
+  return Cat('[', Join(items, ", "), ']');
+}
+
+template <typename T>
+std::optional<T> ReadNumber(const Expression& given, T min, T max) {
+  T value{};
+  const char* end = given.text.data() + given.text.size();
+  const auto [stop, fault] = std::from_chars(given.text.data(), end, value);
+  const bool is_number = given.kind == Expression::Kind::kNumber && fault == std::errc() && stop == end;
+  return is_number && value >= min && value <= max ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
+
+Arguments::Arguments(std::string method, const Expression* call, Compat compat)
+    : method_(std::move(method)), call_(call), compat_(compat) {}
+
+void Arguments::Fail(std::string_view message) const { throw InputError(Cat(method_, ": ", message)); }
+
+const Expression* Arguments::Find(ParameterInfo info) {
+  const size_t position = declared_.size();
+  const std::string& name = declared_.emplace_back(std::move(info)).name;
+  if (call_ == nullptr) return nullptr;
+  const Expression* found = nullptr;
+  for (size_t i = 0; i < call_->items.size(); ++i) {
+    const Expression& item = call_->items[i];
+    if (item.keyword.empty() && i > 0 && !call_->items[i - 1].keyword.empty()) {
+      Fail(Cat("the argument ", Quote(ToString(item)), " needs a name, or must come before the named ones."));
+    }
+    if (item.keyword.empty() ? i != position : Lowercase(item.keyword) != name) continue;
+    if (found != nullptr) Fail(Cat(Quote(name), " is given twice."));
+    found = &item;
+  }
+  return found;
+}
+
+template <typename T, typename Reader>
+T Arguments::Read(const Param<T>& param, std::string accepts, const Reader& read) {
+  const T kvpress = param.kvpress.value_or(param.value);
+  const T& fallback = compat_ == Compat::kKvpress ? kvpress : param.value;
+  const Expression* given =
+      Find({std::string(param.name), std::string(param.summary), std::move(accepts), Show(param.value), Show(kvpress)});
+  if (given == nullptr) return fallback;
+  if (std::optional<T> value = read(*given)) return *std::move(value);
+  Fail(Cat(Quote(param.name), " must be ", declared_.back().accepts, ", got ", Quote(ToString(*given)),
+           ". Omit it to use the default, ", Show(fallback), "."));
+}
+
+size_t Arguments::Count(const Param<size_t>& param, size_t min, size_t max) {
+  return Read(param, Cat("a whole number from ", min, " to ", max == kMaxCount ? "2^30" : Show(max)),
+              [&](const Expression& given) { return ReadNumber(given, min, max); });
+}
+
+double Arguments::Number(const Param<double>& param, double min, double max) {
+  return Read(param, Cat("a number from ", min, " to ", max),
+              [&](const Expression& given) { return ReadNumber(given, min, max); });
+}
+
+std::string Arguments::Choice(const Param<std::string>& param, const std::vector<std::string>& choices) {
+  return Read(param, Join(choices, " or "), [&](const Expression& given) -> std::optional<std::string> {
+    const auto choice = std::ranges::find(choices, Lowercase(given.text));
+    return choice != choices.end() && given.items.empty() ? std::optional(*choice) : std::nullopt;
+  });
+}
+
+std::vector<size_t> Arguments::Indices(const Param<std::vector<size_t>>& param) {
+  return Read(param, "a list of whole numbers", [](const Expression& given) -> std::optional<std::vector<size_t>> {
+    if (given.kind != Expression::Kind::kList) return std::nullopt;
+    std::vector<size_t> indices;
+    for (const Expression& item : given.items) {
+      const std::optional<size_t> index = ReadNumber<size_t>(item, 0, kMaxCount);
+      if (!index) return std::nullopt;
+      indices.push_back(*index);
+    }
+    return indices;
+  });
+}
+
+Method Arguments::Inner() {
+  const Expression* given = Find({"press", "The method whose scores are used.", "a method", "", ""});
+  if (call_ == nullptr) return {};
+  Method inner = given == nullptr ? Method() : BuildMethod(*given, compat_);
+  if (!inner.scorer) Fail(Cat("its first argument must be a method that scores entries, as in ", method_, "(snapkv)."));
+  return inner;
+}
+
+void Arguments::RejectUnused() const {
+  std::vector<std::string> names(declared_.size());
+  std::ranges::transform(declared_, names.begin(), &ParameterInfo::name);
+  if (names.empty() && !call_->items.empty()) Fail("it takes no parameters.");
+  for (const Expression& item : call_->items) {
+    if (item.keyword.empty() || std::ranges::count(names, Lowercase(item.keyword)) > 0) continue;
+    Fail(Cat("unknown parameter ", Quote(item.keyword), ". Did you mean ", Quote(Nearest(item.keyword, names)),
+             "? It takes ", Join(names, ", "), "."));
+  }
+  if (call_->items.size() > names.size()) Fail(Cat("too many arguments. It takes ", Join(names, ", "), "."));
+}
+
+}  // namespace kvsift

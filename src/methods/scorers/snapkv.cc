@@ -1,0 +1,55 @@
+#include <algorithm>
+#include <numeric>
+
+#include "base/strings.h"
+#include "methods/registry.h"
+
+namespace kvsift {
+namespace {
+
+class SnapKv final : public Scorer {
+ public:
+  SnapKv(size_t window, size_t kernel, bool max_pool) : window_(window), kernel_(kernel), max_pool_(max_pool) {}
+
+  void Score(const HeadView& head, std::span<float> scores) const override {
+    std::ranges::fill(scores, 0.0F);
+    std::vector<float> votes(head.size());
+    const size_t older = Excess(head.size(), window_);
+    // Averages commute, so the whole group can vote in one pass. Maxima need each query head apart.
+    const size_t passes = max_pool_ ? head.shape().group : 1;
+    for (size_t pass = 0; pass < passes; ++pass) {
+      head.RecentAttention(window_, max_pool_ ? std::optional(pass) : std::nullopt, votes);
+      for (size_t slot = 0; slot < older; ++slot) {
+        scores[slot] += Pool(std::span(votes).first(older), slot) / static_cast<float>(passes);
+      }
+    }
+  }
+
+ private:
+  float Pool(std::span<const float> votes, size_t slot) const {
+    const size_t begin = Excess(slot, kernel_ / 2);
+    const auto near = votes.subspan(begin, std::min(votes.size(), slot + kernel_ / 2 + 1) - begin);
+    return max_pool_ ? std::ranges::max(near) : std::reduce(near.begin(), near.end()) / static_cast<float>(kernel_);
+  }
+
+  size_t window_;
+  size_t kernel_;
+  bool max_pool_;
+};
+
+Method Make(Arguments& arguments) {
+  const size_t window = arguments.Count({"window_size", "Newest tokens, which stay and whose queries vote.", 64}, 1, 4096);
+  const size_t kernel = arguments.Count({"kernel_size", "Neighbours pooled into each score; odd.", 5}, 1, 255);
+  if (kernel % 2 == 0) arguments.Fail(Cat("\"kernel_size\" must be odd, got ", kernel, "."));
+  const std::string pool = arguments.Choice({"pool", "How neighbours are pooled.", "avg"}, {"avg", "max"});
+  return {.scorer = std::make_shared<SnapKv>(window, kernel, pool == "max"),
+          .query_window = window,
+          .sinks = arguments.Count({"sinks", "First tokens that always stay.", 0}),
+          .recent = window};
+}
+
+}  // namespace
+
+MethodSpec SnapKvSpec() { return {"snapkv", "Keeps what the newest queries attend to.", "2404.14469", Make}; }
+
+}  // namespace kvsift

@@ -1,0 +1,70 @@
+#include "runtime/backend.h"
+
+#include <algorithm>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "base/strings.h"
+#include "kernels/attend.h"
+#include "kvsift/error.h"
+#include "kvsift/system.h"
+#include "llama.h"
+
+namespace kvsift {
+namespace {
+
+thread_local std::string logged_error;
+
+void KeepFirstError(ggml_log_level level, const char* text, void* /*unused*/) {
+  if (level == GGML_LOG_LEVEL_ERROR && logged_error.empty()) logged_error = text;
+}
+
+std::vector<std::string> GgmlFeatures() {
+  const auto list = CpuFunction<std::remove_pointer_t<ggml_backend_get_features_t>>("ggml_backend_get_features");
+  std::vector<std::string> names;
+  for (const auto* feature = list(ggml_backend_dev_backend_reg(CpuDevice())); feature->name != nullptr; ++feature) {
+    names.emplace_back(feature->name);
+  }
+  return names;
+}
+
+ggml_backend_dev_t Start() {
+  llama_log_set(KeepFirstError, nullptr);
+  llama_backend_init();
+  if (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) == nullptr) ggml_backend_load_all();
+  ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+  if (cpu == nullptr) throw Error("the linked llama.cpp has no CPU backend.");
+  return cpu;
+}
+
+}  // namespace
+
+ggml_backend_dev_t CpuDevice() {
+  static ggml_backend_dev_t cpu = Start();
+  return cpu;
+}
+
+std::string TakeLoggedError() {
+  std::string line(Trim(std::exchange(logged_error, {})));
+  // The log names the C function first, which tells a user nothing.
+  if (const size_t colon = line.find(": "); colon < line.find(' ')) line.erase(0, colon + 2);
+  std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' '; }, ' ');
+  return line;
+}
+
+void* CpuFunctionAddress(const char* name) {
+  void* address = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(CpuDevice()), name);
+  if (address == nullptr) throw Error(Cat("the linked ggml lacks ", name, "."));
+  return address;
+}
+
+SystemInfo DescribeSystem() {
+  const std::vector<std::string> features = GgmlFeatures();
+  const std::string kernels = KernelTarget();
+  return {kernels, Join(features, " "), !kernels.starts_with("AVX") || std::ranges::count(features, "AVX2") > 0};
+}
+
+void SetFatalErrorHandler(void (*handler)(const char* message)) { ggml_set_abort_callback(handler); }
+
+}  // namespace kvsift

@@ -1,0 +1,110 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/machine.h"
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "runtime/engine_parts.h"
+#include "runtime/weights.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kMaxContext = size_t{1} << 30;
+constexpr size_t kMaxMicroBatch = 8192;
+
+void Validate(const ModelOptions& options) {
+  if (options.threads > GGML_MAX_N_THREADS) {
+    throw InputError(Cat("the number of threads must be at most ", GGML_MAX_N_THREADS, ", got ", options.threads, "."));
+  }
+  if (options.context > kMaxContext) {
+    throw InputError(Cat("the context must be at most ", kMaxContext, " tokens, got ", options.context, "."));
+  }
+  if (options.micro_batch < 1 || options.micro_batch > kMaxMicroBatch) {
+    throw InputError(Cat("the micro-batch must be from 1 to ", kMaxMicroBatch, " tokens, got ", options.micro_batch, "."));
+  }
+}
+
+/// Counts rather than stops early, so that the loop is vectorised.
+bool AllFinite(std::span<const float> values) {
+  return std::ranges::count_if(values, [](float value) { return std::isfinite(value); }) == std::ssize(values);
+}
+
+}  // namespace
+
+Engine::Engine(const std::string& path, const ModelOptions& options) : micro_batch_(options.micro_batch) {
+  Validate(options);
+  llama_model_ptr loaded = LoadWeights(path);
+  info_.architecture = Metadata(*loaded, "general.architecture");
+  info_.trained_context = llama_model_n_ctx_train(loaded.get());
+  info_.context = options.context > 0 ? options.context : std::min(info_.trained_context, kMaxContext);
+  info_.threads = options.threads > 0 ? options.threads : std::min<size_t>(PhysicalCores(), GGML_MAX_N_THREADS);
+  const auto refuse_if = [&](std::string_view objection) {
+    if (objection.empty()) return;
+    throw UnsupportedModel(Cat("the ", info_.architecture, " model ", Quote(path), " is not supported: it has ", objection, "."));
+  };
+  refuse_if(KindObjection(*loaded));
+  parts_ = std::make_unique<Parts>(std::move(loaded), info_.threads, info_.context);
+
+  llama_context_params params = llama_context_default_params();
+  params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch_);
+  params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+  params.cb_eval_user_data = params.abort_callback_data = parts_.get();
+  params.abort_callback = [](void* parts) { return static_cast<Parts*>(parts)->stop.stop_requested(); };
+  params.cb_eval = [](ggml_tensor* node, bool /*ask*/, void* data) noexcept {
+    Parts& parts = *static_cast<Parts*>(data);
+    try {
+      parts.hook ? parts.hook->Visit(*node) : parts.survey.Visit(*node);
+    } catch (const std::bad_alloc&) {
+      parts.survey_failed = true;
+    }
+    return false;  // Asking for a node's result would split the graph there.
+  };
+  parts_->context = std::make_unique<Context>(weights(), params, parts_->team);
+  refuse_if(parts_->context->memory() == nullptr ? "no key-value cache" : "");
+
+  parts_->context->Decode(std::array<Token, 1>{0}, 0);
+  if (parts_->survey_failed) throw std::bad_alloc();
+  refuse_if(parts_->survey.Objection());
+  parts_->hook = std::make_unique<AttentionHook>(parts_->survey.layers());
+  for (const GraphLayer& layer : parts_->survey.layers()) layers_.push_back(layer.shape);
+  info_.layers = layers_.size();
+  info_.vocabulary = vocabulary().size();
+}
+
+Engine::~Engine() = default;
+
+const Vocabulary& Engine::vocabulary() const { return parts_->vocabulary; }
+
+llama_model& Engine::weights() const { return *parts_->weights; }
+
+bool Engine::HasF32Weights() const {
+  return llama_model_size(&weights()) == sizeof(float) * llama_model_n_params(&weights());
+}
+
+void Engine::Forward(KvCache& cache, std::span<const Token> tokens, int32_t first_position, const std::stop_token& stop,
+                     std::vector<float>& logits) {
+  const std::scoped_lock lock(parts_->mutex);
+  parts_->stop = stop;
+  // An empty scratch cache accepts any first position.
+  llama_memory_clear(parts_->context->memory(), false);
+  parts_->hook->Begin(cache, tokens.size(), info_.threads);
+  const std::span<const float> result = parts_->context->Decode(tokens, first_position);
+  if (!parts_->hook->RanWhole()) throw Error(Cat("the ", info_.architecture, " model's graph changed after it was loaded."));
+  if (!AllFinite(result)) {
+    throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
+  }
+  logits.assign(result.begin(), result.end());
+}
+
+ParallelFor Engine::Parallel() {
+  return [this](size_t count, const std::function<void(size_t)>& job) {
+    const std::scoped_lock lock(parts_->mutex);
+    parts_->team.For(count, job);
+  };
+}
+
+}  // namespace kvsift

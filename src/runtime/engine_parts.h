@@ -1,0 +1,25 @@
+#pragma once
+#include <mutex>
+
+#include "runtime/attention_hook.h"
+#include "runtime/context.h"
+#include "runtime/engine.h"
+
+namespace kvsift {
+
+struct Engine::Parts {
+  Parts(llama_model_ptr loaded, size_t threads, size_t max_tokens)
+      : weights(std::move(loaded)), vocabulary(*llama_model_get_vocab(weights.get()), max_tokens), team(threads) {}
+
+  llama_model_ptr weights;
+  Vocabulary vocabulary;
+  std::mutex mutex;  // Guards all below.
+  ThreadTeam team;
+  GraphSurvey survey;
+  std::unique_ptr<AttentionHook> hook;  // Null during the survey.
+  std::unique_ptr<Context> context;
+  std::stop_token stop;
+  bool survey_failed = false;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,88 @@
+#include "runtime/graph_survey.h"
+
+#include <cstring>
+#include <string_view>
+
+namespace kvsift {
+namespace {
+
+/// The `op_params` of GGML_OP_FLASH_ATTN_EXT.
+struct AttentionParams {
+  float scale;
+  float alibi_bias;
+  float soft_cap;
+};
+
+bool IsView(const ggml_tensor& node) {
+  return node.op == GGML_OP_VIEW || node.op == GGML_OP_RESHAPE || node.op == GGML_OP_PERMUTE ||
+         node.op == GGML_OP_TRANSPOSE;
+}
+
+/// The mask is llama.cpp's plain causal one if the graph does no more than convert an input.
+bool IsPlainMask(const ggml_tensor* mask) {
+  if (mask != nullptr && mask->op == GGML_OP_CPY) mask = mask->src[0];
+  return mask != nullptr && mask->op == GGML_OP_NONE;
+}
+
+}  // namespace
+
+void GraphSurvey::Require(bool condition, const char* otherwise) {
+  if (!condition && objection_.empty()) objection_ = otherwise;
+}
+
+void GraphSurvey::Visit(const ggml_tensor& node) {
+  if (node.op == GGML_OP_FLASH_ATTN_EXT) {
+    VisitAttention(node);
+  } else if (node.op == GGML_OP_SET_ROWS) {
+    written_.insert(node.view_src);
+  } else if (!IsView(node)) {
+    for (const ggml_tensor* source : node.src) {
+      if (source != nullptr) read_elsewhere_.insert(source->view_src != nullptr ? source->view_src : source);
+    }
+  }
+  if (node.op == GGML_OP_ROPE && node.src[2] != nullptr) {
+    // llama.cpp picks these by the size of its own cache, which here is one micro-batch.
+    Require(std::string_view(node.src[2]->name).find("rope_factors") == std::string_view::npos, "long-RoPE factors");
+  }
+}
+
+void GraphSurvey::VisitAttention(const ggml_tensor& node) {
+  const ggml_tensor& queries = *node.src[0];
+  const ggml_tensor& keys = *node.src[1];
+  const ggml_tensor& values = *node.src[2];
+  AttentionParams params{};
+  std::memcpy(&params, node.op_params, sizeof params);
+  Require(params.alibi_bias == 0, "an ALiBi bias");
+  Require(params.soft_cap == 0, "a soft cap on attention logits");
+  Require(node.src[4] == nullptr, "learned attention sinks");
+  Require(keys.view_src != values.view_src, "latent attention");
+  Require(written_.erase(keys.view_src) + written_.erase(values.view_src) == 2, "layers without a cache of their own");
+  Require(IsPlainMask(node.src[3]) && (mask_ == nullptr || mask_ == node.src[3]), "a mask that is not plainly causal");
+  Require(queries.type == GGML_TYPE_F32 && queries.nb[0] == sizeof(float) && queries.ne[3] == 1 &&
+              keys.ne[2] == values.ne[2] && queries.ne[2] % keys.ne[2] == 0,
+          "an unknown layout of attention heads");
+  mask_ = node.src[3];
+  const LayerShape shape{.kv_heads = static_cast<size_t>(keys.ne[2]),
+                         .group = static_cast<size_t>(queries.ne[2] / keys.ne[2]),
+                         .key_size = static_cast<size_t>(keys.ne[0]),
+                         .value_size = static_cast<size_t>(values.ne[0]),
+                         .scale = params.scale};
+  Require(shape.key_size <= kMaxHeadSize && shape.value_size <= kMaxHeadSize, "heads of more than 1024 channels");
+  layers_.push_back({keys.view_src, values.view_src, shape});
+}
+
+std::string GraphSurvey::Objection() const {
+  if (!objection_.empty()) return objection_;
+  if (layers_.empty()) return "no attention that llama.cpp runs as flash attention";
+  for (const GraphLayer& layer : layers_) {
+    if (read_elsewhere_.contains(layer.keys) || read_elsewhere_.contains(layer.values)) {
+      return "a cache that is read outside attention";
+    }
+  }
+  for (const ggml_tensor* tensor : written_) {
+    if (std::string_view(tensor->name).starts_with("cache_")) return "a layer that cannot run as flash attention";
+  }
+  return "";
+}
+
+}  // namespace kvsift

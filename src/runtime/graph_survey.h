@@ -1,0 +1,38 @@
+#pragma once
+#include <set>
+#include <string>
+#include <vector>
+
+#include "cache/shape.h"
+#include "ggml.h"
+
+namespace kvsift {
+
+/// An attention layer, known by the tensors of llama.cpp's scratch cache that it reads.
+struct GraphLayer {
+  const ggml_tensor* keys;
+  const ggml_tensor* values;
+  LayerShape shape;
+};
+
+/// Watches the nodes of one stock forward pass, and finds the attention layers or a reason to refuse the model.
+class GraphSurvey {
+ public:
+  void Visit(const ggml_tensor& node);
+
+  const std::vector<GraphLayer>& layers() const { return layers_; }
+  /// What kvsift does not understand, to follow "it has". Empty if there is nothing.
+  std::string Objection() const;
+
+ private:
+  void VisitAttention(const ggml_tensor& node);
+  void Require(bool condition, const char* otherwise);
+
+  std::vector<GraphLayer> layers_;
+  std::set<const ggml_tensor*> written_;  // Stored to, and not yet attended to.
+  std::set<const ggml_tensor*> read_elsewhere_;
+  const ggml_tensor* mask_ = nullptr;
+  std::string objection_;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,19 @@
+#include "kvsift/model.h"
+
+#include "runtime/engine.h"
+
+namespace kvsift {
+
+Model::Model(const std::string& path, const ModelOptions& options) : engine_(std::make_shared<Engine>(path, options)) {}
+
+const ModelInfo& Model::info() const { return engine_->info(); }
+
+std::vector<Token> Model::Tokenize(std::string_view text) const { return engine_->vocabulary().Plain(text); }
+
+std::vector<Token> Model::TokenizePrompt(std::string_view text) const {
+  std::vector<Token> tokens = Tokenize(text);
+  engine_->vocabulary().AddStart(tokens);
+  return tokens;
+}
+
+}  // namespace kvsift

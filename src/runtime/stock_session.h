@@ -1,0 +1,31 @@
+#pragma once
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "kvsift/compression.h"
+#include "kvsift/model.h"
+
+namespace kvsift {
+
+class Context;
+
+/// A sequence on llama.cpp's own cache and attention, with the model's weights and threads: the reference that
+/// `check` and `bench` compare with.
+class StockSession {
+ public:
+  StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type);
+  ~StockSession();
+
+  /// Returns the logits after the last token, which are valid until the next call.
+  std::span<const float> Feed(std::span<const Token> tokens);
+  /// Forgets all but the first `tokens`.
+  void Rewind(size_t tokens);
+
+ private:
+  Model model_;
+  std::unique_ptr<Context> context_;
+  int32_t next_position_ = 0;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,53 @@
+#include "runtime/thread_team.h"
+
+#include <atomic>
+#include <exception>
+
+#include "ggml-cpu.h"
+#include "kvsift/error.h"
+#include "runtime/backend.h"
+
+namespace kvsift {
+namespace {
+
+struct Loop {
+  size_t count;
+  const std::function<void(size_t)>& job;
+  std::atomic<size_t> next = 0;
+  std::atomic_flag failed = {};
+  std::exception_ptr failure = nullptr;
+};
+
+void RunLoop(ggml_tensor* /*node*/, int /*thread*/, int /*threads*/, void* data) {
+  Loop& loop = *static_cast<Loop*>(data);
+  try {
+    for (size_t index = 0; !loop.failed.test() && (index = loop.next++) < loop.count;) loop.job(index);
+  } catch (...) {
+    if (!loop.failed.test_and_set()) loop.failure = std::current_exception();
+  }
+}
+
+}  // namespace
+
+ThreadTeam::ThreadTeam(size_t threads)
+    : size_(threads),
+      pool_(nullptr, CpuFunction<decltype(ggml_threadpool_free)>("ggml_threadpool_free")),
+      backend_(ggml_backend_dev_init(CpuDevice(), nullptr)) {
+  ggml_threadpool_params params = ggml_threadpool_params_default(static_cast<int>(threads));
+  pool_.reset(CpuFunction<decltype(ggml_threadpool_new)>("ggml_threadpool_new")(&params));
+  if (!pool_ || !backend_) throw Error("cannot start ggml's threads.");
+  CpuFunction<decltype(ggml_backend_cpu_set_n_threads)>("ggml_backend_set_n_threads")(backend_.get(), params.n_threads);
+  CpuFunction<decltype(ggml_backend_cpu_set_threadpool)>("ggml_backend_cpu_set_threadpool")(backend_.get(), pool());
+}
+
+void ThreadTeam::For(size_t count, const std::function<void(size_t)>& job) {
+  Loop loop{count, job};
+  const ggml_context_ptr context(ggml_init({ggml_tensor_overhead() + ggml_graph_overhead_custom(1, false), nullptr, true}));
+  ggml_cgraph* graph = ggml_new_graph_custom(context.get(), 1, false);
+  ggml_build_forward_expand(
+      graph, ggml_custom_4d(context.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, RunLoop, GGML_N_TASKS_MAX, &loop));
+  if (ggml_backend_graph_compute(backend_.get(), graph) != GGML_STATUS_SUCCESS) throw Error("ggml's threads failed.");
+  if (loop.failure) std::rethrow_exception(loop.failure);
+}
+
+}  // namespace kvsift

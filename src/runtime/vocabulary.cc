@@ -1,0 +1,73 @@
+#include "runtime/vocabulary.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/files.h"
+#include "base/strings.h"
+#include "kvsift/bytes.h"
+#include "kvsift/error.h"
+#include "kvsift/text.h"
+#include "llama.h"
+
+namespace kvsift {
+
+Vocabulary::Vocabulary(const llama_vocab& vocab, size_t max_tokens) : vocab_(&vocab), max_tokens_(max_tokens) {
+  if (!has_tokenizer()) return;
+  for (Token token = 0; std::cmp_less(token, size()); ++token) {
+    longest_piece_ = std::max(longest_piece_, std::strlen(llama_vocab_get_text(vocab_, token)));
+  }
+}
+
+size_t Vocabulary::size() const { return llama_vocab_n_tokens(vocab_); }
+
+bool Vocabulary::has_tokenizer() const { return llama_vocab_type(vocab_) != LLAMA_VOCAB_TYPE_NONE; }
+
+void Vocabulary::RequireTokenizer() const {
+  if (!has_tokenizer()) throw InputError("the model has no tokeniser, so it takes only token ids, as in `kvsift trace`.");
+}
+
+void Vocabulary::RequireValid(std::span<const Token> tokens) const {
+  for (const Token token : tokens) {
+    if (token < 0 || std::cmp_greater_equal(token, size())) {
+      throw InputError(Cat("token id ", token, " is outside the model's vocabulary of ", size(), "."));
+    }
+  }
+}
+
+std::vector<Token> Vocabulary::Tokenize(std::string_view text, bool parse_control) const {
+  RequireTokenizer();
+  if (text.size() > kMaxTextBytes) throw InputError(Cat("a text may have at most ", FormatBytes(kMaxTextBytes), "."));
+  if (text.size() / longest_piece_ > max_tokens_) {
+    throw InputError(Cat("a text of ", FormatBytes(text.size()), " is longer than the context of ", max_tokens_, " tokens."));
+  }
+  RequireUtf8(text, "the text");
+  // A token has at least one byte, but for the space that some tokenisers put before each fragment.
+  std::vector<Token> tokens(2 * text.size() + 4);
+  const int32_t count = llama_tokenize(vocab_, text.data(), static_cast<int32_t>(text.size()), tokens.data(),
+                                       static_cast<int32_t>(tokens.size()), false, parse_control);
+  if (count < 0) throw InputError("the model's tokeniser cannot read the text.");
+  return {tokens.begin(), tokens.begin() + count};
+}
+
+std::vector<Token> Vocabulary::Plain(std::string_view text) const { return Tokenize(text, false); }
+
+std::vector<Token> Vocabulary::WithControl(std::string_view text) const { return Tokenize(text, true); }
+
+void Vocabulary::AddStart(std::vector<Token>& tokens) const {
+  const Token start = llama_vocab_bos(vocab_);
+  if (!llama_vocab_get_add_bos(vocab_) || start == LLAMA_TOKEN_NULL) return;
+  if (tokens.empty() || tokens.front() != start) tokens.insert(tokens.begin(), start);
+}
+
+std::string Vocabulary::Piece(Token token) const {
+  // With no room, llama.cpp returns minus the length.
+  std::string piece(-llama_token_to_piece(vocab_, token, nullptr, 0, 0, false), '\0');
+  llama_token_to_piece(vocab_, token, piece.data(), static_cast<int32_t>(piece.size()), 0, false);
+  return piece;
+}
+
+bool Vocabulary::EndsGeneration(Token token) const { return llama_vocab_is_eog(vocab_, token); }
+
+}  // namespace kvsift

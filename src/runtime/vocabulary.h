@@ -1,0 +1,46 @@
+#pragma once
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kvsift/model.h"
+
+struct llama_vocab;
+
+namespace kvsift {
+
+/// Text to tokens and back. A model may have no tokeniser; then only token ids work.
+class Vocabulary {
+ public:
+  /// Text of more than `max_tokens` tokens is refused unread where its length alone shows that.
+  Vocabulary(const llama_vocab& vocab, size_t max_tokens);
+
+  const llama_vocab& get() const { return *vocab_; }
+  size_t size() const;
+  bool has_tokenizer() const;
+  void RequireTokenizer() const;
+  /// Throws InputError if an id is outside the vocabulary.
+  void RequireValid(std::span<const Token> tokens) const;
+
+  /// For users' text.
+  std::vector<Token> Plain(std::string_view text) const;
+  /// For a template's own text, where control tokens are spelt out.
+  std::vector<Token> WithControl(std::string_view text) const;
+  /// Puts the beginning-of-sequence token first, if the model uses one and it is not there.
+  void AddStart(std::vector<Token>& tokens) const;
+
+  /// The bytes of a token, which may end within a character. Control tokens have none.
+  std::string Piece(Token token) const;
+  bool EndsGeneration(Token token) const;
+
+ private:
+  std::vector<Token> Tokenize(std::string_view text, bool parse_control) const;
+
+  const llama_vocab* vocab_;
+  size_t max_tokens_;
+  size_t longest_piece_ = 1;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,52 @@
+#include "runtime/weights.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/files.h"
+#include "base/strings.h"
+#include "gguf.h"
+#include "kvsift/error.h"
+#include "runtime/backend.h"
+
+namespace kvsift {
+
+llama_model_ptr LoadWeights(const std::string& path) {
+  std::string magic(4, '\0');
+  magic.resize(std::fread(magic.data(), 1, magic.size(), OpenForReading(path, "model").get()));
+  if (magic != GGUF_MAGIC) throw InputError(Cat(Quote(path), " is not a GGUF model."));
+
+  CpuDevice();
+  std::array<ggml_backend_dev_t, 1> no_accelerators{};
+  llama_model_params params = llama_model_default_params();
+  params.devices = no_accelerators.data();
+  params.n_gpu_layers = 0;
+  TakeLoggedError();
+  llama_model_ptr model(llama_model_load_from_file(path.c_str(), params));
+  if (model) return model;
+  const std::string cause = TakeLoggedError();
+  const auto mentions = [&](const char* words) { return cause.find(words) != std::string::npos; };
+  if (std::ranges::any_of(std::array{"mmap failed", "allocate", "bad_alloc"}, mentions)) {
+    throw MemoryError(Cat("too little memory to load the model ", Quote(path), " (", cause, ")."));
+  }
+  throw InputError(Cat("the model ", Quote(path), " is cut off, damaged or unknown to llama.cpp (", cause, ")."));
+}
+
+std::string Metadata(const llama_model& model, const std::string& key) {
+  std::string value(std::max(0, llama_model_meta_val_str(&model, key.c_str(), nullptr, 0)), '\0');
+  llama_model_meta_val_str(&model, key.c_str(), value.data(), value.size() + 1);
+  return value;
+}
+
+std::string_view KindObjection(const llama_model& model) {
+  if (llama_model_is_recurrent(&model) || llama_model_is_hybrid(&model)) return "recurrent layers";
+  if (llama_model_has_encoder(&model)) return "an encoder";
+  if (llama_model_is_diffusion(&model)) return "diffusion decoding";
+  if (llama_model_n_swa(&model) > 0) return "sliding-window attention";
+  if (Metadata(model, Metadata(model, "general.architecture") + ".attention.causal") == "false") {
+    return "attention that is not causal";
+  }
+  return "";
+}
+
+}  // namespace kvsift

@@ -1,0 +1,18 @@
+#pragma once
+#include <string>
+#include <string_view>
+
+#include "llama-cpp.h"
+
+namespace kvsift {
+
+/// Loads a GGUF file for the CPU. Throws InputError with the cause.
+llama_model_ptr LoadWeights(const std::string& path);
+
+/// A metadata value, or "" if the key is missing.
+std::string Metadata(const llama_model& model, const std::string& key);
+
+/// What llama.cpp's own description of the model rules out, to follow "it has". Empty if nothing.
+std::string_view KindObjection(const llama_model& model);
+
+}  // namespace kvsift

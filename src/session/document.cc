@@ -1,0 +1,60 @@
+#include "kvsift/document.h"
+
+#include <utility>
+
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "runtime/chat_frame.h"
+#include "session/sequence.h"
+
+namespace kvsift {
+namespace {
+
+std::vector<Token> Joined(std::vector<Token> first, const std::vector<Token>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace
+
+Document::Document(const Model& model, std::string_view text, const Compression& compression, const PromptOptions& prompt)
+    : model_(model), session_(model, compression) {
+  if (Trim(text).empty()) throw InputError("the document is empty.");
+  const ChatFrame frame = MakeChatFrame(model.engine(), prompt.system, prompt.chat_template);
+  pinned_ = frame.prefix.size();
+  context_ = Joined(frame.prefix, model.Tokenize(Trim(text)));
+  suffix_ = Joined(frame.suffix, model.Tokenize(prompt.answer_prefix));
+  session_.sequence_->RequireFits(context_);
+}
+
+std::vector<Token> Document::QuestionTokens(std::string_view question) const {
+  if (Trim(question).empty()) throw InputError("a question is empty.");
+  std::vector<Token> tokens = Joined(model_.Tokenize(Cat("\n\n", Trim(question))), suffix_);
+  session_.sequence_->RequireRoomForQuestion(context_.size(), tokens.size());
+  return tokens;
+}
+
+void Document::CheckQuestion(std::string_view question) const { QuestionTokens(question); }
+
+void Document::Read(const Observer& observer) {
+  if (stats_.tokens_seen > 0) return;
+  Session reader = session_.Fork();
+  reader.Read(context_, pinned_, observer);
+  session_ = std::move(reader);
+  stats_ = session_.stats();
+  timings_ = session_.timings();
+}
+
+Generation Document::Ask(std::string_view question, const Sampling& sampling, const Observer& observer) {
+  const std::vector<Token> tokens = QuestionTokens(question);
+  sampling.Validate();
+  Read(observer);
+  Session fork = session_.Fork();
+  fork.sequence_->ReserveForAnswer(tokens.size());
+  fork.Append(tokens, {.stop = observer.stop});
+  Generation answer = fork.Generate(sampling, observer);
+  timings_ = timings_ + fork.timings();
+  return answer;
+}
+
+}  // namespace kvsift

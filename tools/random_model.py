@@ -1,0 +1,106 @@
+"""Writes a model with random weights and no tokeniser. As a command: the shape of Llama-3.2-1B, in Q8_0."""
+
+import argparse
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from tools.gguf_file import save
+
+
+@dataclass(frozen=True)
+class Shape:
+    architecture: str = "llama"
+    layers: int = 2
+    width: int = 128
+    feed_forward: int = 128
+    heads: int = 4
+    kv_heads: int = 2
+    head_size: int = 32
+    vocabulary: int = 256
+    context: int = 4096
+    rope_base: float = 10000.0
+    quantized: bool = False
+
+
+LLAMA_1B = Shape(
+    layers=16,
+    width=2048,
+    feed_forward=8192,
+    heads=32,
+    kv_heads=8,
+    head_size=64,
+    vocabulary=128256,
+    context=131072,
+    rope_base=500000.0,
+    quantized=True,
+)
+
+
+class RandomModel:
+    """A Llama-like model. Tests add other architectures' tensors and keys before they save it."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.random = np.random.default_rng(1)
+        self.writer = gguf.GGUFWriter(None, shape.architecture)
+        self.add_metadata()
+        self.add_matrix("token_embd", shape.vocabulary, shape.width)
+        self.add_vector("output_norm.weight", shape.width)
+        for layer in range(shape.layers):
+            self.add_layer(f"blk.{layer}")
+
+    def add_metadata(self) -> None:
+        shape, writer = self.shape, self.writer
+        writer.add_name("random")
+        writer.add_tokenizer_model("none")
+        writer.add_vocab_size(shape.vocabulary)
+        writer.add_context_length(shape.context)
+        writer.add_block_count(shape.layers)
+        writer.add_embedding_length(shape.width)
+        writer.add_feed_forward_length(shape.feed_forward)
+        writer.add_head_count(shape.heads)
+        writer.add_head_count_kv(shape.kv_heads)
+        writer.add_key_length(shape.head_size)
+        writer.add_value_length(shape.head_size)
+        writer.add_rope_dimension_count(shape.head_size)
+        writer.add_rope_freq_base(shape.rope_base)
+        writer.add_layer_norm_rms_eps(1e-5)
+
+    def add_layer(self, block: str) -> None:
+        shape = self.shape
+        self.add_vector(f"{block}.attn_norm.weight", shape.width)
+        self.add_matrix(f"{block}.attn_q", shape.heads * shape.head_size, shape.width)
+        self.add_matrix(f"{block}.attn_k", shape.kv_heads * shape.head_size, shape.width)
+        self.add_matrix(f"{block}.attn_v", shape.kv_heads * shape.head_size, shape.width)
+        self.add_matrix(f"{block}.attn_output", shape.width, shape.heads * shape.head_size)
+        self.add_vector(f"{block}.ffn_norm.weight", shape.width)
+        self.add_matrix(f"{block}.ffn_gate", shape.feed_forward, shape.width)
+        self.add_matrix(f"{block}.ffn_up", shape.feed_forward, shape.width)
+        self.add_matrix(f"{block}.ffn_down", shape.width, shape.feed_forward)
+
+    def add_vector(self, name: str, size: int, low: float = 0.7, high: float = 1.3) -> None:
+        self.writer.add_tensor(name, self.random.uniform(low, high, size).astype(np.float32))
+
+    def add_matrix(self, name: str, rows: int, columns: int) -> None:
+        weight = self.random.standard_normal((rows, columns), dtype=np.float32) * np.float32(columns**-0.5)
+        kind = gguf.GGMLQuantizationType.Q8_0 if self.shape.quantized else gguf.GGMLQuantizationType.F32
+        self.writer.add_tensor(f"{name}.weight", gguf.quantize(weight, kind), raw_dtype=kind)
+
+    def save(self, path: Path) -> Path:
+        save(self.writer, path)
+        return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layers", type=int, default=LLAMA_1B.layers)
+    parser.add_argument("output", type=Path)
+    args = parser.parse_args()
+    RandomModel(replace(LLAMA_1B, layers=args.layers)).save(args.output)
+
+
+if __name__ == "__main__":
+    main()
