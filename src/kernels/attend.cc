@@ -21,7 +21,6 @@ namespace {
 
 constexpr float kNoLogit = -std::numeric_limits<float>::infinity();
 constexpr size_t kBlockFloats = kPanelRows * kBlockEntries;
-constexpr size_t kPrefetchPages = 2;
 static_assert(kMaxJobRows % kPanelRows == 0 && kPanelRows <= kWidestVector);
 
 /// Up to kPanelRows rows of a job, which go through the registers together.
@@ -51,11 +50,11 @@ void PackQueries(const Panel& panel, float* packed) {
   }
 }
 
-/// A block is read as its pages' keys, then their values, and the next block's keys follow. Returns the part at `step`.
-const std::byte* PartInReadingOrder(const AttendJob& job, size_t block, size_t pages, size_t step) {
-  const size_t slot = block + (step < pages ? step : step - pages) * kPageEntries;
-  const bool is_values = step >= pages && step < 2 * pages;
-  return job.head.page(std::min(slot, job.entry_end - 1)) + (is_values ? job.head.layout.values_offset() : 0);
+/// A block is read keys first, which skips through memory. So while it is read, the next one is fetched in address
+/// order, half a page at each step.
+const std::byte* UpcomingPart(const AttendJob& job, size_t block, size_t step) {
+  const size_t slot = std::min(block + kBlockEntries + step / 2 * kPageEntries, job.entry_end - 1);
+  return job.head.page(slot) + step % 2 * job.head.layout.values_offset();
 }
 
 void ComputeLogits(const Panel& panel, const float* queries, size_t block, float* logits) {
@@ -64,8 +63,8 @@ void ComputeLogits(const Panel& panel, const float* queries, size_t block, float
   const size_t pages = DivideUp(panel.MostVisible(block), kPageEntries);
   for (size_t page = 0; page < pages; ++page) {
     multiply({.left = queries,
-              .right = PartInReadingOrder(job, block, pages, page),
-              .upcoming = PartInReadingOrder(job, block, pages, page + kPrefetchPages),
+              .right = job.head.page(block + page * kPageEntries),
+              .upcoming = UpcomingPart(job, block, page),
               .depth = job.head.layout.key_size,
               .columns = kPageEntries,
               .result = logits + page * kPageEntries,
@@ -80,8 +79,8 @@ void AddWeightedValues(const Panel& panel, const float* weights, size_t block, f
   const size_t pages = DivideUp(entries, kPageEntries);
   for (size_t page = 0; page < pages; ++page) {
     multiply({.left = weights + page * kPageEntries,
-              .right = PartInReadingOrder(job, block, pages, pages + page),
-              .upcoming = PartInReadingOrder(job, block, pages, pages + page + kPrefetchPages),
+              .right = job.head.value(block + page * kPageEntries),
+              .upcoming = UpcomingPart(job, block, pages + page),
               .depth = std::min(kPageEntries, entries - page * kPageEntries),
               .columns = job.head.layout.value_stride(),
               .result = states,

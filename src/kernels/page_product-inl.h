@@ -27,7 +27,7 @@ inline constexpr size_t kBlockEntries = 256;
 struct PageProduct {
   const float* left;
   const std::byte* right;
-  const std::byte* upcoming;  // Fetched at the pace at which `right` is read.
+  const std::byte* upcoming;  // Fetched into L2 at the pace at which `right` is read.
   size_t depth;
   size_t columns;
   float* result;
@@ -65,7 +65,7 @@ HWY_INLINE void MultiplyColumns(const PageProduct& product, size_t column) {
   const std::byte* upcoming = product.upcoming + column * product.depth * sizeof(Element);
   constexpr size_t kStepBytes = kVectors * kLanes * sizeof(Element);
   for (size_t k = product.depth; k > 0; --k, left += Pass::kDepthStride, right += columns, upcoming += kStepBytes) {
-    for (size_t line = 0; line < kStepBytes; line += 64) __builtin_prefetch(upcoming + line);
+    for (size_t line = 0; line < kStepBytes; line += 64) __builtin_prefetch(upcoming + line, 0, 2);
     Vector operands[kVectors];
 #pragma GCC unroll 4
     for (size_t v = 0; v < kVectors; ++v) operands[v] = LoadFloats(right + v * kLanes);
