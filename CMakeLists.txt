@@ -25,7 +25,8 @@ target_link_libraries(kvsift PRIVATE llama hwy::hwy Threads::Threads)
 # The other targets listed would compile to the same code as one that stays.
 set(unused_targets HWY_ALL_SVE HWY_RVV HWY_NEON_BF16 HWY_SSSE3 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
 list(JOIN unused_targets "|" unused_targets)
-target_compile_definitions(kvsift PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
+set(highway_definitions "HWY_DISABLED_TARGETS=(${unused_targets})")
+target_compile_definitions(kvsift PRIVATE ${highway_definitions})
 
 add_subdirectory(apps/cli)
 if(KVSIFT_BUILD_TESTS)

@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_executable(kvsift_tests ${sources})
+target_include_directories(kvsift_tests PRIVATE ${PROJECT_SOURCE_DIR}/src .)
+target_link_libraries(kvsift_tests PRIVATE kvsift hwy::hwy GTest::gmock_main rapidcheck rapidcheck_gtest)
+target_compile_definitions(kvsift_tests PRIVATE ${highway_definitions} KVSIFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# The tests' own code needs no tuning, and compiles faster without.
+target_compile_options(kvsift_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+
+include(GoogleTest)
+gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 600)

@@ -98,7 +98,9 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
 void DefineAsk(CLI::App& app, Flags& flags) {
   flags.sampling = {.max_tokens = 512, .temperature = 0};
   app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input")->required();
-  app.add_option("-q,--question", flags.questions, "A question; repeat for more")->required()->allow_extra_args(false);
+  // Bound to a vector, "[a,b]" would be taken for two questions.
+  const auto add_question = [&](const std::string& question) { flags.questions.push_back(question); };
+  app.add_option_function<std::string>("-q,--question", add_question, "A question; repeat for more")->required()->trigger_on_parse();
   app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
   app.add_option("--system-prompt", flags.prompt.system, "Or -sys. System prompt; never evicted");
   app.add_option("--chat-template", flags.prompt.chat_template, "A built-in template of llama.cpp [the model's]");

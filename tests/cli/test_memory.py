@@ -1,0 +1,39 @@
+"""Memory on the demo model, as the cache counts it and as the system does."""
+
+import pytest
+
+ENTRY_BYTES = 30 * 3 * 64 * 2 * 2  # One token in llama.cpp's f16 cache.
+
+
+@pytest.fixture(scope="module")
+def long_text(kvsift):
+    text = kvsift.handbook.read_text()
+    return text + text[:5300]
+
+
+def test_a_ratio_frees_resident_memory(kvsift, long_text):
+    def read(*args):
+        return kvsift.json("run", "-m", kvsift.demo, "-f", "-", "-n", 0, *args, input=long_text)
+
+    full, cut = read(), read("--method", "adakv(snapkv)", "--ratio", 0.75)
+    assert cut["cache"]["tokens_seen"] >= 7000
+    assert cut["cache"]["bytes"] <= 0.28 * cut["cache"]["full_bytes"]
+    assert full["resident_bytes"] - cut["resident_bytes"] >= 0.72 * cut["cache"]["full_bytes"]
+
+
+def test_a_budget_keeps_the_peak_flat_while_generating(kvsift):
+    def run(tokens):
+        flags = ["--method", "adakv(snapkv)", "--budget", 512, "--chunk", 512, "-n", tokens, "--ignore-eos", "-s", 1]
+        return kvsift.json("run", "-m", kvsift.demo, "-f", "-", *flags, input=kvsift.handbook.read_text()[:12000])
+
+    short, long = run(100), run(2000)
+    assert long["timings"]["predicted_n"] == 2000
+    assert long["cache"]["entries_mean"] == 512
+    assert long["cache"]["peak_bytes"] == short["cache"]["peak_bytes"] == pytest.approx(1024 * ENTRY_BYTES, rel=0.15)
+    assert long["resident_bytes"] - short["resident_bytes"] < 100 * ENTRY_BYTES
+
+
+def test_the_context_size_reserves_nothing(kvsift):
+    small, huge = (kvsift.json("run", "-m", kvsift.demo, "-p", "Hi", "-n", 1, "-c", size) for size in (512, 10**7))
+    assert huge["cache"] == small["cache"]
+    assert huge["resident_bytes"] - small["resident_bytes"] < 100 * ENTRY_BYTES

@@ -1,0 +1,40 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+class Program:
+    """Runs build/kvsift as a user would."""
+
+    root = ROOT
+    path = ROOT / "build/kvsift"
+    demo = ROOT / "build/models/demo.gguf"
+    demo_f32 = ROOT / "build/models/demo-f32.gguf"
+    tiny = ROOT / "tests/parity/model.gguf"
+    handbook = ROOT / "examples/station-handbook.txt"
+
+    def command(self, *args):
+        return [str(arg) for arg in (self.path, *args)]
+
+    def run(self, *args, **options):
+        return subprocess.run(self.command(*args), capture_output=True, text=True, timeout=900, **options)
+
+    def json(self, *args, **options):
+        result = self.run(*args, "--json", **options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def refuses(self, *args, saying, code=2, **options):
+        result = self.run(*args, **options)
+        assert (result.returncode, result.stdout) == (code, ""), result.stderr
+        assert len(result.stderr.splitlines()) == 1, result.stderr
+        assert saying in result.stderr
+
+
+@pytest.fixture(scope="session")
+def kvsift():
+    return Program()

@@ -1,0 +1,149 @@
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "hwy/targets.h"
+#include "kernels/attend.h"
+#include "kernels/entries.h"
+#include "support/reference.h"
+
+namespace kvsift {
+namespace {
+
+constexpr CacheType kF16 = CacheType::kF16;
+constexpr CacheType kF32 = CacheType::kF32;
+
+class Kernels : public testing::TestWithParam<int64_t> {
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+INSTANTIATE_TEST_SUITE_P(EachTarget, Kernels, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+                         [](const auto& target) { return hwy::TargetName(target.param); });
+
+/// Random entries, in pages whose unused bits are all NaN.
+struct TestHead {
+  TestHead(PageLayout layout, size_t size, std::mt19937& random)
+      : memory(DivideUp(size, kPageEntries), std::vector(layout.bytes(), std::byte{0xFF})) {
+    for (auto& page : memory) pages.push_back(page.data());
+    paged = {layout, pages.data(), size};
+    for (size_t slot = 0; slot < size; ++slot) {
+      WriteKey(paged, slot, keys.emplace_back(RandomFloats(layout.key_size, random)).data());
+      WriteValue(paged, slot, values.emplace_back(RandomFloats(layout.value_size, random)).data());
+    }
+  }
+
+  /// The newest `tokens` entries attend.
+  AttendJob Job(const std::vector<float>& queries, size_t tokens, size_t group, float scale) const {
+    const size_t size = paged.layout.key_size;
+    return {paged, {queries.data(), group * size, size}, group, paged.size - tokens + 1, scale, 0, tokens * group, 0, paged.size};
+  }
+
+  std::vector<double> Weights(const AttendJob& job, size_t row) const {
+    const float* query = job.queries.data + row * paged.layout.key_size;
+    return ReferenceWeights(query, keys, job.first_visible + row / job.group, job.scale);
+  }
+
+  std::vector<std::vector<std::byte>> memory;
+  std::vector<std::byte*> pages;
+  PagedHead paged{};
+  Matrix keys;
+  Matrix values;
+};
+
+double AttentionError(const TestHead& head, const AttendJob& job, size_t part_entries) {
+  const PageLayout& layout = head.paged.layout;
+  const size_t parts = DivideUp(job.entry_end, part_entries);
+  std::vector<float> scratch(AttendScratchFloats(layout), NAN);
+  std::vector<float> states(parts * job.rows() * StateStride(layout), NAN);
+  for (size_t part = 0; part < parts; ++part) {
+    AttendJob piece = job;
+    piece.entry_begin = part * part_entries;
+    piece.entry_end = std::min(job.entry_end, piece.entry_begin + part_entries);
+    Attend(piece, scratch.data(), &states[part * job.rows() * StateStride(layout)]);
+  }
+  std::vector<float> output(job.rows() * layout.value_size, NAN);
+  FinishAttention(job, states.data(), parts, {output.data(), job.group * layout.value_size, layout.value_size});
+  double error = 0;
+  for (size_t row = 0; row < job.rows(); ++row) {
+    const std::vector<double> expected = ReferenceOutput(head.Weights(job, row), head.values);
+    error = std::max(error, LargestDifference(&output[row * layout.value_size], expected));
+  }
+  return error;
+}
+
+TEST_P(Kernels, AttentionMatchesTheReferenceForEveryHeadSizeAndGroup) {
+  std::mt19937 random(1);
+  for (const size_t size : {64, 80, 96, 128, 256}) {
+    for (const CacheType type : {kF16, kF32}) {
+      const TestHead head({type, type, size, size}, 261, random);
+      for (size_t group = 1; group <= 8; ++group) {
+        for (const size_t tokens : {1, 11}) {
+          const std::vector<float> queries = RandomFloats(tokens * group * size, random);
+          EXPECT_LT(AttentionError(head, head.Job(queries, tokens, group, 0.125F), 1024), 2e-5)
+              << "size " << size << ", group " << group << ", tokens " << tokens << ", f32 " << (type == kF32);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, AttentionMatchesTheReferenceAtEveryLengthAndSplit) {
+  std::mt19937 random(2);
+  for (size_t length = 1; length < 600; length += length < 70 ? 1 : 37) {
+    const TestHead head({kF16, kF32, 25, 40}, length, random);
+    const size_t tokens = std::min<size_t>(length, 48);
+    const std::vector<float> queries = RandomFloats(tokens * 2 * 25, random);
+    for (const size_t part_entries : {32, 288}) {
+      EXPECT_LT(AttentionError(head, head.Job(queries, tokens, 2, 0.2F), part_entries), 2e-5) << "length " << length;
+    }
+  }
+}
+
+TEST_P(Kernels, HugeLogitsDoNotOverflow) {
+  std::mt19937 random(3);
+  const TestHead head({kF16, kF16, 64, 64}, 700, random);
+  const std::vector<float> queries = RandomFloats(size_t{4} * 64, random);
+  EXPECT_LT(AttentionError(head, head.Job(queries, 1, 4, 1e5F), 256), 1e-5);
+}
+
+TEST_P(Kernels, MassIsTheSumOfEachRowsWeights) {
+  std::mt19937 random(4);
+  for (const size_t length : {50, 257, 530}) {
+    const TestHead head({kF16, kF16, 64, 64}, length, random);
+    const std::vector<float> queries = RandomFloats(size_t{50} * 3 * 64, random);
+    const AttendJob job = head.Job(queries, 50, 3, 0.125F);
+    std::vector<double> expected(length, 1);
+    for (size_t row = 0; row < job.rows(); ++row) {
+      const std::vector<double> weights = head.Weights(job, row);
+      for (size_t j = 0; j < weights.size(); ++j) expected[j] += weights[j];
+    }
+    std::vector<float> mass(length, 1);
+    AddAttentionMass(job, mass);
+    EXPECT_LT(LargestDifference(mass.data(), expected), 1e-4) << "length " << length;
+  }
+}
+
+TEST_P(Kernels, KeyNormsMatchTheReference) {
+  std::mt19937 random(5);
+  for (const CacheType type : {kF16, kF32}) {
+    const TestHead head({type, type, 80, 80}, 71, random);
+    std::vector<double> expected;
+    for (const auto& key : head.keys) expected.push_back(std::sqrt(std::inner_product(key.begin(), key.end(), key.begin(), 0.0)));
+    std::vector<float> norms(71);
+    KeyNorms(head.paged, norms);
+    EXPECT_LT(LargestDifference(norms.data(), expected), 1e-5);
+  }
+}
+
+TEST_P(Kernels, HalvesRoundToTheNearest) {
+  const std::vector<float> exact = {1 + 0x1.8p-11F, 1 + 0x1p-12F, -65504, 0x1p-24F, 0};
+  std::vector<std::byte> halves(2 * exact.size());
+  std::vector<float> rounded(exact.size());
+  EncodeFloats(exact, kF16, halves.data());
+  DecodeFloats(halves.data(), kF16, rounded);
+  EXPECT_THAT(rounded, testing::ElementsAre(1 + 0x1p-10F, 1, -65504, 0x1p-24F, 0));
+}
+
+}  // namespace
+}  // namespace kvsift

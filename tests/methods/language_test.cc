@@ -1,0 +1,87 @@
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include <random>
+
+#include "base/strings.h"
+#include "methods/registry.h"
+#include "support/errors.h"
+
+namespace kvsift {
+namespace {
+
+Method Build(std::string_view text, Compat compat = Compat::kNone) { return BuildMethod(ParseExpression(text), compat); }
+
+Expression RandomExpression(std::mt19937& random, size_t depth) {
+  const auto kind = static_cast<Expression::Kind>(random() % 4);
+  if (kind == Expression::Kind::kNumber) return {kind, random() % 2 == 0 ? "-1.5e-3" : "42"};
+  if (kind == Expression::Kind::kString) return {kind, random() % 2 == 0 ? "it's (a, b]" : "say \"=\""};
+  Expression node{kind, kind == Expression::Kind::kWord ? "snap_KV" : ""};
+  for (size_t count = depth > 0 ? random() % 4 : 0; count > 0; --count) {
+    node.items.push_back(RandomExpression(random, depth - 1));
+    if (kind == Expression::Kind::kWord && random() % 2 == 0) node.items.back().keyword = "key_1";
+  }
+  return node;
+}
+
+RC_GTEST_PROP(Expression, ParsesWhatItPrints, (uint32_t seed)) {
+  std::mt19937 random(seed);
+  const Expression expression = RandomExpression(random, 4);
+  RC_ASSERT(ParseExpression(ToString(expression)) == expression);
+}
+
+RC_GTEST_PROP(Expression, DamagedTextBuildsOrGetsOneLine, ()) {
+  std::string text = "adakv(snapkv(window_size=8, pool='max'), alpha_safeguard=0.5)";
+  for (int edits = *rc::gen::inRange(1, 4); edits > 0; --edits) {
+    text[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, text.size()))] = *rc::gen::elementOf(std::string("()[],='\n 9-x\xFF"));
+  }
+  try {
+    RC_ASSERT(Build(text).scorer != nullptr);
+  } catch (const InputError& error) {
+    RC_ASSERT(std::string(error.what()).find('\n') == std::string::npos);
+  }
+}
+
+TEST(Methods, NamesIgnoreCaseUnderscoresAndPress) {
+  for (const char* name : {"snapkv", "SnapKV", "SnapKVPress", "snap_kv", " snapkv( ) "}) {
+    EXPECT_EQ(Build(name).query_window, 64) << name;
+  }
+}
+
+TEST(Methods, ArgumentsGoByPositionOrName) {
+  EXPECT_EQ(Build("snapkv(8)").recent, 8);
+  EXPECT_EQ(Build("adakv(press=snapkv(Window_Size=9,))").recent, 9);
+  EXPECT_THAT(Build("knorm(skip_layers=[2, 5])").skip_layers, testing::ElementsAre(2, 5));
+}
+
+TEST(Methods, CompatTakesKvpressDefaults) {
+  EXPECT_THAT(Build("knorm").skip_layers, testing::ElementsAre(0, 1));
+  EXPECT_THAT(Build("adakv(knorm)", Compat::kKvpress).skip_layers, testing::IsEmpty());
+}
+
+TEST(Methods, ErrorsNameTheFaultAndTheWayOut) {
+  const std::vector<std::pair<std::string, std::string>> faults = {
+      {"snapvk", "Did you mean \"snapkv\"?"},
+      {"snapkv(window=3)", "Did you mean \"window_size\"?"},
+      {"snapkv(kernel_size=4)", "must be odd"},
+      {"snapkv(window_size=0)", "from 1 to 4096, got \"0\". Omit it to use the default, 64."},
+      {"snapkv(window_size=1.5)", "a whole number"},
+      {"snapkv(8, window_size=8)", "given twice"},
+      {"snapkv(kernel_size=3, 8)", "needs a name"},
+      {"snapkv(pool=min)", "avg or max"},
+      {"knorm(skip_layers=[-1])", "a list of whole numbers"},
+      {"adakv(snapkv, 0.1, 3)", "too many arguments"},
+      {"adakv(snapkv, alpha_safeguard=-nan)", "a number from 0 to 1"},
+      {"adakv", "must be a method that scores"},
+      {"adakv(none)", "must be a method that scores"},
+      {"none(1)", "takes no parameters"},
+      {"snapkv(8", "at character 9"},
+      {"[snapkv]", "expected a method's name"},
+      {std::string(1000, '['), "levels of nesting"},
+      {std::string(20000, 'a'), "limit of 16384"},
+  };
+  for (const auto& fault : faults) EXPECT_THAT([&] { Build(fault.first); }, FailsWith(fault.second)) << Quote(fault.first);
+}
+
+}  // namespace
+}  // namespace kvsift

@@ -1,0 +1,64 @@
+#pragma once
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "cache/cache_pass.h"
+#include "support/reference.h"
+
+namespace kvsift {
+
+inline void Serially(size_t count, const std::function<void(size_t)>& job) {
+  for (size_t i = 0; i < count; ++i) job(i);
+}
+
+inline KvCache EmptyCache(CacheShape shape) { return {std::move(shape), std::make_shared<PagePool>()}; }
+
+/// A layer's input for some tokens, each as [token][head][channel].
+struct LayerInput {
+  std::vector<float> queries;
+  std::vector<float> keys;
+  std::vector<float> values;
+};
+
+inline LayerInput RandomInput(const LayerShape& shape, size_t tokens, std::mt19937& random) {
+  return {RandomFloats(tokens * shape.query_heads() * shape.key_size, random),
+          RandomFloats(tokens * shape.kv_heads * shape.key_size, random),
+          RandomFloats(tokens * shape.kv_heads * shape.value_size, random)};
+}
+
+using Team = std::function<void(size_t, const std::function<void(size_t)>&)>;
+
+/// Does what a model's forward pass does to a cache, and returns the last layer's attention output.
+inline std::vector<float> Forward(KvCache& cache, const std::vector<LayerInput>& inputs, size_t threads = 1,
+                                  const Team& team = Serially) {
+  const auto& layers = cache.shape().layers;
+  const size_t tokens = inputs[0].keys.size() / (layers[0].kv_heads * layers[0].key_size);
+  cache.Extend(tokens, static_cast<int32_t>(cache.tokens_seen()), true);
+  CachePass pass;
+  pass.Begin(cache, tokens, threads);
+  std::vector<float> output;
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    const LayerShape& shape = layers[layer];
+    const LayerInput& input = inputs[layer];
+    output.assign(tokens * shape.query_heads() * shape.value_size, NAN);
+    team(threads, [&](size_t i) {
+      pass.WriteKeys(layer, {input.keys.data(), shape.kv_heads * shape.key_size, shape.key_size}, {i, threads});
+      pass.WriteValues(layer, {input.values.data(), shape.kv_heads * shape.value_size, shape.value_size}, {i, threads});
+    });
+    team(threads, [&](size_t i) {
+      pass.Attend(layer, {input.queries.data(), shape.query_heads() * shape.key_size, shape.key_size},
+                  {output.data(), shape.query_heads() * shape.value_size, shape.value_size}, {i, threads});
+    });
+  }
+  return output;
+}
+
+inline std::vector<uint32_t> Sources(const KvCache& cache, size_t layer = 0, size_t head = 0) {
+  const PagedHead pages = cache.Pages(cache.Id(layer, head));
+  std::vector<uint32_t> sources(pages.size);
+  for (size_t slot = 0; slot < pages.size; ++slot) sources[slot] = pages.tag(slot).source;
+  return sources;
+}
+
+}  // namespace kvsift

@@ -1,0 +1,32 @@
+#pragma once
+#include <vector>
+
+#include "eval/random_tokens.h"
+#include "kvsift/session.h"
+
+namespace kvsift {
+
+/// Random weights and no tokeniser: 3 layers of 2 KV heads, with 32 channels.
+inline const Model& TinyModel() {
+  static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 2});
+  return model;
+}
+
+/// `make models` writes it.
+inline const Model& DemoModel() {
+  static const Model model(KVSIFT_SOURCE_DIR "/build/models/demo.gguf");
+  return model;
+}
+
+inline std::vector<Token> Tokens(size_t count, uint32_t seed = 1) { return RandomTokens(TinyModel(), count, seed); }
+
+inline std::vector<float> Logits(const Session& session) { return {session.logits().begin(), session.logits().end()}; }
+
+/// Every layer's heads in one list.
+inline std::vector<std::vector<uint32_t>> Heads(const Session& session) {
+  std::vector<std::vector<uint32_t>> heads;
+  for (const auto& layer : session.kept()) heads.insert(heads.end(), layer.begin(), layer.end());
+  return heads;
+}
+
+}  // namespace kvsift

@@ -1,0 +1,50 @@
+#pragma once
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <random>
+#include <span>
+#include <vector>
+
+namespace kvsift {
+
+using Matrix = std::vector<std::vector<float>>;
+
+/// Multiples of 1/256 in [-2, 2], which f16 holds exactly.
+inline std::vector<float> RandomFloats(size_t count, std::mt19937& random) {
+  std::vector<float> values(count);
+  for (float& value : values) value = static_cast<float>(static_cast<int>(random() % 1025) - 512) / 256;
+  return values;
+}
+
+/// Softmax attention as the textbook has it, in doubles, over the first `visible` keys.
+inline std::vector<double> ReferenceWeights(const float* query, const Matrix& keys, size_t visible, double scale) {
+  std::vector<double> weights(visible);
+  for (size_t j = 0; j < visible; ++j) {
+    for (size_t c = 0; c < keys[j].size(); ++c) weights[j] += scale * query[c] * keys[j][c];
+  }
+  const double highest = std::ranges::max(weights);
+  double total = 0;
+  for (double& weight : weights) total += weight = std::exp(weight - highest);
+  for (double& weight : weights) weight /= total;
+  return weights;
+}
+
+inline std::vector<double> ReferenceOutput(const std::vector<double>& weights, const Matrix& values) {
+  std::vector<double> output(values[0].size());
+  for (size_t j = 0; j < weights.size(); ++j) {
+    for (size_t c = 0; c < output.size(); ++c) output[c] += weights[j] * values[j][c];
+  }
+  return output;
+}
+
+/// Infinite if `got` has a NaN.
+inline double LargestDifference(const float* got, const std::vector<double>& expected) {
+  double largest = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    largest = std::isnan(got[i]) ? INFINITY : std::max(largest, std::abs(got[i] - expected[i]));
+  }
+  return largest;
+}
+
+}  // namespace kvsift

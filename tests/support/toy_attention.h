@@ -1,0 +1,59 @@
+#pragma once
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <string_view>
+
+#include "methods/decide.h"
+#include "methods/registry.h"
+#include "support/caches.h"
+
+namespace kvsift {
+
+/// Tokens for one KV head, such that query head g gives token j a weight in proportion to `weights[g][j]`:
+/// channel g of the key is the weight's logarithm, and the query picks that channel. Token j's value is 10j.
+inline LayerInput ToyInput(const Matrix& weights, size_t first_token = 0) {
+  LayerInput input;
+  for (size_t token = 0; token < weights[0].size(); ++token) {
+    input.values.push_back(10 * static_cast<float>(first_token + token));
+    for (size_t head = 0; head < weights.size(); ++head) {
+      input.keys.push_back(std::log(weights[head][token]));
+      for (size_t channel = 0; channel < weights.size(); ++channel) input.queries.push_back(channel == head ? 1 : 0);
+    }
+  }
+  return input;
+}
+
+/// A method and a small f32 cache, driven by hand.
+struct Toy {
+  Toy(std::string_view expression, const LayerShape& shape, const std::vector<LayerInput>& layers,
+      Compat compat = Compat::kNone)
+      : method(BuildMethod(ParseExpression(expression), compat)),
+        cache(EmptyCache({std::vector(layers.size(), shape), CacheType::kF32, CacheType::kF32, method.query_window})) {
+    Forward(cache, layers);
+  }
+
+  Toy(std::string_view expression, const Matrix& weights)
+      : Toy(expression, {1, weights.size(), weights.size(), 1, 1}, {ToyInput(weights)}) {}
+
+  std::vector<uint32_t> Keep(size_t count, std::vector<TokenRange> pinned = {}) {
+    cache.Apply(Decide(method, cache, {count, std::move(pinned)}, Serially), Serially);
+    return Sources(cache);
+  }
+
+  std::vector<uint32_t> Remove(double ratio) { return Keep(KeptCount(cache.tokens_seen(), ratio, method.rounding)); }
+
+  std::vector<float> Scores() const {
+    const HeadView head(cache, cache.Id(0, 0));
+    std::vector<float> scores(head.size());
+    method.scorer->Score(head, scores);
+    return scores;
+  }
+
+  Method method;
+  KvCache cache;
+};
+
+inline auto Near(const std::vector<float>& expected) { return testing::Pointwise(testing::FloatNear(1e-4), expected); }
+
+}  // namespace kvsift
