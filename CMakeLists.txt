@@ -12,14 +12,18 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 find_package(llama REQUIRED)
 find_package(hwy 1.2 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 add_library(kvsift STATIC ${sources})
 add_library(kvsift::kvsift ALIAS kvsift)
 target_compile_features(kvsift PUBLIC cxx_std_20)
 target_include_directories(kvsift PUBLIC include PRIVATE src)
-target_link_libraries(kvsift PRIVATE llama hwy::hwy Threads::Threads)
+target_link_libraries(kvsift PRIVATE llama hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
+target_include_directories(kvsift SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(kvsift PRIVATE XXH_INLINE_ALL)
 
 # The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
 # The other targets listed would compile to the same code as one that stays.

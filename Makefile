@@ -88,14 +88,14 @@ bench: all build/models/llama-1b-shape.gguf
 	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,16384 --ratio 0.9
 
 lint: configure build/lint/.ready build/python/.ready
-	$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT)/ruff format --check
 	$(LINT)/ruff check
 	$(LINT)/mypy --python-executable $(PYTHON)
-	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(LINT)/clang-tidy --quiet -p build
+	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(LINT)/clang-tidy --quiet -p build
 
 format: build/lint/.ready
-	$(LINT)/clang-format -i $(CXX_FILES)
+	@$(LINT)/clang-format -i $(CXX_FILES)
 	$(LINT)/ruff check --fix-only
 	$(LINT)/ruff format
 

@@ -16,7 +16,7 @@ constexpr size_t kDepth = 16384;
 
 KvCache FilledCache(const LayerShape& layer, size_t layers, std::span<const float> noise) {
   KvCache cache({std::vector(layers, layer)}, std::make_shared<PagePool>());
-  while (cache.tokens_seen() < kDepth) cache.Extend(512, 0, false);
+  while (cache.tokens_seen() < kDepth) cache.Extend(512, 0, {});
   for (const HeadId id : cache.head_ids()) {
     for (size_t slot = 0; slot < kDepth; ++slot) {
       WriteKey(cache.Pages(id), slot, &noise[slot]);

@@ -19,6 +19,7 @@ class Shape:
     heads: int = 4
     kv_heads: int = 2
     head_size: int = 32
+    rotary_size: int | None = None
     vocabulary: int = 256
     context: int = 4096
     rope_base: float = 10000.0
@@ -65,7 +66,7 @@ class RandomModel:
         writer.add_head_count_kv(shape.kv_heads)
         writer.add_key_length(shape.head_size)
         writer.add_value_length(shape.head_size)
-        writer.add_rope_dimension_count(shape.head_size)
+        writer.add_rope_dimension_count(shape.rotary_size or shape.head_size)
         writer.add_rope_freq_base(shape.rope_base)
         writer.add_layer_norm_rms_eps(1e-5)
 
@@ -77,8 +78,11 @@ class RandomModel:
         self.add_matrix(f"{block}.attn_v", shape.kv_heads * shape.head_size, shape.width)
         self.add_matrix(f"{block}.attn_output", shape.width, shape.heads * shape.head_size)
         self.add_vector(f"{block}.ffn_norm.weight", shape.width)
-        self.add_matrix(f"{block}.ffn_gate", shape.feed_forward, shape.width)
-        self.add_matrix(f"{block}.ffn_up", shape.feed_forward, shape.width)
+        if shape.architecture == "phi3":
+            self.add_matrix(f"{block}.ffn_up", 2 * shape.feed_forward, shape.width)
+        else:
+            self.add_matrix(f"{block}.ffn_gate", shape.feed_forward, shape.width)
+            self.add_matrix(f"{block}.ffn_up", shape.feed_forward, shape.width)
         self.add_matrix(f"{block}.ffn_down", shape.width, shape.feed_forward)
 
     def add_vector(self, name: str, size: int, low: float = 0.7, high: float = 1.3) -> None:

@@ -1,5 +1,4 @@
 find_package(CLI11 2.5 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(kvsift_cli ${sources})

@@ -100,7 +100,9 @@ void DefineAsk(CLI::App& app, Flags& flags) {
   app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input")->required();
   // Bound to a vector, "[a,b]" would be taken for two questions.
   const auto add_question = [&](const std::string& question) { flags.questions.push_back(question); };
-  app.add_option_function<std::string>("-q,--question", add_question, "A question; repeat for more")->required()->trigger_on_parse();
+  app.add_option_function<std::string>("-q,--question", add_question, "A question; repeat for more")
+      ->required()
+      ->trigger_on_parse();
   app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
   app.add_option("--system-prompt", flags.prompt.system, "Or -sys. System prompt; never evicted");
   app.add_option("--chat-template", flags.prompt.chat_template, "A built-in template of llama.cpp [the model's]");
@@ -123,7 +125,17 @@ void DefineTrace(CLI::App& app, Flags& flags) {
   AddCompression(app, flags.compression);
 }
 
-void DefineMethods(CLI::App& /*app*/, Flags& /*flags*/) {}
+void DefineMethods(CLI::App& app, Flags& flags) {
+  app.add_flag("--markdown", flags.markdown, "Print the parameter reference")->excludes("--json");
+}
+
+void DefineCalibrate(CLI::App& app, Flags& flags) {
+  app.add_option("-f,--file", flags.file, "Text like that which the model will read; - is standard input")->required();
+  app.add_option("-o,--output", flags.output, "The side file to write")->required();
+  AddCount(app, "--samples", flags.calibration.samples, "Most pieces of the text to read [20]");
+  AddCount(app, "--sample-tokens", flags.calibration.sample_tokens, "Tokens in each piece [2048]");
+  AddModel(app, flags);
+}
 
 void DefineCheck(CLI::App& app, Flags& flags) {
   app.add_option("-f,--file", flags.file, "Text to test with [random tokens]");
@@ -137,6 +149,7 @@ void DefineBench(CLI::App& app, Flags& flags) {
   AddCount(app, "-d,--n-depth", flags.depths, "Tokens read before decoding, with commas [64,4096]")->delimiter(',');
   AddCount(app, "-n,--n-gen", flags.bench.steps, "Decode steps [32]");
   AddCount(app, "-r,--repetitions", flags.bench.repetitions, "Repetitions [5]");
+  app.add_flag("--fill", flags.bench.fill, "Make up the cache's entries, and read only the last micro-batch");
   AddModel(app, flags);
   AddCompression(app, flags.compression);
 }
@@ -146,9 +159,8 @@ void DefineBench(CLI::App& app, Flags& flags) {
 std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> arguments) {
   const std::map<std::string, std::string> long_names = {
       {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-ub", "--ubatch-size"}, {"-sys", "--system-prompt"}};
-  const auto commands = app.get_subcommands([&](const CLI::App* command) {
-    return !arguments.empty() && command->check_name(arguments.front());
-  });
+  const auto commands = app.get_subcommands(
+      [&](const CLI::App* command) { return !arguments.empty() && command->check_name(arguments.front()); });
   for (size_t i = 1; !commands.empty() && i < arguments.size(); ++i) {
     if (long_names.contains(arguments[i])) arguments[i] = long_names.at(arguments[i]);
     const CLI::Option* option = commands.front()->get_option_no_throw(arguments[i]);
@@ -176,6 +188,7 @@ int Dispatch(int argc, char** argv) {
       {"methods", "List the methods and their parameters", DefineMethods, Methods},
       {"check", "Compare a model's logits with stock llama.cpp's", DefineCheck, Check},
       {"bench", "Compare speed and memory with stock llama.cpp", DefineBench, Bench},
+      {"calibrate", "Make the side file for qfilter and duoattention", DefineCalibrate, Calibrate},
   };
   CLI::App app("KV-cache compression for GGUF models, on llama.cpp.", "kvsift");
   app.require_subcommand(0, 1);

@@ -14,8 +14,9 @@ std::string TableRow(size_t depth, const BenchRow& row) {
   const auto speed = [](double per_second, double speedup) {
     return Cell(Fixed(per_second, 1) + " (" + Fixed(speedup, 2) + "x)", 16);
   };
-  return "|" + Cell(std::to_string(depth), 6) + Cell(row.name, 30) + speed(row.prefill_per_second, row.prefill_speedup) +
-         speed(row.decode_per_second, row.decode_speedup) + Cell(FormatBytes(row.cache_bytes), 10) + "\n";
+  return "|" + Cell(std::to_string(depth), 6) + Cell(row.name, 30) +
+         speed(row.prefill_per_second, row.prefill_speedup) + speed(row.decode_per_second, row.decode_speedup) +
+         Cell(FormatBytes(row.cache_bytes), 10) + "\n";
 }
 
 constexpr std::string_view kHeader =
@@ -50,14 +51,16 @@ int Bench(const Flags& flags) {
   const SystemInfo system = DescribeSystem();
   if (flags.json) {
     PrintJson({{"results", results},
+               {"filled", options.fill},
                {"threads", model.info().threads},
                {"kernels", system.kernels},
                {"ggml_features", system.ggml_features},
                {"ggml_is_vectorized", system.ggml_is_vectorized}});
   }
   NoteCaveats(model, flags, {});
-  Note("Ratios are to the faster llama.cpp row. " + std::to_string(model.info().threads) + " threads; kernels: " +
-       system.kernels + "; ggml: " + system.ggml_features);
+  if (options.fill) Note("note: the caches were filled with made-up entries; prefill is the last micro-batch alone.");
+  Note("Ratios are to the faster llama.cpp row. " + std::to_string(model.info().threads) +
+       " threads; kernels: " + system.kernels + "; ggml: " + system.ggml_features);
   return 0;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kvsift/bench.h"
+#include "kvsift/calibrate.h"
 #include "kvsift/check.h"
 #include "kvsift/document.h"
 
@@ -18,11 +19,14 @@ struct Flags {
   PromptOptions prompt;
   CheckOptions check;
   BenchOptions bench;
+  CalibrationOptions calibration;
   std::string file;
+  std::string output;
   std::string text;
   std::vector<std::string> questions;
   std::vector<size_t> depths = {64, 4096};
   bool json = false;
+  bool markdown = false;
 };
 
 // Each returns the exit code.
@@ -32,6 +36,7 @@ int Trace(const Flags& flags);
 int Methods(const Flags& flags);
 int Check(const Flags& flags);
 int Bench(const Flags& flags);
+int Calibrate(const Flags& flags);
 
 /// Parses the arguments and runs the command that they name. Throws InputError for bad usage.
 int Dispatch(int argc, char** argv);

@@ -9,9 +9,17 @@ namespace kvsift::cli {
 void PrintJson(const Json& json) { Print(json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
 
 Json ToJson(const CacheStats& stats) {
-  return {{"method", stats.method}, {"tokens_seen", stats.tokens_seen}, {"entries_mean", stats.entries_mean},
-          {"ratio", stats.ratio},   {"bytes", stats.bytes},             {"peak_bytes", stats.peak_bytes},
-          {"full_bytes", stats.full_bytes}};
+  return {{"method", stats.method},
+          {"tokens_seen", stats.tokens_seen},
+          {"entries_mean", stats.entries_mean},
+          {"ratio", stats.ratio},
+          {"bytes", stats.bytes},
+          {"peak_bytes", stats.peak_bytes},
+          {"full_bytes", stats.full_bytes},
+          {"context_used", stats.context_used},
+          {"saw_question", stats.saw_question},
+          {"lazy_layers", stats.lazy_layers},
+          {"streaming_heads", stats.streaming_heads}};
 }
 
 Json ToJson(const Timings& timings) {
@@ -34,10 +42,11 @@ void NoteStop(StopReason reason) {
 
 void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats) {
   if (!DescribeSystem().ggml_is_vectorized) {
-    Note("note: this ggml does not use the CPU's AVX2, which slows the weights; for full speed, build llama.cpp on "
-         "this machine and run `make CMAKE_PREFIX_PATH=ITS_PREFIX`.");
+    Note(
+        "note: this ggml does not use the CPU's AVX2, which slows the weights; for full speed, build llama.cpp on "
+        "this machine and run `make CMAKE_PREFIX_PATH=ITS_PREFIX`.");
   }
-  if (stats.tokens_seen > model.info().trained_context) {
+  if (stats.context_used > model.info().trained_context) {
     Note("note: the sequence is longer than the " + std::to_string(model.info().trained_context) +
          " tokens that the model was trained on, so its output may be poor.");
   }
@@ -47,6 +56,10 @@ void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats
 }
 
 void NoteSummary(const CacheStats& stats, const Timings& timings) {
+  if (stats.streaming_heads > 0) {
+    Note("lazy layers: " + Json(stats.lazy_layers).dump() +
+         "; streaming heads: " + std::to_string(stats.streaming_heads));
+  }
   Note(stats.method + ": " + std::to_string(stats.tokens_seen) + " tokens seen, " + Fixed(stats.entries_mean, 0) +
        " entries kept per head, " + FormatBytes(stats.bytes) + " (peak " + FormatBytes(stats.peak_bytes) + ", full " +
        FormatBytes(stats.full_bytes) + "); prompt " + Fixed(timings.prompt.per_second(), 0) + " tokens/s, decode " +

@@ -15,7 +15,8 @@ const char* StopName(StopReason reason);
 /// Warns if a text ended for another reason than the model's choice or the user's limit.
 void NoteStop(StopReason reason);
 
-/// Says on stderr what slows this set-up or escapes its flags. It follows the results, so that a failure stays one line.
+/// Says on stderr what slows this set-up or escapes its flags. It follows the results, so that a failure stays one
+/// line.
 void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats);
 
 /// The closing line: tokens seen, entries kept, bytes and speed.

@@ -15,8 +15,7 @@ int Run(const Flags& flags) {
   Session session(model, flags.compression);
 
   const Observer observer = TerminalObserver("reading", !flags.json);
-  const size_t start_tokens = model.TokenizePrompt("").size();
-  session.Read(model.TokenizePrompt(text), start_tokens, observer);
+  session.ReadText(text, observer);
   const Generation generation = session.Generate(flags.sampling, observer);
   if (flags.json) {
     PrintJson({{"text", generation.text},
@@ -28,6 +27,7 @@ int Run(const Flags& flags) {
     Print("\n");
   }
   NoteStop(generation.stop);
+  if (session.stats().saw_question) Note("note: the end of the prompt served as the question.");
   NoteCaveats(model, flags, session.stats());
   NoteSummary(session.stats(), session.timings());
   return 0;

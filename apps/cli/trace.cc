@@ -33,7 +33,8 @@ TokenLists ReadTokenLists(const std::string& path) {
   TokenLists lists = {{"context", {}}, {"question", {}}, {"continuation", {}}, {"replay_prefix", {}}};
   for (const auto& [key, ids] : json.items()) {
     const std::string name = Json(key).dump();
-    if (!lists.contains(key)) Fail("unknown list " + name + ". It takes context, question, continuation and replay_prefix.");
+    if (!lists.contains(key))
+      Fail("unknown list " + name + ". It takes context, question, continuation and replay_prefix.");
     if (!ids.is_array()) Fail(name + " must be a list of token ids.");
     for (const Json& id : ids) {
       if (!id.is_number_unsigned() || id.get<uint64_t>() > std::numeric_limits<Token>::max()) {
@@ -52,8 +53,7 @@ int Trace(const Flags& flags) {
   TokenLists lists = ReadTokenLists(flags.file);
   const Model model(flags.model_path, flags.model);
   Session session(model, flags.compression);
-  session.Read(lists["context"], 0, TerminalObserver("reading", false));
-  session.Append(lists["question"]);
+  session.ReadWithQuestion(lists["context"], lists["question"], 0, TerminalObserver("reading", false));
   Json result = {{"kept", session.kept()}, {"kept_final", nullptr}, {"logits", Json::array()}};
   session.Force(lists["continuation"], [&](std::span<const float> logits) { result["logits"].push_back(logits); });
   result["kept_final"] = session.kept();

@@ -11,6 +11,8 @@ struct BenchOptions {
   size_t depth = 4096;  ///< Tokens read before decoding.
   size_t steps = 32;
   size_t repetitions = 5;
+  /// Reads only the last micro-batch, on a cache of made-up entries. Prefill speeds are then those at the depth.
+  bool fill = false;
   Compression compression;  ///< Measured beside `none`, if it names a method or a size.
 
   /// Throws InputError unless the run fits the model's context.

@@ -15,7 +15,8 @@ struct CheckOptions {
   CacheType value_type = CacheType::kF32;
 };
 
-/// Errors are the largest relative L2 distance of a row of logits from stock's with an f32 cache and no flash attention.
+/// Errors are the largest relative L2 distance of a row of logits from stock's with an f32 cache and no flash
+/// attention.
 struct CheckResult {
   size_t prefill;
   size_t steps;

@@ -15,7 +15,8 @@ struct PromptOptions {
 };
 
 /// A text that is read and compressed once, and then answers any number of questions.
-/// No answer affects another. Use it from one thread at a time.
+/// A method that needs the question, or works only while decoding, reads it again for each. No answer affects another.
+/// Use it from one thread at a time.
 class Document {
  public:
   /// Tokenises and checks the text, but does not read it yet. Throws InputError.
@@ -25,13 +26,16 @@ class Document {
   /// Throws the InputError that Ask would, without the wait.
   void CheckQuestion(std::string_view question) const;
 
-  /// Reads the text, unless that is done. After an exception it can be called again.
+  /// Whether every question gets its own pass over the text.
+  bool ReadsPerQuestion() const;
+
+  /// Reads the text, unless that is done or must wait for a question. After an exception it can be called again.
   void Read(const Observer& observer = {});
 
   Generation Ask(std::string_view question, const Sampling& sampling = {.temperature = 0},
                  const Observer& observer = {});
 
-  /// The cache as it stood after reading.
+  /// The cache as it stood after compression; with a pass per question, the latest.
   const CacheStats& stats() const { return stats_; }
   /// Reading and all the answers so far.
   const Timings& timings() const { return timings_; }

@@ -20,11 +20,15 @@ class Sequence;
 struct CacheStats {
   std::string method;
   size_t tokens_seen = 0;
-  double entries_mean = 0;  ///< Per head.
-  double ratio = 0;         ///< The fraction of entries removed.
-  size_t bytes = 0;         ///< Allocated, with page rounding, tags and recorded queries.
-  size_t peak_bytes = 0;    ///< The most that the session and its forks have held together.
-  size_t full_bytes = 0;    ///< What llama.cpp's f16 cache needs for `tokens_seen`.
+  double entries_mean = 0;          ///< Per head.
+  double ratio = 0;                 ///< The fraction of entries removed.
+  size_t bytes = 0;                 ///< Allocated, with page rounding, tags and recorded queries.
+  size_t peak_bytes = 0;            ///< The most that the session and its forks have held together.
+  size_t full_bytes = 0;            ///< What llama.cpp's f16 cache needs for `tokens_seen`.
+  size_t context_used = 0;          ///< Positions taken: `tokens_seen`, or fewer where keys are re-rotated.
+  bool saw_question = false;        ///< The cache was compressed for one question, and is good for no other.
+  std::vector<size_t> lazy_layers;  ///< Those in which every head keeps only its first and newest tokens.
+  size_t streaming_heads = 0;       ///< All the heads that do.
 };
 
 /// Tokens and the time they took, compression included.
@@ -68,6 +72,8 @@ using KeptSets = std::vector<std::vector<std::vector<uint32_t>>>;
 class Session {
  public:
   explicit Session(const Model& model, const Compression& compression = {});
+  /// For kvsift's own use.
+  explicit Session(std::unique_ptr<Sequence> sequence);
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();
@@ -76,7 +82,16 @@ class Session {
   Session Fork() const;
 
   /// Reads a document and compresses the cache. The first `pinned` of these tokens are never evicted.
+  /// A method that needs a question takes the last tokens for one.
   void Read(std::span<const Token> tokens, size_t pinned = 0, const Observer& observer = {});
+
+  /// The same for plain text, after the model's start token, which is pinned.
+  void ReadText(std::string_view text, const Observer& observer = {});
+
+  /// Reads a document and then a question. A method that needs the question compresses for it, and refuses an empty
+  /// one; for any other this is Read and Append.
+  void ReadWithQuestion(std::span<const Token> tokens, std::span<const Token> question, size_t pinned = 0,
+                        const Observer& observer = {});
 
   /// Adds tokens, such as a question, that a ratio does not apply to. A budget still does.
   void Append(std::span<const Token> tokens, const Observer& observer = {});
@@ -95,7 +110,6 @@ class Session {
 
  private:
   friend class Document;
-  explicit Session(std::unique_ptr<Sequence> sequence);
 
   std::unique_ptr<Sequence> sequence_;
   Timings timings_;

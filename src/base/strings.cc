@@ -52,7 +52,9 @@ std::string Quote(std::string_view text) {
 std::string Nearest(std::string_view word, std::span<const std::string> candidates) {
   const std::string lower = Lowercase(word);
   // An abbreviation, such as "window" for "window_size", is nearer than its count of edits says.
-  const auto distance = [&](const std::string& name) { return name.starts_with(lower) ? 0 : EditDistance(lower, name); };
+  const auto distance = [&](const std::string& name) {
+    return name.starts_with(lower) ? 0 : EditDistance(lower, name);
+  };
   return candidates.empty() ? "" : std::ranges::min(candidates, {}, distance);
 }
 

@@ -31,8 +31,8 @@ void AttentionPlan::Make(std::span<const size_t> head_sizes, size_t tokens, size
       const size_t length = std::max(kMinPartEntries, RoundUp(DivideUp(entries, wanted_parts), kPageEntries));
       const size_t parts = DivideUp(entries, length);
       for (size_t part = 0; part < parts; ++part) {
-        tasks.push_back(
-            {head, row, row_end, part * length, std::min(entries, (part + 1) * length), part, parts, splits, state_rows});
+        tasks.push_back({head, row, row_end, part * length, std::min(entries, (part + 1) * length), part, parts, splits,
+                         state_rows});
       }
       if (parts > 1) {
         ++splits;

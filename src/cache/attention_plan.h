@@ -28,7 +28,7 @@ struct AttentionPlan {
   size_t splits = 0;
   size_t state_rows = 0;
 
-  /// `head_sizes` include the `tokens` new entries. Reuses the vector's memory.
+  /// `head_sizes` include the `tokens` new entries. With one thread, no head is split. Reuses the vector's memory.
   void Make(std::span<const size_t> head_sizes, size_t tokens, size_t group, size_t threads);
 };
 

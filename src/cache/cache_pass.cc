@@ -5,12 +5,20 @@
 #include "kernels/entries.h"
 
 namespace kvsift {
+namespace {
+
+constexpr float kMassUnits = 0x1p40F;
+
+}  // namespace
 
 void CachePass::Begin(KvCache& cache, size_t tokens, size_t threads) {
   cache_ = &cache;
   tokens_ = tokens;
   const CacheShape& shape = cache.shape();
   layers_.resize(shape.layers.size());
+  const size_t longest = cache.records_mass() ? RoundUp(cache.longest_head(), kWidestVector) : 0;
+  mass_.resize(cache.records_mass() ? cache.head_ids().size() : 0);
+  for (size_t i = 0; i < mass_.size(); ++i) mass_[i].assign(cache.Pages(cache.head_ids()[i]).size, 0);
   size_t split_floats = split_states_.size();
   for (size_t index = 0; index < layers_.size(); ++index) {
     head_sizes_.clear();
@@ -18,12 +26,14 @@ void CachePass::Begin(KvCache& cache, size_t tokens, size_t threads) {
       head_sizes_.push_back(cache.Pages(cache.Id(index, head)).size);
     }
     Layer& layer = layers_[index];
-    layer.plan.Make(head_sizes_, tokens, shape.layers[index].group, threads);
+    // A weight is known only with its whole row, so heads that record mass are not split.
+    layer.plan.Make(head_sizes_, tokens, shape.layers[index].group, cache.records_mass() ? 1 : threads);
     layer.next_task = 0;
     layer.finished_parts.assign(layer.plan.splits, 0);
     const PageLayout layout = shape.layout(index);
     split_floats = std::max(split_floats, layer.plan.state_rows * StateStride(layout));
-    worker_floats_ = std::max(worker_floats_, AttendScratchFloats(layout) + kMaxJobRows * StateStride(layout));
+    const size_t scratch = std::max(AttendScratchFloats(layout), longest + MassScratchFloats(layout, longest));
+    worker_floats_ = std::max(worker_floats_, kMaxJobRows * StateStride(layout) + scratch);
   }
   split_states_.resize(split_floats);
   worker_memory_.resize(std::max(worker_memory_.size(), threads * worker_floats_));
@@ -57,11 +67,34 @@ void CachePass::RecordQueries(size_t layer, Rows<const float> queries, Worker wo
   }
 }
 
+void CachePass::AttendAndRecordMass(const AttendJob& job, HeadId id, float* scratch, float* states) {
+  float* mass = scratch;
+  std::fill_n(mass, job.entry_end, 0.0F);
+  AttendWithMass(job, nullptr, scratch + RoundUp(job.entry_end, kWidestVector), states, mass);
+  for (size_t slot = 0; slot < job.entry_end; ++slot) {
+    // Not NaN, which has no whole number; the pass is refused by its logits then.
+    const float units = mass[slot] > 0 ? mass[slot] * kMassUnits : 0;
+    std::atomic_ref(mass_[id.index][slot]).fetch_add(static_cast<int64_t>(units), std::memory_order_relaxed);
+  }
+}
+
+void CachePass::Commit() const {
+  for (size_t index = 0; index < mass_.size(); ++index) {
+    const HeadId id = cache_->head_ids()[index];
+    const float unit = 1 / (kMassUnits * static_cast<float>(cache_->shape().layers[id.layer].group));
+    for (size_t slot = 0; slot < mass_[index].size(); ++slot) {
+      cache_->Notes(id, slot).mass += static_cast<float>(mass_[index][slot]) * unit;
+    }
+  }
+}
+
 void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {
   RecordQueries(layer, queries, worker);
   const LayerShape& shape = cache_->shape().layers[layer];
   Layer& work = layers_[layer];
-  float* scratch = worker_memory_.data() + worker.index * worker_floats_;
+  const size_t stride = StateStride(cache_->shape().layout(layer));
+  float* own_states = worker_memory_.data() + worker.index * worker_floats_;
+  float* scratch = own_states + kMaxJobRows * stride;
   for (size_t next = 0; (next = std::atomic_ref(work.next_task)++) < work.plan.tasks.size();) {
     const AttentionTask& task = work.plan.tasks[next];
     const PagedHead head = cache_->Pages(cache_->Id(layer, task.head));
@@ -74,10 +107,12 @@ void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> outp
                         .row_end = task.row_end,
                         .entry_begin = task.entry_begin,
                         .entry_end = task.entry_end};
-    const size_t stride = StateStride(head.layout);
-    float* states = task.parts == 1 ? scratch + AttendScratchFloats(head.layout)
-                                    : split_states_.data() + task.first_state_row * stride;
-    kvsift::Attend(job, scratch, states + task.part * job.rows() * stride);
+    float* states = task.parts == 1 ? own_states : split_states_.data() + task.first_state_row * stride;
+    if (cache_->records_mass()) {
+      AttendAndRecordMass(job, cache_->Id(layer, task.head), scratch, states);
+    } else {
+      kvsift::Attend(job, scratch, states + task.part * job.rows() * stride);
+    }
     // Whoever finishes a split's last part merges them all, so the team needs no barrier.
     if (task.parts == 1 || ++std::atomic_ref(work.finished_parts[task.split]) == task.parts) {
       FinishAttention(job, states, task.parts, output.FromHead(task.head * shape.group));

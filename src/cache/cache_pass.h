@@ -27,6 +27,9 @@ class CachePass {
   void WriteValues(size_t layer, Rows<const float> values, Worker worker) const;
   void Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker);
 
+  /// After a pass that succeeded: adds the attention that it recorded to the entries' mass.
+  void Commit() const;
+
  private:
   struct Layer {
     AttentionPlan plan;
@@ -37,11 +40,14 @@ class CachePass {
   using EntryWriter = void (*)(const PagedHead&, size_t slot, const float*);
   void Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const;
   void RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const;
+  void AttendAndRecordMass(const AttendJob& job, HeadId id, float* scratch, float* states);
 
   KvCache* cache_ = nullptr;
   size_t tokens_ = 0;
   std::vector<Layer> layers_;
   std::vector<size_t> head_sizes_;
+  /// Per head and entry, in fixed point, where the order in which threads add does not change the sum.
+  std::vector<std::vector<uint64_t>> mass_;
   size_t worker_floats_ = 0;
   hwy::AlignedVector<float> worker_memory_;
   hwy::AlignedVector<float> split_states_;

@@ -3,29 +3,23 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/entries.h"
-
 namespace kvsift {
-namespace {
 
-/// Entries before this slot stay where they are, so their pages stay shared.
-size_t FirstMoved(const std::vector<uint32_t>& kept) {
-  size_t slot = 0;
-  while (slot < kept.size() && kept[slot] == slot) ++slot;
-  return slot;
+void KvCache::Head::FreeSparePages() {
+  pages.Truncate(DivideUp(size, kPageEntries));
+  notes.Truncate(DivideUp(size, kNotesPerPage));
 }
-
-}  // namespace
 
 KvCache::KvCache(CacheShape shape, std::shared_ptr<PagePool> pool) : shape_(std::move(shape)), pool_(std::move(pool)) {
   for (size_t layer = 0; layer < shape_.layers.size(); ++layer) {
     first_head_.push_back(ids_.size());
-    queries_.emplace_back(pool_, shape_.query_bytes(layer));
     for (size_t head = 0; head < shape_.layers[layer].kv_heads; ++head) {
       ids_.push_back({layer, head, ids_.size()});
-      heads_.push_back({PageList(pool_, shape_.layout(layer).bytes())});
+      const PageList pages(pool_, shape_.layout(layer).bytes());
+      heads_.push_back({pages, PageList(pool_, kNotesPerPage * sizeof(EntryNotes)), pages});
     }
   }
+  ResizeQueryWindow(shape_.query_window);
 }
 
 size_t KvCache::entries() const {
@@ -34,19 +28,27 @@ size_t KvCache::entries() const {
   return count;
 }
 
+size_t KvCache::longest_head() const { return std::ranges::max_element(heads_, {}, &Head::size)->size; }
+
 size_t KvCache::bytes() const {
   size_t total = 0;
-  for (const Head& head : heads_) total += head.pages.bytes();
+  for (const Head& head : heads_) total += head.pages.bytes() + head.notes.bytes() + head.original.bytes();
   for (const PageList& ring : queries_) total += ring.bytes();
   return total;
 }
 
-void KvCache::Extend(size_t tokens, int32_t first_position, bool record_queries) {
-  const bool records = record_queries && shape_.query_window > 0;
+void KvCache::PrepareNotes(Head& head, size_t begin, size_t end) const {
+  if (shape_.has_notes && begin < end) head.notes.PrepareWrite(begin / kNotesPerPage, DivideUp(end, kNotesPerPage));
+}
+
+void KvCache::Extend(size_t tokens, int32_t first_position, Recording recording) {
+  records_mass_ = recording.mass;
+  const bool records = recording.queries && shape_.query_window > 0;
   if (!records) ForgetQueries();
   try {
     for (Head& head : heads_) {
       head.pages.PrepareWrite(head.size / kPageEntries, DivideUp(head.size + tokens, kPageEntries));
+      PrepareNotes(head, recording.mass ? 0 : head.size, head.size + tokens);
     }
     for (PageList& ring : queries_) ring.PrepareWrite(0, records ? 1 : 0);
   } catch (...) {
@@ -57,6 +59,7 @@ void KvCache::Extend(size_t tokens, int32_t first_position, bool record_queries)
     const PagedHead head = Pages(id);
     for (size_t i = 0; i < tokens; ++i) {
       head.tag(head.size + i) = {static_cast<uint32_t>(tokens_seen_ + i), first_position + static_cast<int32_t>(i)};
+      if (shape_.has_notes) Notes(id, head.size + i) = {};
     }
     heads_[id.index].size += tokens;
   }
@@ -74,21 +77,8 @@ void KvCache::Retract(size_t tokens) {
   if (recorded_queries_ == 0) ForgetQueries();
 }
 
-void KvCache::Apply(const std::vector<HeadEdit>& edits, const ParallelFor& parallel) {
-  for (size_t i = 0; i < heads_.size(); ++i) {
-    const auto& kept = edits[i].kept;
-    if (!kept) continue;
-    if (const size_t first = FirstMoved(*kept); first < kept->size()) {
-      heads_[i].pages.PrepareWrite(first / kPageEntries, DivideUp(kept->size(), kPageEntries));
-    }
-  }
-  parallel(heads_.size(), [&](size_t i) {
-    const auto& kept = edits[i].kept;
-    if (!kept) return;
-    CompactEntries(Pages(ids_[i]), *kept, FirstMoved(*kept));
-    heads_[i].size = kept->size();
-  });
-  for (Head& head : heads_) head.FreeSparePages();
+void KvCache::MarkPromptEnd() {
+  for (Head& head : heads_) head.prompt_entries = head.size;
 }
 
 std::byte* KvCache::QueryRow(size_t layer, size_t source, size_t query_head) const {
@@ -99,6 +89,15 @@ std::byte* KvCache::QueryRow(size_t layer, size_t source, size_t query_head) con
 
 void KvCache::ForgetQueries() {
   for (PageList& ring : queries_) ring.Truncate(0);
+  recorded_queries_ = 0;
+}
+
+void KvCache::ResizeQueryWindow(size_t tokens) {
+  std::vector<PageList> rings;
+  shape_.query_window = tokens;
+  rings.reserve(shape_.layers.size());
+  for (size_t layer = 0; layer < shape_.layers.size(); ++layer) rings.emplace_back(pool_, shape_.query_bytes(layer));
+  queries_ = std::move(rings);
   recorded_queries_ = 0;
 }
 

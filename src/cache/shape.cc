@@ -21,6 +21,7 @@ size_t CacheShape::query_bytes(size_t layer) const {
 size_t CacheShape::BytesAtMost(size_t entries) const {
   size_t bytes = DivideUp((entries + kPageEntries - 1) * page_row_bytes(), kPageEntries);
   for (size_t layer = 0; layer < layers.size(); ++layer) bytes += query_bytes(layer);
+  if (has_notes) bytes += heads() * (entries + kNotesPerPage) * sizeof(EntryNotes);
   return bytes;
 }
 

@@ -1,8 +1,12 @@
 #pragma once
 #include <cstddef>
+#include <functional>
+#include <limits>
+#include <string>
 #include <vector>
 
 #include "kernels/page_layout.h"
+#include "kernels/rotate.h"
 
 namespace kvsift {
 
@@ -17,11 +21,30 @@ struct LayerShape {
   size_t query_heads() const { return kv_heads * group; }
 };
 
+/// What methods may know of a model.
+struct ModelFacts {
+  std::vector<LayerShape> layers;
+  std::vector<Rope> ropes;  // One per layer; or none, if the keys cannot be moved to other positions.
+  std::function<std::string()> fingerprint;
+};
+
+/// What some methods keep beside each entry. Attention changes all of them at every step, so they have pages of their
+/// own, and a fork still shares the keys and values.
+struct EntryNotes {
+  float mass = 0;    // The attention drawn so far: summed over queries, and averaged over the group.
+  float tokens = 1;  // More after a merge.
+  float score = std::numeric_limits<float>::quiet_NaN();
+};
+
+inline constexpr size_t kNotesPerPage = 64;
+
 struct CacheShape {
   std::vector<LayerShape> layers;
   CacheType key_type = CacheType::kF16;
   CacheType value_type = CacheType::kF16;
   size_t query_window = 0;  // How many of the newest queries the method may ask for.
+  bool has_notes = false;
+  std::vector<Rope> ropes = {};
 
   PageLayout layout(size_t layer) const {
     return {key_type, value_type, layers[layer].key_size, layers[layer].value_size};

@@ -22,7 +22,8 @@ double RelativeError(std::span<const float> got, std::span<const float> expected
     length += std::pow(double{expected[i]}, 2);
   }
   const double error = distance == 0 ? 0 : std::sqrt(distance / length);
-  if (!std::isfinite(error)) throw Error("stock llama.cpp's logits are not finite, so there is nothing to compare with.");
+  if (!std::isfinite(error))
+    throw Error("stock llama.cpp's logits are not finite, so there is nothing to compare with.");
   return error;
 }
 

@@ -1,17 +1,14 @@
 #include "kernels/attend.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
-#include <vector>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attend.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 
-#include "hwy/aligned_allocator.h"
 #include "hwy/highway.h"
 #include "kernels/page_product-inl.h"
 
@@ -118,7 +115,9 @@ float WeighRow(const Panel& panel, size_t row, size_t block, float* logits, floa
   return factor;
 }
 
-void AttendBlock(const Panel& panel, const float* queries, size_t block, float* weights, float* states) {
+/// Leaves the block's weights in `weights`. Without `with_values`, the states get only their highest logit and total.
+void AttendBlock(const Panel& panel, const float* queries, size_t block, bool with_values, float* weights,
+                 float* states) {
   const Floats d;
   const PageLayout& layout = panel.job.head.layout;
   const size_t values = layout.value_stride();
@@ -130,16 +129,19 @@ void AttendBlock(const Panel& panel, const float* queries, size_t block, float* 
       hn::StoreU(hn::Mul(hn::LoadU(d, state + c), hn::Set(d, factor)), d, state + c);
     }
   }
-  AddWeightedValues(panel, weights, block, states);
+  if (with_values) AddWeightedValues(panel, weights, block, states);
+}
+
+void ClearStates(const PageLayout& layout, size_t rows, float* states) {
+  std::fill_n(states, rows * StateStride(layout), 0.0F);
+  for (size_t row = 0; row < rows; ++row) states[row * StateStride(layout) + layout.value_stride()] = kNoLogit;
 }
 
 void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   const PageLayout& layout = job.head.layout;
-  const size_t stride = StateStride(layout);
   float* weights = scratch;
   float* queries = scratch + kBlockFloats;
-  std::fill_n(states, job.rows() * stride, 0.0F);
-  for (size_t row = 0; row < job.rows(); ++row) states[row * stride + layout.value_stride()] = kNoLogit;
+  ClearStates(layout, job.rows(), states);
   for (size_t row = 0; row < job.rows(); row += kPanelRows) {
     PackQueries(Panel(job, job.row_begin + row), queries + row * layout.key_size);
   }
@@ -147,38 +149,50 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
     for (size_t row = 0; row < job.rows(); row += kPanelRows) {
       const Panel panel(job, job.row_begin + row);
       if (panel.MostVisible(block) == 0) continue;
-      AttendBlock(panel, queries + row * layout.key_size, block, weights, states + row * stride);
+      AttendBlock(panel, queries + row * layout.key_size, block, true, weights, states + row * StateStride(layout));
     }
   }
 }
 
-/// One panel's weights are held until its sums are known: memory is linear in the entries.
-void AddAttentionMassImpl(const AttendJob& job, std::span<float> mass) {
-  const size_t blocks = DivideUp(job.entry_end, kBlockEntries);
-  hwy::AlignedVector<float> queries(kPanelRows * job.head.layout.key_size);
-  hwy::AlignedVector<float> weights(blocks * kBlockFloats);
-  std::vector<std::array<float, kPanelRows>> bases(blocks);
+void AddColumnSums(const float* weights, const float* factors, size_t rows, size_t entries, float* mass) {
+  const Floats d;
+  for (size_t j = 0; j < entries; j += kLanes) {
+    Vector sum = hn::Zero(d);
+    for (size_t row = 0; row < rows; ++row) {
+      sum = hn::MulAdd(hn::LoadU(d, weights + row * kBlockEntries + j), hn::Set(d, factors[row]), sum);
+    }
+    hn::StoreN(hn::Add(sum, hn::LoadN(d, mass + j, entries - j)), d, mass + j, entries - j);
+  }
+}
+
+/// One panel's weights are held until its totals are known, so memory is linear in the entries.
+void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass) {
+  const PageLayout& layout = job.head.layout;
+  const size_t stride = StateStride(layout);
+  float* queries = scratch;
+  float* own_states = queries + kWidestVector * layout.key_size;
+  // Each block's weights are followed by the highest logits that they are relative to.
+  const auto weights_of = [&](size_t block) {
+    return own_states + kPanelRows * stride + block / kBlockEntries * (kBlockFloats + kWidestVector);
+  };
   for (size_t first = job.row_begin; first < job.row_end; first += kPanelRows) {
     const Panel panel(job, first);
-    PackQueries(panel, queries.data());
-    std::array<float, kPanelRows> highest{};
-    std::array<float, kPanelRows> total{};
-    highest.fill(kNoLogit);
-    for (size_t b = 0; b < blocks; ++b) {
-      ComputeLogits(panel, queries.data(), b * kBlockEntries, &weights[b * kBlockFloats]);
-      for (size_t row = 0; row < panel.rows; ++row) {
-        float* logits = &weights[b * kBlockFloats + row * kBlockEntries];
-        WeighRow(panel, row, b * kBlockEntries, logits, highest[row], total[row]);
-      }
-      bases[b] = highest;
+    float* panel_states = states != nullptr ? states + (first - job.row_begin) * stride : own_states;
+    const float* tails = panel_states + layout.value_stride();
+    ClearStates(layout, panel.rows, panel_states);
+    PackQueries(panel, queries);
+    for (size_t block = 0; panel.MostVisible(block) > 0; block += kBlockEntries) {
+      AttendBlock(panel, queries, block, states != nullptr, weights_of(block), panel_states);
+      for (size_t row = 0; row < panel.rows; ++row) weights_of(block)[kBlockFloats + row] = tails[row * stride];
     }
-    for (size_t b = 0; b < blocks; ++b) {
+    for (size_t block = 0; panel.MostVisible(block) > 0; block += kBlockEntries) {
+      float* factors = weights_of(block) + kBlockFloats;
       for (size_t row = 0; row < panel.rows; ++row) {
-        const float factor = std::exp2(bases[b][row] - highest[row]) / total[row];
-        const float* from = &weights[b * kBlockFloats + row * kBlockEntries];
-        float* to = &mass[b * kBlockEntries];
-        for (size_t j = 0, end = panel.Visible(row, b * kBlockEntries); j < end; ++j) to[j] += factor * from[j];
+        const float rebase = hn::GetLane(Exp2NonPositive(hn::Set(Floats(), factors[row] - tails[row * stride])));
+        factors[row] = rebase / tails[row * stride + 1];
+        if (token_factors != nullptr) factors[row] *= token_factors[(first + row) / job.group];
       }
+      AddColumnSums(weights_of(block), factors, panel.rows, panel.MostVisible(block), mass + block);
     }
   }
 }
@@ -214,7 +228,7 @@ HWY_AFTER_NAMESPACE();
 namespace kvsift {
 
 HWY_EXPORT(AttendImpl);
-HWY_EXPORT(AddAttentionMassImpl);
+HWY_EXPORT(AttendWithMassImpl);
 HWY_EXPORT(FinishAttentionImpl);
 HWY_EXPORT(KernelTargetImpl);
 
@@ -230,8 +244,13 @@ void FinishAttention(const AttendJob& job, const float* states, size_t parts, Ro
   HWY_DYNAMIC_DISPATCH(FinishAttentionImpl)(job, states, parts, output);
 }
 
-void AddAttentionMass(const AttendJob& job, std::span<float> mass) {
-  HWY_DYNAMIC_DISPATCH(AddAttentionMassImpl)(job, mass);
+size_t MassScratchFloats(const PageLayout& layout, size_t entries) {
+  constexpr size_t kBlock = HWY_NAMESPACE::kBlockEntries;
+  return kWidestVector * (layout.key_size + StateStride(layout) + DivideUp(entries, kBlock) * (kBlock + 1));
+}
+
+void AttendWithMass(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass) {
+  HWY_DYNAMIC_DISPATCH(AttendWithMassImpl)(job, token_factors, scratch, states, mass);
 }
 
 const char* KernelTarget() { return HWY_DYNAMIC_DISPATCH(KernelTargetImpl)(); }

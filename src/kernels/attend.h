@@ -1,6 +1,5 @@
 #pragma once
 #include <cstddef>
-#include <span>
 
 #include "kernels/page_layout.h"
 
@@ -47,8 +46,12 @@ void Attend(const AttendJob& job, float* scratch, float* states);
 /// attention output of each row.
 void FinishAttention(const AttendJob& job, const float* states, size_t parts, Rows<float> output);
 
-/// Adds to `mass[j]` each row's attention weight on entry j. The job may have any number of rows, and starts at entry 0.
-void AddAttentionMass(const AttendJob& job, std::span<float> mass);
+size_t MassScratchFloats(const PageLayout& layout, size_t entries);
+
+/// Adds to `mass[j]` each row's attention weight on entry j, times its token's factor if `token_factors` is not null.
+/// Unless `states` is null, it also does the work of Attend, so the mass is a by-product. The job starts at entry 0 and
+/// may have any number of rows. Allocates nothing.
+void AttendWithMass(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass);
 
 /// The instruction set that the kernels run on, such as "AVX2".
 const char* KernelTarget();

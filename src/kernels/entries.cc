@@ -28,21 +28,23 @@ void FromHalves(const hwy::float16_t* from, size_t count, float* to) {
   }
 }
 
+/// With no `direction`, each key's length; else its dot product with that.
 template <typename Element>
-void KeyNormsOf(const PagedHead& head, std::span<float> norms) {
+void ReduceKeysOf(const PagedHead& head, const float* direction, std::span<float> results) {
   for (size_t slot = 0; slot < head.size; slot += kLanes) {
     const auto* keys = reinterpret_cast<const Element*>(head.key(slot));
     Vector sum = hn::Zero(Floats());
     for (size_t c = 0; c < head.layout.key_size; ++c) {
       const Vector channel = LoadFloats(keys + c * kPageEntries);
-      sum = hn::MulAdd(channel, channel, sum);
+      sum = hn::MulAdd(channel, direction == nullptr ? channel : hn::Set(Floats(), direction[c]), sum);
     }
-    hn::StoreN(hn::Sqrt(sum), Floats(), &norms[slot], head.size - slot);
+    hn::StoreN(direction == nullptr ? hn::Sqrt(sum) : sum, Floats(), &results[slot], head.size - slot);
   }
 }
 
-void KeyNormsImpl(const PagedHead& head, std::span<float> norms) {
-  (head.layout.key_type == CacheType::kF32 ? KeyNormsOf<float> : KeyNormsOf<hwy::float16_t>)(head, norms);
+void ReduceKeys(const PagedHead& head, const float* direction, std::span<float> results) {
+  (head.layout.key_type == CacheType::kF32 ? ReduceKeysOf<float> : ReduceKeysOf<hwy::float16_t>)(head, direction,
+                                                                                                 results);
 }
 
 }  // namespace
@@ -55,7 +57,7 @@ namespace {
 
 HWY_EXPORT(ToHalves);
 HWY_EXPORT(FromHalves);
-HWY_EXPORT(KeyNormsImpl);
+HWY_EXPORT(ReduceKeys);
 
 template <size_t kBytes>
 void CopyStrided(const std::byte* from, size_t from_stride, std::byte* to, size_t to_stride, size_t count) {
@@ -111,7 +113,11 @@ void ReadValue(const PagedHead& head, size_t slot, float* value) {
   DecodeFloats(head.value(slot), head.layout.value_type, {value, head.layout.value_size});
 }
 
-void KeyNorms(const PagedHead& head, std::span<float> norms) { HWY_DYNAMIC_DISPATCH(KeyNormsImpl)(head, norms); }
+void KeyNorms(const PagedHead& head, std::span<float> norms) { HWY_DYNAMIC_DISPATCH(ReduceKeys)(head, nullptr, norms); }
+
+void ProjectKeys(const PagedHead& head, const float* direction, std::span<float> products) {
+  HWY_DYNAMIC_DISPATCH(ReduceKeys)(head, direction, products);
+}
 
 void CompactEntries(const PagedHead& head, std::span<const uint32_t> kept, size_t first) {
   for (size_t slot = first; slot < kept.size(); ++slot) {

@@ -18,6 +18,9 @@ void ReadValue(const PagedHead& head, size_t slot, float* value);
 /// Writes the L2 norm of each of the head's keys.
 void KeyNorms(const PagedHead& head, std::span<float> norms);
 
+/// Writes each key's dot product with `direction`.
+void ProjectKeys(const PagedHead& head, const float* direction, std::span<float> products);
+
 /// Moves entry `kept[i]` to slot i, bit for bit, for each i from `first`. `kept` ascends.
 void CompactEntries(const PagedHead& head, std::span<const uint32_t> kept, size_t first);
 

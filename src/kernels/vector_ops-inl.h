@@ -25,6 +25,13 @@ HWY_INLINE Vector LoadFloats(const hwy::float16_t* from) {
   return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), from));
 }
 
+HWY_INLINE void StoreFloats(Vector values, float* to) { hn::StoreU(values, Floats(), to); }
+
+HWY_INLINE void StoreFloats(Vector values, hwy::float16_t* to) {
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  hn::StoreU(hn::DemoteTo(halves, values), halves, to);
+}
+
 /// 2^x for x <= 0, within 4e-6. Far below, the result is exactly 0, which keeps slow denormals out of the sums.
 HWY_INLINE Vector Exp2NonPositive(Vector x) {
   const Floats d;

@@ -18,8 +18,23 @@ std::string Show(const T& value) {
 
 std::string Show(const std::vector<size_t>& values) {
   std::vector<std::string> items(values.size());
-  std::ranges::transform(values, items.begin(), Show<size_t>);
+  std::ranges::transform(values, items.begin(), [](size_t value) { return Show(value); });
   return Cat('[', Join(items, ", "), ']');
+}
+
+template <typename T>
+std::string Show(const std::optional<T>& value) {
+  return value ? Show(*value) : "none";
+}
+
+std::string Range(size_t min, size_t max) {
+  return Cat("a whole number from ", min, " to ", max == kMaxCount ? "2^30" : Show(max));
+}
+
+std::string Range(double min, double max) { return Cat("a number from ", min, " to ", max); }
+
+bool IsWord(const Expression& given, std::string_view word) {
+  return given.items.empty() && Lowercase(given.text) == word;
 }
 
 template <typename T>
@@ -33,8 +48,8 @@ std::optional<T> ReadNumber(const Expression& given, T min, T max) {
 
 }  // namespace
 
-Arguments::Arguments(std::string method, const Expression* call, Compat compat)
-    : method_(std::move(method)), call_(call), compat_(compat) {}
+Arguments::Arguments(std::string method, const Expression* call, Compat compat, const ModelFacts* model)
+    : method_(std::move(method)), call_(call), compat_(compat), model_(model) {}
 
 void Arguments::Fail(std::string_view message) const { throw InputError(Cat(method_, ": ", message)); }
 
@@ -68,13 +83,35 @@ T Arguments::Read(const Param<T>& param, std::string accepts, const Reader& read
 }
 
 size_t Arguments::Count(const Param<size_t>& param, size_t min, size_t max) {
-  return Read(param, Cat("a whole number from ", min, " to ", max == kMaxCount ? "2^30" : Show(max)),
-              [&](const Expression& given) { return ReadNumber(given, min, max); });
+  return Read(param, Range(min, max), [&](const Expression& given) { return ReadNumber(given, min, max); });
 }
 
 double Arguments::Number(const Param<double>& param, double min, double max) {
-  return Read(param, Cat("a number from ", min, " to ", max),
-              [&](const Expression& given) { return ReadNumber(given, min, max); });
+  return Read(param, Range(min, max), [&](const Expression& given) { return ReadNumber(given, min, max); });
+}
+
+template <typename T>
+std::optional<T> Arguments::ReadOptional(std::string_view name, std::string_view summary, T min, T max) {
+  using Value = std::optional<T>;
+  return Read(Param<Value>{name, summary, {}}, Range(min, max) + " or none", [&](const Expression& given) {
+    const Value number = ReadNumber(given, min, max);
+    return number || IsWord(given, "none") ? std::make_optional(number) : std::nullopt;
+  });
+}
+
+std::optional<size_t> Arguments::OptionalCount(std::string_view name, std::string_view summary, size_t min) {
+  return ReadOptional(name, summary, min, kMaxCount);
+}
+
+std::optional<double> Arguments::OptionalNumber(std::string_view name, std::string_view summary, double min,
+                                                double max) {
+  return ReadOptional(name, summary, min, max);
+}
+
+bool Arguments::Flag(const Param<bool>& param) {
+  return Read(param, "true or false", [](const Expression& given) {
+    return IsWord(given, "true") || IsWord(given, "false") ? std::optional(IsWord(given, "true")) : std::nullopt;
+  });
 }
 
 std::string Arguments::Choice(const Param<std::string>& param, const std::vector<std::string>& choices) {
@@ -97,12 +134,41 @@ std::vector<size_t> Arguments::Indices(const Param<std::vector<size_t>>& param) 
   });
 }
 
-Method Arguments::Inner() {
-  const Expression* given = Find({"press", "The method whose scores are used.", "a method", "", ""});
+Method Arguments::Inner(std::string_view name) {
+  const Expression* given = Find({std::string(name), "The method to wrap.", "a method", "", ""});
   if (call_ == nullptr) return {};
-  Method inner = given == nullptr ? Method() : BuildMethod(*given, compat_);
+  Method inner = given == nullptr ? Method() : BuildMethod(*given, compat_, model_);
   if (!inner.scorer) Fail(Cat("its first argument must be a method that scores entries, as in ", method_, "(snapkv)."));
   return inner;
+}
+
+size_t Arguments::Sinks(size_t value) { return Count({"sinks", "First tokens that always stay.", value}); }
+
+size_t Arguments::Recent(size_t value) { return Count({"recent", "Newest tokens that always stay.", value}); }
+
+std::vector<size_t> Arguments::SkipLayers(std::vector<size_t> value) {
+  return Indices({"skip_layers", "Layers that a ratio leaves whole. Under a budget they keep their newest entries.",
+                  std::move(value), std::vector<size_t>()});
+}
+
+Sharing Arguments::SharedHeads() {
+  const std::string heads = Choice({"heads", "The heads that keep the same tokens.", "kv"}, {"kv", "layer", "model"});
+  if (heads == "kv") return Sharing::kHead;
+  return heads == "layer" ? Sharing::kLayer : Sharing::kModel;
+}
+
+DecodeRule Arguments::Slide() {
+  return Flag({"slide", "Hold what was cut at its size while decoding.", true, false}) ? DecodeRule::kSlide
+                                                                                       : DecodeRule::kAppend;
+}
+
+std::string Arguments::SideFilePath() {
+  const Expression* given = Find({"file", "The side file that `kvsift calibrate` wrote.", "a path in quotes", "", ""});
+  if (call_ == nullptr) return "";
+  if (given == nullptr || given->text.empty() || !given->items.empty()) {
+    Fail(Cat("it needs a side file, as in ", method_, "(file=\"model.cal.json\"). Make one with `kvsift calibrate`."));
+  }
+  return given->text;
 }
 
 void Arguments::RejectUnused() const {

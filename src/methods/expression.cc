@@ -21,7 +21,8 @@ class Parser {
 
  private:
   [[noreturn]] void Fail(std::string_view expected) const {
-    throw InputError(Cat("cannot read the method ", Quote(text_), ": expected ", expected, " at character ", at_ + 1, "."));
+    throw InputError(
+        Cat("cannot read the method ", Quote(text_), ": expected ", expected, " at character ", at_ + 1, "."));
   }
 
   char Peek() const { return at_ < text_.size() ? text_[at_] : '\0'; }
@@ -48,10 +49,11 @@ class Parser {
   Expression WordOrNumber() {
     const size_t begin = at_;
     const bool is_word = std::isalpha(Peek(), std::locale::classic());
-    constexpr std::string_view kMarks = "_.+-";
+    constexpr std::string_view kMarks = "_.+-/";
     while (std::isalnum(Peek(), std::locale::classic()) || kMarks.find(Peek()) != std::string_view::npos) ++at_;
     if (at_ == begin) Fail("a name or a value");
-    return {is_word ? Expression::Kind::kWord : Expression::Kind::kNumber, std::string(text_.substr(begin, at_ - begin))};
+    return {is_word ? Expression::Kind::kWord : Expression::Kind::kNumber,
+            std::string(text_.substr(begin, at_ - begin))};
   }
 
   std::vector<Expression> Items(char closer, size_t depth) {

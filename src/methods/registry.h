@@ -13,6 +13,7 @@ struct MethodSpec {
 };
 
 /// Throws InputError, with the nearest valid name where one is misspelt.
-Method BuildMethod(const Expression& expression, Compat compat);
+/// With no `model`, no side file is read, and the result only shows that the expression is valid.
+Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts* model = nullptr);
 
 }  // namespace kvsift

@@ -5,9 +5,12 @@ namespace kvsift {
 namespace {
 
 Method Make(Arguments& arguments) {
-  return {.scorer = std::make_shared<Recency>(),
-          .sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4}),
-          .recent = 1};
+  Method method{.scorer = std::make_shared<Recency>(), .recent = 1};
+  method.sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4});
+  method.renumbers =
+      arguments.Choice({"positions", "Compact positions let a text outgrow the context.", "compact", "original"},
+                       {"compact", "original"}) == "compact";
+  return method;
 }
 
 }  // namespace

@@ -79,7 +79,8 @@ void AttentionHook::Attend(ggml_tensor* node, int thread, int threads, void* dat
   const ggml_tensor& queries = *node->src[0];
   if (const Operation* op = Enter(data, queries.ne[1], thread)) {
     op->hook->pass_.Attend(
-        op->layer, {static_cast<const float*>(queries.data), queries.nb[1] / sizeof(float), queries.nb[2] / sizeof(float)},
+        op->layer,
+        {static_cast<const float*>(queries.data), queries.nb[1] / sizeof(float), queries.nb[2] / sizeof(float)},
         {static_cast<float*>(node->data), node->nb[2] / sizeof(float), node->nb[1] / sizeof(float)},
         WorkerOf(thread, threads));
   }

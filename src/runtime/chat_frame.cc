@@ -16,7 +16,8 @@ constexpr std::string_view kUserMark = "@kvsift-user@";
   llama_chat_builtin_templates(known.data(), known.size());
   const std::vector<std::string> names(known.begin(), known.end());
   if (name.empty()) {
-    throw InputError("llama.cpp does not know the model's chat template. Name one with --chat-template, such as chatml.");
+    throw InputError(
+        "llama.cpp does not know the model's chat template. Name one with --chat-template, such as chatml.");
   }
   throw InputError(Cat("unknown chat template ", Quote(name), ". Did you mean ", Quote(Nearest(name, names)), "?"));
 }

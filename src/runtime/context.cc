@@ -15,7 +15,8 @@ Context::Context(llama_model& model, llama_context_params params, const ThreadTe
   params.op_offload = false;
   TakeLoggedError();
   context_.reset(llama_init_from_model(&model, params));
-  if (!context_) throw MemoryError(Cat("llama.cpp cannot set up the model; memory may be short (", TakeLoggedError(), ")."));
+  if (!context_)
+    throw MemoryError(Cat("llama.cpp cannot set up the model; memory may be short (", TakeLoggedError(), ")."));
   llama_attach_threadpool(context_.get(), team.pool(), team.pool());
 }
 

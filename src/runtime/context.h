@@ -19,6 +19,7 @@ class Context {
   /// Throws Cancelled if the abort callback stopped it.
   std::span<const float> Decode(std::span<const Token> tokens, int32_t first_position);
 
+  llama_context* get() const { return context_.get(); }
   llama_memory_t memory() const { return llama_get_memory(context_.get()); }
 
  private:

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <filesystem>
 
 #include "base/machine.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "runtime/engine_parts.h"
+#include "runtime/fingerprint.h"
 #include "runtime/weights.h"
 
 namespace kvsift {
@@ -24,7 +26,8 @@ void Validate(const ModelOptions& options) {
     throw InputError(Cat("the context must be at most ", kMaxContext, " tokens, got ", options.context, "."));
   }
   if (options.micro_batch < 1 || options.micro_batch > kMaxMicroBatch) {
-    throw InputError(Cat("the micro-batch must be from 1 to ", kMaxMicroBatch, " tokens, got ", options.micro_batch, "."));
+    throw InputError(
+        Cat("the micro-batch must be from 1 to ", kMaxMicroBatch, " tokens, got ", options.micro_batch, "."));
   }
 }
 
@@ -44,10 +47,11 @@ Engine::Engine(const std::string& path, const ModelOptions& options) : micro_bat
   info_.threads = options.threads > 0 ? options.threads : std::min<size_t>(PhysicalCores(), GGML_MAX_N_THREADS);
   const auto refuse_if = [&](std::string_view objection) {
     if (objection.empty()) return;
-    throw UnsupportedModel(Cat("the ", info_.architecture, " model ", Quote(path), " is not supported: it has ", objection, "."));
+    throw UnsupportedModel(
+        Cat("the ", info_.architecture, " model ", Quote(path), " is not supported: it has ", objection, "."));
   };
   refuse_if(KindObjection(*loaded));
-  parts_ = std::make_unique<Parts>(std::move(loaded), info_.threads, info_.context);
+  parts_ = std::make_unique<Parts>(std::move(loaded), info_.threads);
 
   llama_context_params params = llama_context_default_params();
   params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch_);
@@ -70,8 +74,10 @@ Engine::Engine(const std::string& path, const ModelOptions& options) : micro_bat
   if (parts_->survey_failed) throw std::bad_alloc();
   refuse_if(parts_->survey.Objection());
   parts_->hook = std::make_unique<AttentionHook>(parts_->survey.layers());
-  for (const GraphLayer& layer : parts_->survey.layers()) layers_.push_back(layer.shape);
-  info_.layers = layers_.size();
+  for (const GraphLayer& layer : parts_->survey.layers()) facts_.layers.push_back(layer.shape);
+  facts_.ropes = parts_->survey.Ropes();
+  facts_.fingerprint = [file = std::filesystem::absolute(path)] { return Fingerprint(file); };
+  info_.layers = facts_.layers.size();
   info_.vocabulary = vocabulary().size();
 }
 
@@ -93,11 +99,13 @@ void Engine::Forward(KvCache& cache, std::span<const Token> tokens, int32_t firs
   llama_memory_clear(parts_->context->memory(), false);
   parts_->hook->Begin(cache, tokens.size(), info_.threads);
   const std::span<const float> result = parts_->context->Decode(tokens, first_position);
-  if (!parts_->hook->RanWhole()) throw Error(Cat("the ", info_.architecture, " model's graph changed after it was loaded."));
+  if (!parts_->hook->RanWhole())
+    throw Error(Cat("the ", info_.architecture, " model's graph changed after it was loaded."));
   if (!AllFinite(result)) {
     throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
   }
   logits.assign(result.begin(), result.end());
+  parts_->hook->Commit();
 }
 
 ParallelFor Engine::Parallel() {

@@ -22,7 +22,7 @@ class Engine {
   ~Engine();
 
   const ModelInfo& info() const { return info_; }
-  const std::vector<LayerShape>& layers() const { return layers_; }
+  const ModelFacts& facts() const { return facts_; }
   const Vocabulary& vocabulary() const;
   llama_model& weights() const;
   size_t micro_batch() const { return micro_batch_; }
@@ -42,7 +42,7 @@ class Engine {
 
   std::unique_ptr<Parts> parts_;
   ModelInfo info_;
-  std::vector<LayerShape> layers_;
+  ModelFacts facts_;
   size_t micro_batch_;
 };
 

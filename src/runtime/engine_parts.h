@@ -8,8 +8,8 @@
 namespace kvsift {
 
 struct Engine::Parts {
-  Parts(llama_model_ptr loaded, size_t threads, size_t max_tokens)
-      : weights(std::move(loaded)), vocabulary(*llama_model_get_vocab(weights.get()), max_tokens), team(threads) {}
+  Parts(llama_model_ptr loaded, size_t threads)
+      : weights(std::move(loaded)), vocabulary(*llama_model_get_vocab(weights.get())), team(threads) {}
 
   llama_model_ptr weights;
   Vocabulary vocabulary;

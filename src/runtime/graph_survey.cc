@@ -1,7 +1,11 @@
 #include "runtime/graph_survey.h"
 
+#include <algorithm>
 #include <cstring>
 #include <string_view>
+#include <utility>
+
+#include "runtime/rope_survey.h"
 
 namespace kvsift {
 namespace {
@@ -34,12 +38,13 @@ void GraphSurvey::Visit(const ggml_tensor& node) {
   if (node.op == GGML_OP_FLASH_ATTN_EXT) {
     VisitAttention(node);
   } else if (node.op == GGML_OP_SET_ROWS) {
-    written_.insert(node.view_src);
+    written_[node.view_src] = &node;
   } else if (!IsView(node)) {
     for (const ggml_tensor* source : node.src) {
       if (source != nullptr) read_elsewhere_.insert(source->view_src != nullptr ? source->view_src : source);
     }
   }
+  layer_has_rope_ = layer_has_rope_ || node.op == GGML_OP_ROPE;
   if (node.op == GGML_OP_ROPE && node.src[2] != nullptr) {
     // llama.cpp picks these by the size of its own cache, which here is one micro-batch.
     Require(std::string_view(node.src[2]->name).find("rope_factors") == std::string_view::npos, "long-RoPE factors");
@@ -50,6 +55,10 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
   const ggml_tensor& queries = *node.src[0];
   const ggml_tensor& keys = *node.src[1];
   const ggml_tensor& values = *node.src[2];
+  std::optional<Rope> rope = Rope();
+  if (std::exchange(layer_has_rope_, false) && written_.contains(keys.view_src)) {
+    rope = RopeOfKeys(*written_.at(keys.view_src), keys.ne[0]);
+  }
   AttentionParams params{};
   std::memcpy(&params, node.op_params, sizeof params);
   Require(params.alibi_bias == 0, "an ALiBi bias");
@@ -68,7 +77,18 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
                          .value_size = static_cast<size_t>(values.ne[0]),
                          .scale = params.scale};
   Require(shape.key_size <= kMaxHeadSize && shape.value_size <= kMaxHeadSize, "heads of more than 1024 channels");
-  layers_.push_back({keys.view_src, values.view_src, shape});
+  layers_.push_back({keys.view_src, values.view_src, shape, rope});
+}
+
+std::vector<Rope> GraphSurvey::Ropes() const {
+  std::vector<Rope> ropes;
+  for (const GraphLayer& layer : layers_) {
+    if (!layer.rope) return {};
+    ropes.push_back(*layer.rope);
+  }
+  // With no RoPE anywhere, positions are learned and baked into the keys.
+  return std::ranges::all_of(ropes, [](const Rope& rope) { return rope.frequencies.empty(); }) ? std::vector<Rope>()
+                                                                                               : ropes;
 }
 
 std::string GraphSurvey::Objection() const {
@@ -79,7 +99,7 @@ std::string GraphSurvey::Objection() const {
       return "a cache that is read outside attention";
     }
   }
-  for (const ggml_tensor* tensor : written_) {
+  for (const auto& [tensor, store] : written_) {
     if (std::string_view(tensor->name).starts_with("cache_")) return "a layer that cannot run as flash attention";
   }
   return "";

@@ -1,4 +1,6 @@
 #pragma once
+#include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,6 +15,7 @@ struct GraphLayer {
   const ggml_tensor* keys;
   const ggml_tensor* values;
   LayerShape shape;
+  std::optional<Rope> rope;  // Unset if it is not understood.
 };
 
 /// Watches the nodes of one stock forward pass, and finds the attention layers or a reason to refuse the model.
@@ -21,6 +24,8 @@ class GraphSurvey {
   void Visit(const ggml_tensor& node);
 
   const std::vector<GraphLayer>& layers() const { return layers_; }
+  /// One per layer, or none if the keys cannot be moved to other positions.
+  std::vector<Rope> Ropes() const;
   /// What kvsift does not understand, to follow "it has". Empty if there is nothing.
   std::string Objection() const;
 
@@ -29,7 +34,8 @@ class GraphSurvey {
   void Require(bool condition, const char* otherwise);
 
   std::vector<GraphLayer> layers_;
-  std::set<const ggml_tensor*> written_;  // Stored to, and not yet attended to.
+  std::map<const ggml_tensor*, const ggml_tensor*> written_;  // Tensors not yet attended to, and their stores.
+  bool layer_has_rope_ = false;
   std::set<const ggml_tensor*> read_elsewhere_;
   const ggml_tensor* mask_ = nullptr;
   std::string objection_;

@@ -1,19 +1,50 @@
 #include "runtime/stock_session.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "kvsift/error.h"
 #include "runtime/engine_parts.h"
 
 namespace kvsift {
+namespace {
 
-StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type) : model_(model) {
-  const Engine& engine = model.engine();
+llama_context_params StockParams(const Engine& engine, size_t capacity, bool flash_attention, CacheType type) {
   llama_context_params params = llama_context_default_params();
   params.n_ctx = static_cast<uint32_t>(std::max(capacity, engine.micro_batch()));
   params.n_ubatch = static_cast<uint32_t>(engine.micro_batch());
   params.flash_attn_type = flash_attention ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
   params.type_k = params.type_v = type == CacheType::kF32 ? GGML_TYPE_F32 : GGML_TYPE_F16;
-  context_ = std::make_unique<Context>(engine.weights(), params, engine.parts_->team);
+  return params;
+}
+
+}  // namespace
+
+StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type)
+    : model_(model), capacity_(capacity), flash_attention_(flash_attention), type_(type) {
+  const Engine& engine = model.engine();
+  context_ = std::make_unique<Context>(engine.weights(), StockParams(engine, capacity, flash_attention, type),
+                                       engine.parts_->team);
+}
+
+void StockSession::Fill(size_t tokens) {
+  if (tokens == 0) return;
+  // A second context claims the cells and computes nothing. Its state is copied, so the one measured stays stock.
+  const Engine& engine = model_.engine();
+  llama_context_params params = StockParams(engine, capacity_, flash_attention_, type_);
+  params.cb_eval = [](ggml_tensor* node, bool /*ask*/, void* /*data*/) {
+    node->flags &= ~GGML_TENSOR_FLAG_COMPUTE;
+    return false;
+  };
+  std::unique_ptr<Context> stock =
+      std::exchange(context_, std::make_unique<Context>(engine.weights(), params, engine.parts_->team));
+  Feed(std::vector<Token>(tokens));
+  std::vector<uint8_t> state(llama_state_seq_get_size(context_->get(), 0));
+  llama_state_seq_get_data(context_->get(), state.data(), state.size(), 0);
+  context_ = std::move(stock);
+  if (llama_state_seq_set_data(context_->get(), state.data(), state.size(), 0) == 0) {
+    throw Error("llama.cpp cannot fill its cache.");
+  }
 }
 
 StockSession::~StockSession() = default;

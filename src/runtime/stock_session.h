@@ -19,11 +19,16 @@ class StockSession {
 
   /// Returns the logits after the last token, which are valid until the next call.
   std::span<const float> Feed(std::span<const Token> tokens);
+  /// Starts an empty session with `tokens` entries of zeros, without running the model.
+  void Fill(size_t tokens);
   /// Forgets all but the first `tokens`.
   void Rewind(size_t tokens);
 
  private:
   Model model_;
+  size_t capacity_;
+  bool flash_attention_;
+  CacheType type_;
   std::unique_ptr<Context> context_;
   int32_t next_position_ = 0;
 };

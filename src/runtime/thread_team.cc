@@ -42,7 +42,8 @@ ThreadTeam::ThreadTeam(size_t threads)
 
 void ThreadTeam::For(size_t count, const std::function<void(size_t)>& job) {
   Loop loop{count, job};
-  const ggml_context_ptr context(ggml_init({ggml_tensor_overhead() + ggml_graph_overhead_custom(1, false), nullptr, true}));
+  const ggml_context_ptr context(
+      ggml_init({ggml_tensor_overhead() + ggml_graph_overhead_custom(1, false), nullptr, true}));
   ggml_cgraph* graph = ggml_new_graph_custom(context.get(), 1, false);
   ggml_build_forward_expand(
       graph, ggml_custom_4d(context.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, RunLoop, GGML_N_TASKS_MAX, &loop));

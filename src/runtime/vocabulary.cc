@@ -13,7 +13,7 @@
 
 namespace kvsift {
 
-Vocabulary::Vocabulary(const llama_vocab& vocab, size_t max_tokens) : vocab_(&vocab), max_tokens_(max_tokens) {
+Vocabulary::Vocabulary(const llama_vocab& vocab) : vocab_(&vocab) {
   if (!has_tokenizer()) return;
   for (Token token = 0; std::cmp_less(token, size()); ++token) {
     longest_piece_ = std::max(longest_piece_, std::strlen(llama_vocab_get_text(vocab_, token)));
@@ -25,7 +25,8 @@ size_t Vocabulary::size() const { return llama_vocab_n_tokens(vocab_); }
 bool Vocabulary::has_tokenizer() const { return llama_vocab_type(vocab_) != LLAMA_VOCAB_TYPE_NONE; }
 
 void Vocabulary::RequireTokenizer() const {
-  if (!has_tokenizer()) throw InputError("the model has no tokeniser, so it takes only token ids, as in `kvsift trace`.");
+  if (!has_tokenizer())
+    throw InputError("the model has no tokeniser, so it takes only token ids, as in `kvsift trace`.");
 }
 
 void Vocabulary::RequireValid(std::span<const Token> tokens) const {
@@ -39,9 +40,6 @@ void Vocabulary::RequireValid(std::span<const Token> tokens) const {
 std::vector<Token> Vocabulary::Tokenize(std::string_view text, bool parse_control) const {
   RequireTokenizer();
   if (text.size() > kMaxTextBytes) throw InputError(Cat("a text may have at most ", FormatBytes(kMaxTextBytes), "."));
-  if (text.size() / longest_piece_ > max_tokens_) {
-    throw InputError(Cat("a text of ", FormatBytes(text.size()), " is longer than the context of ", max_tokens_, " tokens."));
-  }
   RequireUtf8(text, "the text");
   // A token has at least one byte, but for the space that some tokenisers put before each fragment.
   std::vector<Token> tokens(2 * text.size() + 4);

@@ -14,8 +14,7 @@ namespace kvsift {
 /// Text to tokens and back. A model may have no tokeniser; then only token ids work.
 class Vocabulary {
  public:
-  /// Text of more than `max_tokens` tokens is refused unread where its length alone shows that.
-  Vocabulary(const llama_vocab& vocab, size_t max_tokens);
+  explicit Vocabulary(const llama_vocab& vocab);
 
   const llama_vocab& get() const { return *vocab_; }
   size_t size() const;
@@ -24,6 +23,8 @@ class Vocabulary {
   /// Throws InputError if an id is outside the vocabulary.
   void RequireValid(std::span<const Token> tokens) const;
 
+  /// No text of this size has fewer tokens.
+  size_t LeastTokens(size_t text_bytes) const { return text_bytes / longest_piece_; }
   /// For users' text.
   std::vector<Token> Plain(std::string_view text) const;
   /// For a template's own text, where control tokens are spelt out.
@@ -39,7 +40,6 @@ class Vocabulary {
   std::vector<Token> Tokenize(std::string_view text, bool parse_control) const;
 
   const llama_vocab* vocab_;
-  size_t max_tokens_;
   size_t longest_piece_ = 1;
 };
 

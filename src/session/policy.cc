@@ -6,16 +6,17 @@
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "methods/budgets/gates.h"
 #include "methods/registry.h"
 
 namespace kvsift {
 namespace {
 
 constexpr std::string_view kDefaultMethod = "adakv(snapkv)";
-constexpr double kDefaultRatio = 0.5;
 constexpr size_t kDefaultChunk = 512;
 constexpr size_t kAnswerRoom = 256;
 constexpr size_t kMaxDecodeInterval = 64;
+constexpr size_t kMaxQuestionTokens = 4096;
 
 int SizesGiven(const Compression& compression) {
   return int{compression.ratio.has_value()} + int{compression.budget.has_value()} +
@@ -44,14 +45,16 @@ Division Divide(size_t entries, std::optional<size_t> chunk) {
 }
 
 void FitToBytes(size_t limit, std::optional<size_t> chunk, Policy& policy) {
-  // A fork copies the last page of every head.
-  const auto bytes_for = [&](size_t entries) { return policy.shape.BytesAtMost(entries + kPageEntries); };
+  // A fork copies the last page of every head, and renumbering may copy the first.
+  const size_t copies = (policy.method.renumbers ? 2 : 1) * kPageEntries;
+  const auto bytes_for = [&](size_t entries) { return policy.shape.BytesAtMost(entries + copies); };
   const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxCount});
   const size_t entries = *std::ranges::partition_point(sizes, [&](size_t n) { return bytes_for(n) <= limit; }) - 1;
   const size_t needed = ProtectedEntries(policy.method, 0);
   const Division division = Divide(entries, chunk);
   if (division.budget < needed) {
-    const size_t least = *std::ranges::partition_point(sizes, [&](size_t n) { return Divide(n, chunk).budget < needed; });
+    const size_t least =
+        *std::ranges::partition_point(sizes, [&](size_t n) { return Divide(n, chunk).budget < needed; });
     throw InputError(Cat("--kv-memory ", FormatBytes(limit), " is too little memory: ", policy.name,
                          " needs more than ", FormatBytes(bytes_for(least)), " on this model",
                          chunk ? " with this --chunk." : "."));
@@ -71,6 +74,28 @@ void RequireLayersExist(const Compression& compression, const Policy& policy) {
   }
 }
 
+void ResolveSize(Policy& policy) {
+  const Compression& asked = policy.asked;
+  const Schedule& schedule = policy.method.schedule;
+  const std::optional<size_t> chunk = schedule.is_one_shot ? 0 : asked.chunk;
+  if (chunk != 0) policy.byte_limit = asked.kv_memory.value_or(PagePool::kNoLimit);
+  if (!policy.method.scorer) return;
+  if (asked.kv_memory) {
+    FitToBytes(*asked.kv_memory, chunk, policy);
+  } else if (asked.budget) {
+    policy.budget = asked.budget;
+    policy.chunk = chunk.value_or(kDefaultChunk);
+    policy.answer_room = std::max(policy.chunk, kAnswerRoom);
+  } else {
+    const double ratio =
+        asked.ratio.value_or(schedule.own_ratio.value_or(policy.protects ? schedule.default_ratio : 0));
+    if (ratio > 0) policy.ratio = ratio;
+    policy.chunk = chunk.value_or(schedule.default_chunk);
+  }
+  policy.interval = policy.IntervalFor(policy.budget.value_or(0));
+  policy.RequireRoomFor(0);
+}
+
 }  // namespace
 
 void Compression::Validate() const {
@@ -83,41 +108,76 @@ void Compression::Validate() const {
     throw InputError(Cat("--budget must be from 1 to ", kMaxCount, " entries, got ", *budget, "."));
   }
   if (chunk > kMaxCount) throw InputError(Cat("--chunk must be at most ", kMaxCount, " tokens."));
-  BuildMethod(MethodExpression(*this), compat);
+  if (BuildMethod(MethodExpression(*this), compat).schedule.own_ratio && SizesGiven(*this) > 0) {
+    throw InputError("the method's keep_ratio is a size already: give no --ratio, --budget or --kv-memory with it.");
+  }
+}
+
+bool Policy::ExtendsContext() const {
+  const bool cuts_every_head = budget || (ratio && !method.gate && method.skip_layers.empty());
+  return method.renumbers && cuts_every_head && chunk > 0;
+}
+
+std::optional<size_t> Policy::KeepByRatio(size_t tokens) const {
+  if (!ratio || (protects && tokens < asked.min_tokens)) return std::nullopt;
+  return KeptCount(tokens, *ratio, method.rounding);
+}
+
+std::optional<size_t> Policy::KeepAfterReading(size_t tokens) const {
+  if (budget) return budget;
+  if (!method.gate) return KeepByRatio(tokens);
+  if (WaitsForDecode()) return std::nullopt;
+  return ratio ? KeepByRatio(tokens) : kKeepAll;
+}
+
+size_t Policy::IntervalFor(size_t entries) const {
+  // A cut moves most of a head, and one that scores with a window of queries costs several times more.
+  const size_t steps = std::clamp<size_t>(entries / (method.query_window > 1 ? 16 : 128), 1, kMaxDecodeInterval);
+  return chunk > 0 ? std::min(steps, chunk) : steps;
+}
+
+Policy Policy::ForQuestion(size_t tokens) const {
+  if (tokens == 0) throw InputError(Cat(name, " compresses for a question, and there is none."));
+  if (tokens > kMaxQuestionTokens) {
+    throw InputError(Cat(name, " takes a question of at most ", kMaxQuestionTokens, " tokens, got ", tokens, "."));
+  }
+  Policy guided = *this;
+  guided.method.recent = guided.method.query_window = guided.shape.query_window = tokens;
+  ResolveSize(guided);
+  return guided;
 }
 
 void Policy::RequireRoomFor(size_t pinned) const {
   const size_t needed = ProtectedEntries(method, pinned);
-  if (!budget || *budget >= needed) return;
-  throw InputError(Cat("a budget of ", *budget, " entries cannot hold the ", needed, " that ", name,
-                       pinned > 0 ? " and the pinned prefix protect" : " protects", ". Raise ", size_flag, "."));
+  const bool is_periodic = !budget && method.schedule.decode == DecodeRule::kPeriodic;
+  const size_t size = is_periodic ? method.schedule.target : budget.value_or(needed);
+  if (size >= needed) return;
+  throw InputError(Cat("a budget of ", size, " entries cannot hold the ", needed, " that ", name,
+                       pinned > 0 ? " and the pinned prefix protect" : " protects", ". Raise ",
+                       is_periodic ? "target_size" : SizeFlag(), "."));
 }
 
-Policy ResolvePolicy(const Compression& compression, const std::vector<LayerShape>& layers) {
+Policy ResolvePolicy(const Compression& compression, const ModelFacts& model) {
   compression.Validate();
   const Expression expression = MethodExpression(compression);
-  Policy policy{.name = ToString(expression), .method = BuildMethod(expression, compression.compat)};
-  policy.shape = {layers, compression.key_type, compression.value_type, policy.method.query_window};
-  policy.protects = compression.compat == Compat::kNone;
-  policy.min_tokens = policy.protects ? compression.min_tokens : 0;
-  policy.size_flag = compression.kv_memory ? "--kv-memory" : "--budget";
-  if (compression.chunk != 0) policy.byte_limit = compression.kv_memory.value_or(PagePool::kNoLimit);
-  RequireLayersExist(compression, policy);
-  if (!policy.method.scorer) return policy;
-
-  if (compression.kv_memory) {
-    FitToBytes(*compression.kv_memory, compression.chunk, policy);
-  } else if (compression.budget) {
-    policy.budget = compression.budget;
-    policy.chunk = compression.chunk.value_or(kDefaultChunk);
-    policy.answer_room = std::max(policy.chunk, kAnswerRoom);
-  } else if (const double ratio = compression.ratio.value_or(policy.protects ? kDefaultRatio : 0); ratio > 0) {
-    policy.ratio = ratio;
-    policy.chunk = compression.chunk.value_or(0);
+  Policy policy{.asked = compression,
+                .name = ToString(expression),
+                .method = BuildMethod(expression, compression.compat, &model),
+                .protects = compression.compat == Compat::kNone};
+  Method& method = policy.method;
+  if (compression.ratio == 0) method.gate = nullptr;
+  if (method.renumbers && model.ropes.empty()) {
+    throw InputError(Cat(policy.name, " moves keys to new positions, which needs a model with plain RoPE. Use ",
+                         "streamingllm(positions=original), finch(rerotate_keys=false) or another method."));
   }
-  policy.interval = std::clamp<size_t>(policy.budget.value_or(0) / 16, 1, kMaxDecodeInterval);
-  if (policy.chunk > 0) policy.interval = std::min(policy.interval, policy.chunk);
-  policy.RequireRoomFor(0);
+  policy.shape = {.layers = model.layers,
+                  .key_type = compression.key_type,
+                  .value_type = compression.value_type,
+                  .query_window = method.query_window,
+                  .has_notes = method.needs_mass || (method.scores_once && method.renumbers),
+                  .ropes = method.renumbers ? model.ropes : std::vector<Rope>()};
+  RequireLayersExist(compression, policy);
+  ResolveSize(policy);
   return policy;
 }
 

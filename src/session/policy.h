@@ -2,7 +2,6 @@
 #include <cstddef>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "cache/page_pool.h"
 #include "cache/shape.h"
@@ -13,6 +12,7 @@ namespace kvsift {
 
 /// A user's Compression, resolved for one model: defaults filled in, and bytes turned into entries.
 struct Policy {
+  Compression asked;
   std::string name;
   Method method;
   CacheShape shape;
@@ -20,17 +20,30 @@ struct Policy {
   std::optional<size_t> budget;
   size_t byte_limit = PagePool::kNoLimit;
   size_t chunk = 0;
-  size_t interval = 1;  // Decode steps between cuts. A cut at every step would cost more than the attention it saves.
+  size_t interval = 1;     // Decode steps between cuts under the budget.
   size_t answer_room = 0;  // Entries above the budget that a question and its answer may take.
-  size_t min_tokens = 0;
-  bool protects = true;  // False under Compat::kKvpress.
-  std::string size_flag;  // What the user should raise when the budget is too small.
+  bool protects = true;    // False under Compat::kKvpress.
 
+  bool TakesQuestion() const { return method.schedule.question_tokens > 0; }
+  /// Whether the method's main work comes after the prompt. A budget cannot wait.
+  bool WaitsForDecode() const { return method.schedule.waits_for_decode && !budget; }
+  /// Whether every head is cut and renumbered as the text is read, so that the text may outgrow the context.
+  bool ExtendsContext() const;
+  const char* SizeFlag() const { return asked.kv_memory ? "--kv-memory" : "--budget"; }
+
+  /// Mean entries per head for a sequence of `tokens`. Unset: no cut.
+  std::optional<size_t> KeepByRatio(size_t tokens) const;
+  std::optional<size_t> KeepAfterReading(size_t tokens) const;
+  /// Decode steps between cuts of heads of this size, so that the cuts cost little per token.
+  size_t IntervalFor(size_t entries) const;
+
+  /// The same policy, with the window of queries and the protected tail sized to a question. Throws InputError.
+  Policy ForQuestion(size_t tokens) const;
   /// Throws InputError if the budget cannot hold `pinned` tokens and those that the method protects.
   void RequireRoomFor(size_t pinned) const;
 };
 
 /// Throws InputError.
-Policy ResolvePolicy(const Compression& compression, const std::vector<LayerShape>& layers);
+Policy ResolvePolicy(const Compression& compression, const ModelFacts& model);
 
 }  // namespace kvsift

@@ -1,5 +1,6 @@
 #include "kvsift/session.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/stopwatch.h"
@@ -53,7 +54,7 @@ class TextStream {
 }  // namespace
 
 Session::Session(const Model& model, const Compression& compression)
-    : Session(std::make_unique<Sequence>(model, ResolvePolicy(compression, model.engine().layers()))) {}
+    : Session(std::make_unique<Sequence>(model, ResolvePolicy(compression, model.engine().facts()))) {}
 
 Session::Session(std::unique_ptr<Sequence> sequence) : sequence_(std::move(sequence)) {}
 Session::Session(Session&&) noexcept = default;
@@ -63,9 +64,26 @@ Session::~Session() = default;
 Session Session::Fork() const { return Session(std::make_unique<Sequence>(*sequence_)); }
 
 void Session::Read(std::span<const Token> tokens, size_t pinned, const Observer& observer) {
+  if (tokens.empty() && pinned == 0) return;
+  const Policy& policy = sequence_->policy();
+  const size_t room = std::min(Excess(tokens.size(), pinned), policy.budget.value_or(tokens.size()));
+  const size_t question =
+      std::min({policy.method.schedule.question_tokens, std::max<size_t>(room / 2, 1), tokens.size()});
+  const size_t context = tokens.size() - question;
+  ReadWithQuestion(tokens.first(context), tokens.last(question), pinned == tokens.size() ? context : pinned, observer);
+}
+
+void Session::ReadText(std::string_view text, const Observer& observer) {
+  const Model& model = sequence_->model();
+  sequence_->RequireMayFit(text.size());
+  Read(model.TokenizePrompt(text), model.TokenizePrompt("").size(), observer);
+}
+
+void Session::ReadWithQuestion(std::span<const Token> tokens, std::span<const Token> question, size_t pinned,
+                               const Observer& observer) {
   const Stopwatch watch;
-  sequence_->Read(tokens, pinned, observer);
-  timings_.prompt = timings_.prompt + Rate{tokens.size(), watch.seconds()};
+  sequence_->Read(tokens, question, pinned, observer);
+  timings_.prompt = timings_.prompt + Rate{tokens.size() + question.size(), watch.seconds()};
 }
 
 void Session::Append(std::span<const Token> tokens, const Observer& observer) {
@@ -75,7 +93,7 @@ void Session::Append(std::span<const Token> tokens, const Observer& observer) {
 }
 
 void Session::Force(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& on_logits) {
-  sequence_->RequireFits(tokens);
+  sequence_->RequireDecodable(tokens);
   const Stopwatch watch;
   for (const Token token : tokens) {
     sequence_->Step(token, {});
@@ -119,13 +137,23 @@ CacheStats Session::stats() const {
   const KvCache& cache = sequence_->cache();
   const size_t seen = cache.tokens_seen();
   const double mean = static_cast<double>(cache.entries()) / static_cast<double>(cache.head_ids().size());
-  return {.method = sequence_->policy().name,
-          .tokens_seen = seen,
-          .entries_mean = mean,
-          .ratio = seen > 0 ? 1 - mean / static_cast<double>(seen) : 0,
-          .bytes = cache.bytes(),
-          .peak_bytes = cache.pool().peak_bytes(),
-          .full_bytes = cache.shape().FullBytes(seen)};
+  CacheStats stats{.method = sequence_->policy().name,
+                   .tokens_seen = seen,
+                   .entries_mean = mean,
+                   .ratio = seen > 0 ? 1 - mean / static_cast<double>(seen) : 0,
+                   .bytes = cache.bytes(),
+                   .peak_bytes = cache.pool().peak_bytes(),
+                   .full_bytes = cache.shape().FullBytes(seen),
+                   .context_used = sequence_->ContextUsed(),
+                   .saw_question = sequence_->policy().TakesQuestion()};
+  for (size_t layer = 0; layer < cache.shape().layers.size(); ++layer) {
+    const auto heads = LayerOf(std::span(cache.head_ids()), cache, layer);
+    const auto streaming =
+        std::ranges::count_if(heads, [&](HeadId id) { return sequence_->gates().Streams(id.index); });
+    stats.streaming_heads += streaming;
+    if (streaming == std::ssize(heads)) stats.lazy_layers.push_back(layer);
+  }
+  return stats;
 }
 
 KeptSets Session::kept() const {

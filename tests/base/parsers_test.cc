@@ -56,7 +56,8 @@ RC_GTEST_PROP(Text, ReadsEveryKindOfLineEndAlike, ()) {
 
 TEST(Text, NamesTheLineThatIsNotUtf8) {
   using namespace std::string_view_literals;
-  for (const std::string_view bad : {"\xE9 "sv, "\0"sv, "\xC0\x80"sv, "\xF0\x9F"sv, "\xF5\x80\x80\x80"sv, "\xED\xA0\x80"sv}) {
+  for (const std::string_view bad :
+       {"\xE9 "sv, "\0"sv, "\xC0\x80"sv, "\xF0\x9F"sv, "\xF5\x80\x80\x80"sv, "\xED\xA0\x80"sv}) {
     EXPECT_THAT([&] { DecodeText(Cat("good\n", bad), "it"); }, FailsWith("not UTF-8 text (line 2)"));
   }
   EXPECT_THAT([] { DecodeText("\xEF\xBB\xBF \r\n", "it"); }, FailsWith("it is empty"));

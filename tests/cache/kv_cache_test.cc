@@ -42,8 +42,10 @@ struct Mirrored {
       head.values.emplace_back(value, value + kShape.value_size);
       head.sources.push_back(first_source + row / kShape.kv_heads);
       for (size_t query = row * kShape.group; query < (row + 1) * kShape.group; ++query) {
-        const auto weights = ReferenceWeights(&input.queries[query * kShape.key_size], head.keys, head.keys.size(), kShape.scale);
-        error = std::max(error, LargestDifference(&output[query * kShape.value_size], ReferenceOutput(weights, head.values)));
+        const auto weights =
+            ReferenceWeights(&input.queries[query * kShape.key_size], head.keys, head.keys.size(), kShape.scale);
+        error = std::max(error,
+                         LargestDifference(&output[query * kShape.value_size], ReferenceOutput(weights, head.values)));
       }
     }
     return error;
@@ -99,7 +101,7 @@ RC_GTEST_PROP(KvCache, ForksStayIndependentUnderAnyMixOfOperations, (uint32_t se
     } else if (choice == 4) {
       fork.Evict(random);
     } else if (choice == 5) {
-      fork.cache.Extend(40, 0, false);
+      fork.cache.Extend(40, 0, {});
       fork.cache.Retract(40);
     } else if (choice == 6) {
       forks.push_back(Mirrored(fork));
@@ -127,7 +129,7 @@ TEST(KvCache, RunningOutOfMemoryChangesNothing) {
   const CacheShape shape{{kShape}};
   Mirrored mirrored{KvCache(shape, std::make_shared<PagePool>(3 * shape.page_row_bytes()))};
   mirrored.Append(40, 1, random);
-  EXPECT_THROW(mirrored.cache.Extend(70, 40, false), MemoryError);
+  EXPECT_THROW(mirrored.cache.Extend(70, 40, {}), MemoryError);
   EXPECT_TRUE(mirrored.Agrees());
   EXPECT_LT(mirrored.Append(50, 1, random), 2e-5);
 }

@@ -59,8 +59,10 @@ def test_generation_stops_at_the_end_of_the_context(kvsift):
     assert (result["stop"], result["cache"]["tokens_seen"]) == ("context", 20)
 
 
-def test_bench_ratios_are_to_the_better_stock_row(kvsift):
-    rows = kvsift.json("bench", "-m", kvsift.tiny, "-d", 400, "-n", 4, "-r", 1, "--ratio", 0.75)["results"]
+@pytest.mark.parametrize("fill", [[], ["--fill"]])
+def test_bench_ratios_are_to_the_better_stock_row(kvsift, fill):
+    rows = kvsift.json("bench", "-m", kvsift.tiny, "-d", 1024, "-n", 4, "-r", 1, "--ratio", 0.75, *fill)["results"]
+    assert [row["cache_bytes"] for row in rows[:3]] == [1024 * 6 * 128, 1024 * 6 * 128, 1024 * 6 * 136]
     assert [row["stock"] for row in rows] == [True, True, False, False]
     best = max(row["predicted_per_second"] for row in rows[:2])
     assert [row["predicted_speedup"] for row in rows] == pytest.approx([r["predicted_per_second"] / best for r in rows])

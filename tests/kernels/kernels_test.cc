@@ -1,10 +1,13 @@
 #include <gmock/gmock.h>
 
+#include <array>
+#include <complex>
 #include <numeric>
 
 #include "hwy/targets.h"
 #include "kernels/attend.h"
 #include "kernels/entries.h"
+#include "kernels/rotate.h"
 #include "support/reference.h"
 
 namespace kvsift {
@@ -36,7 +39,9 @@ struct TestHead {
   /// The newest `tokens` entries attend.
   AttendJob Job(const std::vector<float>& queries, size_t tokens, size_t group, float scale) const {
     const size_t size = paged.layout.key_size;
-    return {paged, {queries.data(), group * size, size}, group, paged.size - tokens + 1, scale, 0, tokens * group, 0, paged.size};
+    return {
+        paged,     {queries.data(), group * size, size}, group, paged.size - tokens + 1, scale, 0, tokens * group, 0,
+        paged.size};
   }
 
   std::vector<double> Weights(const AttendJob& job, size_t row) const {
@@ -51,6 +56,18 @@ struct TestHead {
   Matrix values;
 };
 
+double OutputError(const TestHead& head, const AttendJob& job, const std::vector<float>& states, size_t parts) {
+  const PageLayout& layout = head.paged.layout;
+  std::vector<float> output(job.rows() * layout.value_size, NAN);
+  FinishAttention(job, states.data(), parts, {output.data(), job.group * layout.value_size, layout.value_size});
+  double error = 0;
+  for (size_t row = 0; row < job.rows(); ++row) {
+    const std::vector<double> expected = ReferenceOutput(head.Weights(job, row), head.values);
+    error = std::max(error, LargestDifference(&output[row * layout.value_size], expected));
+  }
+  return error;
+}
+
 double AttentionError(const TestHead& head, const AttendJob& job, size_t part_entries) {
   const PageLayout& layout = head.paged.layout;
   const size_t parts = DivideUp(job.entry_end, part_entries);
@@ -62,14 +79,7 @@ double AttentionError(const TestHead& head, const AttendJob& job, size_t part_en
     piece.entry_end = std::min(job.entry_end, piece.entry_begin + part_entries);
     Attend(piece, scratch.data(), &states[part * job.rows() * StateStride(layout)]);
   }
-  std::vector<float> output(job.rows() * layout.value_size, NAN);
-  FinishAttention(job, states.data(), parts, {output.data(), job.group * layout.value_size, layout.value_size});
-  double error = 0;
-  for (size_t row = 0; row < job.rows(); ++row) {
-    const std::vector<double> expected = ReferenceOutput(head.Weights(job, row), head.values);
-    error = std::max(error, LargestDifference(&output[row * layout.value_size], expected));
-  }
-  return error;
+  return OutputError(head, job, states, parts);
 }
 
 TEST_P(Kernels, AttentionMatchesTheReferenceForEveryHeadSizeAndGroup) {
@@ -113,14 +123,47 @@ TEST_P(Kernels, MassIsTheSumOfEachRowsWeights) {
     const TestHead head({kF16, kF16, 64, 64}, length, random);
     const std::vector<float> queries = RandomFloats(size_t{50} * 3 * 64, random);
     const AttendJob job = head.Job(queries, 50, 3, 0.125F);
+    const std::vector<float> factors = RandomFloats(50, random);
     std::vector<double> expected(length, 1);
     for (size_t row = 0; row < job.rows(); ++row) {
       const std::vector<double> weights = head.Weights(job, row);
-      for (size_t j = 0; j < weights.size(); ++j) expected[j] += weights[j];
+      for (size_t j = 0; j < weights.size(); ++j) expected[j] += factors[row / 3] * weights[j];
     }
-    std::vector<float> mass(length, 1);
-    AddAttentionMass(job, mass);
-    EXPECT_LT(LargestDifference(mass.data(), expected), 1e-4) << "length " << length;
+    std::vector<float> scratch(MassScratchFloats(head.paged.layout, length), NAN);
+    std::vector<float> states(job.rows() * StateStride(head.paged.layout), NAN);
+    for (float* with_values : {static_cast<float*>(nullptr), states.data()}) {
+      std::vector<float> mass(length, 1);
+      AttendWithMass(job, factors.data(), scratch.data(), with_values, mass.data());
+      EXPECT_LT(LargestDifference(mass.data(), expected), 1e-4) << "length " << length;
+    }
+    EXPECT_LT(OutputError(head, job, states, 1), 2e-5) << "length " << length;
+  }
+}
+
+TEST_P(Kernels, RotationTurnsEachPairByItsEntrysAngle) {
+  std::mt19937 random(6);
+  std::array<int32_t, kPageEntries> moves{};
+  for (int32_t& move : moves) move = static_cast<int32_t>(random() % 200'000) - 100'000;
+  for (const bool halves : {false, true}) {
+    for (const CacheType type : {kF16, kF32}) {
+      const Rope rope{{1, 0.03, 0.0001}, halves};
+      const TestHead head({type, type, 8, 8}, 29, random);
+      RotateKeys(head.paged.layout, rope, moves, head.pages[0]);
+      for (size_t slot = 0; slot < head.keys.size(); ++slot) {
+        std::vector<double> expected(head.keys[slot].begin(), head.keys[slot].end());
+        for (size_t pair = 0; pair < 3; ++pair) {
+          double& x = expected[halves ? pair : 2 * pair];
+          double& y = expected[halves ? pair + 3 : 2 * pair + 1];
+          const std::complex<double> turned =
+              std::complex(x, y) * std::polar(1.0, moves[slot] * rope.frequencies[pair]);
+          x = turned.real();
+          y = turned.imag();
+        }
+        std::array<float, 8> key{};
+        ReadKey(head.paged, slot, key.data());
+        EXPECT_LT(LargestDifference(key.data(), expected), type == kF32 ? 1e-5 : 1e-3) << "slot " << slot;
+      }
+    }
   }
 }
 
@@ -129,7 +172,8 @@ TEST_P(Kernels, KeyNormsMatchTheReference) {
   for (const CacheType type : {kF16, kF32}) {
     const TestHead head({type, type, 80, 80}, 71, random);
     std::vector<double> expected;
-    for (const auto& key : head.keys) expected.push_back(std::sqrt(std::inner_product(key.begin(), key.end(), key.begin(), 0.0)));
+    for (const auto& key : head.keys)
+      expected.push_back(std::sqrt(std::inner_product(key.begin(), key.end(), key.begin(), 0.0)));
     std::vector<float> norms(71);
     KeyNorms(head.paged, norms);
     EXPECT_LT(LargestDifference(norms.data(), expected), 1e-5);

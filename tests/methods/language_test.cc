@@ -10,7 +10,9 @@
 namespace kvsift {
 namespace {
 
-Method Build(std::string_view text, Compat compat = Compat::kNone) { return BuildMethod(ParseExpression(text), compat); }
+Method Build(std::string_view text, Compat compat = Compat::kNone) {
+  return BuildMethod(ParseExpression(text), compat);
+}
 
 Expression RandomExpression(std::mt19937& random, size_t depth) {
   const auto kind = static_cast<Expression::Kind>(random() % 4);
@@ -33,7 +35,8 @@ RC_GTEST_PROP(Expression, ParsesWhatItPrints, (uint32_t seed)) {
 RC_GTEST_PROP(Expression, DamagedTextBuildsOrGetsOneLine, ()) {
   std::string text = "adakv(snapkv(window_size=8, pool='max'), alpha_safeguard=0.5)";
   for (int edits = *rc::gen::inRange(1, 4); edits > 0; --edits) {
-    text[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, text.size()))] = *rc::gen::elementOf(std::string("()[],='\n 9-x\xFF"));
+    text[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, text.size()))] =
+        *rc::gen::elementOf(std::string("()[],='\n 9-x\xFF"));
   }
   try {
     RC_ASSERT(Build(text).scorer != nullptr);
@@ -74,13 +77,21 @@ TEST(Methods, ErrorsNameTheFaultAndTheWayOut) {
       {"adakv(snapkv, alpha_safeguard=-nan)", "a number from 0 to 1"},
       {"adakv", "must be a method that scores"},
       {"adakv(none)", "must be a method that scores"},
+      {"adakv(simlayerkv)", "scores each entry"},
+      {"decoding(finch)", "without a question"},
+      {"qfilter", "kvsift calibrate"},
+      {"knorm(repeat=true)", "prune_after"},
+      {"finch(rerotate_keys=1)", "true or false"},
+      {"simlayerkv(1.5)", "from 0 to 1 or none"},
+      {"simlayerkv(n_last=9, n_recent=8)", "at most \"n_recent\""},
       {"none(1)", "takes no parameters"},
       {"snapkv(8", "at character 9"},
       {"[snapkv]", "expected a method's name"},
       {std::string(1000, '['), "levels of nesting"},
       {std::string(20000, 'a'), "limit of 16384"},
   };
-  for (const auto& fault : faults) EXPECT_THAT([&] { Build(fault.first); }, FailsWith(fault.second)) << Quote(fault.first);
+  for (const auto& fault : faults)
+    EXPECT_THAT([&] { Build(fault.first); }, FailsWith(fault.second)) << Quote(fault.first);
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ TEST(Document, ASecondQuestionGetsTheAnswerThatItGetsAlone) {
 TEST(Document, ALongAnswerStaysWithinTheByteLimit) {
   // The page pool throws if the limit is passed.
   Document document(DemoModel(), Opening(), {.kv_memory = size_t{9} << 20});
-  EXPECT_THAT(document.Ask("Tell a story.", {.max_tokens = 400, .seed = 1, .ignore_eos = true}).tokens, testing::SizeIs(400));
+  EXPECT_THAT(document.Ask("Tell a story.", {.max_tokens = 400, .seed = 1, .ignore_eos = true}).tokens,
+              testing::SizeIs(400));
   EXPECT_THAT([&] { document.Ask(Opening()); }, FailsWith("do not fit"));
 }
 

@@ -34,7 +34,7 @@ inline std::vector<float> Forward(KvCache& cache, const std::vector<LayerInput>&
                                   const Team& team = Serially) {
   const auto& layers = cache.shape().layers;
   const size_t tokens = inputs[0].keys.size() / (layers[0].kv_heads * layers[0].key_size);
-  cache.Extend(tokens, static_cast<int32_t>(cache.tokens_seen()), true);
+  cache.Extend(tokens, static_cast<int32_t>(cache.tokens_seen()), {true, cache.shape().has_notes});
   CachePass pass;
   pass.Begin(cache, tokens, threads);
   std::vector<float> output;
@@ -51,6 +51,7 @@ inline std::vector<float> Forward(KvCache& cache, const std::vector<LayerInput>&
                   {output.data(), shape.query_heads() * shape.value_size, shape.value_size}, {i, threads});
     });
   }
+  pass.Commit();
   return output;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <string_view>
 
+#include "kernels/entries.h"
 #include "methods/decide.h"
 #include "methods/registry.h"
 #include "support/caches.h"
@@ -28,20 +29,35 @@ inline LayerInput ToyInput(const Matrix& weights, size_t first_token = 0) {
 struct Toy {
   Toy(std::string_view expression, const LayerShape& shape, const std::vector<LayerInput>& layers,
       Compat compat = Compat::kNone)
-      : method(BuildMethod(ParseExpression(expression), compat)),
-        cache(EmptyCache({std::vector(layers.size(), shape), CacheType::kF32, CacheType::kF32, method.query_window})) {
+      : model{std::vector(layers.size(), shape), {}, [] { return "toy"; }},
+        method(BuildMethod(ParseExpression(expression), compat, &model)),
+        cache(EmptyCache({model.layers, CacheType::kF32, CacheType::kF32, method.query_window, method.needs_mass})) {
     Forward(cache, layers);
   }
 
   Toy(std::string_view expression, const Matrix& weights)
       : Toy(expression, {1, weights.size(), weights.size(), 1, 1}, {ToyInput(weights)}) {}
 
-  std::vector<uint32_t> Keep(size_t count, std::vector<TokenRange> pinned = {}) {
-    cache.Apply(Decide(method, cache, {count, std::move(pinned)}, Serially), Serially);
+  std::vector<uint32_t> Apply(const Cut& cut) {
+    cache.Apply(Decide(method, cache, cut, gates, Serially), Serially);
+    if (!cut.is_decoding) cache.MarkPromptEnd();
     return Sources(cache);
   }
 
-  std::vector<uint32_t> Remove(double ratio) { return Keep(KeptCount(cache.tokens_seen(), ratio, method.rounding)); }
+  std::vector<uint32_t> Keep(size_t count, std::vector<TokenRange> pinned = {}) {
+    return Apply({count, std::move(pinned)});
+  }
+
+  std::vector<uint32_t> Remove(double ratio, bool is_decoding = false) {
+    return Apply({.keep = KeptCount(cache.tokens_seen(), ratio, method.rounding), .is_decoding = is_decoding});
+  }
+
+  std::vector<float> Values() const {
+    const PagedHead head = cache.Pages(cache.Id(0, 0));
+    std::vector<float> values(head.size);
+    for (size_t slot = 0; slot < head.size; ++slot) ReadValue(head, slot, &values[slot]);
+    return values;
+  }
 
   std::vector<float> Scores() const {
     const HeadView head(cache, cache.Id(0, 0));
@@ -50,8 +66,10 @@ struct Toy {
     return scores;
   }
 
+  ModelFacts model;
   Method method;
   KvCache cache;
+  GateState gates;
 };
 
 inline auto Near(const std::vector<float>& expected) { return testing::Pointwise(testing::FloatNear(1e-4), expected); }

@@ -30,8 +30,10 @@ class HeadsCompete final : public Budget {
 };
 
 Method Make(Arguments& arguments) {
-  Method method = arguments.Inner();
-  const double safeguard = arguments.Number({"alpha_safeguard", "Each head's sure share of the mean count.", 0.2}, 0, 1);
+  Method method = arguments.Inner("press");
+  if (method.gate) arguments.Fail("it needs a method that scores each entry, as in adakv(snapkv).");
+  const double safeguard =
+      arguments.Number({"alpha_safeguard", "Each head's sure share of the mean count.", 0.2}, 0, 1);
   method.budget = std::make_shared<HeadsCompete>(safeguard, arguments.compat() == Compat::kKvpress ? 0 : 1);
   return method;
 }

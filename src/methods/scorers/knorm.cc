@@ -13,12 +13,18 @@ class KeyNorm final : public Scorer {
 
 Method Make(Arguments& arguments) {
   Method method{.scorer = std::make_shared<KeyNorm>(), .rounding = Rounding::kCeil};
-  method.skip_layers = arguments.Indices(
-      {"skip_layers", "Layers that a ratio leaves whole. Under a budget they keep their newest entries.", {0, 1},
-       std::vector<size_t>()});
+  method.skip_layers = arguments.SkipLayers({0, 1});
   method.prune_after = arguments.Count({"prune_after", "Nothing goes until the heads have this many entries.", 0});
-  method.sinks = arguments.Count({"sinks", "First tokens that always stay.", 0});
-  method.recent = arguments.Count({"recent", "Newest tokens that always stay.", 0});
+  if (const auto keep =
+          arguments.OptionalNumber("keep_ratio", "The fraction kept, in place of a size flag.", 1e-9, 1)) {
+    method.schedule.own_ratio = 1 - *keep;
+  }
+  if (arguments.Flag({"repeat", "Apply the ratio again whenever decoding reaches prune_after.", false})) {
+    if (method.prune_after == 0) arguments.Fail("\"repeat\" needs \"prune_after\" above 0.");
+    method.schedule.decode = DecodeRule::kRepeat;
+  }
+  method.sinks = arguments.Sinks(0);
+  method.recent = arguments.Recent(0);
   return method;
 }
 

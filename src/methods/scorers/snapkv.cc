@@ -18,7 +18,7 @@ class SnapKv final : public Scorer {
     // Averages commute, so the whole group can vote in one pass. Maxima need each query head apart.
     const size_t passes = max_pool_ ? head.shape().group : 1;
     for (size_t pass = 0; pass < passes; ++pass) {
-      head.RecentAttention(window_, max_pool_ ? std::optional(pass) : std::nullopt, votes);
+      head.RecentAttention({window_, max_pool_ ? std::optional(pass) : std::nullopt}, votes);
       for (size_t slot = 0; slot < older; ++slot) {
         scores[slot] += Pool(std::span(votes).first(older), slot) / static_cast<float>(passes);
       }
@@ -38,13 +38,14 @@ class SnapKv final : public Scorer {
 };
 
 Method Make(Arguments& arguments) {
-  const size_t window = arguments.Count({"window_size", "Newest tokens, which stay and whose queries vote.", 64}, 1, 4096);
+  const size_t window =
+      arguments.Count({"window_size", "Newest tokens, which stay and whose queries vote.", 64}, 1, 4096);
   const size_t kernel = arguments.Count({"kernel_size", "Neighbours pooled into each score; odd.", 5}, 1, 255);
   if (kernel % 2 == 0) arguments.Fail(Cat("\"kernel_size\" must be odd, got ", kernel, "."));
   const std::string pool = arguments.Choice({"pool", "How neighbours are pooled.", "avg"}, {"avg", "max"});
   return {.scorer = std::make_shared<SnapKv>(window, kernel, pool == "max"),
           .query_window = window,
-          .sinks = arguments.Count({"sinks", "First tokens that always stay.", 0}),
+          .sinks = arguments.Sinks(0),
           .recent = window};
 }
 

@@ -12,7 +12,8 @@ std::vector<Candidate> Candidates(const Ranking& ranking) {
   candidates.reserve(ranking.head.size() - ranking.protected_count);
   for (uint32_t slot = 0; slot < ranking.head.size(); ++slot) {
     if (ranking.is_protected[slot] != 0) continue;
-    const float score = std::isnan(ranking.scores[slot]) ? -std::numeric_limits<float>::infinity() : ranking.scores[slot];
+    const float score =
+        std::isnan(ranking.scores[slot]) ? -std::numeric_limits<float>::infinity() : ranking.scores[slot];
     candidates.push_back(
         {score, static_cast<uint32_t>(ranking.head.source(slot)), slot, static_cast<uint32_t>(ranking.head.head())});
   }
@@ -21,16 +22,21 @@ std::vector<Candidate> Candidates(const Ranking& ranking) {
 
 std::span<Candidate> MoveBestToFront(std::span<Candidate> candidates, size_t count) {
   const std::span<Candidate> best = candidates.first(std::min(count, candidates.size()));
-  std::ranges::nth_element(candidates, candidates.begin() + std::ssize(best), [](const Candidate& a, const Candidate& b) {
-    return std::tie(a.score, a.source, a.head) > std::tie(b.score, b.source, b.head);
-  });
+  std::ranges::nth_element(candidates, candidates.begin() + std::ssize(best),
+                           [](const Candidate& a, const Candidate& b) {
+                             return std::tie(a.score, a.source, a.head) > std::tie(b.score, b.source, b.head);
+                           });
   return best;
 }
 
 std::vector<uint32_t> SelectTop(const Ranking& ranking, size_t count) {
   std::vector<Candidate> candidates = Candidates(ranking);
+  return SlotsWithProtected(ranking, MoveBestToFront(candidates, Excess(count, ranking.protected_count)));
+}
+
+std::vector<uint32_t> SlotsWithProtected(const Ranking& ranking, std::span<const Candidate> winners) {
   std::vector<uint8_t> stays = ranking.is_protected;
-  for (const Candidate& best : MoveBestToFront(candidates, Excess(count, ranking.protected_count))) stays[best.slot] = 1;
+  for (const Candidate& winner : winners) stays[winner.slot] = 1;
   std::vector<uint32_t> slots;
   for (uint32_t slot = 0; slot < stays.size(); ++slot) {
     if (stays[slot] != 0) slots.push_back(slot);

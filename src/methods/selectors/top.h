@@ -22,6 +22,9 @@ std::vector<Candidate> Candidates(const Ranking& ranking);
 /// Moves the best `count` candidates to the front, in any order, and returns them. Among equals the later token wins.
 std::span<Candidate> MoveBestToFront(std::span<Candidate> candidates, size_t count);
 
+/// The slots, ascending, of the protected entries and the winners.
+std::vector<uint32_t> SlotsWithProtected(const Ranking& ranking, std::span<const Candidate> winners);
+
 /// The slots, ascending, of the protected entries and of the best others that bring the total to `count`.
 std::vector<uint32_t> SelectTop(const Ranking& ranking, size_t count);
 

@@ -1,0 +1,46 @@
+#include "base/atomic_file.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <random>
+#include <utility>
+
+#include "base/files.h"
+#include "base/strings.h"
+#include "kvsift/error.h"
+
+namespace kvsift {
+namespace {
+
+std::string CannotWrite(const std::string& path, int code) {
+  return Cat("cannot write ", Quote(path), ": ", std::generic_category().message(code), ".");
+}
+
+}  // namespace
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(path_, ignored);
+  if (path_.empty() || (exists(status) && !is_regular_file(status))) {
+    throw InputError(Cat("cannot write ", Quote(path_), ": it is not a plain file."));
+  }
+  const std::filesystem::path folder = std::filesystem::absolute(path_).parent_path() / ".";
+  if (access(folder.c_str(), W_OK) != 0) throw InputError(CannotWrite(path_, errno));
+}
+
+void AtomicFile::Commit(std::string_view content) const {
+  const std::string partial = Cat(path_, '.', std::random_device()(), ".partial");
+  const File file(std::fopen(partial.c_str(), "wbx"));
+  if (file && std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
+      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 &&
+      std::rename(partial.c_str(), path_.c_str()) == 0) {
+    return;
+  }
+  const int code = errno;
+  if (file) std::remove(partial.c_str());
+  throw Error(CannotWrite(path_, code));
+}
+
+}  // namespace kvsift

@@ -1,0 +1,84 @@
+// KvCache::Apply: carries out a method's decisions.
+#include <algorithm>
+#include <span>
+
+#include "cache/kv_cache.h"
+#include "kernels/entries.h"
+
+namespace kvsift {
+namespace {
+
+/// Entries before this slot stay as they are, so their pages stay shared.
+size_t FirstChanged(const std::vector<uint32_t>& kept, const std::vector<Merge>& merges) {
+  const size_t end = merges.empty() ? kept.size() : std::min<size_t>(kept.size(), merges.front().into);
+  size_t slot = 0;
+  while (slot < end && kept[slot] == slot) ++slot;
+  return slot;
+}
+
+/// The mean of an entry and those merged into it, each weighted by the tokens that it stands for.
+struct Blend {
+  uint32_t slot;
+  std::vector<float> row;  // The key, then the value.
+  EntryNotes notes = {.tokens = 0};
+};
+
+std::vector<Blend> Blends(const KvCache& cache, HeadId id, const std::vector<Merge>& merges) {
+  const PagedHead head = cache.Pages(id);
+  std::vector<Blend> blends;
+  std::vector<float> row(merges.empty() ? 0 : head.layout.key_size + head.layout.value_size);
+  const auto add = [&](size_t slot) {
+    Blend& blend = blends.back();
+    const EntryNotes& notes = cache.Notes(id, slot);
+    ReadKey(head, slot, row.data());
+    ReadValue(head, slot, &row[head.layout.key_size]);
+    blend.notes.mass += notes.mass;
+    blend.notes.tokens += notes.tokens;
+    const float share = notes.tokens / blend.notes.tokens;
+    for (size_t c = 0; c < row.size(); ++c) blend.row[c] += share * (row[c] - blend.row[c]);
+  };
+  for (const Merge merge : merges) {
+    if (blends.empty() || blends.back().slot != merge.into) {
+      blends.push_back({merge.into, std::vector<float>(row.size())});
+      add(merge.into);
+    }
+    add(merge.from);
+  }
+  return blends;
+}
+
+}  // namespace
+
+void KvCache::Edit(HeadId id, const HeadEdit& edit) {
+  if (!edit.kept) return;
+  const std::vector<uint32_t>& kept = *edit.kept;
+  const PagedHead head = Pages(id);
+  const std::vector<Blend> blends = Blends(*this, id, edit.merges);
+  const size_t first = FirstChanged(kept, edit.merges);
+  CompactEntries(head, kept, first);
+  for (size_t slot = first; shape_.has_notes && slot < kept.size(); ++slot) Notes(id, slot) = Notes(id, kept[slot]);
+  for (size_t slot = 0; !edit.scores.empty() && slot < kept.size(); ++slot)
+    Notes(id, slot).score = edit.scores[kept[slot]];
+  for (const Blend& blend : blends) {
+    const size_t slot = std::ranges::lower_bound(kept, blend.slot) - kept.begin();
+    WriteKey(head, slot, blend.row.data());
+    WriteValue(head, slot, &blend.row[head.layout.key_size]);
+    Notes(id, slot) = blend.notes;
+  }
+  heads_[id.index].size = kept.size();
+}
+
+void KvCache::Apply(const std::vector<HeadEdit>& edits, const ParallelFor& parallel) {
+  for (size_t i = 0; i < heads_.size(); ++i) {
+    const HeadEdit& edit = edits[i];
+    if (!edit.kept) continue;
+    const size_t end = edit.kept->size();
+    const size_t first = FirstChanged(*edit.kept, edit.merges);
+    if (first < end) heads_[i].pages.PrepareWrite(first / kPageEntries, DivideUp(end, kPageEntries));
+    PrepareNotes(heads_[i], edit.scores.empty() ? first : 0, end);
+  }
+  parallel(heads_.size(), [&](size_t i) { Edit(ids_[i], edits[i]); });
+  for (Head& head : heads_) head.FreeSparePages();
+}
+
+}  // namespace kvsift

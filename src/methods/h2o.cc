@@ -1,0 +1,36 @@
+#include "methods/registry.h"
+#include "methods/scorers/mass.h"
+
+namespace kvsift {
+namespace {
+
+Method HeavyHitters(Sharing sharing, size_t sinks, std::optional<size_t> recent) {
+  return {.scorer = std::make_shared<Mass>(),
+          .sharing = sharing,
+          .schedule = {.decode = DecodeRule::kHoldRatio},
+          .needs_mass = true,
+          .sinks = sinks,
+          .recent = recent.value_or(1),
+          .recent_share = recent ? 0 : 0.5,
+          .rounding = Rounding::kCeil};
+}
+
+Method Make(Arguments& arguments) {
+  const auto recent =
+      arguments.OptionalCount("recent", "Newest tokens that always stay; none is half of those kept.", 1);
+  const size_t sinks = arguments.Sinks(0);
+  return HeavyHitters(arguments.SharedHeads(), sinks, recent);
+}
+
+}  // namespace
+
+MethodSpec H2oSpec() {
+  return {"h2o", "Keeps the newest entries and those that have drawn the most attention.", "2306.14048", Make};
+}
+
+MethodSpec H2oElasticSpec() {
+  return {"h2oelastic", "h2o(recent=1, sinks=1, heads=model): the ElasticCache paper's baseline.", "2407.18121",
+          [](Arguments& /*arguments*/) { return HeavyHitters(Sharing::kModel, 1, 1); }};
+}
+
+}  // namespace kvsift

@@ -1,0 +1,19 @@
+#include "methods/registry.h"
+
+namespace kvsift {
+namespace {
+
+Method Make(Arguments& arguments) {
+  Method method = arguments.Inner("press");
+  method.renumbers = true;
+  return method;
+}
+
+}  // namespace
+
+MethodSpec KeyRerotationSpec() {
+  return {"keyrerotation", "Gives another method's survivors consecutive positions, so a text may outgrow the context.",
+          "", Make};
+}
+
+}  // namespace kvsift

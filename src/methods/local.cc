@@ -1,0 +1,21 @@
+#include "methods/registry.h"
+#include "methods/scorers/recency.h"
+
+namespace kvsift {
+namespace {
+
+Method Make(Arguments& arguments) {
+  return {.scorer = std::make_shared<Recency>(),
+          .schedule = {.decode = DecodeRule::kHoldRatio},
+          .sinks = arguments.Sinks(1),
+          .recent = 1,
+          .rounding = Rounding::kCeil};
+}
+
+}  // namespace
+
+MethodSpec LocalSpec() {
+  return {"local", "Keeps the first token and the newest, at the same ratio while decoding.", "2407.18121", Make};
+}
+
+}  // namespace kvsift

@@ -1,0 +1,14 @@
+#pragma once
+#include "methods/method.h"
+
+namespace kvsift {
+
+/// Prefers the entries that have drawn the most attention so far. Needs Method::needs_mass.
+class Mass final : public Scorer {
+ public:
+  void Score(const HeadView& head, std::span<float> scores) const override {
+    for (size_t slot = 0; slot < head.size(); ++slot) scores[slot] = head.notes(slot).mass;
+  }
+};
+
+}  // namespace kvsift

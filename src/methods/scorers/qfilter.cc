@@ -1,0 +1,38 @@
+#include <utility>
+
+#include "methods/registry.h"
+#include "methods/side_file.h"
+
+namespace kvsift {
+namespace {
+
+class Projection final : public Scorer {
+ public:
+  explicit Projection(PerHead<std::vector<float>> filters) : filters_(std::move(filters)) {}
+
+  void Score(const HeadView& head, std::span<float> scores) const override {
+    head.ProjectKeys(filters_[head.layer()][head.head()], scores);
+  }
+
+ private:
+  PerHead<std::vector<float>> filters_;
+};
+
+Method Make(Arguments& arguments) {
+  const std::string path = arguments.SideFilePath();
+  Method method{.scores_once = true};
+  method.scorer = std::make_shared<Projection>(arguments.model() == nullptr ? PerHead<std::vector<float>>()
+                                                                            : LoadFilters(path, *arguments.model()));
+  method.skip_layers = arguments.SkipLayers({});
+  method.sinks = arguments.Sinks(0);
+  method.recent = arguments.Recent(0);
+  return method;
+}
+
+}  // namespace
+
+MethodSpec QFilterSpec() {
+  return {"qfilter", "Keeps the keys that point the way the head's queries usually do.", "2503.02812", Make};
+}
+
+}  // namespace kvsift

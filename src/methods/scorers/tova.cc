@@ -1,0 +1,23 @@
+#include "methods/registry.h"
+
+namespace kvsift {
+namespace {
+
+class LastQuery final : public Scorer {
+ public:
+  void Score(const HeadView& head, std::span<float> scores) const override {
+    head.RecentAttention({.tokens = 1}, scores);
+  }
+};
+
+Method Make(Arguments& /*arguments*/) {
+  return {.scorer = std::make_shared<LastQuery>(), .sharing = Sharing::kLayer, .query_window = 1, .recent = 1};
+}
+
+}  // namespace
+
+MethodSpec TovaSpec() {
+  return {"tova", "Keeps what the last query attends to, in all of a layer's heads.", "2401.06104", Make};
+}
+
+}  // namespace kvsift

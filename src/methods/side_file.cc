@@ -1,0 +1,95 @@
+#include "methods/side_file.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "kvsift/text.h"
+
+namespace kvsift {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::string_view kFormat = "kvsift-calibration";
+constexpr int kVersion = 1;
+
+[[noreturn]] void Fail(const std::string& path, std::string_view fault) {
+  throw InputError(Cat("the side file ", Quote(path), " ", fault, ". Make one with `kvsift calibrate`."));
+}
+
+template <typename T>
+PerHead<T> ReadTable(const std::string& path, const ModelFacts& model, const char* key) {
+  const auto refuse_nesting = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    if (depth > 4) Fail(path, "is nested too deeply");
+    return true;
+  };
+  try {
+    const Json json = Json::parse(ReadTextFile(path), refuse_nesting);
+    if (json.at("format").get<std::string>() != kFormat) Fail(path, "is another kind of file");
+    if (json.at("version") != kVersion) Fail(path, "is from another version of kvsift");
+    if (json.at("fingerprint") != model.fingerprint()) Fail(path, "was made for another model");
+    return json.at(key).get<PerHead<T>>();
+  } catch (const Json::exception&) {
+    Fail(path, "is cut off, damaged or another kind of file");
+  }
+}
+
+PerHead<float> ReadTsv(const std::string& path) {
+  PerHead<float> table;
+  std::istringstream lines(ReadTextFile(path));
+  size_t number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    if (Trim(line).empty()) continue;
+    std::istringstream cells{std::string(Trim(line))};
+    cells.imbue(std::locale::classic());
+    std::vector<float>& row = table.emplace_back();
+    while (!cells.eof()) {
+      if (!(cells >> row.emplace_back())) Fail(path, Cat("has something other than numbers on line ", number));
+    }
+  }
+  return table;
+}
+
+template <typename T>
+void RequireShape(const PerHead<T>& table, const std::string& path, const ModelFacts& model) {
+  if (std::ranges::equal(table, model.layers, {}, &std::vector<T>::size, &LayerShape::kv_heads)) return;
+  Fail(path, Cat("does not fit this model, which has ", model.layers.size(), " layers of ", model.layers[0].kv_heads,
+                 " KV heads"));
+}
+
+}  // namespace
+
+std::string SerializeSideFile(const SideData& data, const ModelFacts& model) {
+  const Json json = {{"format", kFormat},
+                     {"version", kVersion},
+                     {"fingerprint", model.fingerprint()},
+                     {"duoattention", data.gates},
+                     {"qfilter", data.filters}};
+  return json.dump() + "\n";
+}
+
+PerHead<std::vector<float>> LoadFilters(const std::string& path, const ModelFacts& model) {
+  auto filters = ReadTable<std::vector<float>>(path, model, "qfilter");
+  RequireShape(filters, path, model);
+  for (size_t layer = 0; layer < filters.size(); ++layer) {
+    for (const std::vector<float>& filter : filters[layer]) {
+      const bool is_finite = std::ranges::all_of(filter, [](float value) { return std::isfinite(value); });
+      if (!is_finite || filter.size() != model.layers[layer].key_size)
+        Fail(path, Cat("has a bad filter in layer ", layer));
+    }
+  }
+  return filters;
+}
+
+PerHead<float> LoadGates(const std::string& path, const ModelFacts& model) {
+  auto gates = Lowercase(path).ends_with(".tsv") ? ReadTsv(path) : ReadTable<float>(path, model, "duoattention");
+  RequireShape(gates, path, model);
+  return gates;
+}
+
+}  // namespace kvsift

@@ -1,0 +1,87 @@
+"""Every method from the command line, on the demo model."""
+
+import pytest
+
+QUESTION = "What is the supply boat called?"
+
+
+@pytest.fixture(scope="module")
+def text(kvsift):
+    return kvsift.handbook.read_text()[:3000]
+
+
+@pytest.fixture(scope="module")
+def side_file(kvsift, text, tmp_path_factory):
+    path = tmp_path_factory.mktemp("calibration") / "demo model.cal.json"
+    assert kvsift.json("calibrate", "-m", kvsift.demo, "-f", "-", "-o", path, input=text)["tokens"] > 512
+    return path
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "simlayerkv(n_recent=64)",
+        "simlayerkv(n_recent=64, probe=decode)",
+        "finch",
+        "elastic",
+        "local",
+        "h2o",
+        "duoattention('FILE', sink_size=8, recent_size=64)",
+        "qfilter('FILE')",
+        "random",
+        "tova",
+        "observedattention",
+        "keyrerotation(knorm)",
+        "decoding(knorm, compression_interval=2, target_size=200)",
+    ],
+)
+@pytest.mark.parametrize("command", [["ask", "-q", QUESTION], ["run"]], ids=["ask", "run"])
+def test_it_answers_and_frees_memory(kvsift, text, side_file, method, command):
+    size = [] if method.startswith("decoding") else ["--ratio", 0.7]
+    flags = ["--method", method.replace("FILE", str(side_file)), *size, "-n", 4, "--ignore-eos"]
+    result = kvsift.json(*command, "-m", kvsift.demo, "-f", "-", *flags, input=text)
+    assert result["timings"]["predicted_n"] == 4
+    assert result["cache"]["ratio"] > 0.64
+    assert result["cache"]["bytes"] < 0.42 * result["cache"]["full_bytes"]
+
+
+def test_finch_answers_past_the_context_with_a_pass_per_question(kvsift, text):
+    flags = ["-c", 512, "--method", "finch(schedule=fill)", "--budget", 256, "--chunk", 128, "-n", 16]
+    questions = ["-q", "In what year was the station opened?", "-q", QUESTION]
+    result = kvsift.run("ask", "-m", kvsift.demo, "-f", "-", *questions, *flags, input=text)
+    assert "1957" in result.stdout
+    assert "Silver Heron" in result.stdout
+    assert "its own pass" in result.stderr
+
+
+def test_lazy_layers_are_reported(kvsift, text):
+    flags = ["--method", "simlayerkv(n_recent=64)", "--ratio", 0.25, "-n", 1]
+    result = kvsift.run("run", "-m", kvsift.demo, "-f", "-", *flags, input=text)
+    layers = result.stderr.partition("lazy layers: [")[2].partition("]")[0].split(",")
+    assert len(layers) == 9  # Each frees about 90% of a thirtieth.
+
+
+@pytest.mark.parametrize("method", ["qfilter", "duoattention"])
+def test_a_side_file_for_another_model_is_refused(kvsift, side_file, method):
+    flags = ["-p", "Hi", "--method", f"{method}(file='{side_file}')"]
+    kvsift.refuses("run", "-m", kvsift.demo_f32, *flags, saying="made for another model")
+
+
+def test_calibrate_refuses_before_it_works_and_keeps_the_old_file(kvsift, text, tmp_path):
+    old = tmp_path / "old.json"
+    old.write_text("old")
+    command = ["calibrate", "-m", kvsift.demo, "-f"]
+    kvsift.refuses(*command, "-", "-o", old, input="Too short.", saying="512 tokens")
+    kvsift.refuses(*command, old, "-o", old, saying="input files")
+    kvsift.refuses(*command, "-", "-o", tmp_path / "no/such.json", input=text, saying="No such file")
+    kvsift.refuses(*command, "-", "-o", tmp_path, input=text, saying="not a plain file")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_parameter_reference_is_current(kvsift):
+    assert kvsift.run("methods", "--markdown").stdout == (kvsift.root / "docs/parameters.md").read_text()
+
+
+def test_every_method_has_its_lines_in_the_manual(kvsift):
+    manual = (kvsift.root / "docs/methods.md").read_text()
+    assert [method["name"] for method in kvsift.json("methods")["methods"] if f"`{method['name']}" not in manual] == []

@@ -1,0 +1,79 @@
+"""Re-rotated keys against keys that llama.cpp rotated afresh.
+
+A model of one layer makes each key from its own token and position alone. So after eviction and re-rotation its
+logits must be those of the surviving tokens read by themselves, with no compression.
+"""
+
+import json
+
+import gguf
+import numpy as np
+import pytest
+
+from tools.random_model import RandomModel, Shape
+
+F32 = ["-ctk", "f32", "-ctv", "f32"]
+
+
+def plain():
+    return RandomModel(Shape(layers=1))
+
+
+def neox():
+    return RandomModel(Shape("qwen2", layers=1))
+
+
+def partial():
+    return RandomModel(Shape("phi3", layers=1, rotary_size=16))
+
+
+def llama3_factors():
+    model = plain()
+    model.add_vector("rope_freqs.weight", 16, 1, 8)
+    return model
+
+
+def scaled(kind):
+    model = neox()
+    model.writer.add_rope_scaling_type(kind)
+    model.writer.add_rope_scaling_factor(4)
+    model.writer.add_rope_scaling_orig_ctx_len(1024)
+    return model
+
+
+def yarn():
+    return scaled(gguf.RopeScalingType.YARN)
+
+
+def linear():
+    return scaled(gguf.RopeScalingType.LINEAR)
+
+
+def trace(kvsift, path, context, continuation, *flags):
+    tokens = json.dumps({"context": context, "continuation": continuation})
+    return kvsift.json("trace", "-m", path, "--tokens", "-", *flags, input=tokens)
+
+
+def error_against_fresh(kvsift, path, tokens, kept, logits):
+    fresh = trace(kvsift, path, [tokens[source] for source in kept], tokens[-1:], *F32)["logits"][0]
+    return np.linalg.norm(np.subtract(logits, fresh)) / np.linalg.norm(fresh)
+
+
+@pytest.mark.parametrize("make", [plain, neox, partial, llama3_factors, yarn, linear])
+def test_every_kind_of_rope(kvsift, tmp_path, make):
+    path = make().save(tmp_path / "model.gguf")
+    tokens = np.random.default_rng(1).integers(256, size=3001).tolist()
+    errors = {}
+    for method in ["keyrerotation(tova)", "tova"]:
+        result = trace(kvsift, path, tokens[:-1], tokens[-1:], "--method", method, "--ratio", 0.99, *F32)
+        errors[method] = error_against_fresh(kvsift, path, tokens, result["kept"][0][0], result["logits"][0])
+    assert errors["keyrerotation(tova)"] < 1e-3
+    assert errors["tova"] > 1e-2, "the test must notice keys that were not moved"
+
+
+def test_a_sliding_window_does_not_drift_in_f16(kvsift, tmp_path):
+    path = plain().save(tmp_path / "model.gguf")
+    tokens = np.random.default_rng(2).integers(256, size=6000).tolist()
+    result = trace(kvsift, path, tokens[:10], tokens[10:], "--method", "streamingllm", "--budget", 12)
+    visible = [0, 1, 2, 3, *range(5991, 5999)]
+    assert error_against_fresh(kvsift, path, tokens, visible, result["logits"][-1]) < 1e-3

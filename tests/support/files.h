@@ -1,0 +1,23 @@
+#pragma once
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <fstream>
+#include <string>
+
+namespace kvsift {
+
+struct TemporaryFile {
+  TemporaryFile(const std::string& name, const std::string& content)
+      : path(testing::TempDir() + std::to_string(getpid()) + name) {
+    std::ofstream(path, std::ios::binary) << content;
+  }
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile() { std::remove(path.c_str()); }
+
+  std::string path;
+};
+
+}  // namespace kvsift
