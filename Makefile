@@ -54,7 +54,7 @@ build/lint/.ready: env/lint.txt
 
 build/python/.ready: env/python.txt
 ifneq ($(CONDA),)
-	$(CREATE) python=3.12 && touch $@
+	$(CREATE) python=3.11 && touch $@
 else
 	python3 -m venv --clear $(@D) && $(PYTHON) -m pip install --quiet -r $< && touch $@
 endif
@@ -87,12 +87,14 @@ test: all build/python/.ready models
 bench: all build/models/llama-1b-shape.gguf
 	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,16384 --ratio 0.9
 
+# conda's compiler searches its environment unasked, so clang-tidy must be told where that is.
 lint: configure build/lint/.ready build/python/.ready
 	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT)/ruff format --check
 	$(LINT)/ruff check
 	$(LINT)/mypy --python-executable $(PYTHON)
-	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(LINT)/clang-tidy --quiet -p build
+	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(LINT)/clang-tidy --quiet -p build \
+	  --extra-arg=-idirafter$(CURDIR)/$(ENV)/include
 
 format: build/lint/.ready
 	@$(LINT)/clang-format -i $(CXX_FILES)

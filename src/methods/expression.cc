@@ -66,7 +66,7 @@ class Parser {
         item.keyword = std::move(keyword);
       }
       items.push_back(std::move(item));
-      if (!Take(',') && Peek() != closer) Fail(Cat("\",\" or \"", closer, '"'));
+      if (!Take(',') && Peek() != closer) Fail(Cat("a comma or ", closer));
     }
     return items;
   }

@@ -8,8 +8,8 @@ namespace kvsift {
 namespace {
 
 // The template is rendered around marks, so that users' text is tokenised apart and never as control tokens.
-constexpr std::string_view kSystemMark = "@kvsift-system@";
-constexpr std::string_view kUserMark = "@kvsift-user@";
+constexpr const char* kSystemMark = "@kvsift-system@";
+constexpr const char* kUserMark = "@kvsift-user@";
 
 [[noreturn]] void FailUnknown(const std::string& name) {
   std::vector<const char*> known(llama_chat_builtin_templates(nullptr, 0));
@@ -26,8 +26,8 @@ std::string Render(const Engine& engine, bool has_system, const std::string& nam
   const char* source = name.empty() ? llama_model_chat_template(&engine.weights(), nullptr) : name.c_str();
   if (source == nullptr) return has_system ? Cat(kSystemMark, "\n\n", kUserMark, '\n') : Cat(kUserMark, '\n');
   std::vector<llama_chat_message> messages;
-  if (has_system) messages.push_back({"system", kSystemMark.data()});
-  messages.push_back({"user", kUserMark.data()});
+  if (has_system) messages.push_back({"system", kSystemMark});
+  messages.push_back({"user", kUserMark});
   const int32_t length = llama_chat_apply_template(source, messages.data(), messages.size(), true, nullptr, 0);
   if (length < 0) FailUnknown(name);
   std::string text(length, '\0');

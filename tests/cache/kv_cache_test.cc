@@ -104,7 +104,7 @@ RC_GTEST_PROP(KvCache, ForksStayIndependentUnderAnyMixOfOperations, (uint32_t se
       fork.cache.Extend(40, 0, {});
       fork.cache.Retract(40);
     } else if (choice == 6) {
-      forks.push_back(Mirrored(fork));
+      forks.push_back(fork);
     } else if (forks.size() > 1) {
       forks.erase(forks.begin());
     }

@@ -20,7 +20,7 @@ Method Make(Arguments& arguments) {
     method.schedule.own_ratio = 1 - *keep;
   }
   if (arguments.Flag({"repeat", "Apply the ratio again whenever decoding reaches prune_after.", false})) {
-    if (method.prune_after == 0) arguments.Fail("\"repeat\" needs \"prune_after\" above 0.");
+    if (method.prune_after == 0) arguments.Fail(R"("repeat" needs "prune_after" above 0.)");
     method.schedule.decode = DecodeRule::kRepeat;
   }
   method.sinks = arguments.Sinks(0);
