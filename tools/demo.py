@@ -9,9 +9,13 @@ from pathlib import Path
 from typing import Any
 
 DOCUMENT = Path(__file__).parent.parent / "examples/station-handbook.txt"
-QUESTIONS = ["What is the supply boat called?", "In what year was the station opened?", "What is the island called?"]
+QUESTIONS = [
+    "What is the supply boat called?",
+    "In what year was the station opened?",
+    "What is the name of the island?",
+]
 FULL = ["--method", "none"]
-COMPRESSED = ["--method", "adakv(snapkv)", "--ratio", "0.5"]
+COMPRESSED = ["--method", "knorm", "--ratio", "0.5"]
 
 Result = dict[str, Any]
 FIGURES: dict[str, Callable[[Result], float]] = {

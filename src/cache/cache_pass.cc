@@ -17,8 +17,15 @@ void CachePass::Begin(KvCache& cache, size_t tokens, size_t threads) {
   const CacheShape& shape = cache.shape();
   layers_.resize(shape.layers.size());
   const size_t longest = cache.records_mass() ? RoundUp(cache.longest_head(), kWidestVector) : 0;
-  mass_.resize(cache.records_mass() ? cache.head_ids().size() : 0);
-  for (size_t i = 0; i < mass_.size(); ++i) mass_[i].assign(cache.Pages(cache.head_ids()[i]).size, 0);
+  mass_.clear();
+  mass_offsets_.clear();
+  if (cache.records_mass()) {
+    mass_.reserve(cache.entries());
+    for (const HeadId id : cache.head_ids()) {
+      mass_offsets_.push_back(mass_.size());
+      mass_.resize(mass_.size() + cache.Pages(id).size);
+    }
+  }
   size_t split_floats = split_states_.size();
   for (size_t index = 0; index < layers_.size(); ++index) {
     head_sizes_.clear();
@@ -74,18 +81,21 @@ void CachePass::AttendAndRecordMass(const AttendJob& job, HeadId id, float* scra
   for (size_t slot = 0; slot < job.entry_end; ++slot) {
     // Not NaN, which has no whole number; the pass is refused by its logits then.
     const float units = mass[slot] > 0 ? mass[slot] * kMassUnits : 0;
-    std::atomic_ref(mass_[id.index][slot]).fetch_add(static_cast<int64_t>(units), std::memory_order_relaxed);
+    std::atomic_ref(mass_[mass_offsets_[id.index] + slot])
+        .fetch_add(static_cast<int64_t>(units), std::memory_order_relaxed);
   }
 }
 
-void CachePass::Commit() const {
-  for (size_t index = 0; index < mass_.size(); ++index) {
+void CachePass::Commit() {
+  for (size_t index = 0; index < mass_offsets_.size(); ++index) {
     const HeadId id = cache_->head_ids()[index];
     const float unit = 1 / (kMassUnits * static_cast<float>(cache_->shape().layers[id.layer].group));
-    for (size_t slot = 0; slot < mass_[index].size(); ++slot) {
-      cache_->Notes(id, slot).mass += static_cast<float>(mass_[index][slot]) * unit;
+    for (size_t slot = 0, size = cache_->Pages(id).size; slot < size; ++slot) {
+      cache_->Notes(id, slot).mass += static_cast<float>(mass_[mass_offsets_[index] + slot]) * unit;
     }
   }
+  // A prompt's buffer is sized for the cache before its cut, and would stay resident after it.
+  if (tokens_ > 1) mass_ = std::vector<uint64_t>();
 }
 
 void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {

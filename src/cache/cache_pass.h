@@ -28,7 +28,7 @@ class CachePass {
   void Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker);
 
   /// After a pass that succeeded: adds the attention that it recorded to the entries' mass.
-  void Commit() const;
+  void Commit();
 
  private:
   struct Layer {
@@ -47,7 +47,8 @@ class CachePass {
   std::vector<Layer> layers_;
   std::vector<size_t> head_sizes_;
   /// Per head and entry, in fixed point, where the order in which threads add does not change the sum.
-  std::vector<std::vector<uint64_t>> mass_;
+  std::vector<uint64_t> mass_;
+  std::vector<size_t> mass_offsets_;
   size_t worker_floats_ = 0;
   hwy::AlignedVector<float> worker_memory_;
   hwy::AlignedVector<float> split_states_;

@@ -64,7 +64,7 @@ HeadEdit Edit(const Method& method, const Cut& cut, const Ranking& ranking, size
 
 std::vector<HeadEdit> Decide(const Method& method, const KvCache& cache, const Cut& cut, GateState& gates,
                              const ParallelFor& parallel) {
-  const bool is_decode_rule = cut.is_decoding && method.decode_scorer;
+  const bool is_decode_rule = cut.moment == Moment::kDecoding && method.decode_scorer;
   std::vector<Ranking> rankings;
   for (const HeadId id : cache.head_ids()) rankings.push_back({HeadView(cache, id)});
   parallel(rankings.size(), [&](size_t index) {
@@ -81,8 +81,7 @@ std::vector<HeadEdit> Decide(const Method& method, const KvCache& cache, const C
     if (method.budget) method.budget->Allot(heads, cut.keep, LayerOf(std::span(counts), cache, layer));
   });
   if (method.gate) {
-    gates.Update(*method.gate, cache, rankings, cut.keep, cut.is_decoding || !method.schedule.waits_for_decode,
-                 parallel);
+    gates.Update(method, cache, rankings, cut, parallel);
     for (size_t index = 0; index < counts.size(); ++index) counts[index] = gates.Streams(index) ? 0 : kKeepAll;
   }
 

@@ -24,7 +24,7 @@ class AttentionHook {
   void Visit(ggml_tensor& node);
   /// Whether every operation ran once since Begin. If not, the pass's results are void.
   bool RanWhole() const;
-  void Commit() const { pass_.Commit(); }
+  void Commit() { pass_.Commit(); }
 
  private:
   struct Operation {

@@ -28,12 +28,12 @@ void Sequence::RequireMayFit(size_t text_bytes) const {
       Cat("a text of ", FormatBytes(text_bytes), " is longer than the context of ", context, ". ", kWayOut));
 }
 
-void Sequence::RequireFits(size_t tokens, size_t peak_entries, const Policy& policy) const {
+void Sequence::RequireFits(size_t tokens, size_t peak_entries, bool renumbers) const {
   const size_t context = model_.info().context;
   if (tokens_.size() + tokens > kMaxTokens)
     throw InputError(Cat("a sequence may have at most ", kMaxTokens, " tokens."));
   if (ContextUsed() + tokens <= context) return;
-  if (!policy.ExtendsContext()) {
+  if (!renumbers) {
     throw InputError(Cat("the text has ", ContextUsed() + tokens, " tokens, which is longer than the context of ",
                          context, ". ", kWayOut));
   }
@@ -57,7 +57,7 @@ void Sequence::RequireReadable(std::span<const Token> context, std::span<const T
   const size_t tokens = context.size() + question.size();
   const auto keep = context.empty() ? policy.budget : policy.KeepAfterReading(tokens_.size() + tokens);
   const size_t peak = PeakEntries(MeanEntries(), tokens, keep, policy);
-  RequireFits(tokens, peak, policy);
+  RequireFits(tokens, peak, policy.ExtendsContext());
   const size_t bytes = peak * policy.shape.page_row_bytes() / kPageEntries;
   if (bytes > policy.byte_limit) {
     throw InputError(Cat("--kv-memory ", FormatBytes(policy.byte_limit), " is too little memory: ", policy.name,
@@ -73,8 +73,7 @@ void Sequence::RequireReadable(std::span<const Token> context, std::span<const T
 
 void Sequence::RequireDecodable(std::span<const Token> tokens) const {
   model_.engine().vocabulary().RequireValid(tokens);
-  const size_t unbounded = ContextUsed() + tokens.size();
-  RequireFits(tokens.size(), policy_.budget ? std::min(unbounded, *policy_.budget + 1) : unbounded, policy_);
+  RequireFits(tokens.size(), policy_.budget.value_or(0) + 1, policy_.budget && policy_.method.renumbers);
 }
 
 void Sequence::RequireRoomForAnswer(size_t document, size_t question) const {

@@ -37,10 +37,9 @@ void Sequence::Step(Token token, const std::stop_token& stop) {
   } else if (rule == DecodeRule::kRepeat && policy_.ratio) {
     CutTo(KeptCount(MeanScoredEntries(), *policy_.ratio, method.rounding), Moment::kDecoding);
   } else if (const std::optional<size_t> keep = KeepWhileDecoding()) {
-    const bool is_judged_now = awaits_verdict && cache_.longest_head() > method.gate->least_entries;
     const size_t interval =
         policy_.budget ? policy_.interval : policy_.IntervalFor(*keep == kKeepAll ? method.recent : *keep);
-    if (++passes_since_cut_ >= interval || is_judged_now || IsFull()) CutTo(*keep, Moment::kDecoding);
+    if (++passes_since_cut_ >= interval || awaits_verdict || IsFull()) CutTo(*keep, Moment::kDecoding);
   }
 }
 

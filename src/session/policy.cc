@@ -6,7 +6,7 @@
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
-#include "methods/budgets/gates.h"
+#include "methods/cut.h"
 #include "methods/registry.h"
 
 namespace kvsift {

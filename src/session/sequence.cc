@@ -79,8 +79,8 @@ bool Sequence::Evict(size_t keep, Moment moment) {
   const Method& method = policy_.method;
   const size_t entries = MeanScoredEntries();
   if ((entries <= keep && !method.gate) || entries < method.prune_after) return false;
-  Cut cut{keep, pinned_, policy_.ratio, policy_.budget.has_value(), moment == Moment::kDecoding};
-  if (cut.is_decoding && policy_.protects) cut.pinned.push_back({tokens_.size() - 1, tokens_.size()});
+  Cut cut{keep, pinned_, policy_.ratio, policy_.budget.has_value(), moment};
+  if (moment == Moment::kDecoding && policy_.protects) cut.pinned.push_back({tokens_.size() - 1, tokens_.size()});
   const ParallelFor parallel = model_.engine().Parallel();
   cache_.Apply(Decide(method, cache_, cut, gates_, parallel), parallel);
   return true;

@@ -54,14 +54,12 @@ class Sequence {
   /// An answer that cannot see this many of its own tokens loses its thread.
   static constexpr size_t kMinAnswerWindow = 16;
 
-  enum class Moment : uint8_t { kChunk, kPromptEnd, kDecoding };
-
   void Feed(std::span<const Token> tokens, std::optional<size_t> keep, const Observer& observer);
   void ReadWithQuestion(std::span<const Token> context, std::span<const Token> question, const Observer& observer);
   void CutByProbe(std::span<const Token> question, size_t keep, const std::stop_token& stop);
   std::optional<size_t> KeepWhileDecoding() const;
   void CountPeriodicPass(size_t tokens);
-  void RequireFits(size_t tokens, size_t peak_entries, const Policy& policy) const;
+  void RequireFits(size_t tokens, size_t peak_entries, bool renumbers) const;
 
   // sequence.cc
   /// Runs any number of tokens, a micro-batch at a time. `on_batch` gets the count done.

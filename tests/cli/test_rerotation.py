@@ -77,3 +77,12 @@ def test_a_sliding_window_does_not_drift_in_f16(kvsift, tmp_path):
     result = trace(kvsift, path, tokens[:10], tokens[10:], "--method", "streamingllm", "--budget", 12)
     visible = [0, 1, 2, 3, *range(5991, 5999)]
     assert error_against_fresh(kvsift, path, tokens, visible, result["logits"][-1]) < 1e-3
+
+
+def test_finch_carries_its_keys_through_many_chunks(kvsift, tmp_path):
+    path = plain().save(tmp_path / "model.gguf")
+    tokens = np.random.default_rng(3).integers(256, size=10_011).tolist()
+    lists = json.dumps({"context": tokens[:-11], "question": tokens[-11:-1], "continuation": tokens[-1:]})
+    flags = ["--method", "finch(heads=layer)", "--budget", 100, "--chunk", 100, *F32]
+    result = kvsift.json("trace", "-m", path, "--tokens", "-", *flags, input=lists)
+    assert error_against_fresh(kvsift, path, tokens, result["kept"][0][0], result["logits"][0]) < 1e-3

@@ -194,7 +194,7 @@ Steps DecodeFourTokens(std::string_view expression) {
   Steps steps = {toy.Remove(0.5)};
   while (steps.size() < 5) {
     Forward(toy.cache, {ToyInput({{1}})});
-    steps.push_back(toy.Remove(0.5, true));
+    steps.push_back(toy.Remove(0.5, Moment::kDecoding));
   }
   return steps;
 }

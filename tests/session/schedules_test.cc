@@ -63,6 +63,17 @@ TEST(SimLayerKv, LazyLayersStayBoundedWhileDecoding) {
   }
 }
 
+TEST(SimLayerKv, APromptWithinTheWindowMakesNoLayerLazy) {
+  for (const char* method : {"simlayerkv(n_recent=200)", "simlayerkv(n_recent=200, probe=decode)"}) {
+    for (const auto ratio : {std::optional<double>(), std::optional(0.5)}) {
+      Session session(TinyModel(), {.method = method, .ratio = ratio});
+      session.Read(Tokens(150));
+      session.Force(Tokens(100));
+      EXPECT_THAT(Heads(session), Each(SizeIs(250))) << method;
+    }
+  }
+}
+
 TEST(Finch, TheQuotaGrowsWithTheTextRead) {
   Session session(TinyModel(), {.method = "finch", .ratio = 0.5, .chunk = 4, .min_tokens = 0});
   std::vector<double> carried;
@@ -103,6 +114,8 @@ TEST(Rerotation, LetsAGenerationOutgrowTheContext) {
     session.Force(Tokens(700));
     EXPECT_LE(session.stats().context_used, 200);
   }
+  Session read_whole(model, {.method = "streamingllm", .budget = 150, .chunk = 0});
+  EXPECT_NO_THROW(read_whole.Force(Tokens(300)));
   Session plain(model, {.method = "snapkv", .budget = 150, .chunk = 50});
   EXPECT_THAT([&] { plain.Read(Tokens(500)); }, FailsWith("keyrerotation"));
 }

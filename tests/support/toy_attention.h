@@ -40,7 +40,7 @@ struct Toy {
 
   std::vector<uint32_t> Apply(const Cut& cut) {
     cache.Apply(Decide(method, cache, cut, gates, Serially), Serially);
-    if (!cut.is_decoding) cache.MarkPromptEnd();
+    if (cut.moment == Moment::kPromptEnd) cache.MarkPromptEnd();
     return Sources(cache);
   }
 
@@ -48,8 +48,8 @@ struct Toy {
     return Apply({count, std::move(pinned)});
   }
 
-  std::vector<uint32_t> Remove(double ratio, bool is_decoding = false) {
-    return Apply({.keep = KeptCount(cache.tokens_seen(), ratio, method.rounding), .is_decoding = is_decoding});
+  std::vector<uint32_t> Remove(double ratio, Moment moment = Moment::kPromptEnd) {
+    return Apply({.keep = KeptCount(cache.tokens_seen(), ratio, method.rounding), .moment = moment});
   }
 
   std::vector<float> Values() const {

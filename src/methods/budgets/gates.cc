@@ -6,25 +6,30 @@
 
 namespace kvsift {
 
-void GateState::Update(const Gate& gate, const KvCache& cache, std::span<const Ranking> heads, size_t keep,
-                       bool may_judge, const ParallelFor& parallel) {
+void GateState::Update(const Method& method, const KvCache& cache, std::span<const Ranking> heads, const Cut& cut,
+                       const ParallelFor& parallel) {
+  const Gate& gate = *method.gate;
   streams_.resize(heads.size());
   const auto is_too_large = [&] {
     size_t total = 0;
     for (size_t i = 0; i < heads.size(); ++i) total += streams_[i] ? heads[i].protected_count : heads[i].head.size();
-    return DivideUp(total, heads.size()) > keep;
+    return DivideUp(total, heads.size()) > cut.keep;
   };
-  const bool judges = may_judge && !is_judged_ && cache.longest_head() > gate.least_entries;
-  if (!judges && !is_too_large()) return;
+  const bool is_due = !is_judged_ && (cut.moment == Moment::kDecoding || !method.schedule.waits_for_decode);
+  const bool judges = is_due && cache.longest_head() > gate.least_entries;
+  // A prompt too short to judge stays whole: just past the window, every layer would look lazy.
+  is_judged_ = is_judged_ || judges || (is_due && cut.moment != Moment::kChunk);
+  const bool can_shrink =
+      std::ranges::any_of(heads, [](const Ranking& one) { return one.protected_count < one.head.size(); });
+  if (!judges && !(can_shrink && is_too_large())) return;
 
   std::vector<Gate::Verdict> verdicts(heads.size());
   parallel(cache.shape().layers.size(), [&](size_t layer) {
-    gate.Judge(LayerOf(heads, cache, layer), keep != kKeepAll, LayerOf(std::span(verdicts), cache, layer));
+    gate.Judge(LayerOf(heads, cache, layer), cut.ratio || cut.keep != kKeepAll,
+               LayerOf(std::span(verdicts), cache, layer));
   });
-  if (judges) {
-    is_judged_ = true;
-    for (size_t i = 0; i < heads.size(); ++i) streams_[i] = streams_[i] || verdicts[i].streams;
-  }
+  for (size_t i = 0; judges && i < heads.size(); ++i) streams_[i] = streams_[i] || verdicts[i].streams;
+  if (!can_shrink) return;
   std::vector<size_t> order(heads.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return verdicts[i].laziness; });

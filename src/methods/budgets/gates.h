@@ -1,21 +1,18 @@
 #pragma once
 #include <cstddef>
-#include <limits>
 #include <span>
 #include <vector>
 
+#include "methods/cut.h"
 #include "methods/method.h"
 
 namespace kvsift {
 
-/// In place of a count: no size was asked for.
-inline constexpr size_t kKeepAll = std::numeric_limits<size_t>::max();
-
 /// Which heads of a sequence stream. A head that has lost its past stays streaming.
 class GateState {
  public:
-  /// Applies the gate's own rule once, when `may_judge`, and makes more heads stream until the mean is at most `keep`.
-  void Update(const Gate& gate, const KvCache& cache, std::span<const Ranking> heads, size_t keep, bool may_judge,
+  /// Applies the gate's own rule once per prompt, and makes more heads stream until the cut's size is reached.
+  void Update(const Method& method, const KvCache& cache, std::span<const Ranking> heads, const Cut& cut,
               const ParallelFor& parallel);
 
   bool is_judged() const { return is_judged_; }
