@@ -12,6 +12,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 find_package(llama REQUIRED)
 find_package(hwy 1.2 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
@@ -21,9 +22,10 @@ add_library(kvsift STATIC ${sources})
 add_library(kvsift::kvsift ALIAS kvsift)
 target_compile_features(kvsift PUBLIC cxx_std_20)
 target_include_directories(kvsift PUBLIC include PRIVATE src)
-target_link_libraries(kvsift PRIVATE llama hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(kvsift PRIVATE llama Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
 target_include_directories(kvsift SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(kvsift PRIVATE XXH_INLINE_ALL)
+set_source_files_properties(src/eval/quality/evaluation.cc PROPERTIES COMPILE_DEFINITIONS KVSIFT_VERSION="${PROJECT_VERSION}")
 
 # The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
 # The other targets listed would compile to the same code as one that stays.

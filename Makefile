@@ -3,6 +3,7 @@
 # make test      runs every test
 # make lint      checks format, C++ and Python; `make format` rewrites
 # make bench     measures a model shaped like Llama-3.2-1B against stock llama.cpp
+# make quality   measures how well every method answers on the demo model
 #
 # CMAKE_PREFIX_PATH names your own llama.cpp. Everything else comes from conda-forge if a conda tool is here.
 
@@ -26,7 +27,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src apps tests bench -name '*.cc' -o -name '*.h')
 
-.PHONY: all configure demo test models bench lint format clean no-llama
+.PHONY: all configure demo test models bench quality lint format clean no-llama
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -85,7 +86,15 @@ test: all build/python/.ready models
 	$(PYTHON) -m pytest
 
 bench: all build/models/llama-1b-shape.gguf
-	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,16384 --ratio 0.9
+	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,16384 --method 'adakv(snapkv)' --ratio 0.9
+
+CALIBRATED := build/models/demo.cal.json build/models/demo.safetensors
+$(CALIBRATED): build/models/demo.gguf | all
+	build/kvsift calibrate -m $< -f examples/station-handbook.txt -o $@
+
+quality: all $(CALIBRATED)
+	build/kvsift eval -m build/models/demo.gguf -f examples/station-handbook.txt --task niah_multikey_1 --length 2200 \
+	  --samples 12 --questions 4 -n 10 --method "$$(cat bench/quality-methods.txt)" --ratio 0.5,0.75 --chunk 0 -o build/quality
 
 # conda's compiler searches its environment unasked, so clang-tidy must be told where that is.
 lint: configure build/lint/.ready build/python/.ready

@@ -2,7 +2,15 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-add_executable(kvsift_tests ${sources})
+
+# The manual's example is compiled as it stands there.
+set(manual ${PROJECT_SOURCE_DIR}/docs/extending.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
+file(READ ${manual} page)
+string(REGEX MATCH "```cpp\n([^`]*)```" example "${page}")
+file(CONFIGURE OUTPUT manual_example.cc CONTENT "${CMAKE_MATCH_1}" @ONLY)
+
+add_executable(kvsift_tests ${sources} ${CMAKE_CURRENT_BINARY_DIR}/manual_example.cc)
 target_include_directories(kvsift_tests PRIVATE ${PROJECT_SOURCE_DIR}/src .)
 target_link_libraries(kvsift_tests PRIVATE kvsift hwy::hwy GTest::gmock_main rapidcheck rapidcheck_gtest)
 target_compile_definitions(kvsift_tests PRIVATE ${highway_definitions} KVSIFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -58,20 +58,39 @@ void AddModel(CLI::App& app, Flags& flags) {
   AddCount(app, "--ubatch-size", flags.model.micro_batch, "Or -ub. Tokens per forward pass [512]");
 }
 
+/// The flags of a compression beside its method and its size.
+void AddSchedule(CLI::App& app, Compression& compression) {
+  AddCount(app, "--chunk", compression.chunk, "Compress after every N tokens; 0 is once [0 for a ratio, else 512]");
+  AddCount(app, "--min-tokens", compression.min_tokens, "A ratio leaves shorter prompts alone [128]");
+  AddChoice(app, "--compat", compression.compat, {{"kvpress", Compat::kKvpress}, {"none", Compat::kNone}},
+            "kvpress: its defaults and rounding, and no protections");
+  AddCacheTypes(app, compression.key_type, compression.value_type);
+}
+
+/// For a flag that may be repeated. Bound to a vector, "[a,b]" would be taken for two values.
+CLI::Option* AddTexts(CLI::App& app, const std::string& names, std::vector<std::string>& texts,
+                      const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          names, [&texts](const std::string& text) { texts.push_back(text); }, help)
+      ->trigger_on_parse();
+}
+
+void AddPrompt(CLI::App& app, PromptOptions& prompt) {
+  app.add_option("--system-prompt", prompt.system, "Or -sys. System prompt; never evicted");
+  app.add_option("--chat-template", prompt.chat_template, "A built-in template of llama.cpp [the model's]");
+}
+
 void AddCompression(CLI::App& app, Compression& compression) {
   app.option_defaults()->group("Compression");
-  app.add_option("--method", compression.method, "An expression; see `kvsift methods` [adakv(snapkv), given a size]");
+  app.add_option("--method", compression.method, "An expression; see `kvsift methods` [kvzip, in ask or given a size]");
   app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method]")
       ->check(CLI::Number.description(""));
   AddCount(app, "--budget", compression.budget, "Mean entries per head; also holds while decoding");
   app.add_option_function<std::string>(
       "--kv-memory", [&](const std::string& size) { compression.kv_memory = ParseBytes(size); },
       "Peak bytes of cache, such as 64MiB");
-  AddCount(app, "--chunk", compression.chunk, "Compress after every N tokens; 0 is once [0 for a ratio, else 512]");
-  AddCount(app, "--min-tokens", compression.min_tokens, "A ratio leaves shorter prompts alone [128]");
-  AddChoice(app, "--compat", compression.compat, {{"kvpress", Compat::kKvpress}, {"none", Compat::kNone}},
-            "kvpress: its defaults and rounding, and no protections");
-  AddCacheTypes(app, compression.key_type, compression.value_type);
+  AddSchedule(app, compression);
 }
 
 void AddSampling(CLI::App& app, Sampling& sampling) {
@@ -98,14 +117,9 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
 void DefineAsk(CLI::App& app, Flags& flags) {
   flags.sampling = {.max_tokens = 512, .temperature = 0};
   app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input")->required();
-  // Bound to a vector, "[a,b]" would be taken for two questions.
-  const auto add_question = [&](const std::string& question) { flags.questions.push_back(question); };
-  app.add_option_function<std::string>("-q,--question", add_question, "A question; repeat for more")
-      ->required()
-      ->trigger_on_parse();
+  AddTexts(app, "-q,--question", flags.questions, "A question; repeat for more")->required();
   app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
-  app.add_option("--system-prompt", flags.prompt.system, "Or -sys. System prompt; never evicted");
-  app.add_option("--chat-template", flags.prompt.chat_template, "A built-in template of llama.cpp [the model's]");
+  AddPrompt(app, flags.prompt);
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);
@@ -154,6 +168,80 @@ void DefineBench(CLI::App& app, Flags& flags) {
   AddCompression(app, flags.compression);
 }
 
+void SetShard(const std::string& text, EvalOptions& options) {
+  const char* end = text.data() + text.size();
+  const auto shard = std::from_chars(text.data(), end, options.shard);
+  if (shard.ec == std::errc() && *shard.ptr == '/') {
+    const auto shards = std::from_chars(shard.ptr + 1, end, options.shards);
+    if (shards.ec == std::errc() && shards.ptr == end) return;
+  }
+  throw InputError("--shard must be I/N, such as 1/4.");
+}
+
+void AddTasks(CLI::App& app, Flags& flags) {
+  TaskOptions& tasks = flags.eval.tasks;
+  app.option_defaults()->group("Tasks");
+  app.add_option("--task,--tasks", tasks.names, "With commas: ruler or any of its 13, needle, passkey, perplexity, kl")
+      ->delimiter(',');
+  AddTexts(app, "--data", tasks.data, "JSONL with context, input and answers; repeat for more");
+  AddCount(app, "--length,--lengths", tasks.lengths, "Tokens in a sample, with commas [4096]")->delimiter(',');
+  app.add_option("--depth,--depths", tasks.depths, "Percentages for the needle, with commas [0,25,50,75,100]")
+      ->delimiter(',')
+      ->check(CLI::Number.description(""));
+  AddCount(app, "--samples", tasks.samples, "Per task, length and depth [10]");
+  AddCount(app, "--questions", tasks.questions, "Per sample of the niah_multikey tasks [1]");
+  AddCount(app, "-s,--seed", tasks.seed, "Another seed makes other samples [1]");
+  app.add_option("-f,--haystack", flags.file, "Long prose, for the tasks that need some");
+  app.add_option("--squad", tasks.squad, "SQuAD 2.0's JSON, for qa_1");
+  app.add_option("--hotpotqa", tasks.hotpotqa, "HotpotQA's JSON, for qa_2");
+  AddCount(app, "-n,--predict", flags.eval.max_tokens, "Most tokens in an answer [the task's]");
+  app.add_option("--answer-prefix", flags.prompt.answer_prefix, "For the lines of --data that have none");
+  app.add_flag("--query-aware", flags.eval.query_aware, "Compress each question with its context");
+  app.add_flag("--truncate", flags.eval.truncates, "Cut the middle out of contexts that are too long");
+  AddPrompt(app, flags.prompt);
+}
+
+void DefineEval(CLI::App& app, Flags& flags) {
+  EvalOptions& eval = flags.eval;
+  app.add_option("-o,--output", eval.folder, "A folder for the reports, and for results to resume from");
+  app.add_option_function<std::string>(
+      "--shard", [&](const std::string& text) { SetShard(text, eval); }, "I/N: run every Nth sample, from the Ith");
+  app.add_flag("!--no-baselines", eval.baselines, "Leave out stock llama.cpp's q8_0 and q4_0 caches");
+  app.add_option("--min-full-score", eval.least_full_score,
+                 "Leave out of the mean the tasks on which the full cache scores less [0]");
+  app.add_option("--write-samples", flags.output, "Write the questions as JSONL, and run nothing");
+  AddTasks(app, flags);
+  AddModel(app, flags);
+  app.option_defaults()->group("Compression");
+  AddTexts(app, "--method,--methods", eval.methods, "Expressions, with commas or repeated [the default]");
+  app.add_option("--ratio,--ratios", eval.ratios, "Fractions to remove, with commas [each method's own]")
+      ->delimiter(',')
+      ->check(CLI::Number.description(""));
+  AddCount(app, "--budget", eval.budgets, "Mean entries per head, with commas")->delimiter(',');
+  const auto add_limits = [&](const std::vector<std::string>& sizes) {
+    std::ranges::transform(sizes, std::back_inserter(eval.kv_memories), ParseBytes);
+  };
+  app.add_option_function<std::vector<std::string>>("--kv-memory", add_limits, "Peak bytes of cache, with commas")
+      ->delimiter(',');
+  AddSchedule(app, flags.compression);
+}
+
+void DefineTune(CLI::App& app, Flags& flags) {
+  TuneOptions& tune = flags.tune;
+  app.add_option("-f,--file", flags.file, "Text like that which you will ask about; - is standard input")->required();
+  app.add_option_function<std::string>(
+      "--kv-memory", [&](const std::string& size) { tune.kv_memory = ParseBytes(size); },
+      "Find the best method within this, such as 64MiB");
+  app.add_option("--quality", tune.quality, "Or the least memory that keeps this share of the score, such as 0.95")
+      ->check(CLI::Number.description(""));
+  AddTexts(app, "--method,--methods", tune.methods, "Those to try, with commas or repeated [five good ones]");
+  AddCount(app, "--samples", tune.samples, "Samples, of four questions each [6]");
+  AddCount(app, "--length", tune.length, "Tokens in a sample [the text's]");
+  AddCount(app, "-s,--seed", tune.seed, "Another seed plants other facts [1]");
+  AddPrompt(app, flags.prompt);
+  AddModel(app, flags);
+}
+
 /// CLI11 cannot have both -c and -ctk, so llama.cpp's longer single-dash flags are spelt out for it.
 /// Returns the arguments last first, as CLI11 takes them.
 std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> arguments) {
@@ -188,7 +276,9 @@ int Dispatch(int argc, char** argv) {
       {"methods", "List the methods and their parameters", DefineMethods, Methods},
       {"check", "Compare a model's logits with stock llama.cpp's", DefineCheck, Check},
       {"bench", "Compare speed and memory with stock llama.cpp", DefineBench, Bench},
-      {"calibrate", "Make the side file for qfilter and duoattention", DefineCalibrate, Calibrate},
+      {"eval", "Measure how well methods answer", DefineEval, Eval},
+      {"tune", "Choose the flags for a memory or quality target", DefineTune, Tune},
+      {"calibrate", "Make a side file for qfilter, duoattention or expectedattentionstats", DefineCalibrate, Calibrate},
   };
   CLI::App app("KV-cache compression for GGUF models, on llama.cpp.", "kvsift");
   app.require_subcommand(0, 1);

@@ -1,6 +1,6 @@
-#include <filesystem>
+#include <algorithm>
+#include <cctype>
 
-#include "kvsift/error.h"
 #include "kvsift/text.h"
 #include "report.h"
 #include "terminal.h"
@@ -8,18 +8,18 @@
 namespace kvsift::cli {
 
 int Calibrate(const Flags& flags) {
-  for (const std::string& input : {flags.file, flags.model_path}) {
-    if (std::error_code ignored; std::filesystem::equivalent(input, flags.output, ignored)) {
-      throw InputError("-o names one of the input files, which it would replace.");
-    }
-  }
+  RequireNotAnInput("-o", flags.output, {flags.file, flags.model_path});
   const std::string text = ReadTextFile(flags.file);
   const Model model(flags.model_path, flags.model);
   const size_t tokens =
       kvsift::Calibrate(model, text, flags.output, flags.calibration, TerminalObserver("calibrating", false));
   if (flags.json) PrintJson({{"file", flags.output}, {"tokens", tokens}});
-  Note("Calibrated on " + std::to_string(tokens) + " tokens. Use it as --method 'qfilter(file=\"" + flags.output +
-       "\")', or with duoattention.");
+  std::string name = flags.output;
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const bool is_statistics = name.ends_with(".safetensors");
+  Note("Calibrated on " + std::to_string(tokens) + " tokens. Use it as --method '" +
+       (is_statistics ? "expectedattentionstats" : "qfilter") + "(file=\"" + flags.output + "\")'" +
+       (is_statistics ? "." : ", or with duoattention."));
   return 0;
 }
 

@@ -7,6 +7,8 @@
 #include "kvsift/calibrate.h"
 #include "kvsift/check.h"
 #include "kvsift/document.h"
+#include "kvsift/eval.h"
+#include "kvsift/tune.h"
 
 namespace kvsift::cli {
 
@@ -20,6 +22,8 @@ struct Flags {
   CheckOptions check;
   BenchOptions bench;
   CalibrationOptions calibration;
+  EvalOptions eval;
+  TuneOptions tune;
   std::string file;
   std::string output;
   std::string text;
@@ -36,6 +40,8 @@ int Trace(const Flags& flags);
 int Methods(const Flags& flags);
 int Check(const Flags& flags);
 int Bench(const Flags& flags);
+int Eval(const Flags& flags);
+int Tune(const Flags& flags);
 int Calibrate(const Flags& flags);
 
 /// Parses the arguments and runs the command that they name. Throws InputError for bad usage.

@@ -1,6 +1,9 @@
 #include "report.h"
 
+#include <filesystem>
+
 #include "kvsift/bytes.h"
+#include "kvsift/error.h"
 #include "kvsift/system.h"
 #include "terminal.h"
 
@@ -34,6 +37,14 @@ Json ToJson(const Timings& timings) {
 const char* StopName(StopReason reason) {
   if (reason == StopReason::kEndOfText) return "eos";
   return reason == StopReason::kTokenLimit ? "limit" : "context";
+}
+
+void RequireNotAnInput(const std::string& flag, const std::string& output, const std::vector<std::string>& inputs) {
+  for (const std::string& input : inputs) {
+    if (std::error_code ignored; std::filesystem::equivalent(input, output, ignored)) {
+      throw InputError(flag + " names one of the input files, which it would replace.");
+    }
+  }
 }
 
 void NoteStop(StopReason reason) {

@@ -12,6 +12,9 @@ Json ToJson(const CacheStats& stats);
 Json ToJson(const Timings& timings);
 const char* StopName(StopReason reason);
 
+/// Throws InputError if the file that `flag` names for output is one of the inputs.
+void RequireNotAnInput(const std::string& flag, const std::string& output, const std::vector<std::string>& inputs);
+
 /// Warns if a text ended for another reason than the model's choice or the user's limit.
 void NoteStop(StopReason reason);
 

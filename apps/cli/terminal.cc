@@ -17,7 +17,7 @@ using Clock = std::chrono::steady_clock;
 
 bool bar_is_drawn = false;
 
-void DrawProgress(const std::string& label, size_t done, size_t total, Clock::time_point start) {
+void DrawProgress(const std::string& label, const char* unit, size_t done, size_t total, Clock::time_point start) {
   if (done == total) {
     ClearProgress();
     return;
@@ -26,7 +26,7 @@ void DrawProgress(const std::string& label, size_t done, size_t total, Clock::ti
   const size_t filled = kWidth * done / total;
   const std::string bar = std::string(filled, '#') + std::string(kWidth - filled, '.');
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
-  std::fprintf(stderr, "\r%s [%s] %zu/%zu tokens, %.0f s\033[K", label.c_str(), bar.c_str(), done, total, seconds);
+  std::fprintf(stderr, "\r%s [%s] %zu/%zu %s, %.0f s\033[K", label.c_str(), bar.c_str(), done, total, unit, seconds);
   bar_is_drawn = true;
 }
 
@@ -63,10 +63,23 @@ Observer TerminalObserver(std::string label, bool streams) {
   if (streams) observer.on_text = PrintGenerated;
   if (isatty(STDERR_FILENO) != 0) {
     observer.on_progress = [name = std::move(label), start = Clock::now()](size_t done, size_t total) {
-      DrawProgress(name, done, total, start);
+      DrawProgress(name, "tokens", done, total, start);
     };
   }
   return observer;
+}
+
+Observer TrialObserver(std::string label) {
+  constexpr std::chrono::seconds kLineInterval(30);
+  return {.on_progress = [=, name = std::move(label), start = Clock::now(), next = Clock::now()](size_t done,
+                                                                                                 size_t total) mutable {
+    if (isatty(STDERR_FILENO) != 0) {
+      DrawProgress(name, "trials", done, total, start);
+    } else if (Clock::now() >= next || done == total) {
+      Note(name + ": " + std::to_string(done) + "/" + std::to_string(total) + " trials");
+      next = Clock::now() + kLineInterval;
+    }
+  }};
 }
 
 void ClearProgress() {

@@ -20,6 +20,8 @@ std::string Fixed(double value, int decimals);
 
 /// Draws a progress bar on stderr if that is a terminal, and streams generated text to stdout if `streams`.
 Observer TerminalObserver(std::string label, bool streams);
+/// The same for a long run of trials. Without a terminal, as in a log, it writes a line now and then.
+Observer TrialObserver(std::string label);
 void ClearProgress();
 
 }  // namespace kvsift::cli

@@ -1,5 +1,6 @@
 #include <limits>
 #include <map>
+#include <set>
 
 #include "kvsift/error.h"
 #include "kvsift/text.h"
@@ -30,17 +31,19 @@ Json ParseFlat(const std::string& text) {
 TokenLists ReadTokenLists(const std::string& path) {
   const Json json = ParseFlat(ReadTextFile(path));
   if (!json.is_object()) Fail(R"(expected an object such as {"context": [1, 2, 3]}.)");
-  TokenLists lists = {{"context", {}}, {"question", {}}, {"continuation", {}}, {"replay_prefix", {}}};
+  const std::set<std::string> names = {"context", "question", "continuation", "replay_prefix"};
+  TokenLists lists;
   for (const auto& [key, ids] : json.items()) {
     const std::string name = Json(key).dump();
-    if (!lists.contains(key))
+    if (!names.contains(key))
       Fail("unknown list " + name + ". It takes context, question, continuation and replay_prefix.");
     if (!ids.is_array()) Fail(name + " must be a list of token ids.");
+    std::vector<Token>& list = lists[key];
     for (const Json& id : ids) {
       if (!id.is_number_unsigned() || id.get<uint64_t>() > std::numeric_limits<Token>::max()) {
         Fail(name + " holds " + id.dump().substr(0, 40) + ", which is not a token id.");
       }
-      lists[key].push_back(id.get<Token>());
+      list.push_back(id.get<Token>());
     }
   }
   if (lists["context"].empty()) Fail("\"context\" must have at least one token id.");
@@ -52,7 +55,9 @@ TokenLists ReadTokenLists(const std::string& path) {
 int Trace(const Flags& flags) {
   TokenLists lists = ReadTokenLists(flags.file);
   const Model model(flags.model_path, flags.model);
-  Session session(model, flags.compression);
+  Compression compression = flags.compression;
+  if (lists.contains("replay_prefix")) compression.replay_prefix = lists["replay_prefix"];
+  Session session(model, compression);
   session.ReadWithQuestion(lists["context"], lists["question"], 0, TerminalObserver("reading", false));
   Json result = {{"kept", session.kept()}, {"kept_final", nullptr}, {"logits", Json::array()}};
   session.Force(lists["continuation"], [&](std::span<const float> logits) { result["logits"].push_back(logits); });

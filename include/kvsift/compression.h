@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace kvsift {
 
@@ -16,7 +17,8 @@ enum class Compat : uint8_t {
 };
 
 /// What a session keeps. Set at most one of `ratio`, `budget` and `kv_memory`.
-/// With no method and no size it keeps everything; a method alone takes ratio 0.5.
+/// With no method and no size a Session keeps everything, and a Document takes the default method.
+/// A method alone takes ratio 0.5.
 struct Compression {
   /// An expression such as "adakv(snapkv(window_size=32))". Empty picks the default.
   std::string method;
@@ -33,6 +35,8 @@ struct Compression {
   Compat compat = Compat::kNone;
   CacheType key_type = CacheType::kF16;
   CacheType value_type = CacheType::kF16;
+  /// Token ids in place of the words with which kvzip asks for a repetition, and of the end of that turn.
+  std::optional<std::vector<int32_t>> replay_prefix;
 
   /// Throws InputError for any fault that shows without a model.
   void Validate() const;

@@ -18,6 +18,7 @@ struct ModelOptions {
 };
 
 struct ModelInfo {
+  std::string name;  ///< As the file gives it; may be empty.
   std::string architecture;
   size_t layers = 0;
   size_t vocabulary = 0;

@@ -14,7 +14,7 @@
 namespace kvsift {
 namespace {
 
-std::string ReadAll(std::FILE* file, std::string_view name) {
+std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes) {
   std::string bytes;
   std::array<char, 1 << 16> block{};
   while (std::feof(file) == 0) {
@@ -23,8 +23,8 @@ std::string ReadAll(std::FILE* file, std::string_view name) {
       const std::string cause = std::generic_category().message(errno);
       throw InputError(Cat("cannot read ", name, ": ", cause, "."));
     }
-    if (bytes.size() > kMaxTextBytes) {
-      throw InputError(Cat(name, " is larger than the limit of ", FormatBytes(kMaxTextBytes), " for a text."));
+    if (bytes.size() > max_bytes) {
+      throw InputError(Cat(name, " is larger than the limit of ", FormatBytes(max_bytes), " for a text."));
     }
   }
   return bytes;
@@ -67,10 +67,10 @@ std::string DecodeText(std::string_view bytes, std::string_view name) {
   return text;
 }
 
-std::string ReadTextFile(const std::string& path) {
+std::string ReadTextFile(const std::string& path, size_t max_bytes) {
   const File file = path == "-" ? nullptr : OpenForReading(path, "text file");
   const std::string name = file ? Quote(path) : "standard input";
-  return DecodeText(ReadAll(file ? file.get() : stdin, name), name);
+  return DecodeText(ReadAll(file ? file.get() : stdin, name, max_bytes), name);
 }
 
 }  // namespace kvsift

@@ -65,12 +65,20 @@ void CachePass::WriteValues(size_t layer, Rows<const float> values, Worker worke
 void CachePass::RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const {
   const LayerShape& shape = cache_->shape().layers[layer];
   const size_t first_source = cache_->tokens_seen() - tokens_;
-  for (size_t token = Excess(tokens_, cache_->recorded_queries()) + worker.index; token < tokens_;
+  for (size_t token = Excess(tokens_, cache_->queries().recorded()) + worker.index; token < tokens_;
        token += worker.count) {
     for (size_t head = 0; head < shape.query_heads(); ++head) {
-      EncodeFloats({queries.at(token, head), shape.key_size}, cache_->shape().key_type,
-                   cache_->QueryRow(layer, first_source + token, head));
+      cache_->queries().Write(layer, first_source + token, head * shape.key_size,
+                              {queries.at(token, head), shape.key_size});
     }
+  }
+}
+
+void CachePass::RecordInputs(size_t layer, Rows<const float> inputs) const {
+  const size_t first_source = cache_->tokens_seen() - tokens_;
+  for (size_t token = Excess(tokens_, cache_->inputs().recorded()); token < tokens_; ++token) {
+    cache_->inputs().Write(layer, first_source + token, 0,
+                           {inputs.at(token, 0), cache_->shape().layers[layer].input_size});
   }
 }
 

@@ -27,6 +27,10 @@ class CachePass {
   void WriteValues(size_t layer, Rows<const float> values, Worker worker) const;
   void Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker);
 
+  /// Whether the layers' inputs are wanted. One thread passes them, a row per token.
+  bool RecordsInputs() const { return cache_->inputs().recorded() > 0; }
+  void RecordInputs(size_t layer, Rows<const float> inputs) const;
+
   /// After a pass that succeeded: adds the attention that it recorded to the entries' mass.
   void Commit();
 

@@ -9,8 +9,10 @@ namespace kvsift {
 namespace {
 
 /// Entries before this slot stay as they are, so their pages stay shared.
-size_t FirstChanged(const std::vector<uint32_t>& kept, const std::vector<Merge>& merges) {
-  const size_t end = merges.empty() ? kept.size() : std::min<size_t>(kept.size(), merges.front().into);
+size_t FirstChanged(const std::vector<uint32_t>& kept, const HeadEdit& edit) {
+  size_t end = kept.size();
+  if (!edit.merges.empty()) end = std::min<size_t>(end, edit.merges.front().into);
+  if (!edit.values.empty()) end = std::min<size_t>(end, edit.values.front().slot);
   size_t slot = 0;
   while (slot < end && kept[slot] == slot) ++slot;
   return slot;
@@ -54,8 +56,8 @@ void KvCache::Edit(HeadId id, const HeadEdit& edit) {
   const std::vector<uint32_t>& kept = *edit.kept;
   const PagedHead head = Pages(id);
   const std::vector<Blend> blends = Blends(*this, id, edit.merges);
-  const size_t first = FirstChanged(kept, edit.merges);
-  CompactEntries(head, kept, first);
+  const size_t first = FirstChanged(kept, edit);
+  GatherEntries(head, kept, first, head);
   for (size_t slot = first; shape_.has_notes && slot < kept.size(); ++slot) Notes(id, slot) = Notes(id, kept[slot]);
   for (size_t slot = 0; !edit.scores.empty() && slot < kept.size(); ++slot)
     Notes(id, slot).score = edit.scores[kept[slot]];
@@ -65,6 +67,12 @@ void KvCache::Edit(HeadId id, const HeadEdit& edit) {
     WriteValue(head, slot, &blend.row[head.layout.key_size]);
     Notes(id, slot) = blend.notes;
   }
+  for (const NewValue& change : edit.values) {
+    WriteValue(head, std::ranges::lower_bound(kept, change.slot) - kept.begin(), change.value.data());
+  }
+  for (auto& [key, log] : logs_) {
+    if (log.follows_entries) log.heads[id.index].Compact(kept);
+  }
   heads_[id.index].size = kept.size();
 }
 
@@ -73,9 +81,12 @@ void KvCache::Apply(const std::vector<HeadEdit>& edits, const ParallelFor& paral
     const HeadEdit& edit = edits[i];
     if (!edit.kept) continue;
     const size_t end = edit.kept->size();
-    const size_t first = FirstChanged(*edit.kept, edit.merges);
+    const size_t first = FirstChanged(*edit.kept, edit);
     if (first < end) heads_[i].pages.PrepareWrite(first / kPageEntries, DivideUp(end, kPageEntries));
     PrepareNotes(heads_[i], edit.scores.empty() ? first : 0, end);
+    for (auto& [key, log] : logs_) {
+      if (log.follows_entries) log.heads[i].PrepareWrite();
+    }
   }
   parallel(heads_.size(), [&](size_t i) { Edit(ids_[i], edits[i]); });
   for (Head& head : heads_) head.FreeSparePages();

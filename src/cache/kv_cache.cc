@@ -4,13 +4,33 @@
 #include <utility>
 
 namespace kvsift {
+namespace {
+
+TokenRing QueryRing(const CacheShape& shape, const std::shared_ptr<PagePool>& pool) {
+  std::vector<size_t> widths(shape.layers.size());
+  std::ranges::transform(shape.layers, widths.begin(),
+                         [](const LayerShape& layer) { return layer.query_heads() * layer.key_size; });
+  return {pool, shape.key_type, shape.query_window, widths};
+}
+
+TokenRing InputRing(const CacheShape& shape, const std::shared_ptr<PagePool>& pool) {
+  std::vector<size_t> widths(shape.layers.size());
+  std::ranges::transform(shape.layers, widths.begin(), &LayerShape::input_size);
+  return {pool, shape.key_type, shape.input_window, widths};
+}
+
+}  // namespace
 
 void KvCache::Head::FreeSparePages() {
   pages.Truncate(DivideUp(size, kPageEntries));
   notes.Truncate(DivideUp(size, kNotesPerPage));
 }
 
-KvCache::KvCache(CacheShape shape, std::shared_ptr<PagePool> pool) : shape_(std::move(shape)), pool_(std::move(pool)) {
+KvCache::KvCache(CacheShape shape, std::shared_ptr<PagePool> pool)
+    : shape_(std::move(shape)),
+      pool_(std::move(pool)),
+      queries_(QueryRing(shape_, pool_)),
+      inputs_(InputRing(shape_, pool_)) {
   for (size_t layer = 0; layer < shape_.layers.size(); ++layer) {
     first_head_.push_back(ids_.size());
     for (size_t head = 0; head < shape_.layers[layer].kv_heads; ++head) {
@@ -19,7 +39,6 @@ KvCache::KvCache(CacheShape shape, std::shared_ptr<PagePool> pool) : shape_(std:
       heads_.push_back({pages, PageList(pool_, kNotesPerPage * sizeof(EntryNotes)), pages});
     }
   }
-  ResizeQueryWindow(shape_.query_window);
 }
 
 size_t KvCache::entries() const {
@@ -33,8 +52,10 @@ size_t KvCache::longest_head() const { return std::ranges::max_element(heads_, {
 size_t KvCache::bytes() const {
   size_t total = 0;
   for (const Head& head : heads_) total += head.pages.bytes() + head.notes.bytes() + head.original.bytes();
-  for (const PageList& ring : queries_) total += ring.bytes();
-  return total;
+  for (const auto& [key, log] : logs_) {
+    for (const HeadLog& head : log.heads) total += head.bytes();
+  }
+  return total + queries_.bytes() + inputs_.bytes();
 }
 
 void KvCache::PrepareNotes(Head& head, size_t begin, size_t end) const {
@@ -43,14 +64,16 @@ void KvCache::PrepareNotes(Head& head, size_t begin, size_t end) const {
 
 void KvCache::Extend(size_t tokens, int32_t first_position, Recording recording) {
   records_mass_ = recording.mass;
-  const bool records = recording.queries && shape_.query_window > 0;
-  if (!records) ForgetQueries();
+  if (!recording.windows) ForgetWindows();
   try {
     for (Head& head : heads_) {
       head.pages.PrepareWrite(head.size / kPageEntries, DivideUp(head.size + tokens, kPageEntries));
       PrepareNotes(head, recording.mass ? 0 : head.size, head.size + tokens);
     }
-    for (PageList& ring : queries_) ring.PrepareWrite(0, records ? 1 : 0);
+    if (recording.windows) {
+      queries_.PrepareWrite();
+      inputs_.PrepareWrite();
+    }
   } catch (...) {
     Retract(0);
     throw;
@@ -64,7 +87,10 @@ void KvCache::Extend(size_t tokens, int32_t first_position, Recording recording)
     heads_[id.index].size += tokens;
   }
   tokens_seen_ += tokens;
-  if (records) recorded_queries_ = std::min(recorded_queries_ + tokens, shape_.query_window);
+  if (recording.windows) {
+    queries_.Advance(tokens);
+    inputs_.Advance(tokens);
+  }
 }
 
 void KvCache::Retract(size_t tokens) {
@@ -73,32 +99,45 @@ void KvCache::Retract(size_t tokens) {
     head.FreeSparePages();
   }
   tokens_seen_ -= tokens;
-  recorded_queries_ = Excess(recorded_queries_, tokens);
-  if (recorded_queries_ == 0) ForgetQueries();
+  queries_.Retract(tokens);
+  inputs_.Retract(tokens);
 }
 
 void KvCache::MarkPromptEnd() {
   for (Head& head : heads_) head.prompt_entries = head.size;
 }
 
-std::byte* KvCache::QueryRow(size_t layer, size_t source, size_t query_head) const {
-  const LayerShape& shape = shape_.layers[layer];
-  const size_t row = source % shape_.query_window * shape.query_heads() + query_head;
-  return queries_[layer].data()[0] + row * shape.key_size * ElementBytes(shape_.key_type);
+void KvCache::ForgetWindows() {
+  queries_.Forget();
+  inputs_.Forget();
 }
 
-void KvCache::ForgetQueries() {
-  for (PageList& ring : queries_) ring.Truncate(0);
-  recorded_queries_ = 0;
+void KvCache::ResizeWindows(size_t queries, size_t inputs) {
+  shape_.query_window = queries;
+  shape_.input_window = inputs;
+  queries_ = QueryRing(shape_, pool_);
+  inputs_ = InputRing(shape_, pool_);
 }
 
-void KvCache::ResizeQueryWindow(size_t tokens) {
-  std::vector<PageList> rings;
-  shape_.query_window = tokens;
-  rings.reserve(shape_.layers.size());
-  for (size_t layer = 0; layer < shape_.layers.size(); ++layer) rings.emplace_back(pool_, shape_.query_bytes(layer));
-  queries_ = std::move(rings);
-  recorded_queries_ = 0;
+void KvCache::DropNotes() {
+  shape_.has_notes = false;
+  for (Head& head : heads_) head.notes.Truncate(0);
+}
+
+void KvCache::ResetNotes() {
+  for (const HeadId id : ids_) {
+    PrepareNotes(heads_[id.index], 0, heads_[id.index].size);
+    for (size_t slot = 0; slot < heads_[id.index].size; ++slot) Notes(id, slot) = {};
+  }
+}
+
+Log& KvCache::OpenLog(const std::string& key, bool follows_entries) {
+  if (!logs_.contains(key)) logs_.emplace(key, Log{follows_entries, 0, {heads_.size(), HeadLog(pool_)}});
+  return logs_.at(key);
+}
+
+void KvCache::DropLogs(const std::function<bool(const std::string&)>& goes) {
+  std::erase_if(logs_, [&](const auto& named) { return goes(named.first); });
 }
 
 }  // namespace kvsift

@@ -1,13 +1,17 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/parallel.h"
+#include "cache/head_log.h"
 #include "cache/page_list.h"
 #include "cache/shape.h"
+#include "cache/token_ring.h"
 
 namespace kvsift {
 
@@ -24,16 +28,23 @@ struct Merge {
   uint32_t into;
 };
 
+/// The entry in `slot`, which stays, takes another value.
+struct NewValue {
+  uint32_t slot;
+  std::vector<float> value;
+};
+
 /// What a method decided for one head.
 struct HeadEdit {
   std::optional<std::vector<uint32_t>> kept;  // The slots that stay, ascending. Unset: all.
   std::vector<Merge> merges = {};             // Ordered by `into`.
   std::vector<float> scores = {};             // To store with the entries, one per slot.
+  std::vector<NewValue> values = {};          // Ordered by slot.
 };
 
 /// What a forward pass records beside keys and values.
 struct Recording {
-  bool queries = false;
+  bool windows = false;  // Queries and inputs, as far as the cache has windows for them.
   bool mass = false;
 };
 
@@ -47,7 +58,8 @@ class KvCache {
   const std::vector<HeadId>& head_ids() const { return ids_; }
   HeadId Id(size_t layer, size_t head) const { return ids_[first_head_[layer] + head]; }
   PagedHead Pages(HeadId id) const {
-    return {shape_.layout(id.layer), heads_[id.index].pages.data(), heads_[id.index].size};
+    const Head& head = heads_[id.index];
+    return {shape_.layout(id.layer), head.pages.data(), head.size, head.pages.short_pages(), head.channels};
   }
   /// Only if the shape has notes.
   EntryNotes& Notes(HeadId id, size_t slot) const {
@@ -60,7 +72,7 @@ class KvCache {
   size_t bytes() const;
 
   /// Adds a tagged slot per token to every head, for a forward pass to fill. If it throws, no entry has changed.
-  /// The window of queries is freed unless the pass records them.
+  /// The windows are freed unless the pass records them.
   void Extend(size_t tokens, int32_t first_position, Recording recording);
   bool records_mass() const { return records_mass_; }
   /// Takes back the newest tokens, which every head must still hold.
@@ -75,15 +87,29 @@ class KvCache {
   /// Whether Renumber would move none but the first `lasting` entries.
   bool IsConsecutiveAfter(size_t lasting, int32_t end) const;
 
+  /// Drops all but the listed channels, which ascend, from the keys that the head holds now. It must not be narrow.
+  void Narrow(HeadId id, std::vector<uint16_t> channels);
+  /// Gives narrow keys zeros for their lost channels. Only attention and adding tokens work on them before that.
+  void Widen();
+
   /// Remembers each head's length, as that at which a prompt ended.
   void MarkPromptEnd();
   size_t prompt_entries(HeadId id) const { return heads_[id.index].prompt_entries; }
 
-  /// How many of the newest tokens have their queries in the window.
-  size_t recorded_queries() const { return recorded_queries_; }
-  std::byte* QueryRow(size_t layer, size_t source, size_t query_head) const;
-  void ForgetQueries();
-  void ResizeQueryWindow(size_t tokens);
+  /// A row has all the query heads' queries.
+  const TokenRing& queries() const { return queries_; }
+  const TokenRing& inputs() const { return inputs_; }
+  void ForgetWindows();
+  /// Also forgets them.
+  void ResizeWindows(size_t queries, size_t inputs);
+  /// Frees the notes, or makes them those of new entries.
+  void DropNotes();
+  void ResetNotes();
+
+  /// The log of that name, which starts empty. Several threads may write to its different heads.
+  Log& OpenLog(const std::string& key, bool follows_entries);
+  const Log& log(const std::string& key) const { return logs_.at(key); }
+  void DropLogs(const std::function<bool(const std::string& key)>& goes);
 
  private:
   struct Head {
@@ -93,6 +119,7 @@ class KvCache {
     size_t original_entries = 0;
     size_t size = 0;
     size_t prompt_entries = 0;
+    std::vector<uint16_t> channels = {};  // Of the keys in the short pages.
 
     void FreeSparePages();
   };
@@ -106,9 +133,10 @@ class KvCache {
   std::vector<HeadId> ids_;
   std::vector<size_t> first_head_;
   std::vector<Head> heads_;
-  std::vector<PageList> queries_;  // Per layer, one page that is a ring of tokens.
+  TokenRing queries_;
+  TokenRing inputs_;
+  std::map<std::string, Log> logs_;
   size_t tokens_seen_ = 0;
-  size_t recorded_queries_ = 0;
   bool records_mass_ = false;
 };
 

@@ -6,7 +6,12 @@
 
 namespace kvsift {
 
-PageList::PageList(const PageList& other) : pool_(other.pool_), page_bytes_(other.page_bytes_), pages_(other.pages_) {
+PageList::PageList(const PageList& other)
+    : pool_(other.pool_),
+      page_bytes_(other.page_bytes_),
+      pages_(other.pages_),
+      short_pages_(other.short_pages_),
+      short_bytes_(other.short_bytes_) {
   for (std::byte* page : pages_) pool_->Retain(page);
 }
 
@@ -14,15 +19,32 @@ PageList& PageList::operator=(PageList other) noexcept {
   std::swap(pool_, other.pool_);
   std::swap(page_bytes_, other.page_bytes_);
   std::swap(pages_, other.pages_);
+  std::swap(short_pages_, other.short_pages_);
+  std::swap(short_bytes_, other.short_bytes_);
   return *this;
+}
+
+void PageList::Replace(size_t index, size_t bytes, const Copier& copy) {
+  std::byte* page = pool_->Allocate(bytes);
+  copy(pages_[index], page);
+  pool_->Release(std::exchange(pages_[index], page));
+}
+
+void PageList::ShortenNext(size_t bytes, const Copier& copy) {
+  Replace(short_pages_, bytes, copy);
+  short_bytes_ = bytes;
+  ++short_pages_;
+}
+
+void PageList::LengthenLast(const Copier& copy) {
+  Replace(short_pages_ - 1, page_bytes_, copy);
+  --short_pages_;
 }
 
 void PageList::PrepareWrite(size_t begin, size_t end) {
   for (size_t index = begin; index < std::min(end, pages_.size()); ++index) {
     if (!pool_->IsShared(pages_[index])) continue;
-    std::byte* copy = pool_->Allocate(page_bytes_);
-    std::memcpy(copy, pages_[index], page_bytes_);
-    pool_->Release(std::exchange(pages_[index], copy));
+    Replace(index, page_bytes_, [this](const std::byte* from, std::byte* to) { std::memcpy(to, from, page_bytes_); });
   }
   // Room first, so that a page is never allocated and then lost.
   if (pages_.capacity() < end) pages_.reserve(2 * end);

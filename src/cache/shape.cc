@@ -14,13 +14,16 @@ size_t CacheShape::page_row_bytes() const {
   return bytes;
 }
 
-size_t CacheShape::query_bytes(size_t layer) const {
-  return query_window * layers[layer].query_heads() * layers[layer].key_size * ElementBytes(key_type);
+size_t CacheShape::WindowBytes(size_t queries, size_t inputs) const {
+  size_t floats = 0;
+  for (const LayerShape& layer : layers)
+    floats += queries * layer.query_heads() * layer.key_size + inputs * layer.input_size;
+  return floats * ElementBytes(key_type);
 }
 
 size_t CacheShape::BytesAtMost(size_t entries) const {
   size_t bytes = DivideUp((entries + kPageEntries - 1) * page_row_bytes(), kPageEntries);
-  for (size_t layer = 0; layer < layers.size(); ++layer) bytes += query_bytes(layer);
+  bytes += WindowBytes(query_window, input_window);
   if (has_notes) bytes += heads() * (entries + kNotesPerPage) * sizeof(EntryNotes);
   return bytes;
 }

@@ -5,10 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "kernels/matrix.h"
 #include "kernels/page_layout.h"
 #include "kernels/rotate.h"
 
 namespace kvsift {
+
+/// The tokens [begin, end) of a sequence.
+struct TokenRange {
+  size_t begin;
+  size_t end;
+
+  size_t size() const { return end - begin; }
+};
 
 /// What one attention layer of a model looks like.
 struct LayerShape {
@@ -17,8 +26,16 @@ struct LayerShape {
   size_t key_size;
   size_t value_size;
   float scale;
+  size_t input_size = 0;  // 0 if the layer's input cannot be recorded.
 
   size_t query_heads() const { return kv_heads * group; }
+};
+
+/// How a model's query and key channels lie against those of its Hugging Face original, which side files follow.
+enum class ChannelOrder : uint8_t {
+  kSame,
+  kInterleaved,  // The original's channels c and c + size / 2 are 2c and 2c + 1.
+  kUnknown,
 };
 
 /// What methods may know of a model.
@@ -26,6 +43,10 @@ struct ModelFacts {
   std::vector<LayerShape> layers;
   std::vector<Rope> ropes;  // One per layer; or none, if the keys cannot be moved to other positions.
   std::function<std::string()> fingerprint;
+  bool has_unknown_rope = false;
+  ChannelOrder channel_order = ChannelOrder::kUnknown;
+  /// Reads a layer's output projection, as [output][query head and channel]. Empty if the model has no plain one.
+  std::function<Matrix(size_t layer)> output_weights = {};
 };
 
 /// What some methods keep beside each entry. Attention changes all of them at every step, so they have pages of their
@@ -45,6 +66,7 @@ struct CacheShape {
   size_t query_window = 0;  // How many of the newest queries the method may ask for.
   bool has_notes = false;
   std::vector<Rope> ropes = {};
+  size_t input_window = 0;  // The same for the layers' inputs.
 
   PageLayout layout(size_t layer) const {
     return {key_type, value_type, layers[layer].key_size, layers[layer].value_size};
@@ -52,8 +74,8 @@ struct CacheShape {
   size_t heads() const;
   /// One page for every head.
   size_t page_row_bytes() const;
-  /// A layer's window of queries, which are stored as its keys are.
-  size_t query_bytes(size_t layer) const;
+  /// Windows of queries and of inputs, which are stored as keys are.
+  size_t WindowBytes(size_t queries, size_t inputs) const;
   /// The most that a cache with these mean entries per head allocates, however ragged it is.
   size_t BytesAtMost(size_t entries) const;
   /// What llama.cpp's f16 cache needs.

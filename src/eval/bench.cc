@@ -39,7 +39,7 @@ struct Workload {
 };
 
 Contender Stock(const Model& model, const Workload& work, bool flash) {
-  const auto session = std::make_shared<StockSession>(model, work.depth() + work.steps.size(), flash, CacheType::kF16);
+  const auto session = std::make_shared<StockSession>(model, work.depth() + work.steps.size(), flash, StockCache::kF16);
   session->Fill(work.filled);
   const auto prefill = [&, session](const Observer& observer) {
     session->Rewind(work.filled);

@@ -8,7 +8,10 @@
 #include "cache/head_view.h"
 #include "eval/query_direction.h"
 #include "kvsift/error.h"
-#include "methods/side_file.h"
+#include "methods/arguments.h"
+#include "methods/files/query_statistics_file.h"
+#include "methods/files/side_file.h"
+#include "methods/files/tensor_file.h"
 #include "runtime/engine.h"
 
 namespace kvsift {
@@ -77,49 +80,87 @@ std::vector<std::vector<Token>> Samples(const Model& model, std::string_view tex
   return samples;
 }
 
-}  // namespace
+/// Runs each sample through the model, and shows `look` the cache and the count of new tokens after every pass.
+using Looker = std::function<void(const KvCache& cache, size_t tokens)>;
 
-size_t Calibrate(const Model& model, std::string_view text, const std::string& path, const CalibrationOptions& options,
-                 const Observer& observer) {
-  const std::vector<std::vector<Token>> samples = Samples(model, text, options);
-  AtomicFile output(path);
-  Engine& engine = model.engine();
-  const ParallelFor parallel = engine.Parallel();
+void ReadSamples(Engine& engine, const std::vector<std::vector<Token>>& samples, const Observer& observer,
+                 const Looker& look) {
   const size_t batch_tokens = std::min(kBatchTokens, engine.micro_batch());
   const KvCache empty({.layers = engine.facts().layers, .query_window = std::max(batch_tokens, kGateQueries)},
                       std::make_shared<PagePool>());
-  const std::vector<HeadId>& ids = empty.head_ids();
-  std::vector<HeadSurvey> surveys;
-  surveys.reserve(ids.size());
-  for (const HeadId id : ids) surveys.emplace_back(empty.shape().layers[id.layer]);
-
-  const size_t total = samples.size() * samples[0].size();
   size_t done = 0;
   std::vector<float> logits;
   for (const std::span<const Token> sample : samples) {
     for (KvCache cache = empty; cache.tokens_seen() < sample.size();) {
       const size_t first = cache.tokens_seen();
       const auto batch = sample.subspan(first, std::min(batch_tokens, sample.size() - first));
-      cache.Extend(batch.size(), static_cast<int32_t>(first), {.queries = true});
+      cache.Extend(batch.size(), static_cast<int32_t>(first), {.windows = true});
       engine.Forward(cache, batch, static_cast<int32_t>(first), observer.stop, logits);
-      const size_t stride = std::max<size_t>(1, total / kQueriesPerHead);
-      parallel(ids.size(), [&](size_t i) { surveys[i].Observe(HeadView(cache, ids[i]), batch.size(), stride); });
+      look(cache, batch.size());
       done += batch.size();
-      if (observer.on_progress) observer.on_progress(done, total);
+      if (observer.on_progress) observer.on_progress(done, samples.size() * sample.size());
     }
   }
+}
 
-  SideData data;
-  for (const LayerShape& layer : empty.shape().layers) {
-    data.filters.emplace_back(layer.kv_heads);
-    data.gates.emplace_back(layer.kv_heads);
-  }
-  parallel(ids.size(), [&](size_t i) {
-    data.filters[ids[i].layer][ids[i].head] = surveys[i].Filter();
-    data.gates[ids[i].layer][ids[i].head] = surveys[i].Gate();
+std::string MeasureFiltersAndGates(Engine& engine, const std::vector<std::vector<Token>>& samples,
+                                   const Observer& observer) {
+  const std::vector<LayerShape>& layers = engine.facts().layers;
+  PerHead<HeadSurvey> surveys;
+  for (const LayerShape& layer : layers) surveys.emplace_back(layer.kv_heads, HeadSurvey(layer));
+  const size_t stride = std::max<size_t>(1, samples.size() * samples[0].size() / kQueriesPerHead);
+  ReadSamples(engine, samples, observer, [&](const KvCache& cache, size_t tokens) {
+    engine.Parallel()(cache.head_ids().size(), [&](size_t i) {
+      const HeadId id = cache.head_ids()[i];
+      surveys[id.layer][id.head].Observe(HeadView(cache, id), tokens, stride);
+    });
   });
-  output.Commit(SerializeSideFile(data, engine.facts()));
-  return total;
+  SideData data{PerHead<std::vector<float>>(layers.size()), PerHead<float>(layers.size())};
+  engine.Parallel()(layers.size(), [&](size_t layer) {
+    for (const HeadSurvey& survey : surveys[layer]) {
+      data.filters[layer].push_back(survey.Filter());
+      data.gates[layer].push_back(survey.Gate());
+    }
+  });
+  return SerializeSideFile(data, engine.facts());
+}
+
+std::string MeasureQueryStatistics(Engine& engine, const std::vector<std::vector<Token>>& samples,
+                                   const Observer& observer) {
+  constexpr size_t kSinks = 4;
+  const ModelFacts& model = engine.facts();
+  const QueryMoments moments(Arguments("calibrate", nullptr, Compat::kNone, &model).Ropes(), kSinks);
+  // Refuses a model that the file's layout does not suit before the work, not after it.
+  SerializeQueryStatistics({}, model);
+  std::vector<HeadFloats> sums;
+  sums.reserve(model.layers.size());
+  for (const LayerShape& layer : model.layers)
+    sums.emplace_back(layer.kv_heads, std::vector<float>(moments.Sums(layer)));
+  ReadSamples(engine, samples, observer, [&](const KvCache& cache, size_t tokens) {
+    engine.Parallel()(sums.size(), [&](size_t layer) {
+      const HeadFloats more =
+          moments.Record(ViewsOf(cache, layer), {cache.tokens_seen() - tokens, cache.tokens_seen()});
+      for (size_t head = 0; head < more.size(); ++head)
+        std::ranges::transform(sums[layer][head], more[head], sums[layer][head].begin(), std::plus());
+    });
+  });
+  StatisticsTable table(sums.size());
+  for (size_t layer = 0; layer < sums.size(); ++layer) {
+    for (const std::vector<float>& head : sums[layer])
+      table[layer].push_back(QueryMoments::Statistics(head, model.layers[layer]));
+  }
+  return SerializeQueryStatistics(table, model);
+}
+
+}  // namespace
+
+size_t Calibrate(const Model& model, std::string_view text, const std::string& path, const CalibrationOptions& options,
+                 const Observer& observer) {
+  const std::vector<std::vector<Token>> samples = Samples(model, text, options);
+  const AtomicFile output(path);
+  output.Commit(
+      (NamesTensorFile(path) ? MeasureQueryStatistics : MeasureFiltersAndGates)(model.engine(), samples, observer));
+  return samples.size() * samples[0].size();
 }
 
 }  // namespace kvsift

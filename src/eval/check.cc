@@ -44,8 +44,8 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
   const std::vector<Token> tokens = TestTokens(model, options.text, result.prefill + result.steps);
 
   Session session(model, {.key_type = options.key_type, .value_type = options.value_type});
-  StockSession reference(model, tokens.size(), false, CacheType::kF32);
-  StockSession usual(model, tokens.size(), true, CacheType::kF16);
+  StockSession reference(model, tokens.size(), false, StockCache::kF32);
+  StockSession usual(model, tokens.size(), true, StockCache::kF16);
   for (size_t done = 0; done < tokens.size();) {
     const size_t count = std::clamp<size_t>(Excess(result.prefill, done), 1, model.engine().micro_batch());
     const auto batch = std::span(tokens).subspan(done, count);

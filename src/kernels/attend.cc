@@ -37,6 +37,9 @@ struct Panel {
   size_t MostVisible(size_t block) const { return Visible(rows - 1, block); }
 };
 
+/// A panel's queries are packed twice: whole, and then with the channels of narrow pages.
+constexpr size_t PackedFloats(const PageLayout& layout) { return 2 * layout.key_size; }
+
 /// Logits are in base 2, which saves a product in every exponential.
 void PackQueries(const Panel& panel, float* packed) {
   const AttendJob& job = panel.job;
@@ -44,6 +47,9 @@ void PackQueries(const Panel& panel, float* packed) {
   for (size_t row = 0; row < panel.rows; ++row) {
     const float* query = job.queries.at((panel.first_row + row) / job.group, (panel.first_row + row) % job.group);
     for (size_t c = 0; c < job.head.layout.key_size; ++c) packed[c * kPanelRows + row] = query[c] * scale;
+    float* narrow = packed + job.head.layout.key_size * kPanelRows + row;
+    for (size_t i = 0; i < job.head.narrow_channels.size(); ++i)
+      narrow[i * kPanelRows] = query[job.head.narrow_channels[i]] * scale;
   }
 }
 
@@ -51,7 +57,7 @@ void PackQueries(const Panel& panel, float* packed) {
 /// order, half a page at each step.
 const std::byte* UpcomingPart(const AttendJob& job, size_t block, size_t step) {
   const size_t slot = std::min(block + kBlockEntries + step / 2 * kPageEntries, job.entry_end - 1);
-  return job.head.page(slot) + step % 2 * job.head.layout.values_offset();
+  return job.head.page(slot) + (step % 2 == 0 ? PageLayout::values_offset() : job.head.layout.keys_offset());
 }
 
 void ComputeLogits(const Panel& panel, const float* queries, size_t block, float* logits) {
@@ -59,10 +65,11 @@ void ComputeLogits(const Panel& panel, const float* queries, size_t block, float
   const PageMultiplier multiply = MultiplierFor<KeyPass>(job.head.layout.key_type, panel.rows);
   const size_t pages = DivideUp(panel.MostVisible(block), kPageEntries);
   for (size_t page = 0; page < pages; ++page) {
-    multiply({.left = queries,
-              .right = job.head.page(block + page * kPageEntries),
+    const bool is_narrow = block / kPageEntries + page < job.head.narrow_pages;
+    multiply({.left = queries + (is_narrow ? job.head.layout.key_size * kPanelRows : 0),
+              .right = job.head.key(block + page * kPageEntries),
               .upcoming = UpcomingPart(job, block, page),
-              .depth = job.head.layout.key_size,
+              .depth = is_narrow ? job.head.narrow_channels.size() : job.head.layout.key_size,
               .columns = kPageEntries,
               .result = logits + page * kPageEntries,
               .result_stride = kBlockEntries});
@@ -143,34 +150,41 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   float* queries = scratch + kBlockFloats;
   ClearStates(layout, job.rows(), states);
   for (size_t row = 0; row < job.rows(); row += kPanelRows) {
-    PackQueries(Panel(job, job.row_begin + row), queries + row * layout.key_size);
+    PackQueries(Panel(job, job.row_begin + row), queries + row * PackedFloats(layout));
   }
   for (size_t block = job.entry_begin; block < job.entry_end; block += kBlockEntries) {
     for (size_t row = 0; row < job.rows(); row += kPanelRows) {
       const Panel panel(job, job.row_begin + row);
       if (panel.MostVisible(block) == 0) continue;
-      AttendBlock(panel, queries + row * layout.key_size, block, true, weights, states + row * StateStride(layout));
+      AttendBlock(panel, queries + row * PackedFloats(layout), block, true, weights,
+                  states + row * StateStride(layout));
     }
   }
 }
 
-void AddColumnSums(const float* weights, const float* factors, size_t rows, size_t entries, float* mass) {
+template <Tally kTally>
+void TallyColumns(const float* weights, const float* factors, size_t rows, size_t entries, float* mass) {
   const Floats d;
   for (size_t j = 0; j < entries; j += kLanes) {
-    Vector sum = hn::Zero(d);
+    Vector total = hn::Zero(d);
     for (size_t row = 0; row < rows; ++row) {
-      sum = hn::MulAdd(hn::LoadU(d, weights + row * kBlockEntries + j), hn::Set(d, factors[row]), sum);
+      const Vector weight = hn::LoadU(d, weights + row * kBlockEntries + j);
+      const Vector factor = hn::Set(d, factors[row]);
+      total = kTally == Tally::kSum ? hn::MulAdd(weight, factor, total) : hn::Max(hn::Mul(weight, factor), total);
     }
-    hn::StoreN(hn::Add(sum, hn::LoadN(d, mass + j, entries - j)), d, mass + j, entries - j);
+    const Vector before = hn::LoadN(d, mass + j, entries - j);
+    hn::StoreN(kTally == Tally::kSum ? hn::Add(total, before) : hn::Max(total, before), d, mass + j, entries - j);
   }
 }
 
 /// One panel's weights are held until its totals are known, so memory is linear in the entries.
-void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass) {
+void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass,
+                        Tally tally) {
+  const auto tally_columns = tally == Tally::kSum ? TallyColumns<Tally::kSum> : TallyColumns<Tally::kMaximum>;
   const PageLayout& layout = job.head.layout;
   const size_t stride = StateStride(layout);
   float* queries = scratch;
-  float* own_states = queries + kWidestVector * layout.key_size;
+  float* own_states = queries + kWidestVector * PackedFloats(layout);
   // Each block's weights are followed by the highest logits that they are relative to.
   const auto weights_of = [&](size_t block) {
     return own_states + kPanelRows * stride + block / kBlockEntries * (kBlockFloats + kWidestVector);
@@ -192,7 +206,7 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
         factors[row] = rebase / tails[row * stride + 1];
         if (token_factors != nullptr) factors[row] *= token_factors[(first + row) / job.group];
       }
-      AddColumnSums(weights_of(block), factors, panel.rows, panel.MostVisible(block), mass + block);
+      tally_columns(weights_of(block), factors, panel.rows, panel.MostVisible(block), mass + block);
     }
   }
 }
@@ -233,7 +247,7 @@ HWY_EXPORT(FinishAttentionImpl);
 HWY_EXPORT(KernelTargetImpl);
 
 size_t AttendScratchFloats(const PageLayout& layout) {
-  return kWidestVector * HWY_NAMESPACE::kBlockEntries + kMaxJobRows * layout.key_size;
+  return kWidestVector * HWY_NAMESPACE::kBlockEntries + kMaxJobRows * HWY_NAMESPACE::PackedFloats(layout);
 }
 
 void Attend(const AttendJob& job, float* scratch, float* states) {
@@ -246,11 +260,13 @@ void FinishAttention(const AttendJob& job, const float* states, size_t parts, Ro
 
 size_t MassScratchFloats(const PageLayout& layout, size_t entries) {
   constexpr size_t kBlock = HWY_NAMESPACE::kBlockEntries;
-  return kWidestVector * (layout.key_size + StateStride(layout) + DivideUp(entries, kBlock) * (kBlock + 1));
+  return kWidestVector *
+         (HWY_NAMESPACE::PackedFloats(layout) + StateStride(layout) + DivideUp(entries, kBlock) * (kBlock + 1));
 }
 
-void AttendWithMass(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass) {
-  HWY_DYNAMIC_DISPATCH(AttendWithMassImpl)(job, token_factors, scratch, states, mass);
+void AttendWithMass(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass,
+                    Tally tally) {
+  HWY_DYNAMIC_DISPATCH(AttendWithMassImpl)(job, token_factors, scratch, states, mass, tally);
 }
 
 const char* KernelTarget() { return HWY_DYNAMIC_DISPATCH(KernelTargetImpl)(); }

@@ -48,10 +48,13 @@ void FinishAttention(const AttendJob& job, const float* states, size_t parts, Ro
 
 size_t MassScratchFloats(const PageLayout& layout, size_t entries);
 
-/// Adds to `mass[j]` each row's attention weight on entry j, times its token's factor if `token_factors` is not null.
-/// Unless `states` is null, it also does the work of Attend, so the mass is a by-product. The job starts at entry 0 and
-/// may have any number of rows. Allocates nothing.
-void AttendWithMass(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass);
+enum class Tally : uint8_t { kSum, kMaximum };
+
+/// Tallies in `mass[j]` each row's attention weight on entry j, times its token's factor if `token_factors` is not
+/// null. Unless `states` is null, it also does the work of Attend, so the mass is a by-product. The job starts at entry
+/// 0 and may have any number of rows. Allocates nothing.
+void AttendWithMass(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass,
+                    Tally tally = Tally::kSum);
 
 /// The instruction set that the kernels run on, such as "AVX2".
 const char* KernelTarget();

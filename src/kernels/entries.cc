@@ -119,11 +119,11 @@ void ProjectKeys(const PagedHead& head, const float* direction, std::span<float>
   HWY_DYNAMIC_DISPATCH(ReduceKeys)(head, direction, products);
 }
 
-void CompactEntries(const PagedHead& head, std::span<const uint32_t> kept, size_t first) {
+void GatherEntries(const PagedHead& head, std::span<const uint32_t> kept, size_t first, const PagedHead& to) {
   for (size_t slot = first; slot < kept.size(); ++slot) {
-    CopyKey(head.layout, head.key(kept[slot]), kPageEntries, head.key(slot), kPageEntries);
-    std::memmove(head.value(slot), head.value(kept[slot]), head.layout.value_row_bytes());
-    head.tag(slot) = head.tag(kept[slot]);
+    CopyKey(head.layout, head.key(kept[slot]), kPageEntries, to.key(slot), kPageEntries);
+    std::memmove(to.value(slot), head.value(kept[slot]), head.layout.value_row_bytes());
+    to.tag(slot) = head.tag(kept[slot]);
   }
 }
 

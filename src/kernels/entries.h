@@ -21,7 +21,8 @@ void KeyNorms(const PagedHead& head, std::span<float> norms);
 /// Writes each key's dot product with `direction`.
 void ProjectKeys(const PagedHead& head, const float* direction, std::span<float> products);
 
-/// Moves entry `kept[i]` to slot i, bit for bit, for each i from `first`. `kept` ascends.
-void CompactEntries(const PagedHead& head, std::span<const uint32_t> kept, size_t first);
+/// Copies entry `kept[i]` of `head` to slot i of `to`, bit for bit, for each i from `first`. `kept` ascends, so the two
+/// may be one head.
+void GatherEntries(const PagedHead& head, std::span<const uint32_t> kept, size_t first, const PagedHead& to);
 
 }  // namespace kvsift

@@ -1,6 +1,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/arithmetic.h"
 #include "kvsift/compression.h"
@@ -23,8 +24,8 @@ struct EntryTag {
 
 constexpr size_t ElementBytes(CacheType type) { return type == CacheType::kF32 ? 4 : 2; }
 
-/// A page holds keys as [channel][entry], so that scores need no horizontal sums, then values as [entry][channel],
-/// then one tag per entry.
+/// A page holds one tag per entry, then values as [entry][channel], then keys as [channel][entry], so that scores need
+/// no horizontal sums. Keys come last, so a page with fewer of their channels is only shorter.
 struct PageLayout {
   CacheType key_type;
   CacheType value_type;
@@ -33,9 +34,9 @@ struct PageLayout {
 
   constexpr size_t value_stride() const { return RoundUp(value_size, kWidestVector); }
   constexpr size_t value_row_bytes() const { return value_stride() * ElementBytes(value_type); }
-  constexpr size_t values_offset() const { return kPageEntries * key_size * ElementBytes(key_type); }
-  constexpr size_t tags_offset() const { return values_offset() + kPageEntries * value_row_bytes(); }
-  constexpr size_t bytes() const { return tags_offset() + kPageEntries * sizeof(EntryTag); }
+  static constexpr size_t values_offset() { return kPageEntries * sizeof(EntryTag); }
+  constexpr size_t keys_offset() const { return values_offset() + kPageEntries * value_row_bytes(); }
+  constexpr size_t bytes() const { return keys_offset() + kPageEntries * key_size * ElementBytes(key_type); }
 };
 
 /// One head's entries, in order, `kPageEntries` to a page. Slots past `size` hold arbitrary bits.
@@ -43,16 +44,19 @@ struct PagedHead {
   PageLayout layout;
   std::byte* const* pages;
   size_t size;
+  /// This many first pages hold only the listed channels of their keys. Attention alone can read those.
+  size_t narrow_pages = 0;
+  std::span<const uint16_t> narrow_channels = {};
 
   std::byte* page(size_t slot) const { return pages[slot / kPageEntries]; }
   /// The key's first channel. The others follow at a stride of `kPageEntries` elements.
-  std::byte* key(size_t slot) const { return page(slot) + slot % kPageEntries * ElementBytes(layout.key_type); }
+  std::byte* key(size_t slot) const {
+    return page(slot) + layout.keys_offset() + slot % kPageEntries * ElementBytes(layout.key_type);
+  }
   std::byte* value(size_t slot) const {
-    return page(slot) + layout.values_offset() + slot % kPageEntries * layout.value_row_bytes();
+    return page(slot) + PageLayout::values_offset() + slot % kPageEntries * layout.value_row_bytes();
   }
-  EntryTag& tag(size_t slot) const {
-    return reinterpret_cast<EntryTag*>(page(slot) + layout.tags_offset())[slot % kPageEntries];
-  }
+  EntryTag& tag(size_t slot) const { return reinterpret_cast<EntryTag*>(page(slot))[slot % kPageEntries]; }
 };
 
 }  // namespace kvsift

@@ -25,10 +25,10 @@ void ReducedAngles(double frequency, std::span<const int32_t, kPageEntries> move
 }
 
 template <typename Element>
-void RotateKeysOf(const Rope& rope, std::span<const int32_t, kPageEntries> moves, std::byte* page) {
+void RotateKeysOf(const Rope& rope, std::span<const int32_t, kPageEntries> moves, std::byte* keys) {
   const size_t pairs = rope.frequencies.size();
   for (size_t pair = 0; pair < pairs; ++pair) {
-    Element* first = reinterpret_cast<Element*>(page) + (rope.pairs_are_halves ? pair : 2 * pair) * kPageEntries;
+    Element* first = reinterpret_cast<Element*>(keys) + (rope.pairs_are_halves ? pair : 2 * pair) * kPageEntries;
     Element* second = first + (rope.pairs_are_halves ? pairs : 1) * kPageEntries;
     float angles[kPageEntries];
     ReducedAngles(rope.frequencies[pair], moves, angles);
@@ -44,8 +44,8 @@ void RotateKeysOf(const Rope& rope, std::span<const int32_t, kPageEntries> moves
   }
 }
 
-void RotateKeysImpl(CacheType type, const Rope& rope, std::span<const int32_t, kPageEntries> moves, std::byte* page) {
-  (type == CacheType::kF32 ? RotateKeysOf<float> : RotateKeysOf<hwy::float16_t>)(rope, moves, page);
+void RotateKeysImpl(CacheType type, const Rope& rope, std::span<const int32_t, kPageEntries> moves, std::byte* keys) {
+  (type == CacheType::kF32 ? RotateKeysOf<float> : RotateKeysOf<hwy::float16_t>)(rope, moves, keys);
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ HWY_EXPORT(RotateKeysImpl);
 
 void RotateKeys(const PageLayout& layout, const Rope& rope, std::span<const int32_t, kPageEntries> moves,
                 std::byte* page) {
-  HWY_DYNAMIC_DISPATCH(RotateKeysImpl)(layout.key_type, rope, moves, page);
+  HWY_DYNAMIC_DISPATCH(RotateKeysImpl)(layout.key_type, rope, moves, page + layout.keys_offset());
 }
 
 }  // namespace kvsift

@@ -134,12 +134,65 @@ std::vector<size_t> Arguments::Indices(const Param<std::vector<size_t>>& param) 
   });
 }
 
-Method Arguments::Inner(std::string_view name) {
-  const Expression* given = Find({std::string(name), "The method to wrap.", "a method", "", ""});
-  if (call_ == nullptr) return {};
-  Method inner = given == nullptr ? Method() : BuildMethod(*given, compat_, model_);
+std::vector<double> Arguments::Numbers(std::string_view name, std::string_view summary, double min, double max) {
+  const std::string accepts = Cat("a list of numbers from ", min, " to ", max);
+  const Expression* given = Find({std::string(name), std::string(summary), accepts, "", ""});
+  std::vector<double> numbers;
+  for (size_t i = 0; given != nullptr && given->kind == Expression::Kind::kList && i < given->items.size(); ++i) {
+    const std::optional<double> number = ReadNumber(given->items[i], min, max);
+    if (!number) Fail(Cat(Quote(name), " must be ", accepts, ", and holds ", Quote(ToString(given->items[i])), "."));
+    numbers.push_back(*number);
+  }
+  if (is_called() && numbers.empty()) Fail(Cat("it needs ", Quote(name), ", ", accepts, "."));
+  return numbers;
+}
+
+std::string Arguments::Text(const Param<std::string>& param) {
+  return Read(param, "a text in quotes", [](const Expression& given) {
+    return given.kind == Expression::Kind::kString ? std::optional(given.text) : std::nullopt;
+  });
+}
+
+Method Arguments::Inner(std::string_view name, std::string_view fallback) {
+  const Expression* given =
+      Find({std::string(name), "The method to wrap.", "a method", std::string(fallback), std::string(fallback)});
+  if (!is_called()) return {};
+  Method inner =
+      BuildMethod(given != nullptr ? *given : ParseExpression(fallback.empty() ? "none" : fallback), compat_, model_);
   if (!inner.scorer) Fail(Cat("its first argument must be a method that scores entries, as in ", method_, "(snapkv)."));
   return inner;
+}
+
+Method Arguments::InnerRanking(std::string_view name, std::string_view fallback) {
+  Method inner = Inner(name, fallback);
+  if (is_called() && !inner.IsOneRanking())
+    Fail(Cat("it needs a method that scores each entry, as in ", method_, "(snapkv)."));
+  return inner;
+}
+
+Method Arguments::InnerScores(std::string_view name) {
+  Method inner = InnerRanking(name);
+  if (inner.selector || inner.decode_scorer) {
+    Fail(Cat("it needs a method that just keeps its top scores, as in ", method_, "(snapkv)."));
+  }
+  return inner;
+}
+
+Method Arguments::OptionalInner(std::string_view name, std::string_view summary) {
+  const Expression* given = Find({std::string(name), std::string(summary), "a method or none", "none", "none"});
+  return given == nullptr ? Method() : BuildMethod(*given, compat_, model_);
+}
+
+std::vector<Method> Arguments::InnerList(std::string_view name) {
+  const Expression* given = Find({std::string(name), "The methods, in order.", "a list of methods", "", ""});
+  if (!is_called()) return {};
+  if (given == nullptr || given->kind != Expression::Kind::kList || given->items.empty()) {
+    Fail(Cat("its first argument must be a list of methods, as in ", method_, "([snapkv, keydiff])."));
+  }
+  std::vector<Method> methods;
+  methods.reserve(given->items.size());
+  for (const Expression& item : given->items) methods.push_back(BuildMethod(item, compat_, model_));
+  return methods;
 }
 
 size_t Arguments::Sinks(size_t value) { return Count({"sinks", "First tokens that always stay.", value}); }
@@ -162,14 +215,34 @@ DecodeRule Arguments::Slide() {
                                                                                        : DecodeRule::kAppend;
 }
 
-std::string Arguments::SideFilePath() {
-  const Expression* given = Find({"file", "The side file that `kvsift calibrate` wrote.", "a path in quotes", "", ""});
-  if (call_ == nullptr) return "";
+std::string Arguments::SideFilePath(std::string_view summary) {
+  const Expression* given = Find({"file", std::string(summary), "a path in quotes", "", ""});
+  if (!is_called()) return "";
   if (given == nullptr || given->text.empty() || !given->items.empty()) {
-    Fail(Cat("it needs a side file, as in ", method_, "(file=\"model.cal.json\"). Make one with `kvsift calibrate`."));
+    Fail(Cat("it needs a side file, as in ", method_, "(file=\"PATH\"). ", summary));
   }
   return given->text;
 }
+
+std::vector<Rope> Arguments::Ropes() const {
+  if (model_ == nullptr) return {};
+  if (model_->has_unknown_rope) Fail("it must undo the model's RoPE, which is of a kind that kvsift does not know.");
+  return model_->ropes.empty() ? std::vector<Rope>(model_->layers.size()) : model_->ropes;
+}
+
+std::function<Matrix(size_t)> Arguments::OutputWeights() const {
+  if (model_ == nullptr) return {};
+  if (!model_->output_weights) Fail("it needs a model whose attention feeds straight into an output projection.");
+  return model_->output_weights;
+}
+
+void Arguments::RequireInputs() const {
+  if (model_ != nullptr && std::ranges::count(model_->layers, 0, &LayerShape::input_size) > 0) {
+    Fail("it needs a model whose values are a plain projection of each layer's input.");
+  }
+}
+
+std::string Arguments::LogKey() const { return is_called() ? ToString(*call_) : method_; }
 
 void Arguments::RejectUnused() const {
   std::vector<std::string> names(declared_.size());

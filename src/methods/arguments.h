@@ -22,6 +22,7 @@ struct Param {
 };
 
 inline constexpr size_t kMaxCount = size_t{1} << 30;
+inline constexpr double kHighestRatio = 0.999999;
 
 /// The arguments of one call in an expression. A method's factory asks for each of its parameters once, and that
 /// request is also the parameter's only declaration: help and validation come from it.
@@ -39,8 +40,19 @@ class Arguments {
   bool Flag(const Param<bool>& param);
   std::string Choice(const Param<std::string>& param, const std::vector<std::string>& choices);
   std::vector<size_t> Indices(const Param<std::vector<size_t>>& param);
-  /// The method that this one wraps, which must have a scorer.
-  Method Inner(std::string_view name);
+  /// A list that must be given.
+  std::vector<double> Numbers(std::string_view name, std::string_view summary, double min, double max);
+  std::string Text(const Param<std::string>& param);
+
+  /// The method that this one wraps, which must not be `none`. `fallback` is the expression of its default, if any.
+  Method Inner(std::string_view name, std::string_view fallback = "");
+  /// The same, where it must be one ranking of the entries.
+  Method InnerRanking(std::string_view name, std::string_view fallback = "");
+  /// The same, where this method will pick among its scores, so that it must have no selector of its own.
+  Method InnerScores(std::string_view name);
+  /// The same, where it may be anything.
+  Method OptionalInner(std::string_view name, std::string_view summary);
+  std::vector<Method> InnerList(std::string_view name);
 
   // Parameters that several methods have.
   size_t Sinks(size_t value);
@@ -48,11 +60,23 @@ class Arguments {
   std::vector<size_t> SkipLayers(std::vector<size_t> value);
   Sharing SharedHeads();
   DecodeRule Slide();
-  std::string SideFilePath();
+  std::string SideFilePath(std::string_view summary = "The side file that `kvsift calibrate` wrote.");
+
+  // What a method may need of the model. Each fails if the model lacks it, and is empty if there is no model.
+  /// One per layer, without frequencies where a layer has no RoPE.
+  std::vector<Rope> Ropes() const;
+  std::function<Matrix(size_t layer)> OutputWeights() const;
+  void RequireInputs() const;
+
+  /// A name for a log that depends on all the arguments.
+  std::string LogKey() const;
 
   /// Null while an expression is only being checked.
   const ModelFacts* model() const { return model_; }
   Compat compat() const { return compat_; }
+  bool is_kvpress() const { return compat_ == Compat::kKvpress; }
+  /// False while the factory only describes itself.
+  bool is_called() const { return call_ != nullptr; }
   const std::vector<ParameterInfo>& declared() const { return declared_; }
 
   [[noreturn]] void Fail(std::string_view message) const;

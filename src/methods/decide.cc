@@ -11,8 +11,6 @@
 namespace kvsift {
 namespace {
 
-bool IsSkipped(const Method& method, size_t layer) { return std::ranges::count(method.skip_layers, layer) > 0; }
-
 /// Protection goes by a token's place in the sequence, so it means the same after any number of compressions.
 void Protect(const Method& method, const Cut& cut, Ranking& ranking) {
   const HeadView& head = ranking.head;
@@ -33,30 +31,51 @@ void Protect(const Method& method, const Cut& cut, Ranking& ranking) {
   }
 }
 
-void Score(const Method& method, const Scorer& scorer, Ranking& ranking) {
-  ranking.scores.resize(ranking.head.size());
-  if (IsSkipped(method, ranking.head.layer())) {
-    Recency().Score(ranking.head, ranking.scores);
+void Score(const Method& method, const LayerScorer& scorer, const Cut& cut, std::span<Ranking> heads) {
+  for (Ranking& ranking : heads) {
+    Protect(method, cut, ranking);
+    ranking.scores.resize(ranking.head.size());
+  }
+  if (method.Skips(heads.front().head.layer())) {
+    Recency().ScoreLayer(heads, cut);
     return;
   }
-  scorer.Score(ranking.head, ranking.scores);
-  if (!method.scores_once || !method.renumbers) return;
-  for (size_t slot = 0; slot < ranking.head.size(); ++slot) {
-    if (const float first = ranking.head.notes(slot).score; !std::isnan(first)) ranking.scores[slot] = first;
+  scorer.ScoreLayer(heads, cut);
+  if (!method.StoresScores()) return;
+  for (Ranking& ranking : heads) {
+    for (size_t slot = 0; slot < ranking.head.size(); ++slot) {
+      if (const float first = ranking.head.notes(slot).score; !std::isnan(first)) ranking.scores[slot] = first;
+    }
   }
 }
 
-HeadEdit Edit(const Method& method, const Cut& cut, const Ranking& ranking, size_t count, Fate fate) {
+/// Skipped layers stay out of it, since their scores mean nothing beside the others'.
+void AllotAcrossModel(const Method& method, const Cut& cut, std::span<Ranking> rankings, std::span<size_t> counts) {
+  std::vector<size_t> indices;
+  std::vector<Ranking> rivals;
+  for (size_t index = 0; index < rankings.size(); ++index) {
+    if (method.Skips(rankings[index].head.layer())) continue;
+    indices.push_back(index);
+    rivals.push_back(std::move(rankings[index]));
+  }
+  std::vector<size_t> allotted(rivals.size());
+  if (!rivals.empty()) method.budget->Allot(rivals, cut, allotted);
+  for (size_t i = 0; i < rivals.size(); ++i) {
+    rankings[indices[i]] = std::move(rivals[i]);
+    counts[indices[i]] = allotted[i];
+  }
+}
+
+HeadEdit Edit(const Method& method, const Cut& cut, const Ranking& ranking, size_t count, bool meets_fate) {
   const size_t size = ranking.head.size();
-  const bool keeps_all = count >= size || (IsSkipped(method, ranking.head.layer()) && !cut.bounds_memory);
-  const bool stores_scores = method.scores_once && method.renumbers;
-  if (keeps_all && !stores_scores) return {};
+  const bool is_skipped = method.Skips(ranking.head.layer());
+  const bool keeps_all = count >= size || (is_skipped && !cut.bounds_memory);
+  if (keeps_all && !method.StoresScores()) return {};
   HeadEdit edit;
-  const std::vector<uint32_t>& kept =
-      edit.kept.emplace(method.selector && !keeps_all ? method.selector->Select(ranking, count, cut.ratio)
-                                                      : SelectTop(ranking, keeps_all ? size : count));
-  if (fate != nullptr) edit.merges = fate(ranking, kept);
-  if (stores_scores) edit.scores = ranking.scores;
+  edit.kept = method.selector && !keeps_all && !is_skipped ? method.selector->Select(ranking, count, cut)
+                                                           : SelectTop(ranking, keeps_all ? size : count);
+  if (meets_fate && method.fate) method.fate(ranking, cut, edit);
+  if (method.StoresScores()) edit.scores = ranking.scores;
   return edit;
 }
 
@@ -65,30 +84,32 @@ HeadEdit Edit(const Method& method, const Cut& cut, const Ranking& ranking, size
 std::vector<HeadEdit> Decide(const Method& method, const KvCache& cache, const Cut& cut, GateState& gates,
                              const ParallelFor& parallel) {
   const bool is_decode_rule = cut.moment == Moment::kDecoding && method.decode_scorer;
+  const Sharing sharing = is_decode_rule ? Sharing::kHead : method.sharing;
+  const size_t layers = cache.shape().layers.size();
   std::vector<Ranking> rankings;
   for (const HeadId id : cache.head_ids()) rankings.push_back({HeadView(cache, id)});
-  parallel(rankings.size(), [&](size_t index) {
-    Protect(method, cut, rankings[index]);
-    Score(method, is_decode_rule ? *method.decode_scorer : *method.scorer, rankings[index]);
+  const auto heads_of = [&](size_t layer) { return LayerOf(std::span(rankings), cache, layer); };
+  parallel(layers, [&](size_t layer) {
+    Score(method, is_decode_rule ? *method.decode_scorer : *method.scorer, cut, heads_of(layer));
+    if (sharing == Sharing::kLayer) ShareScores(heads_of(layer));
   });
+  if (sharing == Sharing::kModel) ShareScores(rankings);
 
   std::vector<size_t> counts(rankings.size(), cut.keep);
-  const Sharing sharing = is_decode_rule ? Sharing::kHead : method.sharing;
-  if (sharing == Sharing::kModel) ShareScores(rankings);
-  parallel(cache.shape().layers.size(), [&](size_t layer) {
-    const std::span<Ranking> heads = LayerOf(std::span(rankings), cache, layer);
-    if (sharing == Sharing::kLayer) ShareScores(heads);
-    if (method.budget) method.budget->Allot(heads, cut.keep, LayerOf(std::span(counts), cache, layer));
-  });
   if (method.gate) {
     gates.Update(method, cache, rankings, cut, parallel);
     for (size_t index = 0; index < counts.size(); ++index) counts[index] = gates.Streams(index) ? 0 : kKeepAll;
+  } else if (method.budget && method.budget->spans_model) {
+    AllotAcrossModel(method, cut, rankings, counts);
+  } else if (method.budget) {
+    parallel(layers, [&](size_t layer) {
+      method.budget->Allot(heads_of(layer), cut, LayerOf(std::span(counts), cache, layer));
+    });
   }
 
   std::vector<HeadEdit> edits(rankings.size());
-  parallel(rankings.size(), [&](size_t index) {
-    edits[index] = Edit(method, cut, rankings[index], counts[index], is_decode_rule ? nullptr : method.fate);
-  });
+  parallel(rankings.size(),
+           [&](size_t index) { edits[index] = Edit(method, cut, rankings[index], counts[index], !is_decode_rule); });
   return edits;
 }
 

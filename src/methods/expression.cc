@@ -10,13 +10,18 @@ namespace {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : text_(text) {}
+  explicit Parser(std::string_view text) : text_(text) {
+    if (text.size() > kMaxExpressionBytes) {
+      throw InputError(Cat("the method is longer than the limit of ", kMaxExpressionBytes, " characters."));
+    }
+  }
 
-  Expression Whole() {
-    Expression expression = Value(1);
+  std::vector<Expression> Whole(bool allows_several) {
+    std::vector<Expression> expressions = {Value(1)};
+    while (allows_several && Take(',')) expressions.push_back(Value(1));
     SkipSpace();
     if (at_ < text_.size()) Fail("the end");
-    return expression;
+    return expressions;
   }
 
  private:
@@ -86,12 +91,9 @@ class Parser {
 
 }  // namespace
 
-Expression ParseExpression(std::string_view text) {
-  if (text.size() > kMaxExpressionBytes) {
-    throw InputError(Cat("the method is longer than the limit of ", kMaxExpressionBytes, " characters."));
-  }
-  return Parser(text).Whole();
-}
+Expression ParseExpression(std::string_view text) { return Parser(text).Whole(false)[0]; }
+
+std::vector<Expression> ParseExpressions(std::string_view text) { return Parser(text).Whole(true); }
 
 std::string ToString(const Expression& expression) {
   if (expression.kind == Expression::Kind::kString) {

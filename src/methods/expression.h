@@ -25,6 +25,9 @@ struct Expression {
 /// Throws InputError with the place of the fault.
 Expression ParseExpression(std::string_view text);
 
+/// The same for one or more, with commas between them.
+std::vector<Expression> ParseExpressions(std::string_view text);
+
 /// The inverse of ParseExpression, without the node's own keyword.
 std::string ToString(const Expression& expression);
 

@@ -18,7 +18,7 @@ class QuestionAttention final : public Scorer {
 };
 
 Method Make(Arguments& arguments) {
-  const bool is_kvpress = arguments.compat() == Compat::kKvpress;
+  const bool is_kvpress = arguments.is_kvpress();
   Method method{.query_window = 1, .recent = 1};
   const auto segment = arguments.OptionalCount("chunk_length", "Select within segments of this many entries.", 1);
   if (segment) method.selector = MakeSegmentSelector(*segment, is_kvpress);

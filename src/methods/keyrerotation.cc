@@ -5,7 +5,9 @@ namespace {
 
 Method Make(Arguments& arguments) {
   Method method = arguments.Inner("press");
+  if (method.NarrowsKeys()) arguments.Fail("a rotation would refill the channels that think removes.");
   method.renumbers = true;
+  for (Method& stage : method.stages) stage.renumbers = true;
   return method;
 }
 

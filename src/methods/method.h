@@ -1,6 +1,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,6 +9,8 @@
 
 #include "base/ratio.h"
 #include "cache/head_view.h"
+#include "methods/cut.h"
+#include "methods/signals.h"
 
 namespace kvsift {
 
@@ -17,22 +20,36 @@ struct Ranking {
   std::vector<float> scores;          // Higher means keep.
   std::vector<uint8_t> is_protected;  // Stays whatever its score.
   size_t protected_count = 0;
+  std::vector<float> second_scores = {};  // For a selector that works in two stages.
 };
 
-/// Ranks the entries of one head. Heads are scored concurrently.
-class Scorer {
+/// Ranks the entries of a layer's heads, or of some of them. Layers are scored concurrently.
+class LayerScorer {
  public:
-  virtual ~Scorer() = default;
+  virtual ~LayerScorer() = default;
+  /// Writes each ranking's scores, which have their size already.
+  virtual void ScoreLayer(std::span<Ranking> heads, const Cut& cut) const = 0;
+};
+
+/// A LayerScorer that looks at each head alone.
+class Scorer : public LayerScorer {
+ public:
   /// Writes one score per slot. Higher means keep; among equals the later entry stays.
   virtual void Score(const HeadView& head, std::span<float> scores) const = 0;
+
+  void ScoreLayer(std::span<Ranking> heads, const Cut& /*cut*/) const final {
+    for (Ranking& ranking : heads) Score(ranking.head, ranking.scores);
+  }
 };
 
 /// Decides how many entries each head of a layer keeps.
 class Budget {
  public:
   virtual ~Budget() = default;
-  /// Writes counts whose mean is at most `keep`. A head's protected entries stay even if its count is lower.
-  virtual void Allot(std::span<const Ranking> heads, size_t keep, std::span<size_t> counts) const = 0;
+  /// Writes counts whose mean is at most `cut.keep`. A head's protected entries stay even if its count is lower.
+  virtual void Allot(std::span<const Ranking> heads, const Cut& cut, std::span<size_t> counts) const = 0;
+
+  bool spans_model = false;  // It is given the heads of all the layers at once, in order.
 };
 
 /// A budget of all or nothing: a streaming head keeps only its protected entries, and any other keeps all.
@@ -55,12 +72,15 @@ class Gate {
 class Selector {
  public:
   virtual ~Selector() = default;
-  /// The slots that stay, ascending: the protected ones, and others up to `count`. `ratio` is what `count` came from.
-  virtual std::vector<uint32_t> Select(const Ranking& ranking, size_t count, std::optional<double> ratio) const = 0;
+  /// The slots that stay, ascending: the protected ones, and others up to `count`.
+  virtual std::vector<uint32_t> Select(const Ranking& ranking, size_t count, const Cut& cut) const = 0;
 };
 
-/// What becomes of the entries that do not stay.
-using Fate = std::vector<Merge> (*)(const Ranking& ranking, std::span<const uint32_t> kept);
+/// Adds to an edit, whose `kept` is set, what becomes of the other entries.
+using Fate = std::function<void(const Ranking& ranking, const Cut& cut, HeadEdit& edit)>;
+
+/// Picks the channels, ascending, that a head's keys keep.
+using ChannelPicker = std::function<std::vector<uint16_t>(const HeadView& head)>;
 
 /// The heads whose scores for a token are averaged, so that they keep the same tokens.
 enum class Sharing : uint8_t { kHead, kLayer, kModel };
@@ -70,7 +90,7 @@ enum class DecodeRule : uint8_t {
   kAppend,
   kHoldRatio,  // The ratio applies to all tokens seen.
   kRepeat,     // The ratio applies to the entries held, after each step.
-  kSlide,      // Streaming heads stay at their size.
+  kSlide,      // The method's own rule goes on applying.
   kPeriodic,   // Every `period` passes, cut to `target`.
 };
 
@@ -79,7 +99,9 @@ struct Schedule {
   DecodeRule decode = DecodeRule::kAppend;
   size_t period = 0;
   size_t target = 0;
-  bool waits_for_decode = false;  // It does its work after the prompt.
+  std::optional<double> target_ratio;  // Of the tokens seen, in place of `target`.
+  bool waits_for_target = false;       // Passes go on being counted while there is nothing to cut.
+  bool waits_for_decode = false;       // It does its work after the prompt.
   /// Above 0, the question's queries choose what stays. With no question, this many last tokens stand in.
   size_t question_tokens = 0;
   bool fills_first = false;  // A question's pass keeps all it may from the start, rather than a growing share.
@@ -87,21 +109,31 @@ struct Schedule {
   size_t default_chunk = 0;
   double default_ratio = 0.5;
   std::optional<double> own_ratio;  // Given as a parameter, in place of a size flag.
+  bool has_own_rule = false;        // It cuts without being given a size, as every gate does.
+  bool takes_size = true;
 };
 
 /// A method's parts. A wrapper takes its inner method and replaces some.
 struct Method {
-  std::shared_ptr<const Scorer> scorer;         // Null keeps everything.
-  std::shared_ptr<const Scorer> decode_scorer;  // Takes over while decoding, and then nothing is merged.
+  std::shared_ptr<const LayerScorer> scorer;         // Null keeps everything.
+  std::shared_ptr<const LayerScorer> decode_scorer;  // Takes over while decoding, and then nothing is merged.
   Sharing sharing = Sharing::kHead;
   std::shared_ptr<const Budget> budget;  // Null gives every head the same count.
   std::shared_ptr<const Gate> gate;
-  std::shared_ptr<const Selector> selector;  // Null takes the top scores.
-  Fate fate = nullptr;                       // Null drops.
+  std::shared_ptr<const Selector> selector;    // Null takes the top scores.
+  Fate fate = nullptr;                         // Null drops.
+  ChannelPicker channels;                      // Narrows the keys, in place of evicting.
+  std::vector<Method> stages;                  // If any, they run in turn in place of the parts above.
+  std::shared_ptr<const Method> decode_stage;  // Runs in place of all those while decoding.
   Schedule schedule;
 
   size_t query_window = 0;  // How many of the newest queries it reads.
   bool needs_mass = false;
+  bool mass_of_last_queries = false;  // Only the last query of each pass after the first adds to it.
+  std::vector<std::shared_ptr<const Recorder>> recorders;
+  std::vector<std::shared_ptr<const Replay>> replays;
+  std::shared_ptr<const Restoration> restoration;
+  bool is_costly = false;    // A cut takes much longer than moving the entries.
   bool scores_once = false;  // Re-rotation would change its scores, so each entry keeps its first.
   bool renumbers = false;    // Survivors take consecutive positions.
 
@@ -111,6 +143,18 @@ struct Method {
   Rounding rounding = Rounding::kFloor;
   std::vector<size_t> skip_layers;
   size_t prune_after = 0;  // Nothing goes while the heads have fewer entries than this.
+
+  const Method& At(Moment moment) const { return moment == Moment::kDecoding && decode_stage ? *decode_stage : *this; }
+  bool HasOwnRule() const { return gate || schedule.has_own_rule; }
+  bool Skips(size_t layer) const;
+  bool StoresScores() const { return scores_once && renumbers; }
+  bool NarrowsKeys() const;
+  /// Whether it is one ranking of the entries, which a wrapper can build on.
+  bool IsOneRanking() const { return scorer && !HasOwnRule() && stages.empty() && !decode_stage; }
+
+  /// Makes the session collect what `part` needs too. Returns false, and changes nothing, if the two cannot be served
+  /// at once.
+  [[nodiscard]] bool AddSignalsOf(const Method& part);
 };
 
 }  // namespace kvsift

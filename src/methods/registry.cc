@@ -1,6 +1,7 @@
 #include "methods/registry.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/strings.h"
 #include "kvsift/error.h"
@@ -25,9 +26,39 @@ namespace kvsift {
   X(TovaSpec) \
   X(ObservedAttentionSpec) \
   X(RandomSpec) \
+  X(KvZipSpec) \
+  X(KvComposeSpec) \
+  X(ExpectedAttentionSpec) \
+  X(ExpectedAttentionStatsSpec) \
+  X(CapSpec) \
+  X(CompactorSpec) \
+  X(NonCausalAttnSpec) \
+  X(LeverageScoreSpec) \
+  X(KeyDiffSpec) \
+  X(CurSpec) \
+  X(LagKvSpec) \
+  X(PyramidKvSpec) \
+  X(KvZapSpec) \
+  X(FastKvZipSpec) \
+  X(RestoreKvSpec) \
+  X(ThinkSpec) \
   X(AdaKvSpec) \
+  X(CriticalKvSpec) \
+  X(CriticalAdaKvSpec) \
+  X(LuKvSpec) \
+  X(PerLayerCompressionSpec) \
+  X(DmsSpec) \
+  X(ChunkSpec) \
+  X(ChunkKvSpec) \
+  X(EntropyGatedChunkKvSpec) \
+  X(BlockSpec) \
+  X(MergingSpec) \
   X(KeyRerotationSpec) \
-  X(DecodingSpec)
+  X(ComposedSpec) \
+  X(DecodingSpec) \
+  X(CompressionRatioDecodingSpec) \
+  X(CamSpec) \
+  X(PrefillDecodingSpec)
 // clang-format on
 
 #define KVSIFT_DECLARE(spec) MethodSpec spec();
@@ -46,6 +77,15 @@ std::string PlainName(std::string_view name) {
   return plain;
 }
 
+/// Takes out kvpress's `compression_ratio`, which every method accepts by name.
+std::optional<double> TakeRatio(const std::string& name, Expression& call) {
+  Expression taken;
+  const auto is_ratio = [](const Expression& item) { return Lowercase(item.keyword) == "compression_ratio"; };
+  std::ranges::copy_if(call.items, std::back_inserter(taken.items), is_ratio);
+  std::erase_if(call.items, is_ratio);
+  return Arguments(name, &taken, Compat::kNone, nullptr).OptionalNumber("compression_ratio", "", 0, kHighestRatio);
+}
+
 }  // namespace
 
 Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts* model) {
@@ -54,12 +94,19 @@ Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts
         Cat("expected a method's name, got ", Quote(ToString(expression)), ". `kvsift methods` lists them."));
   }
   const std::string name = PlainName(expression.text);
+  if (name == "kvgrad")
+    throw InputError("kvgrad needs a backward pass through the model, which llama.cpp's attention lacks. Use kvzip.");
   std::vector<std::string> names;
   for (const MethodSpec& spec : Specs()) {
     if (names.emplace_back(spec.name) != name) continue;
-    Arguments arguments(name, &expression, compat, model);
+    Expression call = expression;
+    const std::optional<double> ratio = TakeRatio(name, call);
+    Arguments arguments(name, &call, compat, model);
     Method method = spec.make(arguments);
     arguments.RejectUnused();
+    if (ratio && !method.schedule.takes_size)
+      arguments.Fail("its other parameters set its size, so it takes no ratio.");
+    if (ratio) method.schedule.own_ratio = ratio;
     if (compat == Compat::kKvpress) method.rounding = Rounding::kKvpress;
     return method;
   }

@@ -24,6 +24,7 @@ AttentionHook::AttentionHook(std::span<const GraphLayer> layers)
     stores_[layer.keys] = Add(index, layer.shape, StoreKeys);
     stores_[layer.values] = Add(index, layer.shape, StoreValues);
     attentions_[layer.keys] = Add(index, layer.shape, Attend);
+    layers_by_value_weights_[layer.value_weights] = index;
   }
 }
 
@@ -41,15 +42,24 @@ void AttentionHook::Begin(KvCache& cache, size_t tokens, size_t threads) {
   operations_run_ = 0;
 }
 
-void AttentionHook::Visit(ggml_tensor& node) {
+bool AttentionHook::Visit(ggml_tensor& node) {
+  // The allocator reuses an input's memory after its last reader, so it is read when one of those has just run.
+  if (node.op == GGML_OP_MUL_MAT) return pass_.RecordsInputs() && layers_by_value_weights_.contains(node.src[0]);
   // In a graph that llama.cpp reuses, the nodes are custom already.
   const bool is_store = node.op == GGML_OP_SET_ROWS;
-  if (!is_store && node.op != GGML_OP_FLASH_ATTN_EXT) return;
+  if (!is_store && node.op != GGML_OP_FLASH_ATTN_EXT) return false;
   const auto& operations = is_store ? stores_ : attentions_;
   const auto found = operations.find(is_store ? node.view_src : node.src[1]->view_src);
-  if (found == operations.end()) return;
+  if (found == operations.end()) return false;
   node.op = GGML_OP_CUSTOM;
   std::memcpy(node.op_params, found->second->prototype->op_params, sizeof node.op_params);
+  return false;
+}
+
+void AttentionHook::Inspect(const ggml_tensor& node) {
+  const ggml_tensor& inputs = *node.src[1];
+  if (std::cmp_equal(inputs.ne[1], tokens_))
+    pass_.RecordInputs(layers_by_value_weights_.at(node.src[0]), StoredRows(inputs, 0));
 }
 
 bool AttentionHook::RanWhole() const { return operations_run_ == operations_.size(); }

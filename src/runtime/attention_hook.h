@@ -21,7 +21,9 @@ class AttentionHook {
 
   /// Prepares one forward pass, for which `cache` has been extended by `tokens`.
   void Begin(KvCache& cache, size_t tokens, size_t threads);
-  void Visit(ggml_tensor& node);
+  /// Returns whether Inspect must see the node once it has run, which splits the graph there.
+  bool Visit(ggml_tensor& node);
+  void Inspect(const ggml_tensor& node);
   /// Whether every operation ran once since Begin. If not, the pass's results are void.
   bool RanWhole() const;
   void Commit() { pass_.Commit(); }
@@ -44,6 +46,7 @@ class AttentionHook {
   std::deque<Operation> operations_;
   std::unordered_map<const ggml_tensor*, const Operation*> stores_;      // By the cache tensor written.
   std::unordered_map<const ggml_tensor*, const Operation*> attentions_;  // By the key tensor read.
+  std::unordered_map<const ggml_tensor*, size_t> layers_by_value_weights_;
   CachePass pass_;
   size_t tokens_ = 0;
   size_t operations_run_ = 0;

@@ -22,9 +22,16 @@ Context::Context(llama_model& model, llama_context_params params, const ThreadTe
 
 std::span<const float> Context::Decode(std::span<const Token> tokens, int32_t first_position) {
   tokens_.assign(tokens.begin(), tokens.end());
-  positions_.resize(tokens.size());
+  return Run(llama_batch_get_one(tokens_.data(), static_cast<int32_t>(tokens.size())), first_position);
+}
+
+std::span<const float> Context::Decode(float* embeddings, size_t count, int32_t first_position) {
+  return Run({.n_tokens = static_cast<int32_t>(count), .embd = embeddings}, first_position);
+}
+
+std::span<const float> Context::Run(llama_batch batch, int32_t first_position) {
+  positions_.resize(batch.n_tokens);
   std::iota(positions_.begin(), positions_.end(), first_position);
-  llama_batch batch = llama_batch_get_one(tokens_.data(), static_cast<int32_t>(tokens.size()));
   batch.pos = positions_.data();
   TakeLoggedError();
   const int32_t status = llama_decode(context_.get(), batch);

@@ -19,10 +19,15 @@ class Context {
   /// Throws Cancelled if the abort callback stopped it.
   std::span<const float> Decode(std::span<const Token> tokens, int32_t first_position);
 
+  /// The same for `count` rows of input embeddings.
+  std::span<const float> Decode(float* embeddings, size_t count, int32_t first_position);
+
   llama_context* get() const { return context_.get(); }
   llama_memory_t memory() const { return llama_get_memory(context_.get()); }
 
  private:
+  std::span<const float> Run(llama_batch batch, int32_t first_position);
+
   llama_context_ptr context_;
   size_t vocabulary_;
   std::vector<Token> tokens_;

@@ -4,12 +4,14 @@
 #include <array>
 #include <cmath>
 #include <filesystem>
+#include <utility>
 
 #include "base/machine.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "runtime/adapter.h"
 #include "runtime/engine_parts.h"
-#include "runtime/fingerprint.h"
+#include "runtime/model_facts.h"
 #include "runtime/weights.h"
 
 namespace kvsift {
@@ -41,6 +43,7 @@ bool AllFinite(std::span<const float> values) {
 Engine::Engine(const std::string& path, const ModelOptions& options) : micro_batch_(options.micro_batch) {
   Validate(options);
   llama_model_ptr loaded = LoadWeights(path);
+  info_.name = Metadata(*loaded, "general.name");
   info_.architecture = Metadata(*loaded, "general.architecture");
   info_.trained_context = llama_model_n_ctx_train(loaded.get());
   info_.context = options.context > 0 ? options.context : std::min(info_.trained_context, kMaxContext);
@@ -58,14 +61,15 @@ Engine::Engine(const std::string& path, const ModelOptions& options) : micro_bat
   params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
   params.cb_eval_user_data = params.abort_callback_data = parts_.get();
   params.abort_callback = [](void* parts) { return static_cast<Parts*>(parts)->stop.stop_requested(); };
-  params.cb_eval = [](ggml_tensor* node, bool /*ask*/, void* data) noexcept {
+  params.cb_eval = [](ggml_tensor* node, bool asks, void* data) noexcept {
     Parts& parts = *static_cast<Parts*>(data);
     try {
-      parts.hook ? parts.hook->Visit(*node) : parts.survey.Visit(*node);
+      if (asks && parts.hook) return parts.hook->Visit(*node);
+      asks ? parts.survey.Visit(*node) : parts.hook->Inspect(*node);
     } catch (const std::bad_alloc&) {
       parts.survey_failed = true;
     }
-    return false;  // Asking for a node's result would split the graph there.
+    return !asks;  // After a node has run, false would end the pass.
   };
   parts_->context = std::make_unique<Context>(weights(), params, parts_->team);
   refuse_if(parts_->context->memory() == nullptr ? "no key-value cache" : "");
@@ -74,9 +78,7 @@ Engine::Engine(const std::string& path, const ModelOptions& options) : micro_bat
   if (parts_->survey_failed) throw std::bad_alloc();
   refuse_if(parts_->survey.Objection());
   parts_->hook = std::make_unique<AttentionHook>(parts_->survey.layers());
-  for (const GraphLayer& layer : parts_->survey.layers()) facts_.layers.push_back(layer.shape);
-  facts_.ropes = parts_->survey.Ropes();
-  facts_.fingerprint = [file = std::filesystem::absolute(path)] { return Fingerprint(file); };
+  facts_ = GatherFacts(parts_->survey, info_.architecture, std::filesystem::absolute(path));
   info_.layers = facts_.layers.size();
   info_.vocabulary = vocabulary().size();
 }
@@ -91,21 +93,41 @@ bool Engine::HasF32Weights() const {
   return llama_model_size(&weights()) == sizeof(float) * llama_model_n_params(&weights());
 }
 
-void Engine::Forward(KvCache& cache, std::span<const Token> tokens, int32_t first_position, const std::stop_token& stop,
-                     std::vector<float>& logits) {
-  const std::scoped_lock lock(parts_->mutex);
+std::span<const float> Engine::RunHooked(KvCache& cache, size_t tokens, const std::stop_token& stop,
+                                         const std::function<std::span<const float>()>& decode) {
   parts_->stop = stop;
   // An empty scratch cache accepts any first position.
   llama_memory_clear(parts_->context->memory(), false);
-  parts_->hook->Begin(cache, tokens.size(), info_.threads);
-  const std::span<const float> result = parts_->context->Decode(tokens, first_position);
+  parts_->hook->Begin(cache, tokens, info_.threads);
+  const std::span<const float> result = decode();
   if (!parts_->hook->RanWhole())
     throw Error(Cat("the ", info_.architecture, " model's graph changed after it was loaded."));
   if (!AllFinite(result)) {
     throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
   }
+  return result;
+}
+
+void Engine::Forward(KvCache& cache, std::span<const Token> tokens, int32_t first_position, const std::stop_token& stop,
+                     std::vector<float>& logits) {
+  const std::scoped_lock lock(parts_->mutex);
+  const auto result =
+      RunHooked(cache, tokens.size(), stop, [&] { return parts_->context->Decode(tokens, first_position); });
   logits.assign(result.begin(), result.end());
   parts_->hook->Commit();
+}
+
+void Engine::ForwardAdapted(KvCache& cache, const Restoration& restoration, int32_t first_position,
+                            const std::stop_token& stop) {
+  const size_t count = restoration.embeddings.rows();
+  if (count > micro_batch_ ||
+      std::cmp_not_equal(restoration.embeddings.columns(), llama_model_n_embd_inp(&weights()))) {
+    throw InputError(Cat("the ", count, " embeddings do not fit the model's width, or its micro-batch."));
+  }
+  const std::scoped_lock lock(parts_->mutex);
+  const ScopedAdapter adapter(weights(), *parts_->context->get(), info_.architecture, restoration.adapter);
+  std::vector<float> embeddings = Packed(restoration.embeddings);
+  RunHooked(cache, count, stop, [&] { return parts_->context->Decode(embeddings.data(), count, first_position); });
 }
 
 ParallelFor Engine::Parallel() {

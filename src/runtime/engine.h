@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "cache/kv_cache.h"
 #include "kvsift/model.h"
+#include "methods/signals.h"
 #include "runtime/vocabulary.h"
 
 struct llama_model;
@@ -33,12 +34,20 @@ class Engine {
   void Forward(KvCache& cache, std::span<const Token> tokens, int32_t first_position, const std::stop_token& stop,
                std::vector<float>& logits);
 
+  /// The same for a restoration's embeddings, with its adapter on. They predict nothing.
+  void ForwardAdapted(KvCache& cache, const Restoration& restoration, int32_t first_position,
+                      const std::stop_token& stop);
+
   /// Runs loops on the model's threads.
   ParallelFor Parallel();
 
  private:
   friend class StockSession;
   struct Parts;
+
+  /// `decode` runs llama.cpp on `tokens` tokens. The caller holds the lock.
+  std::span<const float> RunHooked(KvCache& cache, size_t tokens, const std::stop_token& stop,
+                                   const std::function<std::span<const float>()>& decode);
 
   std::unique_ptr<Parts> parts_;
   ModelInfo info_;

@@ -28,6 +28,14 @@ bool IsPlainMask(const ggml_tensor* mask) {
   return mask != nullptr && mask->op == GGML_OP_NONE;
 }
 
+/// The product with a weight that `node` is computed from, by its first operands alone. Null if there is none.
+const ggml_tensor* ProductBehind(const ggml_tensor* node) {
+  while (node != nullptr && node->op != GGML_OP_MUL_MAT) node = node->src[0];
+  const bool is_plain = node != nullptr && node->src[0]->op == GGML_OP_NONE && node->src[1]->type == GGML_TYPE_F32 &&
+                        node->src[1]->nb[0] == sizeof(float);
+  return is_plain ? node : nullptr;
+}
+
 }  // namespace
 
 void GraphSurvey::Require(bool condition, const char* otherwise) {
@@ -44,11 +52,18 @@ void GraphSurvey::Visit(const ggml_tensor& node) {
       if (source != nullptr) read_elsewhere_.insert(source->view_src != nullptr ? source->view_src : source);
     }
   }
+  if (node.op == GGML_OP_MUL_MAT) FindOutputWeights(node);
   layer_has_rope_ = layer_has_rope_ || node.op == GGML_OP_ROPE;
   if (node.op == GGML_OP_ROPE && node.src[2] != nullptr) {
     // llama.cpp picks these by the size of its own cache, which here is one micro-batch.
     Require(std::string_view(node.src[2]->name).find("rope_factors") == std::string_view::npos, "long-RoPE factors");
   }
+}
+
+void GraphSurvey::FindOutputWeights(const ggml_tensor& product) {
+  const ggml_tensor* operand = product.src[1];
+  while (IsView(*operand) || operand->op == GGML_OP_CONT) operand = operand->src[0];
+  if (operand == last_attention_ && product.src[0]->op == GGML_OP_NONE) layers_.back().output_weights = product.src[0];
 }
 
 void GraphSurvey::VisitAttention(const ggml_tensor& node) {
@@ -59,6 +74,8 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
   if (std::exchange(layer_has_rope_, false) && written_.contains(keys.view_src)) {
     rope = RopeOfKeys(*written_.at(keys.view_src), keys.ne[0]);
   }
+  const auto store = written_.find(values.view_src);
+  const ggml_tensor* product = store == written_.end() ? nullptr : ProductBehind(store->second->src[0]);
   AttentionParams params{};
   std::memcpy(&params, node.op_params, sizeof params);
   Require(params.alibi_bias == 0, "an ALiBi bias");
@@ -75,9 +92,11 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
                          .group = static_cast<size_t>(queries.ne[2] / keys.ne[2]),
                          .key_size = static_cast<size_t>(keys.ne[0]),
                          .value_size = static_cast<size_t>(values.ne[0]),
-                         .scale = params.scale};
+                         .scale = params.scale,
+                         .input_size = product == nullptr ? 0 : static_cast<size_t>(product->src[1]->ne[0])};
   Require(shape.key_size <= kMaxHeadSize && shape.value_size <= kMaxHeadSize, "heads of more than 1024 channels");
-  layers_.push_back({keys.view_src, values.view_src, shape, rope});
+  layers_.push_back({keys.view_src, values.view_src, shape, rope, product == nullptr ? nullptr : product->src[0]});
+  last_attention_ = &node;
 }
 
 std::vector<Rope> GraphSurvey::Ropes() const {
@@ -89,6 +108,10 @@ std::vector<Rope> GraphSurvey::Ropes() const {
   // With no RoPE anywhere, positions are learned and baked into the keys.
   return std::ranges::all_of(ropes, [](const Rope& rope) { return rope.frequencies.empty(); }) ? std::vector<Rope>()
                                                                                                : ropes;
+}
+
+bool GraphSurvey::HasUnknownRope() const {
+  return std::ranges::any_of(layers_, [](const GraphLayer& layer) { return !layer.rope; });
 }
 
 std::string GraphSurvey::Objection() const {

@@ -15,7 +15,9 @@ struct GraphLayer {
   const ggml_tensor* keys;
   const ggml_tensor* values;
   LayerShape shape;
-  std::optional<Rope> rope;  // Unset if it is not understood.
+  std::optional<Rope> rope;                     // Unset if it is not understood.
+  const ggml_tensor* value_weights = nullptr;   // What the layer's input is multiplied by, if that was found.
+  const ggml_tensor* output_weights = nullptr;  // The same for the attention's output.
 };
 
 /// Watches the nodes of one stock forward pass, and finds the attention layers or a reason to refuse the model.
@@ -26,11 +28,13 @@ class GraphSurvey {
   const std::vector<GraphLayer>& layers() const { return layers_; }
   /// One per layer, or none if the keys cannot be moved to other positions.
   std::vector<Rope> Ropes() const;
+  bool HasUnknownRope() const;
   /// What kvsift does not understand, to follow "it has". Empty if there is nothing.
   std::string Objection() const;
 
  private:
   void VisitAttention(const ggml_tensor& node);
+  void FindOutputWeights(const ggml_tensor& product);
   void Require(bool condition, const char* otherwise);
 
   std::vector<GraphLayer> layers_;
@@ -38,6 +42,7 @@ class GraphSurvey {
   bool layer_has_rope_ = false;
   std::set<const ggml_tensor*> read_elsewhere_;
   const ggml_tensor* mask_ = nullptr;
+  const ggml_tensor* last_attention_ = nullptr;
   std::string objection_;
 };
 

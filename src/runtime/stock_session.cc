@@ -1,6 +1,7 @@
 #include "runtime/stock_session.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "kvsift/error.h"
@@ -9,22 +10,37 @@
 namespace kvsift {
 namespace {
 
-llama_context_params StockParams(const Engine& engine, size_t capacity, bool flash_attention, CacheType type) {
+ggml_type TypeOf(StockCache type) {
+  return std::array{GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}.at(static_cast<size_t>(type));
+}
+
+llama_context_params StockParams(const Engine& engine, size_t capacity, bool flash_attention, StockCache type) {
   llama_context_params params = llama_context_default_params();
   params.n_ctx = static_cast<uint32_t>(std::max(capacity, engine.micro_batch()));
   params.n_ubatch = static_cast<uint32_t>(engine.micro_batch());
   params.flash_attn_type = flash_attention ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
-  params.type_k = params.type_v = type == CacheType::kF32 ? GGML_TYPE_F32 : GGML_TYPE_F16;
+  params.type_k = params.type_v = TypeOf(type);
   return params;
 }
 
 }  // namespace
 
-StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type)
+StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, StockCache type)
     : model_(model), capacity_(capacity), flash_attention_(flash_attention), type_(type) {
   const Engine& engine = model.engine();
   context_ = std::make_unique<Context>(engine.weights(), StockParams(engine, capacity, flash_attention, type),
                                        engine.parts_->team);
+}
+
+bool StockSession::CanQuantize(const Model& model) {
+  const auto block = static_cast<size_t>(ggml_blck_size(GGML_TYPE_Q8_0));
+  return std::ranges::all_of(model.engine().facts().layers, [&](const LayerShape& layer) {
+    return layer.key_size % block == 0 && layer.value_size % block == 0;
+  });
+}
+
+size_t StockSession::Bytes(StockCache type, size_t f16_bytes) {
+  return ggml_row_size(TypeOf(type), static_cast<int64_t>(f16_bytes / sizeof(ggml_fp16_t)));
 }
 
 void StockSession::Fill(size_t tokens) {

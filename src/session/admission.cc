@@ -19,6 +19,13 @@ size_t PeakEntries(size_t held, size_t tokens, std::optional<size_t> keep, const
   return std::min(held + tokens, std::max({*keep, held, policy.method.prune_after}) + policy.chunk);
 }
 
+/// What a replay adds to every head for a while.
+size_t ReplayedEntries(const Policy& policy, size_t tokens, std::optional<size_t> keep) {
+  size_t most = 0;
+  for (const auto& replay : policy.method.replays) most = std::max(most, replay->piece);
+  return keep ? std::min({most, policy.replay_piece, tokens}) : 0;
+}
+
 }  // namespace
 
 void Sequence::RequireMayFit(size_t text_bytes) const {
@@ -46,6 +53,7 @@ void Sequence::RequireFits(size_t tokens, size_t peak_entries, bool renumbers) c
 void Sequence::RequireReadable(std::span<const Token> context, std::span<const Token> question, size_t pinned) const {
   model_.engine().vocabulary().RequireValid(context);
   model_.engine().vocabulary().RequireValid(question);
+  if (policy_.asked.replay_prefix) model_.engine().vocabulary().RequireValid(*policy_.asked.replay_prefix);
   if (pinned > context.size()) throw InputError(Cat("cannot pin ", pinned, " of ", context.size(), " tokens."));
   const bool is_guided = policy_.TakesQuestion() && !context.empty();
   const Policy policy = is_guided ? policy_.ForQuestion(question.size()) : policy_;
@@ -58,7 +66,14 @@ void Sequence::RequireReadable(std::span<const Token> context, std::span<const T
   const auto keep = context.empty() ? policy.budget : policy.KeepAfterReading(tokens_.size() + tokens);
   const size_t peak = PeakEntries(MeanEntries(), tokens, keep, policy);
   RequireFits(tokens, peak, policy.ExtendsContext());
-  const size_t bytes = peak * policy.shape.page_row_bytes() / kPageEntries;
+  const size_t bytes =
+      (peak + ReplayedEntries(policy, tokens_.size() + tokens, keep)) * policy.shape.page_row_bytes() / kPageEntries;
+  const bool has_learned_positions = model_.engine().facts().ropes.empty();
+  if (keep && !policy.method.replays.empty() && has_learned_positions &&
+      ContextUsed() + tokens + kReplayPromptRoom >= model_.info().trained_context) {
+    throw InputError(Cat("the text leaves no room in the model's context for ", policy.name,
+                         " to repeat it. Use another --method."));
+  }
   if (bytes > policy.byte_limit) {
     throw InputError(Cat("--kv-memory ", FormatBytes(policy.byte_limit), " is too little memory: ", policy.name,
                          " needs ", FormatBytes(bytes), " for this text."));

@@ -15,14 +15,20 @@ std::vector<Token> Joined(std::vector<Token> first, const std::vector<Token>& se
   return first;
 }
 
+Compression WithDefaultMethod(Compression compression) {
+  if (compression.method.empty()) compression.method = kDefaultMethod;
+  return compression;
+}
+
 }  // namespace
 
 Document::Document(const Model& model, std::string_view text, const Compression& compression,
                    const PromptOptions& prompt)
-    : model_(model), session_(model, compression) {
+    : model_(model), session_(model, WithDefaultMethod(compression)) {
   if (Trim(text).empty()) throw InputError("the document is empty.");
   session_.sequence_->RequireMayFit(Trim(text).size() + prompt.system.size());
   const ChatFrame frame = MakeChatFrame(model.engine(), prompt.system, prompt.chat_template);
+  session_.sequence_->SetTurnEnd(frame.suffix);
   pinned_ = frame.prefix.size();
   context_ = Joined(frame.prefix, model.Tokenize(Trim(text)));
   suffix_ = Joined(frame.suffix, model.Tokenize(prompt.answer_prefix));
@@ -49,6 +55,8 @@ void Document::Read(const Observer& observer) {
   if (stats_.tokens_seen > 0 || ReadsPerQuestion()) return;
   Session reader = session_.Fork();
   reader.Read(context_, pinned_, observer);
+  // Under a budget, no answer cuts the document again.
+  if (reader.sequence_->policy().budget) reader.sequence_->DropLogs();
   session_ = std::move(reader);
   stats_ = session_.stats();
   timings_ = session_.timings();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 
 #include "base/strings.h"
 #include "kvsift/bytes.h"
@@ -12,11 +13,14 @@
 namespace kvsift {
 namespace {
 
-constexpr std::string_view kDefaultMethod = "adakv(snapkv)";
 constexpr size_t kDefaultChunk = 512;
 constexpr size_t kAnswerRoom = 256;
 constexpr size_t kMaxDecodeInterval = 64;
 constexpr size_t kMaxQuestionTokens = 4096;
+
+/// Longer passes are faster, and shorter ones need smaller windows.
+constexpr size_t kRecordStep = 256;
+constexpr size_t kShortRecordStep = 64;
 
 int SizesGiven(const Compression& compression) {
   return int{compression.ratio.has_value()} + int{compression.budget.has_value()} +
@@ -29,7 +33,56 @@ Expression MethodExpression(const Compression& compression) {
 }
 
 size_t ProtectedEntries(const Method& method, size_t pinned) {
-  return std::max(pinned, method.sinks) + std::max<size_t>(method.recent, 1);
+  const Method& later = method.At(Moment::kDecoding);
+  return std::max({pinned, method.sinks, later.sinks}) + std::max<size_t>({method.recent, later.recent, 1}) +
+         (method.restoration ? method.restoration->embeddings.rows() : 0);
+}
+
+size_t ReplayWindowBytes(const Policy& policy) {
+  const bool reads_inputs = std::ranges::count(policy.method.replays, QueryWeight::kOverInputNorm, &Replay::weight) > 0;
+  return policy.shape.WindowBytes(policy.record_step, reads_inputs ? policy.record_step : 0);
+}
+
+/// The most that logs and replays take beside these mean entries per head.
+size_t GatheringBytes(const Policy& policy, size_t entries) {
+  const Method& method = policy.method;
+  size_t floats = 0;
+  for (const LayerShape& layer : policy.shape.layers) {
+    floats += layer.kv_heads * method.replays.size() * (entries + kLogPageFloats);
+    for (const auto& recorder : method.recorders) {
+      floats += layer.kv_heads * ((recorder->Sums(layer) > 0 ? recorder->Sums(layer) : entries) + kLogPageFloats);
+    }
+  }
+  const size_t prompt_bytes = DivideUp(kReplayPromptRoom * policy.shape.BytesAtMost(entries), entries);
+  return floats * sizeof(float) + (method.replays.empty() ? 0 : prompt_bytes + ReplayWindowBytes(policy));
+}
+
+/// A chunk's replay takes as much room as the chunk, so the two share the room of one.
+void ShareChunkWithReplay(Policy& policy) {
+  if (policy.method.replays.empty() || policy.chunk == 0) return;
+  if (policy.budget) {
+    // A byte limit has counted the rest already.
+    const size_t window = ReplayWindowBytes(policy) * kPageEntries / policy.shape.page_row_bytes();
+    const size_t room = Excess(policy.chunk, policy.asked.budget ? kReplayPromptRoom + window : 0);
+    policy.chunk = std::max<size_t>({room / 2, policy.chunk / 4, 1});
+  }
+  policy.replay_piece = policy.chunk;
+}
+
+CacheShape ShapeFor(const Policy& policy, const ModelFacts& model) {
+  const Method& method = policy.method;
+  CacheShape shape{.layers = model.layers,
+                   .key_type = policy.asked.key_type,
+                   .value_type = policy.asked.value_type,
+                   .query_window = method.query_window,
+                   .has_notes = method.needs_mass || method.StoresScores(),
+                   .ropes = method.renumbers ? model.ropes : std::vector<Rope>()};
+  for (const auto& recorder : method.recorders) {
+    const size_t window = recorder->lag + policy.record_step;
+    if (recorder->reads_queries) shape.query_window = std::max(shape.query_window, window);
+    if (recorder->reads_inputs) shape.input_window = std::max(shape.input_window, window);
+  }
+  return shape;
 }
 
 /// Divides the entries that fit in a byte limit between the budget and the room above it.
@@ -47,7 +100,9 @@ Division Divide(size_t entries, std::optional<size_t> chunk) {
 void FitToBytes(size_t limit, std::optional<size_t> chunk, Policy& policy) {
   // A fork copies the last page of every head, and renumbering may copy the first.
   const size_t copies = (policy.method.renumbers ? 2 : 1) * kPageEntries;
-  const auto bytes_for = [&](size_t entries) { return policy.shape.BytesAtMost(entries + copies); };
+  const auto bytes_for = [&](size_t entries) {
+    return policy.shape.BytesAtMost(entries + copies) + GatheringBytes(policy, entries + copies);
+  };
   const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxCount});
   const size_t entries = *std::ranges::partition_point(sizes, [&](size_t n) { return bytes_for(n) <= limit; }) - 1;
   const size_t needed = ProtectedEntries(policy.method, 0);
@@ -92,6 +147,7 @@ void ResolveSize(Policy& policy) {
     if (ratio > 0) policy.ratio = ratio;
     policy.chunk = chunk.value_or(schedule.default_chunk);
   }
+  ShareChunkWithReplay(policy);
   policy.interval = policy.IntervalFor(policy.budget.value_or(0));
   policy.RequireRoomFor(0);
 }
@@ -108,8 +164,14 @@ void Compression::Validate() const {
     throw InputError(Cat("--budget must be from 1 to ", kMaxCount, " entries, got ", *budget, "."));
   }
   if (chunk > kMaxCount) throw InputError(Cat("--chunk must be at most ", kMaxCount, " tokens."));
-  if (BuildMethod(MethodExpression(*this), compat).schedule.own_ratio && SizesGiven(*this) > 0) {
-    throw InputError("the method's keep_ratio is a size already: give no --ratio, --budget or --kv-memory with it.");
+  const Method built = BuildMethod(MethodExpression(*this), compat);
+  if ((built.schedule.own_ratio || !built.schedule.takes_size) && SizesGiven(*this) > 0) {
+    throw InputError(Cat("the parameters of ", Quote(method),
+                         " set a size already: give no --ratio, --budget or --kv-memory with it."));
+  }
+  if (built.NarrowsKeys() && (budget || kv_memory)) {
+    throw InputError(
+        "think narrows the keys once, after the whole prompt, so it cannot hold a --budget or --kv-memory.");
   }
 }
 
@@ -125,14 +187,18 @@ std::optional<size_t> Policy::KeepByRatio(size_t tokens) const {
 
 std::optional<size_t> Policy::KeepAfterReading(size_t tokens) const {
   if (budget) return budget;
-  if (!method.gate) return KeepByRatio(tokens);
-  if (WaitsForDecode()) return std::nullopt;
+  if (!method.HasOwnRule()) return KeepByRatio(tokens);
+  if (WaitsForDecode() || (!method.gate && protects && tokens < asked.min_tokens)) return std::nullopt;
   return ratio ? KeepByRatio(tokens) : kKeepAll;
 }
 
 size_t Policy::IntervalFor(size_t entries) const {
   // A cut moves most of a head, and one that scores with a window of queries costs several times more.
-  const size_t steps = std::clamp<size_t>(entries / (method.query_window > 1 ? 16 : 128), 1, kMaxDecodeInterval);
+  const bool is_slow =
+      method.query_window > 1 || method.is_costly || !method.recorders.empty() || !method.replays.empty();
+  const bool is_threshold = method.schedule.has_own_rule && !budget;
+  if (is_threshold && !protects) return 1;
+  const size_t steps = std::clamp<size_t>(entries / (is_slow || is_threshold ? 16 : 128), 1, kMaxDecodeInterval);
   return chunk > 0 ? std::min(steps, chunk) : steps;
 }
 
@@ -149,8 +215,9 @@ Policy Policy::ForQuestion(size_t tokens) const {
 
 void Policy::RequireRoomFor(size_t pinned) const {
   const size_t needed = ProtectedEntries(method, pinned);
-  const bool is_periodic = !budget && method.schedule.decode == DecodeRule::kPeriodic;
-  const size_t size = is_periodic ? method.schedule.target : budget.value_or(needed);
+  const Schedule& later = method.At(Moment::kDecoding).schedule;
+  const bool is_periodic = decode_rule() == DecodeRule::kPeriodic && !later.target_ratio;
+  const size_t size = is_periodic ? later.target : budget.value_or(needed);
   if (size >= needed) return;
   throw InputError(Cat("a budget of ", size, " entries cannot hold the ", needed, " that ", name,
                        pinned > 0 ? " and the pinned prefix protect" : " protects", ". Raise ",
@@ -163,22 +230,44 @@ Policy ResolvePolicy(const Compression& compression, const ModelFacts& model) {
   Policy policy{.asked = compression,
                 .name = ToString(expression),
                 .method = BuildMethod(expression, compression.compat, &model),
+                
                 .protects = compression.compat == Compat::kNone};
   Method& method = policy.method;
-  if (compression.ratio == 0) method.gate = nullptr;
+  const bool keeps_windows = compression.budget || compression.kv_memory || method.schedule.decode != DecodeRule::kAppend;
+  policy.record_step = keeps_windows ? kShortRecordStep : kRecordStep;
+  if (compression.ratio == 0) {
+    method.gate = nullptr;
+    method.schedule.has_own_rule = false;
+  }
   if (method.renumbers && model.ropes.empty()) {
     throw InputError(Cat(policy.name, " moves keys to new positions, which needs a model with plain RoPE. Use ",
                          "streamingllm(positions=original), finch(rerotate_keys=false) or another method."));
   }
-  policy.shape = {.layers = model.layers,
-                  .key_type = compression.key_type,
-                  .value_type = compression.value_type,
-                  .query_window = method.query_window,
-                  .has_notes = method.needs_mass || (method.scores_once && method.renumbers),
-                  .ropes = method.renumbers ? model.ropes : std::vector<Rope>()};
+  policy.shape = ShapeFor(policy, model);
   RequireLayersExist(compression, policy);
   ResolveSize(policy);
   return policy;
+}
+
+Policy SharedPolicy(std::span<const Policy> policies, const ModelFacts& model) {
+  Policy shared{.asked = policies.front().asked,
+                .name = "none",
+                .record_step = kRecordStep,
+                .protects = policies.front().protects};
+  // So that it records while it reads, and keeps its windows afterwards.
+  shared.method.schedule.waits_for_decode = true;
+  bool has_notes = false;
+  for (const Policy& policy : policies) {
+    const Method& method = policy.method;
+    std::ignore = shared.method.AddSignalsOf({.query_window = method.query_window,
+                                              .needs_mass = method.needs_mass && !method.mass_of_last_queries,
+                                              .recorders = method.recorders});
+    has_notes = has_notes || policy.shape.has_notes;
+  }
+  shared.shape = ShapeFor(shared, model);
+  shared.shape.has_notes = has_notes;
+  shared.shape.ropes = model.ropes;
+  return shared;
 }
 
 }  // namespace kvsift

@@ -1,7 +1,9 @@
 #pragma once
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "cache/page_pool.h"
 #include "cache/shape.h"
@@ -9,6 +11,12 @@
 #include "methods/method.h"
 
 namespace kvsift {
+
+/// The method that measures best without seeing the question.
+inline constexpr std::string_view kDefaultMethod = "kvzip";
+
+/// Entries set aside for what precedes the piece in a replay.
+inline constexpr size_t kReplayPromptRoom = 48;
 
 /// A user's Compression, resolved for one model: defaults filled in, and bytes turned into entries.
 struct Policy {
@@ -20,13 +28,22 @@ struct Policy {
   std::optional<size_t> budget;
   size_t byte_limit = PagePool::kNoLimit;
   size_t chunk = 0;
-  size_t interval = 1;     // Decode steps between cuts under the budget.
-  size_t answer_room = 0;  // Entries above the budget that a question and its answer may take.
-  bool protects = true;    // False under Compat::kKvpress.
+  size_t interval = 1;             // Decode steps between cuts under the budget.
+  size_t answer_room = 0;          // Entries above the budget that a question and its answer may take.
+  size_t record_step = 0;          // The most tokens in a pass whose queries or inputs are digested.
+  size_t replay_piece = kKeepAll;  // The most tokens that there is room to replay at once.
+  bool protects = true;            // False under Compat::kKvpress.
 
   bool TakesQuestion() const { return method.schedule.question_tokens > 0; }
   /// Whether the method's main work comes after the prompt. A budget cannot wait.
   bool WaitsForDecode() const { return method.schedule.waits_for_decode && !budget; }
+  /// A budget overrides the method's own.
+  DecodeRule decode_rule() const { return budget ? DecodeRule::kAppend : method.schedule.decode; }
+  bool CutsAfterPrompt() const { return budget || decode_rule() != DecodeRule::kAppend || WaitsForDecode(); }
+  /// Whether a text that was read whole, for several methods, can be compressed as this policy would have.
+  bool CanShareReading() const {
+    return chunk == 0 && !(WaitsForDecode() && shape.query_window + shape.input_window > 0);
+  }
   /// Whether every head is cut and renumbered as the text is read, so that the text may outgrow the context.
   bool ExtendsContext() const;
   const char* SizeFlag() const { return asked.kv_memory ? "--kv-memory" : "--budget"; }
@@ -45,5 +62,8 @@ struct Policy {
 
 /// Throws InputError.
 Policy ResolvePolicy(const Compression& compression, const ModelFacts& model);
+
+/// Cuts nothing, and gathers what all of `policies` need. They share their cache types and their Compat.
+Policy SharedPolicy(std::span<const Policy> policies, const ModelFacts& model);
 
 }  // namespace kvsift

@@ -1,8 +1,6 @@
 // When the cache is cut while a prompt is read.
 #include <algorithm>
-#include <random>
 
-#include "kernels/entries.h"
 #include "session/sequence.h"
 
 namespace kvsift {
@@ -10,8 +8,10 @@ namespace kvsift {
 void Sequence::Read(std::span<const Token> context, std::span<const Token> question, size_t pinned,
                     const Observer& observer) {
   RequireReadable(context, question, pinned);
-  Settle();
+  Settle(observer.stop);
   if (pinned > 0 && policy_.protects) pinned_.push_back({tokens_.size(), tokens_.size() + pinned});
+  if (tokens_.empty()) template_end_ = pinned;
+  if (!policy_.CutsAfterPrompt()) DropLogs();
   gates_ = {};
   try {
     if (policy_.TakesQuestion()) {
@@ -19,53 +19,70 @@ void Sequence::Read(std::span<const Token> context, std::span<const Token> quest
       // kvpress counts a position for the mark that it puts before the question.
       if (!policy_.protects && !policy_.method.renumbers) ++next_position_;
     } else {
-      Feed(context, policy_.KeepAfterReading(tokens_.size() + context.size()), observer);
+      Feed(context, policy_.KeepAfterReading(tokens_.size() + context.size()), true, observer);
     }
   } catch (...) {
     for (TokenRange& range : pinned_) range.end = std::clamp(tokens_.size(), range.begin, range.end);
+    template_end_ = std::min(template_end_, tokens_.size());
     throw;
   }
-  cache_.MarkPromptEnd();
-  if (!policy_.WaitsForDecode()) cache_.ForgetQueries();
+  EndPrompt();
   if (!policy_.TakesQuestion()) Append(question, {.stop = observer.stop});
+}
+
+void Sequence::EndPrompt() {
+  cache_.MarkPromptEnd();
+  if (policy_.WaitsForDecode()) return;
+  policy_.CutsAfterPrompt() ? Digest(true) : DropLogs();
+  cache_.ForgetWindows();
 }
 
 void Sequence::Append(std::span<const Token> tokens, const Observer& observer) {
   if (tokens.empty()) return;
   RequireReadable({}, tokens, 0);
-  Settle();
-  Feed(tokens, policy_.budget, observer);
-  CountPeriodicPass(tokens.size());
+  Settle(observer.stop);
+  Feed(tokens, policy_.budget, false, observer);
+  CountQuestion(tokens.size(), observer.stop);
 }
 
-void Sequence::Fill(size_t tokens) {
-  std::vector<float> noise(2 * kMaxHeadSize);
-  std::mt19937 random(1);
-  std::ranges::generate(noise, [&] { return std::normal_distribution<float>()(random); });
-  for (size_t left = tokens; left > 0;) {
-    const size_t count = policy_.budget && policy_.chunk > 0 ? std::min(left, policy_.chunk) : left;
-    cache_.Extend(count, next_position_, {});
-    for (const HeadId id : cache_.head_ids()) {
-      const PagedHead head = cache_.Pages(id);
-      for (size_t slot = head.size - count; slot < head.size; ++slot) {
-        WriteKey(head, slot, &noise[random() % kMaxHeadSize]);
-        WriteValue(head, slot, &noise[random() % kMaxHeadSize]);
-      }
-    }
-    tokens_.resize(tokens_.size() + count);
-    next_position_ += static_cast<int32_t>(count);
-    left -= count;
-    if (policy_.budget) CutTo(*policy_.budget, Moment::kChunk);
+void Sequence::CutDocument(size_t keep, const Observer& observer) {
+  const Method& method = policy_.method;
+  Cut cut = MakeCut(keep, Moment::kPromptEnd);
+  if (method.restoration && NeedsCut(cut)) {
+    Gather(method, cut, observer);
+    const size_t restored = Restore(*method.restoration, observer.stop);
+    cut = MakeCut(policy_.KeepAfterReading(tokens_.size()).value_or(keep), Moment::kPromptEnd);
+    cut.restored = restored;
   }
+  passes_since_cut_ = 0;
+  if (Evict(cut, observer)) Renumber(Moment::kPromptEnd);
 }
 
-void Sequence::Feed(std::span<const Token> tokens, std::optional<size_t> keep, const Observer& observer) {
+void Sequence::Feed(std::span<const Token> tokens, std::optional<size_t> keep, bool is_document,
+                    const Observer& observer) {
   const size_t chunk = keep && policy_.chunk > 0 ? policy_.chunk : tokens.size();
+  // A replay after the whole text is half of the work.
+  const bool ends_in_replay = keep && chunk >= tokens.size() && !policy_.method.replays.empty();
+  const size_t read_share = ends_in_replay ? tokens.size() / 2 : tokens.size();
+  const auto report = [&](size_t done) {
+    if (observer.on_progress) observer.on_progress(done, tokens.size());
+  };
+  Observer replaying{.stop = observer.stop};
+  if (ends_in_replay) {
+    replaying.on_progress = [&](size_t done, size_t total) {
+      report(read_share + (tokens.size() - read_share - 1) * done / total);
+    };
+  }
   for (size_t begin = 0; begin < tokens.size(); begin += chunk) {
     const size_t end = std::min(tokens.size(), begin + chunk);
-    Forward(tokens.subspan(begin, end - begin), keep || policy_.WaitsForDecode(), observer.stop, [&](size_t done) {
-      if (keep && begin + done == end) CutTo(*keep, end == tokens.size() ? Moment::kPromptEnd : Moment::kChunk);
-      if (observer.on_progress) observer.on_progress(begin + done, tokens.size());
+    Forward(tokens.subspan(begin, end - begin), keep || policy_.CutsAfterPrompt(), observer.stop, [&](size_t done) {
+      const bool is_last = begin + done == tokens.size();
+      if (keep && is_last && is_document) {
+        CutDocument(*keep, replaying);
+      } else if (keep && begin + done == end) {
+        CutTo(*keep, is_last ? Moment::kPromptEnd : Moment::kChunk, observer.stop);
+      }
+      report(is_last ? tokens.size() : (begin + done) * read_share / tokens.size());
     });
   }
 }
@@ -73,13 +90,13 @@ void Sequence::Feed(std::span<const Token> tokens, std::optional<size_t> keep, c
 void Sequence::ReadWithQuestion(std::span<const Token> context, std::span<const Token> question,
                                 const Observer& observer) {
   policy_ = policy_.ForQuestion(question.size());
-  cache_.ResizeQueryWindow(question.size());
+  cache_.ResizeWindows(question.size(), 0);
   const size_t carried = MeanEntries();
   const std::optional<size_t> keep = policy_.KeepAfterReading(tokens_.size() + context.size() + question.size());
   if (!keep || policy_.chunk == 0 || *keep >= carried + context.size() + question.size()) {
     std::vector<Token> whole(context.begin(), context.end());
     whole.insert(whole.end(), question.begin(), question.end());
-    Feed(whole, policy_.chunk == 0 ? keep : std::nullopt, observer);
+    Feed(whole, policy_.chunk == 0 ? keep : std::nullopt, false, observer);
     return;
   }
   const size_t share = Excess(*keep, question.size());
@@ -101,7 +118,7 @@ void Sequence::CutByProbe(std::span<const Token> question, size_t keep, const st
   const size_t before = tokens_.size();
   try {
     Forward(question, true, stop);
-    Evict(keep + question.size(), Moment::kChunk);
+    Evict(MakeCut(keep + question.size(), Moment::kChunk), {.stop = stop});
   } catch (...) {
     TakeBack(tokens_.size() - before);
     throw;

@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "methods/stages.h"
 #include "runtime/engine.h"
 
 namespace kvsift {
@@ -26,28 +27,44 @@ Sequence::Sequence(Model model, Policy policy)
 
 size_t Sequence::MeanEntries() const { return DivideUp(cache_.entries(), cache_.head_ids().size()); }
 
-size_t Sequence::MeanScoredEntries() const {
+size_t Sequence::MeanScoredEntries(const Method& method) const {
   size_t entries = 0;
   size_t heads = 0;
   for (const HeadId id : cache_.head_ids()) {
-    if (!policy_.budget && std::ranges::count(policy_.method.skip_layers, id.layer) > 0) continue;
+    if (!policy_.budget && method.Skips(id.layer)) continue;
     entries += cache_.Pages(id).size;
     ++heads;
   }
   return heads == 0 ? 0 : DivideUp(entries, heads);
 }
 
-void Sequence::Forward(std::span<const Token> tokens, bool record_queries, const std::stop_token& stop,
-                       const std::function<void(size_t)>& on_batch) {
+void Sequence::RequireContextRoom(size_t tokens) const {
   // Admission cannot foresee how long the longest of ragged heads will grow.
-  if (ContextUsed() + tokens.size() > model_.info().context) {
+  if (ContextUsed() + tokens > model_.info().context) {
     throw Error(Cat("the longest head has outgrown the context of ", model_.info().context, ". Keep fewer entries."));
   }
+}
+
+size_t Sequence::NextBatch(size_t tokens, bool records) {
+  const size_t batch = std::min(tokens, model_.engine().micro_batch());
+  if (!records) return batch;
+  if (RoomInWindows() < batch) Digest(false);
+  return std::min(batch, RoomInWindows());
+}
+
+void Sequence::Forward(std::span<const Token> tokens, bool records, const std::stop_token& stop,
+                       const std::function<void(size_t)>& on_batch) {
+  RequireContextRoom(tokens.size());
+  const Method& method = policy_.method;
+  // The tokens before this one add no attention mass.
+  size_t first_with_mass = method.needs_mass ? 0 : tokens.size();
+  if (method.mass_of_last_queries) first_with_mass = tokens.size() - (tokens_.empty() ? 0 : 1);
   for (size_t done = 0; done < tokens.size();) {
     if (stop.stop_requested()) throw Cancelled();
-    const auto batch = tokens.subspan(done, std::min(tokens.size() - done, model_.engine().micro_batch()));
+    const bool has_mass = done >= first_with_mass;
+    const auto batch = tokens.subspan(done, NextBatch((has_mass ? tokens.size() : first_with_mass) - done, records));
     const size_t before = tokens_.size();
-    cache_.Extend(batch.size(), next_position_, {record_queries, policy_.method.needs_mass});
+    cache_.Extend(batch.size(), next_position_, {records, has_mass});
     try {
       tokens_.insert(tokens_.end(), batch.begin(), batch.end());
       model_.engine().Forward(cache_, batch, next_position_, stop, logits_);
@@ -70,19 +87,35 @@ void Sequence::TakeBack(size_t tokens) {
   logits_.clear();
 }
 
-void Sequence::CutTo(size_t keep, Moment moment) {
+void Sequence::CutTo(size_t keep, Moment moment, const std::stop_token& stop) {
+  const Cut cut = MakeCut(keep, moment);
+  const bool has_evicted = Evict(cut, {.stop = stop});
   passes_since_cut_ = 0;
-  if (Evict(keep, moment)) Renumber(moment);
+  if (has_evicted) Renumber(moment);
 }
 
-bool Sequence::Evict(size_t keep, Moment moment) {
-  const Method& method = policy_.method;
-  const size_t entries = MeanScoredEntries();
-  if ((entries <= keep && !method.gate) || entries < method.prune_after) return false;
+Cut Sequence::MakeCut(size_t keep, Moment moment) const {
   Cut cut{keep, pinned_, policy_.ratio, policy_.budget.has_value(), moment};
-  if (moment == Moment::kDecoding && policy_.protects) cut.pinned.push_back({tokens_.size() - 1, tokens_.size()});
-  const ParallelFor parallel = model_.engine().Parallel();
-  cache_.Apply(Decide(method, cache_, cut, gates_, parallel), parallel);
+  cut.passes = passes_since_cut_;
+  if (moment == Moment::kDecoding && policy_.protects) {
+    cut.pinned.push_back({tokens_.size() - 1, tokens_.size()});
+  }
+  const bool is_whole = cache_.entries() == tokens_.size() * cache_.head_ids().size();
+  if (!policy_.protects && moment == Moment::kPromptEnd && is_whole) cut.kvpress_ratio = policy_.ratio;
+  return cut;
+}
+
+bool Sequence::NeedsCut(const Cut& cut) const {
+  const Method& method = policy_.method.At(cut.moment);
+  const size_t entries = MeanScoredEntries(method);
+  return (entries > cut.keep || method.HasOwnRule()) && entries >= method.prune_after;
+}
+
+bool Sequence::Evict(const Cut& cut, const Observer& observer) {
+  if (!NeedsCut(cut)) return false;
+  const Method& method = policy_.method.At(cut.moment);
+  Gather(method, cut, observer);
+  Compress(method, cut, cache_, gates_, model_.engine().Parallel());
   return true;
 }
 

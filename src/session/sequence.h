@@ -20,13 +20,26 @@ class Sequence {
   /// Reads `context` and compresses it. `question` guides a method that takes one, and otherwise follows the cut.
   void Read(std::span<const Token> context, std::span<const Token> question, size_t pinned, const Observer& observer);
   void Append(std::span<const Token> tokens, const Observer& observer);
+  /// The tokens that end a user's turn, for a method that asks the model to repeat the text.
+  void SetTurnEnd(std::vector<Token> tokens) { turn_end_ = std::move(tokens); }
+
+  // gathering.cc
+  /// Frees what was gathered for later cuts. The tokens so far then count as not judged.
+  void DropLogs();
+
+  // shared_reading.cc
+  /// For a sequence that has read one text under SharedPolicy: a fork, as it would be had `policy` read that text.
+  /// A method that takes a question gets the text uncut. Replays stay here, for the next fork.
+  Sequence ForkAs(const Policy& policy, const Observer& observer);
+
+  // fill.cc
   /// For benchmarks: adds entries of noise as if `tokens` had been read.
   void Fill(size_t tokens);
 
   // decoding.cc
   /// One decode step. A size may be passed by less than the decode interval until Settle.
   void Step(Token token, const std::stop_token& stop);
-  void Settle();
+  void Settle(const std::stop_token& stop);
   /// Makes this a fork for one answer, and pins the `question` tokens still to come. Under a budget, evicting what
   /// the fork shares would free nothing, so the document is pinned too and a long answer slides in the room above.
   void ReserveForAnswer(size_t question);
@@ -54,24 +67,48 @@ class Sequence {
   /// An answer that cannot see this many of its own tokens loses its thread.
   static constexpr size_t kMinAnswerWindow = 16;
 
-  void Feed(std::span<const Token> tokens, std::optional<size_t> keep, const Observer& observer);
+  void Feed(std::span<const Token> tokens, std::optional<size_t> keep, bool is_document, const Observer& observer);
+  void CutDocument(size_t keep, const Observer& observer);
+  void EndPrompt();
   void ReadWithQuestion(std::span<const Token> context, std::span<const Token> question, const Observer& observer);
   void CutByProbe(std::span<const Token> question, size_t keep, const std::stop_token& stop);
   std::optional<size_t> KeepWhileDecoding() const;
-  void CountPeriodicPass(size_t tokens);
+  bool AwaitsVerdict() const;
+  void CountQuestion(size_t tokens, const std::stop_token& stop);
+  void CountPeriodicPass(size_t tokens, const std::stop_token& stop);
   void RequireFits(size_t tokens, size_t peak_entries, bool renumbers) const;
 
+  // gathering.cc
+  /// Its end is moved past any tokens that can no longer be recorded.
+  Log& LogOf(const Recorder& recorder);
+  /// How many tokens can be read before a window loses some that a recorder has yet to see.
+  size_t RoomInWindows();
+  void Digest(bool before_cut);
+  std::vector<Token> ReplayPrompt(const Replay& replay, size_t begin) const;
+  size_t PieceLength(const Replay& replay, size_t tokens, size_t prompt) const;
+  std::vector<Matrix> ReplayPiece(const Replay& replay, TokenRange piece, std::span<const Token> tokens,
+                                  const std::stop_token& stop, const std::function<void(size_t)>& on_batch) const;
+  void RunReplay(const Replay& replay, const Cut& cut, const Observer& observer);
+  /// Brings the method's logs up to date.
+  void Gather(const Method& method, const Cut& cut, const Observer& observer);
+  /// Returns the number of entries added.
+  size_t Restore(const Restoration& restoration, const std::stop_token& stop);
+
   // sequence.cc
-  /// Runs any number of tokens, a micro-batch at a time. `on_batch` gets the count done.
-  void Forward(std::span<const Token> tokens, bool record_queries, const std::stop_token& stop,
+  void RequireContextRoom(size_t tokens) const;
+  size_t NextBatch(size_t tokens, bool records);
+  /// Runs any number of tokens, a micro-batch at a time. `records`: in the windows. `on_batch` gets the count done.
+  void Forward(std::span<const Token> tokens, bool records, const std::stop_token& stop,
                const std::function<void(size_t)>& on_batch = {});
   void TakeBack(size_t tokens);
-  void CutTo(size_t keep, Moment moment);
-  bool Evict(size_t keep, Moment moment);
+  void CutTo(size_t keep, Moment moment, const std::stop_token& stop);
+  Cut MakeCut(size_t keep, Moment moment) const;
+  bool NeedsCut(const Cut& cut) const;
+  bool Evict(const Cut& cut, const Observer& observer);
   void Renumber(Moment moment);
   size_t MeanEntries() const;
   /// The same, without the layers that a ratio skips.
-  size_t MeanScoredEntries() const;
+  size_t MeanScoredEntries(const Method& method) const;
 
   Model model_;
   Policy policy_;
@@ -79,6 +116,9 @@ class Sequence {
   GateState gates_;
   std::vector<Token> tokens_;
   std::vector<TokenRange> pinned_;
+  std::vector<Token> turn_end_;
+  size_t template_end_ = 0;  // The first text starts here.
+  size_t logged_from_ = 0;   // No log covers the tokens before this one.
   std::vector<float> logits_;
   int32_t first_position_ = 0;
   int32_t next_position_ = 0;

@@ -21,8 +21,8 @@ void OnThreads(size_t count, const std::function<void(size_t)>& job) {
 /// A cache beside plain vectors that say what it must hold.
 struct Mirrored {
   struct Head {
-    Matrix keys;
-    Matrix values;
+    Grid keys;
+    Grid values;
     std::vector<uint32_t> sources;
   };
   KvCache cache;

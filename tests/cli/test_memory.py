@@ -37,3 +37,23 @@ def test_the_context_size_reserves_nothing(kvsift):
     small, huge = (kvsift.json("run", "-m", kvsift.demo, "-p", "Hi", "-n", 1, "-c", size) for size in (512, 10**7))
     assert huge["cache"] == small["cache"]
     assert huge["resident_bytes"] - small["resident_bytes"] < 100 * ENTRY_BYTES
+
+
+@pytest.mark.parametrize(
+    ("size", "limit"),
+    [(["--budget", 512, "--chunk", 512], 1.15 * 1024 * ENTRY_BYTES), (["--kv-memory", "24MiB"], 24 << 20)],
+)
+def test_the_default_method_replays_within_the_peak(kvsift, size, limit):
+    command = ["ask", "-m", kvsift.demo, "-f", "-", "-q", "What is the supply boat called?", "-n", 16, *size]
+    cache = kvsift.json(*command, input=kvsift.handbook.read_text()[:7000])["cache"]
+    assert cache["method"].startswith("kvzip")
+    assert cache["peak_bytes"] <= limit < cache["full_bytes"]
+
+
+def test_narrow_keys_free_resident_memory(kvsift):
+    def read(*args):
+        text = kvsift.handbook.read_text()[:12000]
+        return kvsift.json("run", "-m", kvsift.demo, "-f", "-", "-n", 0, *args, input=text)
+
+    full, cut = read(), read("--method", "think(0.75)")
+    assert full["resident_bytes"] - cut["resident_bytes"] >= 0.3 * cut["cache"]["full_bytes"]

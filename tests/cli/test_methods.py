@@ -1,6 +1,7 @@
 """Every method from the command line, on the demo model."""
 
 import pytest
+from safetensors.numpy import load_file
 
 QUESTION = "What is the supply boat called?"
 
@@ -33,6 +34,8 @@ def side_file(kvsift, text, tmp_path_factory):
         "observedattention",
         "keyrerotation(knorm)",
         "decoding(knorm, compression_interval=2, target_size=200)",
+        "criticaladakv(expectedattention)",
+        "compactor",
     ],
 )
 @pytest.mark.parametrize("command", [["ask", "-q", QUESTION], ["run"]], ids=["ask", "run"])
@@ -59,6 +62,30 @@ def test_lazy_layers_are_reported(kvsift, text):
     result = kvsift.run("run", "-m", kvsift.demo, "-f", "-", *flags, input=text)
     layers = result.stderr.partition("lazy layers: [")[2].partition("]")[0].split(",")
     assert len(layers) == 9  # Each frees about 90% of a thirtieth.
+
+
+def test_calibrated_statistics_are_those_of_the_text(kvsift, text, tmp_path):
+    """On the very text that they came from, they must choose what expectedattention does."""
+    path = tmp_path / "statistics.safetensors"
+    kvsift.json("calibrate", "-m", kvsift.demo, "-f", "-", "-o", path, input=text)
+    assert {name: value.shape for name, value in load_file(path).items()} == {
+        "query_mean": (30, 9, 64),
+        "query_cov": (30, 9, 64, 64),
+    }
+
+    def continued(method):
+        flags = ["--method", method, "--ratio", 0.9, "-n", 12, "--temp", 0]
+        return kvsift.json("run", "-m", kvsift.demo, "-f", "-", *flags, input=text)["text"]
+
+    assert continued(f"expectedattentionstats('{path}')") == continued("expectedattention") != continued("random")
+
+
+def test_ask_compresses_by_default_and_run_does_not(kvsift, text):
+    asked = kvsift.json("ask", "-m", kvsift.demo, "-f", "-", "-q", QUESTION, "-n", 16, input=text)
+    assert "Silver Heron" in asked["answers"][0]["text"]
+    assert asked["cache"]["method"].startswith("kvzip")
+    assert asked["cache"]["ratio"] == pytest.approx(0.5, abs=0.01)
+    assert kvsift.json("run", "-m", kvsift.demo, "-f", "-", "-n", 1, input=text)["cache"]["ratio"] == 0
 
 
 @pytest.mark.parametrize("method", ["qfilter", "duoattention"])

@@ -7,6 +7,7 @@
 #include "hwy/targets.h"
 #include "kernels/attend.h"
 #include "kernels/entries.h"
+#include "kernels/matrix.h"
 #include "kernels/rotate.h"
 #include "support/reference.h"
 
@@ -52,8 +53,8 @@ struct TestHead {
   std::vector<std::vector<std::byte>> memory;
   std::vector<std::byte*> pages;
   PagedHead paged{};
-  Matrix keys;
-  Matrix values;
+  Grid keys;
+  Grid values;
 };
 
 double OutputError(const TestHead& head, const AttendJob& job, const std::vector<float>& states, size_t parts) {
@@ -115,6 +116,57 @@ TEST_P(Kernels, HugeLogitsDoNotOverflow) {
   const TestHead head({kF16, kF16, 64, 64}, 700, random);
   const std::vector<float> queries = RandomFloats(size_t{4} * 64, random);
   EXPECT_LT(AttentionError(head, head.Job(queries, 1, 4, 1e5F), 256), 1e-5);
+}
+
+TEST_P(Kernels, TheMaximumIsOverEachRowsWeights) {
+  std::mt19937 random(8);
+  const TestHead head({kF16, kF16, 64, 64}, 300, random);
+  const std::vector<float> queries = RandomFloats(size_t{50} * 3 * 64, random);
+  const AttendJob job = head.Job(queries, 50, 3, 0.125F);
+  std::vector<double> expected(300, 0.01);
+  for (size_t row = 0; row < job.rows(); ++row) {
+    const std::vector<double> weights = head.Weights(job, row);
+    for (size_t j = 0; j < weights.size(); ++j) expected[j] = std::max(expected[j], weights[j]);
+  }
+  std::vector<float> scratch(MassScratchFloats(head.paged.layout, 300), NAN);
+  std::vector<float> highest(300, 0.01F);
+  AttendWithMass(job, nullptr, scratch.data(), nullptr, highest.data(), Tally::kMaximum);
+  EXPECT_LT(LargestDifference(highest.data(), expected), 1e-5);
+}
+
+TEST_P(Kernels, ProductsMatchPlainLoopsAtEveryShape) {
+  std::mt19937 random(9);
+  for (size_t trial = 0; trial < 60; ++trial) {
+    const size_t rows = random() % 30;
+    const size_t depth = random() % 70;
+    const size_t columns = random() % 100;
+    const Matrix left(rows, depth, RandomFloats(rows * depth, random));
+    const Matrix right(columns, depth, RandomFloats(columns * depth, random));
+    const Matrix product = left * right.Transposed();
+    for (size_t i = 0; i < rows * columns; ++i) {
+      const double expected =
+          std::inner_product(left[i / columns].begin(), left[i / columns].end(), right[i % columns].begin(), 0.0);
+      ASSERT_NEAR(product[i / columns][i % columns], expected, 1e-4) << rows << " x " << depth << " x " << columns;
+      ASSERT_NEAR(Dot(left[i / columns], right[i % columns]), expected, 1e-4);
+    }
+  }
+}
+
+TEST_P(Kernels, SoftmaxAndAbsoluteSumMatchPlainLoopsAtEveryLength) {
+  std::mt19937 random(10);
+  for (size_t length = 1; length < 50; ++length) {
+    std::vector<float> values = RandomFloats(length, random);
+    Grid keys;
+    double sum = 0;
+    for (float& value : values) {
+      sum += std::abs(value -= 300);
+      keys.push_back({value});
+    }
+    EXPECT_NEAR(AbsoluteSum(values), sum, 1e-2);
+    Softmax(values);
+    const float query = 1;
+    EXPECT_LT(LargestDifference(values.data(), ReferenceWeights(&query, keys, length, 1)), 1e-5) << "length " << length;
+  }
 }
 
 TEST_P(Kernels, MassIsTheSumOfEachRowsWeights) {

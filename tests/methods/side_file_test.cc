@@ -1,4 +1,4 @@
-#include "methods/side_file.h"
+#include "methods/files/side_file.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>

@@ -1,6 +1,6 @@
 // Each method on a few tokens, against results worked out from its formula.
 #include "eval/query_direction.h"
-#include "methods/side_file.h"
+#include "methods/files/side_file.h"
 #include "support/files.h"
 #include "support/toy_attention.h"
 
@@ -9,8 +9,8 @@ namespace {
 
 using testing::ElementsAre;
 
-const Matrix kFlat = {std::vector<float>(10, 1)};
-const Matrix kTwoQueryHeads = {{4, 1, 1, 8, 1, 1, 2, 1, 1, 1}, {4, 1, 1, 1, 1, 6, 1, 1, 1, 1}};
+const Grid kFlat = {std::vector<float>(10, 1)};
+const Grid kTwoQueryHeads = {{4, 1, 1, 8, 1, 1, 2, 1, 1, 1}, {4, 1, 1, 1, 1, 6, 1, 1, 1, 1}};
 
 TEST(StreamingLlm, KeepsSinksAndSlides) {
   Toy toy("streamingllm(n_sink=2)", kFlat);
@@ -120,7 +120,7 @@ TEST(DuoAttention, TheLowestGatesOfAllLayersStream) {
 
 TEST(Finch, CarriesWhatTheQuestionAttendsToFromChunkToChunk) {
   Toy toy("finch", {{6, 1, 3, 2}});
-  toy.cache.ResizeQueryWindow(toy.method.recent = 2);
+  toy.cache.ResizeWindows(toy.method.recent = 2, 0);
   const auto probe = [&](size_t quota, const std::vector<float>& expected) {
     Forward(toy.cache, {ToyInput({{1, 1}})});
     std::vector<float> scores = toy.Scores();
@@ -142,7 +142,7 @@ TEST(Finch, TheRowFactorCanChangeTheOrder) {
   const auto first_scores = [&](std::string_view expression) {
     Toy toy(expression, {1, 1, 2, 1, 1}, {input});
     toy.cache.Retract(6);
-    toy.cache.ResizeQueryWindow(2);
+    toy.cache.ResizeWindows(2, 0);
     Forward(toy.cache, {input});
     return std::vector{toy.Scores()[0], toy.Scores()[1]};
   };
@@ -153,7 +153,7 @@ TEST(Finch, TheRowFactorCanChangeTheOrder) {
 TEST(QFilters, KeepTheKeysAlongTheQueriesDirection) {
   for (const float sign : {1.0F, -1.0F}) {
     QueryDirection direction(2);
-    for (const auto& query : Matrix{{2, 1}, {2, -1}, {3, 0}, {1, 0}, {4, 1}, {4, -1}}) {
+    for (const auto& query : Grid{{2, 1}, {2, -1}, {3, 0}, {1, 0}, {4, 1}, {4, -1}}) {
       direction.Add(std::vector{sign * query[0], sign * query[1]});
     }
     EXPECT_THAT(direction.Find(), Near({sign, 0}));
@@ -167,11 +167,11 @@ TEST(QFilters, KeepTheKeysAlongTheQueriesDirection) {
 
 TEST(QFilters, TheDirectionIsNotTheMean) {
   QueryDirection direction(2);
-  for (const auto& query : Matrix{{5, 0}, {-4, 0}, {0, 3}}) direction.Add(query);
+  for (const auto& query : Grid{{5, 0}, {-4, 0}, {0, 3}}) direction.Add(query);
   EXPECT_THAT(direction.Find(), Near({1, 0}));
 }
 
-const Matrix kElasticWeights = {{4, 1, 8, 1, 1, 8, 1, 6, 1, 1}};
+const Grid kElasticWeights = {{4, 1, 8, 1, 1, 8, 1, 6, 1, 1}};
 
 TEST(Elastic, MergesIntoTheEntriesWithTheMostMass) {
   Toy toy("elastic(distance=2)", kElasticWeights);

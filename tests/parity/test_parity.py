@@ -17,7 +17,7 @@ def test_same_entries_and_logits_as_kvpress(kvsift, path):
     tokens = case["tokens"]
     exact = ["--compat", "kvpress", "--chunk", 0, "-ctk", "f32", "-ctv", "f32"]
     command = ["trace", "-m", kvsift.tiny, "--tokens", "-", "--method", case["method"], *case["args"], *exact]
-    got = kvsift.json(*command, input=json.dumps(tokens))
+    got = kvsift.json(*command, input=json.dumps(tokens), cwd=Path(__file__).parent)
 
     assert got["kept"] == case["kept"]
     first = len(tokens["context"]) + len(tokens.get("question", []))

@@ -2,17 +2,47 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include <map>
 #include <numeric>
 
 #include "base/strings.h"
 #include "kvsift/methods.h"
+#include "methods/registry.h"
+#include "runtime/engine.h"
+#include "session/sequence.h"
 #include "support/models.h"
 
 namespace kvsift {
 namespace {
 
-/// The side file in tests/data holds random numbers for the tiny model, in format 1. Windows are shrunk to suit short
-/// sequences.
+/// What a method cannot do without. Side files hold random numbers for the tiny model; that in tests/data has format 1.
+std::string Required(const std::string& method, const ParameterInfo& parameter) {
+  const std::map<std::string, std::string> files = {{"kvzap", "kvzap_mlp.safetensors"},
+                                                    {"fastkvzip", "fastkvzip.safetensors"},
+                                                    {"lukv", "lukv.npy"},
+                                                    {"restorekv", "restorekv"},
+                                                    {"expectedattentionstats", "stats.safetensors"}};
+  if (parameter.name == "file") {
+    return Cat("'" KVSIFT_SOURCE_DIR "/tests/",
+               files.contains(method) ? "parity/side/" + files.at(method) : "data/tiny-v1.cal.json", "'");
+  }
+  if (parameter.accepts == "a method") return method == "block" ? "keydiff" : "snapkv";
+  // Windows are shrunk to suit short sequences.
+  const std::map<std::string, std::string> others = {{"presses", "[snapkv, keydiff]"},
+                                                     {"prefilling_press", "kvzip"},
+                                                     {"decoding_press", "decoding(expectedattention)"},
+                                                     {"compression_ratios", "[0.2, 0.9, 0.5]"},
+                                                     {"skip_layers", "[]"},
+                                                     {"n_recent", "20"},
+                                                     {"recent_size", "20"},
+                                                     {"sink_size", "20"},
+                                                     {"sliding_window_size", "20"},
+                                                     {"lag_size", "16"},
+                                                     {"chunk_size", "100"},
+                                                     {"chunk_length", method == "chunk" ? "100" : ""}};
+  return others.contains(parameter.name) ? others.at(parameter.name) : "";
+}
+
 std::vector<std::string> Expressions() {
   const std::string file = "file='" KVSIFT_SOURCE_DIR "/tests/data/tiny-v1.cal.json'";
   std::vector<std::string> expressions = {"simlayerkv(n_recent=20, probe=decode)",
@@ -20,18 +50,25 @@ std::vector<std::string> Expressions() {
                                           "keyrerotation(adakv(h2o))",
                                           "keyrerotation(qfilter(" + file + "))",
                                           "adakv(elastic)",
-                                          "keyrerotation(simlayerkv(n_recent=20))"};
+                                          "keyrerotation(simlayerkv(n_recent=20))",
+                                          "kvzip(kvzip_plus_normalization=true, layerwise=true)",
+                                          "keyrerotation(kvzip)",
+                                          "kvcompose(structured=false, add_v_norm=true)",
+                                          "criticaladakv(compactor(chunk_size=40))",
+                                          "chunk(cap, chunk_length=50)",
+                                          "chunk(cur(use_random_leverage=true), chunk_length=50)",
+                                          "merging(adakv(chunkkv(kvzip)))",
+                                          "dms(noncausalattn(chunk_size=30), sliding_window_size=8, decoding=true)"};
   for (const MethodInfo& method : ListMethods()) {
     std::vector<std::string> arguments;
     for (const ParameterInfo& parameter : method.parameters) {
-      if (parameter.accepts == "a method") arguments.emplace_back("snapkv");
-      if (parameter.name == "file") arguments.push_back(file);
-      if (parameter.name == "skip_layers") arguments.emplace_back("skip_layers=[]");
-      if (parameter.name == "n_recent" || parameter.name == "recent_size" || parameter.name == "sink_size") {
-        arguments.push_back(parameter.name + "=20");
-      }
+      if (const std::string value = Required(method.name, parameter); !value.empty())
+        arguments.push_back(parameter.name + "=" + value);
     }
-    if (method.name != "none") expressions.push_back(Cat(method.name, '(', Join(arguments, ", "), ')'));
+    const std::string expression = Cat(method.name, '(', Join(arguments, ", "), ')');
+    // `none` and `think` take no size, and have tests of their own.
+    const Method built = BuildMethod(ParseExpression(expression), Compat::kNone);
+    if (built.scorer && built.schedule.takes_size) expressions.push_back(expression);
   }
   return expressions;
 }
@@ -78,7 +115,8 @@ TEST_P(EveryMethod, IsSoundAndRepeatableAtAnyLengthSizeAndChunk) {
       return session;
     };
     const Session session = run();
-    RC_ASSERT(session.stats().tokens_seen == context.size() + question.size() + continuation.size());
+    const size_t added = session.stats().tokens_seen - (context.size() + question.size() + continuation.size());
+    RC_ASSERT(added == 0 || (GetParam().starts_with("restorekv") && added == 8));
     for (const auto& head : Heads(session)) RC_ASSERT(head.back() + 1 == session.stats().tokens_seen);
     const Session again = run();
     RC_ASSERT(again.kept() == session.kept());
@@ -104,6 +142,36 @@ TEST_P(EveryMethod, AByteLimitHolds) {
   session.Read(Tokens(1500), 7);
   session.Force(Tokens(100));
   EXPECT_LE(session.stats().peak_bytes, 400'000);
+}
+
+TEST_P(EveryMethod, ASharedReadingGivesWhatItsOwnDoes) {
+  const ModelFacts& facts = TinyModel().engine().facts();
+  std::vector<Policy> policies;
+  for (const std::string& method :
+       {GetParam(), std::string("h2o"), std::string("compactor"), std::string("snapkv(100)")}) {
+    policies.push_back(ResolvePolicy(
+        {.method = method, .ratio = 0.6, .chunk = 0, .key_type = CacheType::kF32, .value_type = CacheType::kF32},
+        facts));
+  }
+  if (!policies[0].CanShareReading()) {
+    EXPECT_TRUE(policies[0].WaitsForDecode());
+    return;
+  }
+  // No token twice: in the first layer, equal tokens tie.
+  std::vector<Token> context(250);
+  std::iota(context.begin(), context.end(), 0);
+  const std::vector<Token> question = {250, 251, 252};
+  Sequence shared(TinyModel(), SharedPolicy(policies, facts));
+  shared.Read(context, {}, 5, {});
+  shared.ForkAs(policies[1], {});
+  Sequence fork = shared.ForkAs(policies[0], {});
+  policies[0].TakesQuestion() ? fork.Read({}, question, 0, {}) : fork.Append(question, {});
+  const Session forked(std::make_unique<Sequence>(fork));
+  Session own(TinyModel(), policies[0].asked);
+  own.ReadWithQuestion(context, question, 5);
+  EXPECT_EQ(forked.kept(), own.kept());
+  EXPECT_EQ(forked.stats().bytes, own.stats().bytes);
+  EXPECT_THAT(Logits(forked), testing::Pointwise(testing::FloatNear(1e-3), Logits(own)));
 }
 
 TEST_P(EveryMethod, KeepingEverythingChangesNothing) {

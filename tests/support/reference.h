@@ -8,7 +8,7 @@
 
 namespace kvsift {
 
-using Matrix = std::vector<std::vector<float>>;
+using Grid = std::vector<std::vector<float>>;
 
 /// Multiples of 1/256 in [-2, 2], which f16 holds exactly.
 inline std::vector<float> RandomFloats(size_t count, std::mt19937& random) {
@@ -18,7 +18,7 @@ inline std::vector<float> RandomFloats(size_t count, std::mt19937& random) {
 }
 
 /// Softmax attention as the textbook has it, in doubles, over the first `visible` keys.
-inline std::vector<double> ReferenceWeights(const float* query, const Matrix& keys, size_t visible, double scale) {
+inline std::vector<double> ReferenceWeights(const float* query, const Grid& keys, size_t visible, double scale) {
   std::vector<double> weights(visible);
   for (size_t j = 0; j < visible; ++j) {
     for (size_t c = 0; c < keys[j].size(); ++c) weights[j] += scale * query[c] * keys[j][c];
@@ -30,7 +30,7 @@ inline std::vector<double> ReferenceWeights(const float* query, const Matrix& ke
   return weights;
 }
 
-inline std::vector<double> ReferenceOutput(const std::vector<double>& weights, const Matrix& values) {
+inline std::vector<double> ReferenceOutput(const std::vector<double>& weights, const Grid& values) {
   std::vector<double> output(values[0].size());
   for (size_t j = 0; j < weights.size(); ++j) {
     for (size_t c = 0; c < output.size(); ++c) output[c] += weights[j] * values[j][c];

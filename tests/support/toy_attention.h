@@ -13,7 +13,7 @@ namespace kvsift {
 
 /// Tokens for one KV head, such that query head g gives token j a weight in proportion to `weights[g][j]`:
 /// channel g of the key is the weight's logarithm, and the query picks that channel. Token j's value is 10j.
-inline LayerInput ToyInput(const Matrix& weights, size_t first_token = 0) {
+inline LayerInput ToyInput(const Grid& weights, size_t first_token = 0) {
   LayerInput input;
   for (size_t token = 0; token < weights[0].size(); ++token) {
     input.values.push_back(10 * static_cast<float>(first_token + token));
@@ -35,7 +35,7 @@ struct Toy {
     Forward(cache, layers);
   }
 
-  Toy(std::string_view expression, const Matrix& weights)
+  Toy(std::string_view expression, const Grid& weights)
       : Toy(expression, {1, weights.size(), weights.size(), 1, 1}, {ToyInput(weights)}) {}
 
   std::vector<uint32_t> Apply(const Cut& cut) {
@@ -61,9 +61,9 @@ struct Toy {
 
   std::vector<float> Scores() const {
     const HeadView head(cache, cache.Id(0, 0));
-    std::vector<float> scores(head.size());
-    method.scorer->Score(head, scores);
-    return scores;
+    Ranking ranking{head, std::vector<float>(head.size())};
+    method.scorer->ScoreLayer({&ranking, 1}, {});
+    return ranking.scores;
   }
 
   ModelFacts model;

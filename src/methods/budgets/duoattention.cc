@@ -2,9 +2,9 @@
 #include <cmath>
 #include <tuple>
 
+#include "methods/files/side_file.h"
 #include "methods/registry.h"
 #include "methods/scorers/recency.h"
-#include "methods/side_file.h"
 
 namespace kvsift {
 namespace {
@@ -40,7 +40,7 @@ class StreamingHeads final : public Gate {
 };
 
 Method Make(Arguments& arguments) {
-  const bool is_kvpress = arguments.compat() == Compat::kKvpress;
+  const bool is_kvpress = arguments.is_kvpress();
   const std::string path = arguments.SideFilePath();
   const auto share = arguments.OptionalNumber("head_compression_ratio",
                                               "Share of heads that stream; none is half, or what a size needs.", 0, 1);

@@ -50,7 +50,7 @@ class LazyLayers final : public Gate {
 };
 
 Method Make(Arguments& arguments) {
-  const bool is_kvpress = arguments.compat() == Compat::kKvpress;
+  const bool is_kvpress = arguments.is_kvpress();
   Params params{};
   params.threshold = arguments.OptionalNumber(
       "lazy_threshold", "A layer is lazy above this share of attention; none is the preset's, or what a size needs.", 0,

@@ -5,6 +5,6 @@ namespace kvsift {
 
 /// A Fate: each entry that goes joins the nearest that stays, by slots, and the earlier of two.
 /// Protected entries absorb nothing. Needs Method::needs_mass, for the count of tokens in each entry.
-std::vector<Merge> JoinNearestAnchor(const Ranking& ranking, std::span<const uint32_t> kept);
+void JoinNearestAnchor(const Ranking& ranking, const Cut& cut, HeadEdit& edit);
 
 }  // namespace kvsift

@@ -1,7 +1,7 @@
 #include <utility>
 
+#include "methods/files/side_file.h"
 #include "methods/registry.h"
-#include "methods/side_file.h"
 
 namespace kvsift {
 namespace {
@@ -19,7 +19,7 @@ class Projection final : public Scorer {
 };
 
 Method Make(Arguments& arguments) {
-  const std::string path = arguments.SideFilePath();
+  const std::string path = arguments.SideFilePath("What `kvsift calibrate` wrote, or the authors' safetensors.");
   Method method{.scores_once = true};
   method.scorer = std::make_shared<Projection>(arguments.model() == nullptr ? PerHead<std::vector<float>>()
                                                                             : LoadFilters(path, *arguments.model()));

@@ -1,22 +1,15 @@
-#include <xxhash.h>
-
-#include <array>
-
+#include "methods/algebra.h"
 #include "methods/registry.h"
 
 namespace kvsift {
 namespace {
 
-/// A token's draw is a hash, so it is the same on any thread and in any chunk.
 class Random final : public Scorer {
  public:
   explicit Random(size_t seed) : seed_(seed) {}
 
   void Score(const HeadView& head, std::span<float> scores) const override {
-    for (size_t slot = 0; slot < head.size(); ++slot) {
-      const std::array<uint64_t, 3> entry = {head.layer(), head.head(), head.source(slot)};
-      scores[slot] = static_cast<float>(XXH3_64bits_withSeed(entry.data(), sizeof entry, seed_) >> 40) * 0x1p-24F;
-    }
+    for (size_t slot = 0; slot < head.size(); ++slot) scores[slot] = UniformDraw(head, slot, seed_);
   }
 
  private:

@@ -1,3 +1,5 @@
+#include "methods/scorers/snapkv.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -37,7 +39,9 @@ class SnapKv final : public Scorer {
   bool max_pool_;
 };
 
-Method Make(Arguments& arguments) {
+}  // namespace
+
+Method MakeSnapKv(Arguments& arguments) {
   const size_t window =
       arguments.Count({"window_size", "Newest tokens, which stay and whose queries vote.", 64}, 1, 4096);
   const size_t kernel = arguments.Count({"kernel_size", "Neighbours pooled into each score; odd.", 5}, 1, 255);
@@ -49,8 +53,6 @@ Method Make(Arguments& arguments) {
           .recent = window};
 }
 
-}  // namespace
-
-MethodSpec SnapKvSpec() { return {"snapkv", "Keeps what the newest queries attend to.", "2404.14469", Make}; }
+MethodSpec SnapKvSpec() { return {"snapkv", "Keeps what the newest queries attend to.", "2404.14469", MakeSnapKv}; }
 
 }  // namespace kvsift

@@ -11,7 +11,7 @@ class Segments final : public Selector {
  public:
   Segments(size_t length, bool rounds_each) : length_(length), rounds_each_(rounds_each) {}
 
-  std::vector<uint32_t> Select(const Ranking& ranking, size_t count, std::optional<double> ratio) const override {
+  std::vector<uint32_t> Select(const Ranking& ranking, size_t count, const Cut& cut) const override {
     std::vector<Candidate> candidates = Candidates(ranking);
     const size_t places = Excess(count, ranking.protected_count);
     std::vector<Candidate> winners;
@@ -19,9 +19,9 @@ class Segments final : public Selector {
       const size_t first_slot = RoundDown(candidates[begin].slot, length_);
       while (end < candidates.size() && candidates[end].slot < first_slot + length_) ++end;
       size_t share = places * end / candidates.size() - winners.size();
-      if (rounds_each_ && ratio) {
+      if (rounds_each_ && cut.ratio) {
         const size_t slots = std::min(length_, ranking.head.size() - first_slot);
-        share = Excess(std::max<size_t>(1, KeptCount(slots, *ratio, Rounding::kKvpress)), slots - (end - begin));
+        share = Excess(std::max<size_t>(1, KeptCount(slots, *cut.ratio, Rounding::kKvpress)), slots - (end - begin));
       }
       const auto best = MoveBestToFront(std::span(candidates).subspan(begin, end - begin), share);
       winners.insert(winners.end(), best.begin(), best.end());

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
+#include <ranges>
 #include <tuple>
 
 namespace kvsift {
@@ -42,6 +44,13 @@ std::vector<uint32_t> SlotsWithProtected(const Ranking& ranking, std::span<const
     if (stays[slot] != 0) slots.push_back(slot);
   }
   return slots;
+}
+
+std::vector<uint32_t> OtherSlots(std::span<const uint32_t> kept, size_t size) {
+  std::vector<uint32_t> others;
+  std::ranges::set_difference(std::views::iota(uint32_t{0}, static_cast<uint32_t>(size)), kept,
+                              std::back_inserter(others));
+  return others;
 }
 
 }  // namespace kvsift

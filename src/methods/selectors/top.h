@@ -13,7 +13,7 @@ struct Candidate {
   float score;
   uint32_t source;
   uint32_t slot;
-  uint32_t head;  // Within its layer.
+  uint32_t head;  // Tells rival heads apart.
 };
 
 /// The head's unprotected entries. A NaN score becomes the lowest.
@@ -27,5 +27,8 @@ std::vector<uint32_t> SlotsWithProtected(const Ranking& ranking, std::span<const
 
 /// The slots, ascending, of the protected entries and of the best others that bring the total to `count`.
 std::vector<uint32_t> SelectTop(const Ranking& ranking, size_t count);
+
+/// The slots below `size` that are not in `kept`. Both ascend.
+std::vector<uint32_t> OtherSlots(std::span<const uint32_t> kept, size_t size);
 
 }  // namespace kvsift

@@ -24,6 +24,7 @@ struct SideData {
 std::string SerializeSideFile(const SideData& data, const ModelFacts& model);
 
 /// Each throws InputError if the file is missing, damaged, newer or made for another model.
+/// LoadFilters also reads the Q-Filters authors' safetensors, of which only the shape can be checked.
 PerHead<std::vector<float>> LoadFilters(const std::string& path, const ModelFacts& model);
 /// Also reads the DuoAttention authors' tables, named *.tsv, of which only the shape can be checked.
 PerHead<float> LoadGates(const std::string& path, const ModelFacts& model);

@@ -1,18 +1,18 @@
-#include "methods/side_file.h"
+#include "methods/files/side_file.h"
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "base/json.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "kvsift/text.h"
+#include "methods/files/channel_order.h"
+#include "methods/files/tensor_file.h"
 
 namespace kvsift {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kFormat = "kvsift-calibration";
 constexpr int kVersion = 1;
@@ -23,16 +23,14 @@ constexpr int kVersion = 1;
 
 template <typename T>
 PerHead<T> ReadTable(const std::string& path, const ModelFacts& model, const char* key) {
-  const auto refuse_nesting = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > 4) Fail(path, "is nested too deeply");
-    return true;
-  };
   try {
-    const Json json = Json::parse(ReadTextFile(path), refuse_nesting);
+    const Json json = ParseJson(ReadTextFile(path), 4);
     if (json.at("format").get<std::string>() != kFormat) Fail(path, "is another kind of file");
     if (json.at("version") != kVersion) Fail(path, "is from another version of kvsift");
     if (json.at("fingerprint") != model.fingerprint()) Fail(path, "was made for another model");
     return json.at(key).get<PerHead<T>>();
+  } catch (const JsonTooDeep&) {
+    Fail(path, "is nested too deeply");
   } catch (const Json::exception&) {
     Fail(path, "is cut off, damaged or another kind of file");
   }
@@ -55,6 +53,20 @@ PerHead<float> ReadTsv(const std::string& path) {
   return table;
 }
 
+/// The authors' filters point away from the queries.
+PerHead<std::vector<float>> ReadPublishedFilters(const std::string& path, const ModelFacts& model) {
+  const LayerShape& shape = model.layers[0];
+  const TensorFile file(path);
+  const std::vector<float> values = file.Read("q_filters", {model.layers.size(), shape.kv_heads, shape.key_size});
+  const std::vector<size_t> originals = OriginalChannels(model, shape.key_size);
+  PerHead<std::vector<float>> filters(model.layers.size());
+  for (size_t row = 0; row < model.layers.size() * shape.kv_heads; ++row) {
+    std::vector<float>& filter = filters[row / shape.kv_heads].emplace_back();
+    for (const size_t channel : originals) filter.push_back(-values[row * shape.key_size + channel]);
+  }
+  return filters;
+}
+
 template <typename T>
 void RequireShape(const PerHead<T>& table, const std::string& path, const ModelFacts& model) {
   if (std::ranges::equal(table, model.layers, {}, &std::vector<T>::size, &LayerShape::kv_heads)) return;
@@ -74,7 +86,8 @@ std::string SerializeSideFile(const SideData& data, const ModelFacts& model) {
 }
 
 PerHead<std::vector<float>> LoadFilters(const std::string& path, const ModelFacts& model) {
-  auto filters = ReadTable<std::vector<float>>(path, model, "qfilter");
+  auto filters =
+      NamesTensorFile(path) ? ReadPublishedFilters(path, model) : ReadTable<std::vector<float>>(path, model, "qfilter");
   RequireShape(filters, path, model);
   for (size_t layer = 0; layer < filters.size(); ++layer) {
     for (const std::vector<float>& filter : filters[layer]) {

@@ -1,0 +1,71 @@
+#include "eval/quality/contenders.h"
+
+#include <algorithm>
+#include <iomanip>
+
+#include "base/strings.h"
+#include "methods/registry.h"
+#include "runtime/engine.h"
+
+namespace kvsift {
+namespace {
+
+std::string ExactBytes(size_t bytes) {
+  constexpr size_t kMebibyte = size_t{1} << 20;
+  return bytes % kMebibyte == 0 ? Cat(bytes / kMebibyte, "MiB") : Cat(bytes);
+}
+
+std::string SizeFlags(const Compression& compression) {
+  std::vector<std::string> flags;
+  if (compression.ratio) flags.push_back(Cat("--ratio ", std::setprecision(9), *compression.ratio));
+  if (compression.budget) flags.push_back(Cat("--budget ", *compression.budget));
+  if (compression.kv_memory) flags.push_back("--kv-memory " + ExactBytes(*compression.kv_memory));
+  return Join(flags, " ");
+}
+
+}  // namespace
+
+std::vector<Compression> ListCompressions(const EvalOptions& options) {
+  Compression full = options.compression;
+  full.method = "none";
+  full.ratio.reset();
+  full.budget = full.kv_memory = std::nullopt;
+  std::vector<Compression> sizes;
+  for (const double ratio : options.ratios) sizes.emplace_back(full).ratio = ratio;
+  for (const size_t budget : options.budgets) sizes.emplace_back(full).budget = budget;
+  for (const size_t bytes : options.kv_memories) sizes.emplace_back(full).kv_memory = bytes;
+  for (const Compression& size : sizes) size.Validate();
+
+  std::vector<Compression> all = {full};
+  for (const std::string& text : options.methods.empty() ? std::vector{std::string(kDefaultMethod)} : options.methods) {
+    for (const Expression& expression : ParseExpressions(text)) {
+      const Method method = BuildMethod(expression, full.compat);
+      if (!method.scorer) continue;
+      const bool takes_size = method.schedule.takes_size && !method.schedule.own_ratio && !sizes.empty();
+      for (Compression one : takes_size ? sizes : std::vector{full}) {
+        one.method = ToString(expression);
+        one.Validate();
+        const auto is_alike = [&](const Compression& other) {
+          return other.method == one.method && SizeFlags(other) == SizeFlags(one);
+        };
+        if (std::ranges::none_of(all, is_alike)) all.push_back(one);
+      }
+    }
+  }
+  return all;
+}
+
+std::vector<Contender> ListContenders(const Model& model, const EvalOptions& options) {
+  std::vector<Contender> contenders;
+  for (const Compression& compression : ListCompressions(options)) {
+    contenders.push_back(
+        {{compression.method, SizeFlags(compression)}, ResolvePolicy(compression, model.engine().facts())});
+  }
+  if (options.baselines && StockSession::CanQuantize(model)) {
+    contenders.insert(contenders.begin() + 1, {{{"stock q8_0", ""}, std::nullopt, StockCache::kQ8},
+                                               {{"stock q4_0", ""}, std::nullopt, StockCache::kQ4}});
+  }
+  return contenders;
+}
+
+}  // namespace kvsift

@@ -1,0 +1,229 @@
+#include <algorithm>
+#include <iterator>
+#include <set>
+#include <utility>
+
+#include "base/atomic_file.h"
+#include "base/json.h"
+#include "base/strings.h"
+#include "eval/quality/grading.h"
+#include "eval/quality/summary.h"
+#include "eval/tasks/catalogue.h"
+#include "eval/tasks/dataset.h"
+#include "kvsift/system.h"
+#include "kvsift/text.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kMaxShards = 100'000;
+
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+/// Each question gets a context of its own, which ends with it.
+Sample WithQuestionInContext(const Sample& sample, size_t index) {
+  Question question = sample.questions[index];
+  const std::string text = std::exchange(question.text, "");
+  return {Cat(Trim(sample.context), "\n\n", Trim(text)), {question}};
+}
+
+}  // namespace
+
+struct Evaluation::Plan {
+  Plan(const Model& loaded, const EvalOptions& given)
+      : model(loaded), options(given), prompter(loaded, given), contenders(ListContenders(loaded, given)) {}
+
+  void ListSources();
+  /// The sample, or one for each of its questions if they are to be compressed too.
+  std::vector<Sample> Parts(const SampleSource& source) const;
+  void Check(const SampleSource& source) const;
+  bool IsOwn(size_t index) const { return index % options.shards == options.shard - 1; }
+  std::vector<const Contender*> Missing(const SampleSource& source, const Journal& journal) const;
+  void RunSample(const SampleSource& source, Journal& journal, const std::stop_token& stop,
+                 const std::function<void()>& on_trial) const;
+  Json Conditions() const;
+  Json Setup() const;
+
+  Model model;
+  EvalOptions options;
+  Prompter prompter;
+  std::vector<Contender> contenders;
+  std::vector<SampleSource> sources;
+};
+
+void Evaluation::Plan::ListSources() {
+  for (const size_t length : options.tasks.lengths) {
+    if (options.tasks.names.empty() || length <= model.info().context) continue;
+    throw InputError(Cat("--length ", length, " is longer than the context of ", model.info().context, "."));
+  }
+  std::set<std::string> ids;
+  for (const std::string& path : options.tasks.data) {
+    for (SampleSource& source : ParseDataset(ReadTextFile(path, kMaxDataBytes), path, options.prompt.answer_prefix)) {
+      if (ids.insert(source.id).second) sources.push_back(std::move(source));
+    }
+  }
+  std::ranges::move(GeneratedSamples(options.tasks, [this](const Sample& sample) { return prompter.SizeOf(sample); }),
+                    std::back_inserter(sources));
+}
+
+std::vector<Sample> Evaluation::Plan::Parts(const SampleSource& source) const {
+  const Sample sample = source.make();
+  if (!options.query_aware || sample.questions.empty()) return {sample};
+  std::vector<Sample> parts;
+  parts.reserve(sample.questions.size());
+  for (size_t i = 0; i < sample.questions.size(); ++i) parts.push_back(WithQuestionInContext(sample, i));
+  return parts;
+}
+
+void Evaluation::Plan::Check(const SampleSource& source) const {
+  try {
+    for (const Sample& part : Parts(source)) {
+      const Prompt prompt = prompter.Make(part);
+      for (const Contender& contender : contenders) Responder::Check(model, prompt, contender);
+    }
+  } catch (const InputError& error) {
+    throw InputError(Cat(source.origin, ": ", error.what()));
+  }
+}
+
+std::vector<const Contender*> Evaluation::Plan::Missing(const SampleSource& source, const Journal& journal) const {
+  std::vector<const Contender*> missing;
+  for (const Contender& contender : contenders) {
+    if (journal.Find(source.id, contender.setup) == nullptr) missing.push_back(&contender);
+  }
+  return missing;
+}
+
+void Evaluation::Plan::RunSample(const SampleSource& source, Journal& journal, const std::stop_token& stop,
+                                 const std::function<void()>& on_trial) const {
+  const std::vector<const Contender*> missing = Missing(source, journal);
+  if (missing.empty()) return;
+  // The others are graded against the full cache, whose logits no journal holds.
+  std::vector<const Contender*> coming = missing;
+  coming.push_back(contenders.data());
+  std::vector<Trial> trials(missing.size());
+  const std::vector<Sample> parts = Parts(source);
+  for (const Sample& part : parts) {
+    const Prompt prompt = prompter.Make(part);
+    Responder responder(model, prompt, prompter.turn_end(), coming, stop);
+    const Response full = responder.Respond(contenders[0]);
+    for (size_t i = 0; i < missing.size(); ++i) {
+      const Response response = missing[i] == contenders.data() ? full : responder.Respond(*missing[i]);
+      Trial& trial = trials[i];
+      trial = {source.id, missing[i]->setup, response.usage, trial.is_truncated || prompt.is_truncated,
+               std::move(trial.outcomes)};
+      trial.usage.saw_question = trial.usage.saw_question || (options.query_aware && !prompt.turns.empty());
+      std::ranges::move(Grade(part, prompt, response, full), std::back_inserter(trial.outcomes));
+      if (&part != &parts.back()) continue;
+      journal.Add(std::move(trial));
+      on_trial();
+    }
+  }
+}
+
+Json Evaluation::Plan::Conditions() const {
+  const Compression& compression = options.compression;
+  const auto type_name = [](CacheType type) { return type == CacheType::kF32 ? "f32" : "f16"; };
+  return {{"model", model.engine().facts().fingerprint()},
+          {"ctx_size", model.info().context},
+          {"chunk", OrNull(compression.chunk)},
+          {"min_tokens", compression.min_tokens},
+          {"compat", compression.compat == Compat::kKvpress ? "kvpress" : "none"},
+          {"cache_type_k", type_name(compression.key_type)},
+          {"cache_type_v", type_name(compression.value_type)},
+          {"system_prompt", options.prompt.system},
+          {"chat_template", options.prompt.chat_template},
+          {"predict", OrNull(options.max_tokens)},
+          {"query_aware", options.query_aware}};
+}
+
+Json Evaluation::Plan::Setup() const {
+  const TaskOptions& tasks = options.tasks;
+  Json setup = {
+      {"kvsift", KVSIFT_VERSION}, {"model_name", model.info().name}, {"architecture", model.info().architecture}};
+  setup.update(Conditions());
+  setup.update({{"tasks", tasks.names},
+                {"lengths", tasks.lengths},
+                {"depths", tasks.depths},
+                {"samples", tasks.samples},
+                {"questions", tasks.questions},
+                {"seed", tasks.seed},
+                {"haystack", tasks.haystack.empty() ? Json() : Json(Digest(tasks.haystack))},
+                {"squad", tasks.squad},
+                {"hotpotqa", tasks.hotpotqa},
+                {"data", tasks.data},
+                {"answer_prefix", options.prompt.answer_prefix},
+                {"truncate", options.truncates},
+                {"min_full_score", options.least_full_score},
+                {"threads", model.info().threads},
+                {"ubatch_size", model.engine().micro_batch()},
+                {"kernels", DescribeSystem().kernels},
+                {"ggml_features", DescribeSystem().ggml_features}});
+  return setup;
+}
+
+void EvalOptions::Validate() const {
+  ValidateTasks(tasks);
+  ListCompressions(*this);
+  if (shard < 1 || shard > shards || shards > kMaxShards) {
+    throw InputError(
+        Cat("--shard must be I/N, with I from 1 to N and N at most ", kMaxShards, ", got ", shard, "/", shards, "."));
+  }
+  if (max_tokens == 0) throw InputError("-n must be at least 1.");
+  if (!(least_full_score >= 0 && least_full_score <= 100)) throw InputError("--min-full-score must be from 0 to 100.");
+}
+
+Evaluation::Evaluation(const Model& model, const EvalOptions& options) {
+  options.Validate();
+  plan_ = std::make_unique<Plan>(model, options);
+  plan_->ListSources();
+  for (const SampleSource& source : plan_->sources) {
+    if (source.is_checked) plan_->Check(source);
+  }
+}
+
+Evaluation::Evaluation(Evaluation&&) noexcept = default;
+Evaluation::~Evaluation() = default;
+
+void Evaluation::WriteSamples(const std::string& path) const {
+  const AtomicFile file(path);
+  std::string lines;
+  for (size_t index = 0; index < plan_->sources.size(); ++index) {
+    if (plan_->IsOwn(index)) lines += DatasetLines(plan_->sources[index].make());
+  }
+  file.Commit(lines);
+}
+
+EvalReport Evaluation::Run(const Observer& observer) const {
+  const Plan& plan = *plan_;
+  const EvalOptions& options = plan.options;
+  Journal journal(options.folder, DumpJson(plan.Conditions()), options.shard, options.shards);
+  size_t total = 0;
+  for (size_t index = 0; index < plan.sources.size(); ++index)
+    total += plan.IsOwn(index) ? plan.Missing(plan.sources[index], journal).size() : 0;
+  size_t done = 0;
+  const auto report_progress = [&] {
+    if (observer.on_progress && total > 0) observer.on_progress(done++, total);
+  };
+  report_progress();
+  for (size_t index = 0; index < plan.sources.size(); ++index) {
+    if (plan.IsOwn(index)) plan.RunSample(plan.sources[index], journal, observer.stop, report_progress);
+  }
+
+  journal.Refresh();
+  std::vector<EvalSetup> setups(plan.contenders.size());
+  std::ranges::transform(plan.contenders, setups.begin(), &Contender::setup);
+  EvalReport report = Summarize(journal, plan.sources, setups, options.least_full_score);
+  report.setup = DumpJson(plan.Setup());
+  if (options.folder.empty()) return report;
+  AtomicFile(options.folder + "/report.json").Commit(report.Json());
+  AtomicFile(options.folder + "/report.csv").Commit(report.Csv());
+  AtomicFile(options.folder + "/report.svg").Commit(report.Curves());
+  AtomicFile(options.folder + "/report.html").Commit(report.Html());
+  return report;
+}
+
+}  // namespace kvsift

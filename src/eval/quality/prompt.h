@@ -1,0 +1,49 @@
+#pragma once
+#include <cstddef>
+#include <vector>
+
+#include "eval/tasks/sample.h"
+#include "kvsift/eval.h"
+#include "runtime/chat_frame.h"
+
+namespace kvsift {
+
+/// A sample in tokens.
+struct Prompt {
+  struct Turn {
+    std::vector<Token> tokens;  // The question, the end of the user's turn and the answer's prefix.
+    size_t max_tokens;
+  };
+
+  std::vector<Token> context;
+  size_t pinned = 0;
+  std::vector<Turn> turns = {};
+  std::vector<Token> continuation = {};  // To be predicted, if there are no turns.
+  bool is_truncated = false;
+
+  /// The most positions that it can take.
+  size_t Length() const;
+};
+
+/// Puts samples to the model as `ask` does.
+class Prompter {
+ public:
+  /// Throws InputError.
+  Prompter(Model model, const EvalOptions& options);
+
+  const std::vector<Token>& turn_end() const { return frame_.suffix; }
+  /// The Length under the task's own limit on answers, so that other options do not change a generated sample.
+  size_t SizeOf(const Sample& sample) const;
+  /// Throws InputError if it does not fit the context.
+  Prompt Make(const Sample& sample) const;
+
+ private:
+  Prompt Tokenize(const Sample& sample) const;
+
+  Model model_;
+  ChatFrame frame_;
+  std::optional<size_t> max_tokens_;
+  bool truncates_;
+};
+
+}  // namespace kvsift

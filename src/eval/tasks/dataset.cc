@@ -1,0 +1,214 @@
+#include "eval/tasks/dataset.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <memory>
+
+#include "base/json.h"
+#include "base/strings.h"
+
+namespace kvsift {
+namespace {
+
+constexpr int kMaxDepth = 16;
+constexpr size_t kMaxAnswerTokens = 32768;
+constexpr size_t kMaxReferenceBytes = 65536;
+constexpr size_t kMaxTaskBytes = 64;
+
+struct Convention {
+  Metric metric;
+  size_t max_tokens;
+  bool first_line_only = false;
+  std::string_view request = {};  // For the tasks whose lines have an empty input.
+};
+
+Convention LongBenchConvention(std::string task) {
+  using enum Metric;
+  constexpr std::string_view kSummarise = "Summarise the text above.";
+  constexpr std::string_view kContinue = "Write the next line of the code above.";
+  static const std::map<std::string, Convention> known = {
+      {"narrativeqa", {kF1, 128}},
+      {"qasper", {kF1, 128}},
+      {"multifieldqa_en", {kF1, 64}},
+      {"hotpotqa", {kF1, 32}},
+      {"2wikimqa", {kF1, 32}},
+      {"musique", {kF1, 32}},
+      {"triviaqa", {kF1, 32, true}},
+      {"gov_report", {kRougeL, 512, false, kSummarise}},
+      {"qmsum", {kRougeL, 512}},
+      {"multi_news", {kRougeL, 512, false, kSummarise}},
+      {"samsum", {kRougeL, 128, true}},
+      {"trec", {kClass, 64, true}},
+      {"lsht", {kClass, 64, true}},
+      {"passage_count", {kNumber, 32, false, "How many different paragraphs are there above? Give just the number."}},
+      {"passage_retrieval_en", {kNumber, 32}},
+      {"passage_retrieval_zh", {kNumber, 32}},
+      {"lcc", {kEditSimilarity, 64, false, kContinue}},
+      {"repobench-p", {kEditSimilarity, 64, false, kContinue}},
+      {"multifieldqa_zh", {kCharacterF1, 64}},
+      {"dureader", {kCharacterRougeL, 128}},
+      {"vcsum", {kCharacterRougeL, 512, false, kSummarise}}};
+  if (task.ends_with("_e")) task.resize(task.size() - 2);
+  return known.contains(task) ? known.at(task) : Convention{kF1, 64};
+}
+
+/// One line's object. Its names may be in any letter case, and null counts as absent.
+class Fields {
+ public:
+  explicit Fields(std::string_view line) {
+    Json json;
+    try {
+      json = ParseJson(line, kMaxDepth);
+    } catch (const Json::parse_error& error) {
+      throw InputError(Cat("it is not valid JSON at byte ", error.byte));
+    } catch (const Json::out_of_range&) {
+      throw InputError("it has a number that is too large");
+    }
+    if (!json.is_object()) throw InputError("it is not a JSON object");
+    for (const auto& [name, value] : json.items()) {
+      if (!value.is_null()) values_[Lowercase(name)] = std::move(value);
+    }
+  }
+
+  /// The first of `names` that is there.
+  const std::pair<const std::string, Json>* Find(std::initializer_list<const char*> names) const {
+    for (const char* name : names) {
+      if (values_.contains(name)) return &*values_.find(name);
+    }
+    return nullptr;
+  }
+
+  std::string Text(std::initializer_list<const char*> names, const std::string& fallback = "") const {
+    const auto* field = Find(names);
+    return field == nullptr ? fallback : AsText(field->first, field->second);
+  }
+
+  std::vector<std::string> Texts(std::initializer_list<const char*> names) const {
+    const auto* field = Find(names);
+    std::vector<std::string> texts;
+    for (const Json& item : field == nullptr ? Json::array() : field->second) {
+      texts.push_back(item.is_number() ? item.dump()
+                                       : AsText(field->first, field->second.is_object() ? field->second : item));
+      if (texts.back().size() > kMaxReferenceBytes)
+        throw InputError(Cat(Quote(field->first), " holds a text of over ", kMaxReferenceBytes, " bytes"));
+    }
+    return texts;
+  }
+
+ private:
+  static std::string AsText(const std::string& name, const Json& value) {
+    if (!value.is_string()) throw InputError(Cat(Quote(name), " must be text, and is a JSON ", value.type_name()));
+    if (value.get_ref<const std::string&>().find('\0') != std::string::npos)
+      throw InputError(Cat(Quote(name), " holds a NUL character"));
+    return value.get<std::string>();
+  }
+
+  std::map<std::string, Json> values_;
+};
+
+Metric ReadMetric(const Fields& fields, const Question& question, Metric usual) {
+  const std::string name = Lowercase(
+      fields.Text({"metric"}, std::string(MetricName(question.answers.empty() ? Metric::kAgreement : usual))));
+  const std::optional<Metric> metric = FindMetric(name);
+  if (!metric) throw InputError(Cat("the metric ", Quote(name), " is not one of ", Join(MetricNames(), ", ")));
+  if (question.answers.empty() && metric != Metric::kAgreement)
+    throw InputError(Cat("the metric ", name, " needs \"answers\""));
+  if (metric == Metric::kClass && question.classes.empty()) throw InputError("a class task needs \"all_classes\"");
+  const bool is_search = metric == Metric::kAllFound || metric == Metric::kAnyFound;
+  if (is_search && std::ranges::count(question.answers, "") > 0)
+    throw InputError("an empty answer would always be found");
+  return *metric;
+}
+
+Question ReadQuestion(const Fields& fields, const std::string& task, const std::string& answer_prefix) {
+  Question question{fields.Text({"input", "question"}), fields.Text({"answer_prefix"}, answer_prefix),
+                    fields.Texts({"answers", "answer"}), 0};
+  question.task = fields.Text({"dataset", "task"}, task);
+  const bool is_printable = std::ranges::none_of(question.task, [](unsigned char byte) { return byte < ' '; });
+  if (question.task.empty() || question.task.size() > kMaxTaskBytes || !is_printable) {
+    throw InputError(Cat("a task's name must be one line of 1 to ", kMaxTaskBytes, " bytes; give it as \"dataset\""));
+  }
+  if (question.task == "mean" || question.task == "perplexity" || question.task == "kl") {
+    throw InputError(
+        Cat("the report has its own use for the task name ", Quote(question.task), "; give another as \"dataset\""));
+  }
+  const Convention convention = LongBenchConvention(Lowercase(question.task));
+  if (Trim(question.text).empty()) question.text = convention.request;
+  if (question.text.empty()) throw InputError(R"(it has no "input" or "question")");
+  question.classes = fields.Texts({"all_classes"});
+  question.metric = ReadMetric(fields, question, convention.metric);
+  question.first_line_only = convention.first_line_only;
+  question.max_tokens = convention.max_tokens;
+  if (const auto* limit = fields.Find({"max_new_tokens"})) {
+    if (!limit->second.is_number_unsigned() || limit->second < 1 || limit->second > kMaxAnswerTokens) {
+      throw InputError(Cat("\"max_new_tokens\" must be a whole number from 1 to ", kMaxAnswerTokens));
+    }
+    question.max_tokens = limit->second.get<size_t>();
+  }
+  return question;
+}
+
+Json QuestionJson(const Question& question) {
+  return {{"dataset", question.task},
+          {"input", question.text},
+          {"answer_prefix", question.answer_prefix},
+          {"answers", question.answers},
+          {"all_classes", question.classes},
+          {"metric", MetricName(question.metric)},
+          {"max_new_tokens", question.max_tokens}};
+}
+
+}  // namespace
+
+std::vector<SampleSource> ParseDataset(std::string_view text, const std::string& path,
+                                       const std::string& answer_prefix) {
+  const std::string task = path == "-" ? "data" : std::filesystem::path(path).stem().string();
+  std::map<std::string, std::shared_ptr<Sample>> by_context;
+  std::map<std::string, Metric> metrics;
+  std::vector<SampleSource> sources;
+  for (size_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+    if (Trim(line).empty()) continue;
+    const std::string origin = Cat(Quote(path), " line ", number);
+    try {
+      const Fields fields(line);
+      const std::string context = fields.Text({"context"});
+      if (Trim(context).empty()) throw InputError("it has no \"context\"");
+      Question question = ReadQuestion(fields, task, answer_prefix);
+      const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
+      if (usual != question.metric) {
+        throw InputError(Cat("it is scored by ", MetricName(question.metric), ", and earlier lines of its task by ",
+                             MetricName(usual), R"(; are its "answers" missing?)"));
+      }
+      std::shared_ptr<Sample>& sample = by_context[Digest(context)];
+      if (!sample) {
+        sample = std::make_shared<Sample>(Sample{context, {}});
+        sources.push_back({.id = "", .origin = origin, .make = [sample] { return *sample; }});
+      }
+      sample->questions.push_back(std::move(question));
+    } catch (const InputError& error) {
+      throw InputError(Cat(origin, ": ", error.what(), "."));
+    }
+  }
+  for (SampleSource& source : sources) {
+    const Sample sample = source.make();
+    std::string content = sample.context;
+    for (const Question& question : sample.questions) content += DumpJson(QuestionJson(question));
+    source.id = "data " + Digest(content);
+  }
+  return sources;
+}
+
+std::string DatasetLines(const Sample& sample) {
+  std::string lines;
+  for (const Question& question : sample.questions) {
+    Json json = QuestionJson(question);
+    json["context"] = sample.context;
+    lines += DumpJson(json) + "\n";
+  }
+  return lines;
+}
+
+}  // namespace kvsift

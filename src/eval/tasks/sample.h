@@ -1,0 +1,42 @@
+#pragma once
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "eval/tasks/metrics.h"
+
+namespace kvsift {
+
+struct Question {
+  std::string text;
+  std::string answer_prefix;
+  std::vector<std::string> answers;
+  size_t max_tokens;
+  Metric metric = Metric::kAllFound;
+  std::string task = {};
+  std::vector<std::string> classes = {};
+  bool first_line_only = false;
+};
+
+/// A text to compress, and what is asked about it. With no questions, its last tokens are predicted.
+struct Sample {
+  std::string context;
+  std::vector<Question> questions;
+};
+
+/// A sample that is made only when it is needed, since thousands of long ones would fill the memory.
+struct SampleSource {
+  std::string id;      // Another sample has another, so results can be kept by it.
+  std::string origin;  // For errors.
+  size_t length = 0;
+  std::optional<double> depth = {};
+  bool is_checked = true;  // Before the work starts. A generated task's first sample speaks for the rest.
+  std::function<Sample()> make = {};
+};
+
+/// A short name for a content.
+std::string Digest(std::string_view content);
+
+}  // namespace kvsift

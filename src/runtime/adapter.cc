@@ -1,0 +1,64 @@
+#include "runtime/adapter.h"
+
+#include <sys/mman.h>
+
+#include <deque>
+
+#include "base/files.h"
+#include "base/strings.h"
+#include "ggml-cpp.h"
+#include "kvsift/error.h"
+#include "runtime/backend.h"
+
+namespace kvsift {
+namespace {
+
+bool WriteGguf(const std::string& path, const std::string& architecture, std::span<const LowRankChange> changes) {
+  const gguf_context_ptr gguf(gguf_init_empty());
+  gguf_set_val_str(gguf.get(), "general.type", "adapter");
+  gguf_set_val_str(gguf.get(), "general.architecture", architecture.c_str());
+  gguf_set_val_str(gguf.get(), "adapter.type", "lora");
+  const ggml_context_ptr tensors(ggml_init({2 * changes.size() * ggml_tensor_overhead(), nullptr, true}));
+  std::deque<std::vector<float>> values;
+  const auto add = [&](const std::string& name, const Matrix& matrix) {
+    ggml_tensor* tensor = ggml_new_tensor_2d(tensors.get(), GGML_TYPE_F32, static_cast<int64_t>(matrix.columns()),
+                                             static_cast<int64_t>(matrix.rows()));
+    tensor->data = values.emplace_back(Packed(matrix)).data();
+    gguf_add_tensor(gguf.get(), ggml_set_name(tensor, name.c_str()));
+  };
+  for (const LowRankChange& change : changes) {
+    add(change.tensor + ".lora_a", change.down);
+    add(change.tensor + ".lora_b", change.up);
+  }
+  return gguf_write_to_file(gguf.get(), path.c_str(), false);
+}
+
+}  // namespace
+
+std::vector<float> Packed(const Matrix& matrix) {
+  std::vector<float> values;
+  for (size_t row = 0; row < matrix.rows(); ++row) values.insert(values.end(), matrix[row].begin(), matrix[row].end());
+  return values;
+}
+
+ScopedAdapter::ScopedAdapter(llama_model& model, llama_context& context, const std::string& architecture,
+                             std::span<const LowRankChange> changes)
+    : context_(&context) {
+  // llama.cpp takes adapters only from files, so this one gets a file in memory.
+  const File file(fdopen(memfd_create("adapter", MFD_CLOEXEC), "w"));
+  const std::string path = file ? Cat("/proc/self/fd/", fileno(file.get())) : "";
+  if (!file || !WriteGguf(path, architecture, changes))
+    throw MemoryError("cannot set up the adapter; memory may be short.");
+  TakeLoggedError();
+  adapter_ = llama_adapter_lora_init(&model, path.c_str());
+  if (adapter_ == nullptr) throw InputError(Cat("the adapter does not fit the model (", TakeLoggedError(), ")."));
+  float scale = 1;
+  llama_set_adapters_lora(context_, &adapter_, 1, &scale);
+}
+
+ScopedAdapter::~ScopedAdapter() {
+  llama_set_adapters_lora(context_, nullptr, 0, nullptr);
+  llama_adapter_lora_free(adapter_);
+}
+
+}  // namespace kvsift

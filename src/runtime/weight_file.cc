@@ -1,0 +1,70 @@
+#include "runtime/weight_file.h"
+
+#include <cstring>
+#include <fstream>
+#include <vector>
+
+#include "base/strings.h"
+#include "ggml-cpp.h"
+#include "kvsift/error.h"
+#include "llama.h"
+
+namespace kvsift {
+namespace {
+
+std::string PathOfPart(const std::string& first, int32_t part, int32_t parts) {
+  std::string prefix(first.size() + 1, '\0');
+  llama_split_prefix(prefix.data(), prefix.size(), first.c_str(), 0, parts);
+  std::string path(first.size() + 1, '\0');
+  path.resize(llama_split_path(path.data(), path.size(), prefix.c_str(), part, parts));
+  return path;
+}
+
+}  // namespace
+
+void WeightFile::Fail() const { throw Error(Cat("cannot read the model ", Quote(path_), " again for its weights.")); }
+
+size_t WeightFile::Index(const std::string& path) {
+  ggml_context* tensors = nullptr;
+  const gguf_context_ptr gguf(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = &tensors}));
+  if (!gguf) Fail();
+  const ggml_context_ptr owner(tensors);
+  for (ggml_tensor* tensor = ggml_get_first_tensor(tensors); tensor != nullptr;
+       tensor = ggml_get_next_tensor(tensors, tensor)) {
+    const size_t offset = gguf_get_tensor_offset(gguf.get(), gguf_find_tensor(gguf.get(), tensor->name));
+    places_[tensor->name] = {path, gguf_get_data_offset(gguf.get()) + offset, tensor->type,
+                             static_cast<size_t>(ggml_nrows(tensor)), static_cast<size_t>(tensor->ne[0])};
+  }
+  const int64_t key = gguf_find_key(gguf.get(), "split.count");
+  return key >= 0 && gguf_get_kv_type(gguf.get(), key) == GGUF_TYPE_UINT16 ? gguf_get_val_u16(gguf.get(), key) : 1;
+}
+
+Matrix WeightFile::Read(const std::string& name) {
+  std::unique_lock lock(mutex_);
+  if (!places_.contains(name)) {
+    const auto parts = static_cast<int32_t>(Index(path_));
+    for (int32_t part = 1; part < parts; ++part) Index(PathOfPart(path_, part, parts));
+  }
+  if (!places_.contains(name)) Fail();
+  const Place place = places_.at(name);
+  lock.unlock();
+
+  const auto columns = static_cast<int64_t>(place.columns);
+  const ggml_to_float_t to_floats = ggml_get_type_traits(place.type)->to_float;
+  if (to_floats == nullptr && place.type != GGML_TYPE_F32) Fail();
+  std::ifstream file(place.path, std::ios::binary);
+  file.seekg(static_cast<std::streamoff>(place.offset));
+  std::vector<char> stored(ggml_row_size(place.type, columns));
+  Matrix weights(place.rows, place.columns);
+  for (size_t row = 0; row < place.rows; ++row) {
+    if (!file.read(stored.data(), std::ssize(stored))) Fail();
+    if (place.type == GGML_TYPE_F32) {
+      std::memcpy(weights[row].data(), stored.data(), stored.size());
+    } else {
+      to_floats(stored.data(), weights[row].data(), columns);
+    }
+  }
+  return weights;
+}
+
+}  // namespace kvsift

@@ -1,0 +1,78 @@
+// Narrow keys and logs.
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include <numeric>
+
+#include "cache/head_view.h"
+#include "support/caches.h"
+
+namespace kvsift {
+namespace {
+
+constexpr LayerShape kShape{.kv_heads = 1, .group = 2, .key_size = 24, .value_size = 16, .scale = 0.2F};
+
+template <typename T>
+std::vector<T> SomeBelow(size_t count, std::mt19937& random) {
+  std::vector<T> some = {0};
+  for (size_t i = 1; i < count; ++i) {
+    if (random() % 2 == 0) some.push_back(static_cast<T>(i));
+  }
+  return some;
+}
+
+RC_GTEST_PROP(NarrowKeys, AttendAsKeysWithZerosDoAndTakeLessMemory, (uint32_t seed, bool is_f16)) {
+  std::mt19937 random(seed);
+  const size_t tokens = 1 + random() % 400;
+  const CacheType type = is_f16 ? CacheType::kF16 : CacheType::kF32;
+  LayerInput prompt = RandomInput(kShape, tokens, random);
+  KvCache narrow = EmptyCache({{kShape}, type, type});
+  Forward(narrow, {prompt});
+  const KvCache fork = narrow;
+  const std::vector<uint16_t> channels = SomeBelow<uint16_t>(kShape.key_size, random);
+  narrow.Narrow(narrow.Id(0, 0), channels);
+  RC_ASSERT(fork.bytes() - narrow.bytes() ==
+            RoundDown(tokens, kPageEntries) * (kShape.key_size - channels.size()) * ElementBytes(type));
+  RC_ASSERT(HeadView(fork, fork.Id(0, 0)).Keys({tokens - 1, tokens})[0].back() == prompt.keys.back());
+
+  for (size_t i = 0; i < prompt.keys.size(); ++i)
+    prompt.keys[i] *= std::ranges::count(channels, i % kShape.key_size) > 0 ? 1 : 0;
+  KvCache zeroed = EmptyCache({{kShape}, type, type});
+  Forward(zeroed, {prompt});
+  for (const size_t more : {1, 40, 1}) {
+    const LayerInput input = RandomInput(kShape, more, random);
+    const std::vector<float> expected = Forward(zeroed, {input});
+    RC_ASSERT(LargestDifference(Forward(narrow, {input}).data(), {expected.begin(), expected.end()}) < 1e-5);
+    if (more > 1) narrow.Widen();
+  }
+  RC_ASSERT(narrow.bytes() == zeroed.bytes());
+}
+
+RC_GTEST_PROP(Logs, FollowTheirEntriesThroughCutsForksAndSubsets, (uint32_t seed)) {
+  std::mt19937 random(seed);
+  KvCache cache = EmptyCache({{kShape}});
+  const HeadId id = cache.Id(0, 0);
+  const auto assert_each_has_its_source = [](const HeadView& head) {
+    const std::vector<float> logged = head.Logged("source");
+    RC_ASSERT(logged.size() == head.size());
+    for (size_t slot = 0; slot < head.size(); ++slot) RC_ASSERT(logged[slot] == static_cast<float>(head.source(slot)));
+  };
+  for (size_t round = 0; round < 3; ++round) {
+    std::vector<float> sources(1 + random() % 300);
+    std::iota(sources.begin(), sources.end(), cache.tokens_seen());
+    Forward(cache, {RandomInput(kShape, sources.size(), random)});
+    Log& log = cache.OpenLog("source", true);
+    RC_ASSERT(std::isnan(HeadView(cache, id).Logged("source").back()));
+    log.heads[0].Write(cache.entries() - sources.size(), sources);
+    const KvCache fork = cache;
+    const std::vector<uint32_t> kept = SomeBelow<uint32_t>(cache.entries(), random);
+    cache.Apply({{kept}}, Serially);
+    assert_each_has_its_source(HeadView(cache, id));
+    assert_each_has_its_source(HeadView(fork, id));
+    assert_each_has_its_source(HeadView(fork, id).Subset(kept));
+  }
+  RC_ASSERT(cache.bytes() == cache.pool().bytes());
+}
+
+}  // namespace
+}  // namespace kvsift
