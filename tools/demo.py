@@ -15,7 +15,7 @@ QUESTIONS = [
     "What is the name of the island?",
 ]
 FULL = ["--method", "none"]
-COMPRESSED = ["--method", "knorm", "--ratio", "0.5"]
+COMPRESSED = ["--ratio", "0.75"]
 
 Result = dict[str, Any]
 FIGURES: dict[str, Callable[[Result], float]] = {

@@ -20,6 +20,7 @@ struct PromptOptions {
 class Document {
  public:
   /// Tokenises and checks the text, but does not read it yet. Throws InputError.
+  /// By default it keeps half of the cache, chosen by kvzip; the method "none" keeps all.
   Document(const Model& model, std::string_view text, const Compression& compression = {},
            const PromptOptions& prompt = {});
 

@@ -148,9 +148,11 @@ std::vector<double> Arguments::Numbers(std::string_view name, std::string_view s
 }
 
 std::string Arguments::Text(const Param<std::string>& param) {
-  return Read(param, "a text in quotes", [](const Expression& given) {
-    return given.kind == Expression::Kind::kString ? std::optional(given.text) : std::nullopt;
+  const Param<std::string> quoted{param.name, param.summary, Cat('"', param.value, '"')};
+  const std::string text = Read(quoted, "a text in quotes", [](const Expression& given) {
+    return given.kind == Expression::Kind::kString ? std::optional(ToString(given)) : std::nullopt;
   });
+  return text.substr(1, text.size() - 2);
 }
 
 Method Arguments::Inner(std::string_view name, std::string_view fallback) {

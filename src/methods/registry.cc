@@ -95,7 +95,7 @@ Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts
   }
   const std::string name = PlainName(expression.text);
   if (name == "kvgrad")
-    throw InputError("kvgrad needs a backward pass through the model, which llama.cpp's attention lacks. Use kvzip.");
+    throw InputError("kvgrad needs a backward pass, which llama.cpp does not offer for inference. Use kvzip.");
   std::vector<std::string> names;
   for (const MethodSpec& spec : Specs()) {
     if (names.emplace_back(spec.name) != name) continue;

@@ -39,7 +39,7 @@ const AttentionHook::Operation* AttentionHook::Add(size_t layer, const LayerShap
 void AttentionHook::Begin(KvCache& cache, size_t tokens, size_t threads) {
   pass_.Begin(cache, tokens, threads);
   tokens_ = tokens;
-  operations_run_ = 0;
+  operations_run_ = inputs_recorded_ = 0;
 }
 
 bool AttentionHook::Visit(ggml_tensor& node) {
@@ -58,11 +58,14 @@ bool AttentionHook::Visit(ggml_tensor& node) {
 
 void AttentionHook::Inspect(const ggml_tensor& node) {
   const ggml_tensor& inputs = *node.src[1];
-  if (std::cmp_equal(inputs.ne[1], tokens_))
-    pass_.RecordInputs(layers_by_value_weights_.at(node.src[0]), StoredRows(inputs, 0));
+  if (std::cmp_not_equal(inputs.ne[1], tokens_)) return;
+  pass_.RecordInputs(layers_by_value_weights_.at(node.src[0]), StoredRows(inputs, 0));
+  ++inputs_recorded_;
 }
 
-bool AttentionHook::RanWhole() const { return operations_run_ == operations_.size(); }
+bool AttentionHook::RanWhole() const {
+  return operations_run_ == operations_.size() && inputs_recorded_ == (pass_.RecordsInputs() ? attentions_.size() : 0);
+}
 
 /// Null if the node is not for the tokens that the cache has room for.
 const AttentionHook::Operation* AttentionHook::Enter(void* data, int64_t tokens, int thread) {

@@ -50,6 +50,7 @@ class AttentionHook {
   CachePass pass_;
   size_t tokens_ = 0;
   size_t operations_run_ = 0;
+  size_t inputs_recorded_ = 0;
 };
 
 }  // namespace kvsift

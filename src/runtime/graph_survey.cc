@@ -63,7 +63,9 @@ void GraphSurvey::Visit(const ggml_tensor& node) {
 void GraphSurvey::FindOutputWeights(const ggml_tensor& product) {
   const ggml_tensor* operand = product.src[1];
   while (IsView(*operand) || operand->op == GGML_OP_CONT) operand = operand->src[0];
-  if (operand == last_attention_ && product.src[0]->op == GGML_OP_NONE) layers_.back().output_weights = product.src[0];
+  const ggml_tensor& weights = *product.src[0];
+  if (operand != last_attention_ || weights.op != GGML_OP_NONE || !ggml_is_matrix(&weights)) return;
+  if (weights.ne[0] == operand->ne[0] * operand->ne[1]) layers_.back().output_weights = &weights;
 }
 
 void GraphSurvey::VisitAttention(const ggml_tensor& node) {

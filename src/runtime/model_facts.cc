@@ -31,8 +31,9 @@ ModelFacts GatherFacts(const GraphSurvey& survey, const std::string& architectur
   }
   facts.channel_order = OrderOf(facts, architecture);
   if (output_names.size() == facts.layers.size()) {
-    facts.output_weights = [output_names, file = std::make_shared<WeightFile>(path)](size_t layer) {
-      return file->Read(output_names[layer]);
+    facts.output_weights = [output_names, layers = facts.layers,
+                            file = std::make_shared<WeightFile>(path)](size_t layer) {
+      return file->Read(output_names[layer], layers[layer].query_heads() * layers[layer].value_size);
     };
   }
   return facts;

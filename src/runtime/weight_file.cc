@@ -39,29 +39,29 @@ size_t WeightFile::Index(const std::string& path) {
   return key >= 0 && gguf_get_kv_type(gguf.get(), key) == GGUF_TYPE_UINT16 ? gguf_get_val_u16(gguf.get(), key) : 1;
 }
 
-Matrix WeightFile::Read(const std::string& name) {
+Matrix WeightFile::Read(const std::string& name, size_t columns) {
   std::unique_lock lock(mutex_);
   if (!places_.contains(name)) {
     const auto parts = static_cast<int32_t>(Index(path_));
     for (int32_t part = 1; part < parts; ++part) Index(PathOfPart(path_, part, parts));
   }
-  if (!places_.contains(name)) Fail();
+  if (!places_.contains(name) || places_.at(name).columns != columns) Fail();
   const Place place = places_.at(name);
   lock.unlock();
 
-  const auto columns = static_cast<int64_t>(place.columns);
+  const auto count = static_cast<int64_t>(columns);
   const ggml_to_float_t to_floats = ggml_get_type_traits(place.type)->to_float;
   if (to_floats == nullptr && place.type != GGML_TYPE_F32) Fail();
   std::ifstream file(place.path, std::ios::binary);
   file.seekg(static_cast<std::streamoff>(place.offset));
-  std::vector<char> stored(ggml_row_size(place.type, columns));
+  std::vector<char> stored(ggml_row_size(place.type, count));
   Matrix weights(place.rows, place.columns);
   for (size_t row = 0; row < place.rows; ++row) {
     if (!file.read(stored.data(), std::ssize(stored))) Fail();
     if (place.type == GGML_TYPE_F32) {
       std::memcpy(weights[row].data(), stored.data(), stored.size());
     } else {
-      to_floats(stored.data(), weights[row].data(), columns);
+      to_floats(stored.data(), weights[row].data(), count);
     }
   }
   return weights;

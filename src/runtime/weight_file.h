@@ -16,8 +16,8 @@ class WeightFile {
  public:
   explicit WeightFile(std::string path) : path_(std::move(path)) {}
 
-  /// The tensor as floats. Throws Error if the file has gone or changed.
-  Matrix Read(const std::string& name);
+  /// The tensor, whose rows have `columns` numbers, as floats. Throws Error if the file has gone or changed.
+  Matrix Read(const std::string& name, size_t columns);
 
  private:
   struct Place {

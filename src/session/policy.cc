@@ -230,10 +230,11 @@ Policy ResolvePolicy(const Compression& compression, const ModelFacts& model) {
   Policy policy{.asked = compression,
                 .name = ToString(expression),
                 .method = BuildMethod(expression, compression.compat, &model),
-                
+
                 .protects = compression.compat == Compat::kNone};
   Method& method = policy.method;
-  const bool keeps_windows = compression.budget || compression.kv_memory || method.schedule.decode != DecodeRule::kAppend;
+  const bool keeps_windows =
+      compression.budget || compression.kv_memory || method.schedule.decode != DecodeRule::kAppend;
   policy.record_step = keeps_windows ? kShortRecordStep : kRecordStep;
   if (compression.ratio == 0) {
     method.gate = nullptr;

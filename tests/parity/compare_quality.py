@@ -1,6 +1,6 @@
 """Scores kvpress on the questions that `kvsift eval --write-samples` wrote, for comparison with `kvsift eval`.
 
-Needs kvpress (0.5.5). Prints a JSON line per context, and then each method's mean score.
+Needs what make_parity.py does. Prints a JSON line per context and method, and then each method's mean score.
 """
 
 import argparse
@@ -34,7 +34,7 @@ def main():
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     torch.set_grad_enabled(False)
-    pipe = pipeline("kv-press-text-generation", model=args.model, dtype=torch.float32)
+    pipe = pipeline("kv-press-text-generation", model=args.model, dtype=torch.bfloat16)
     pipe.tokenizer.chat_template = TEMPLATE + "\n"  # Jinja drops a template's last line end.
     pipe.model.folder = Path()
     scores = {method: [] for method in args.methods}

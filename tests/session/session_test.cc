@@ -84,7 +84,7 @@ TEST(Session, AByteLimitHoldsAtThePeakAndIsPutToUse) {
 }
 
 TEST(Session, BadInputChangesNothing) {
-  Session session(TinyModel(), {.budget = 100});
+  Session session(TinyModel(), {.method = "adakv(snapkv)", .budget = 100});
   session.Read(Tokens(150));
   Session untouched = session.Fork();
   EXPECT_THAT([&] { session.Read(Tokens(4000), 5); }, FailsWith("longer than the context of 4096"));

@@ -63,8 +63,9 @@ Sample Prose(const Request& request, size_t units, const Draws& draws) {
 }
 
 constexpr size_t kRulerTasks = 13;
+constexpr size_t kSyntheticTasks = 11;
 
-/// RULER's come first.
+/// RULER's come first, and the two that need a data set end them.
 const std::vector<Task>& Tasks() {
   using enum Filler;
   static const std::vector<Task> tasks = {
@@ -92,7 +93,7 @@ const std::vector<Task>& Tasks() {
 }
 
 std::vector<const Task*> Chosen(const TaskOptions& options) {
-  std::vector<std::string> known = {"ruler", "kl"};
+  std::vector<std::string> known = {"ruler", "synthetic", "kl"};
   for (const Task& task : Tasks()) known.push_back(task.name);
   std::set<std::string> names;
   for (const std::string& given : options.names) {
@@ -106,7 +107,9 @@ std::vector<const Task*> Chosen(const TaskOptions& options) {
   }
   std::vector<const Task*> chosen;
   for (size_t i = 0; i < Tasks().size(); ++i) {
-    if (names.contains(Tasks()[i].name) || (i < kRulerTasks && names.contains("ruler"))) chosen.push_back(&Tasks()[i]);
+    const bool is_in_group =
+        (i < kRulerTasks && names.contains("ruler")) || (i < kSyntheticTasks && names.contains("synthetic"));
+    if (is_in_group || names.contains(Tasks()[i].name)) chosen.push_back(&Tasks()[i]);
   }
   return chosen;
 }
@@ -154,7 +157,8 @@ void ValidateTasks(const TaskOptions& options) {
         throw InputError(Cat("the task ", task->name, " needs ", what, "."));
     };
     require(Corpus::kProse, options.haystack, "some long prose: give --haystack FILE");
-    require(Corpus::kSquad, options.squad, "SQuAD 2.0: give --squad dev-v2.0.json");
+    require(Corpus::kSquad, options.squad,
+            "SQuAD 2.0: give --squad dev-v2.0.json. --task synthetic is RULER without it");
     require(Corpus::kHotpotQa, options.hotpotqa, "HotpotQA: give --hotpotqa hotpot_dev_distractor_v1.json");
   }
   if (options.names.empty() && options.data.empty())

@@ -41,6 +41,7 @@ Method Make(Arguments& arguments) {
       std::max(method.recent, arguments.Count({"sliding_window_size", "Newest tokens that always stay.", 128}));
   const bool decodes = arguments.Flag({"decoding", "Go on evicting after the prompt.", false});
   method.schedule.decode = DecodeRule::kAppend;
+  method.schedule.waits_for_decode = false;
   if (decodes) method.schedule.decode = threshold ? DecodeRule::kSlide : DecodeRule::kHoldRatio;
   method.schedule.has_own_rule = threshold.has_value();
   if (threshold) method.schedule.default_ratio = 0;
