@@ -1,12 +1,17 @@
 #include "base/json.h"
 
+#include <vector>
+
 namespace kvsift {
 namespace {
 
-/// Looks only at nesting. The parser's own callback takes time quadratic in the objects of a list.
-class DepthCheck final : public Json::json_sax_t {
+/// An ordered object looks through all its names for each new one.
+constexpr size_t kMaxMembers = 16384;
+
+/// Looks only at the limits. The parser's own callback takes time quadratic in the objects of a list.
+class LimitCheck final : public Json::json_sax_t {
  public:
-  explicit DepthCheck(int depth) : room_(depth) {}
+  explicit LimitCheck(size_t depth) : depth_(depth) {}
 
   bool start_object(size_t /*size*/) override { return Enter(); }
   bool start_array(size_t /*size*/) override { return Enter(); }
@@ -19,25 +24,33 @@ class DepthCheck final : public Json::json_sax_t {
   bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
   bool string(string_t& /*value*/) override { return true; }
   bool binary(binary_t& /*value*/) override { return true; }
-  bool key(string_t& /*name*/) override { return true; }
+  bool key(string_t& /*name*/) override {
+    if (++members_.back() > kMaxMembers) throw JsonPastLimit("has an object with too many members");
+    return true;
+  }
   bool parse_error(size_t /*byte*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
     return false;
   }
 
  private:
   bool Enter() {
-    if (--room_ < 0) throw JsonTooDeep();
+    if (members_.size() == depth_) throw JsonPastLimit("is nested too deeply");
+    members_.push_back(0);
     return true;
   }
-  bool Leave() { return ++room_ > 0; }
+  bool Leave() {
+    members_.pop_back();
+    return true;
+  }
 
-  int room_;
+  size_t depth_;
+  std::vector<size_t> members_;  // Of each open list or object.
 };
 
 }  // namespace
 
-Json ParseJson(std::string_view text, int depth) {
-  DepthCheck check(depth);
+Json ParseJson(std::string_view text, size_t depth) {
+  LimitCheck check(depth);
   Json::sax_parse(text, &check);
   return Json::parse(text);
 }

@@ -8,13 +8,15 @@ namespace kvsift {
 
 using Json = nlohmann::ordered_json;
 
-class JsonTooDeep : public InputError {
+/// `what()` follows the name of the text, as in "is nested too deeply".
+class JsonPastLimit : public InputError {
  public:
-  JsonTooDeep() : InputError("it is nested too deeply") {}
+  using InputError::InputError;
 };
 
-/// Throws Json::exception, or JsonTooDeep for values inside more than `depth` lists and objects.
-Json ParseJson(std::string_view text, int depth);
+/// Throws Json::exception; or JsonPastLimit for values inside more than `depth` lists and objects, or for an object of
+/// over 16,384 members.
+Json ParseJson(std::string_view text, size_t depth);
 
 /// One line. Bytes that are not UTF-8 are replaced.
 std::string DumpJson(const Json& json);

@@ -17,6 +17,7 @@ constexpr size_t kLeastTokens = 512;
 /// Below this score, the full cache's own mistakes would swamp the comparison.
 constexpr double kLeastFullScore = 50;
 
+/// With a stand-in for the text, so that the options can be checked before that is read.
 EvalOptions Trials(const TuneOptions& options) {
   EvalOptions trials{.tasks = {.names = {"niah_multikey_1"},
                                .samples = options.samples,

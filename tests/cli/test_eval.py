@@ -215,8 +215,8 @@ def test_tune_picks_the_least_memory_that_keeps_the_quality(kvsift):
 
 
 def test_tune_picks_the_best_method_within_the_memory(kvsift):
-    tuned = tune(kvsift, "--kv-memory", "12MiB", "--method", "random,finch")
-    assert tuned["flags"] == "--method finch --kv-memory 12MiB"
+    tuned = tune(kvsift, "--kv-memory", "12MiB", "--method", "random,kvzip")
+    assert tuned["flags"] == "--method kvzip --kv-memory 12MiB"
 
 
 def test_tune_refuses_a_bad_target_or_text(kvsift):

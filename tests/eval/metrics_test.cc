@@ -27,7 +27,7 @@ TEST(Metrics, AgreeWithLongBench) {
 }
 
 TEST(Metrics, ReferencesAreFoundInAnyCase) {
-  const std::vector<std::string> references = {"ÉCOLE", "12", "cat", "dog"};
+  const std::vector<std::string> references = {"ÉCOLE", "12", " cat ", "dog"};
   EXPECT_EQ(ScoreAnswer(Metric::kAllFound, "the école has 1\n2 Cats", references), 0.75);
   EXPECT_EQ(ScoreAnswer(Metric::kAnyFound, "a dog", references), 1);
   EXPECT_EQ(ScoreAnswer(Metric::kAnyFound, "", references), 0);

@@ -144,7 +144,10 @@ TEST(Dataset, TakesLongBenchsFieldsAndSharesContexts) {
 
 TEST(Dataset, NamesTheBadLine) {
   const std::string good = R"({"context": "c", "input": "q", "answers": ["a"]})";
+  std::string wide = "{";
+  for (size_t i = 0; i < 1'000'000; ++i) wide += "\"" + std::to_string(i) + "\":0,";
   const std::vector<std::pair<std::string, std::string>> cases = {
+      {wide, "too many members"},
       {"{", "not valid JSON"},
       {"[]", "not a JSON object"},
       {std::string(100000, '['), "nested too deeply"},
@@ -158,9 +161,9 @@ TEST(Dataset, NamesTheBadLine) {
       {R"({"context": "c", "input": "q", "answers": "a", "dataset": "trec"})", "all_classes"},
       {R"({"context": "c", "input": "q", "answers": "a", "max_new_tokens": -1})", "max_new_tokens"},
       {R"({"context": 1e999})", "too large"}};
-  for (const auto& [line, words] : cases) {
-    EXPECT_THAT([&] { ParseDataset(Cat(good, "\n\n", line, "\n", good), "d", ""); },
-                testing::AllOf(FailsWith("line 3: "), FailsWith(words)));
+  for (const auto& one : cases) {
+    EXPECT_THAT([&] { ParseDataset(Cat(good, "\n\n", one.first, "\n", good), "d", ""); },
+                testing::AllOf(FailsWith("line 3: "), FailsWith(one.second)));
   }
 }
 

@@ -63,7 +63,7 @@ TEST(Stages, ThinkFreesItsShareOfTheKeysWhereverItStands) {
   for (const char* method : {"think(0.5)", "composed([think(0.5), knorm([], compression_ratio=0.5)])",
                              "composed([knorm([], compression_ratio=0.5), think(0.5)])"}) {
     Session session(TinyModel(), {.method = method});
-    for (size_t texts = 1; texts <= (std::string_view(method).starts_with("think") ? 2 : 1); ++texts) {
+    for (int texts = 1; texts <= (std::string_view(method).starts_with("think") ? 2 : 1); ++texts) {
       session.Read(Tokens(640));
       // Half of a key of 32 channels, a value and a tag, in each of 6 heads.
       EXPECT_EQ(session.stats().bytes, session.stats().entries_mean * 6 * (32 + 64 + 8)) << method;
@@ -89,8 +89,8 @@ TEST(Stages, CombinationsThatCannotWorkAreRefused) {
       {"think(compression_ratio=0.5)", "takes no ratio"},
       {"knorm(compression_ratio=1)", "compression_ratio"},
       {"perlayercompression(knorm, [0.5, 2])", "holds \"2\""}};
-  for (const auto& [method, words] : cases)
-    EXPECT_THAT([&] { Compression{.method = method}.Validate(); }, FailsWith(words)) << method;
+  for (const auto& one : cases)
+    EXPECT_THAT([&] { Compression{.method = one.first}.Validate(); }, FailsWith(one.second)) << one.first;
 }
 
 }  // namespace

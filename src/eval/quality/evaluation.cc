@@ -118,7 +118,7 @@ void Evaluation::Plan::RunSample(const SampleSource& source, Journal& journal, c
       trial.usage.saw_question = trial.usage.saw_question || (options.query_aware && !prompt.turns.empty());
       std::ranges::move(Grade(part, prompt, response, full), std::back_inserter(trial.outcomes));
       if (&part != &parts.back()) continue;
-      journal.Add(std::move(trial));
+      journal.Add(trial);
       on_trial();
     }
   }

@@ -93,8 +93,8 @@ size_t Journal::Load(const std::string& path) {
       const Json json = ParseJson(line, 3);
       std::exchange(has_header, true) ? Remember(FromJson(json))
                                       : RequireSameConditions(json, Json::parse(conditions_), path);
-    } catch (const JsonTooDeep&) {
-      throw InputError(Cat(Quote(path), " line ", number, " is nested too deeply."));
+    } catch (const JsonPastLimit& error) {
+      throw InputError(Cat(Quote(path), " line ", number, " ", error.what(), "."));
     } catch (const Json::exception&) {
       throw InputError(Cat(Quote(path), " line ", number, " is damaged. Delete it, and that trial runs again."));
     }
@@ -118,9 +118,8 @@ void Journal::Append(const std::string& line) {
   }
 }
 
-void Journal::Remember(Trial trial) {
-  auto key = std::tuple(trial.sample, trial.setup.method, trial.setup.size);
-  trials_.try_emplace(std::move(key), std::move(trial));
+void Journal::Remember(const Trial& trial) {
+  trials_.try_emplace({trial.sample, trial.setup.method, trial.setup.size}, trial);
 }
 
 const Trial* Journal::Find(const std::string& sample, const EvalSetup& setup) const {
@@ -128,9 +127,9 @@ const Trial* Journal::Find(const std::string& sample, const EvalSetup& setup) co
   return found == trials_.end() ? nullptr : &found->second;
 }
 
-void Journal::Add(Trial trial) {
+void Journal::Add(const Trial& trial) {
   if (file_) Append(DumpJson(ToJson(trial)));
-  Remember(std::move(trial));
+  Remember(trial);
 }
 
 }  // namespace kvsift

@@ -17,7 +17,7 @@ class Journal {
 
   /// Null if it is not done.
   const Trial* Find(const std::string& sample, const EvalSetup& setup) const;
-  void Add(Trial trial);
+  void Add(const Trial& trial);
   /// Takes in what other shards have done meanwhile.
   void Refresh();
 
@@ -25,7 +25,7 @@ class Journal {
   /// Returns the length of the file's whole lines.
   size_t Load(const std::string& path);
   void Append(const std::string& line);
-  void Remember(Trial trial);
+  void Remember(const Trial& trial);
 
   std::string folder_;
   std::string conditions_;

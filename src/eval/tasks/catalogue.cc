@@ -189,7 +189,9 @@ std::vector<SampleSource> GeneratedSamples(const TaskOptions& options, const Sam
   }
   std::vector<SampleSource> sources;
   for (size_t index = 0; index < options.samples; ++index) {
-    for (const auto& [task, request] : cells) {
+    for (const auto& cell : cells) {
+      const Task* task = cell.first;
+      const Request& request = cell.second;
       const std::string seed =
           Cat(task->name, ' ', request.length, ' ', request.depth.value_or(-1), ' ', options.seed, ' ', index);
       sources.push_back({.id = Cat(seed, ' ', request.questions, ' ', inputs->digests.at(task->corpus)),

@@ -11,7 +11,7 @@
 namespace kvsift {
 namespace {
 
-constexpr int kMaxDepth = 16;
+constexpr size_t kMaxDepth = 16;
 constexpr size_t kMaxAnswerTokens = 32768;
 constexpr size_t kMaxReferenceBytes = 65536;
 constexpr size_t kMaxTaskBytes = 64;
@@ -62,6 +62,8 @@ class Fields {
       json = ParseJson(line, kMaxDepth);
     } catch (const Json::parse_error& error) {
       throw InputError(Cat("it is not valid JSON at byte ", error.byte));
+    } catch (const JsonPastLimit& error) {
+      throw InputError(Cat("it ", error.what()));
     } catch (const Json::out_of_range&) {
       throw InputError("it has a number that is too large");
     }
@@ -116,7 +118,8 @@ Metric ReadMetric(const Fields& fields, const Question& question, Metric usual) 
     throw InputError(Cat("the metric ", name, " needs \"answers\""));
   if (metric == Metric::kClass && question.classes.empty()) throw InputError("a class task needs \"all_classes\"");
   const bool is_search = metric == Metric::kAllFound || metric == Metric::kAnyFound;
-  if (is_search && std::ranges::count(question.answers, "") > 0)
+  if (is_search &&
+      std::ranges::any_of(question.answers, [](const std::string& answer) { return Trim(answer).empty(); }))
     throw InputError("an empty answer would always be found");
   return *metric;
 }

@@ -30,7 +30,9 @@ bool Contains(std::wstring_view text, std::wstring_view part) { return text.find
 
 bool IsFound(std::wstring answer, const std::wstring& reference) {
   std::erase_if(answer, [](wchar_t letter) { return letter < L' '; });
-  return Contains(Lowered(answer), Lowered(reference));
+  const auto begin = std::ranges::find_if_not(reference, IsSpace);
+  const auto end = std::find_if_not(reference.rbegin(), std::make_reverse_iterator(begin), IsSpace).base();
+  return Contains(Lowered(answer), Lowered({begin, end}));
 }
 
 /// Lower-case words without ASCII punctuation or articles.

@@ -14,8 +14,8 @@ QaCorpus Parse(std::string_view text, const std::string& name, std::string_view 
   QaCorpus corpus;
   try {
     read(ParseJson(text, 12), corpus);
-  } catch (const JsonTooDeep&) {
-    throw InputError(Cat(Quote(name), " is nested too deeply for ", format, "'s JSON."));
+  } catch (const JsonPastLimit& error) {
+    throw InputError(Cat(Quote(name), " ", error.what(), " for ", format, "'s JSON."));
   } catch (const Json::exception& error) {
     throw InputError(Cat(Quote(name), " is not ", format, "'s JSON: ", Quote(error.what()), "."));
   }

@@ -30,8 +30,8 @@ float ReadScale(const std::string& folder) {
     const auto scale = static_cast<float>(config.at("lora_alpha").get<double>() /
                                           (config.value("use_rslora", false) ? std::sqrt(rank) : rank));
     if (std::isfinite(scale)) return scale;
-  } catch (const JsonTooDeep&) {
-    Fail(folder, "has an adapter_config.json that is nested too deeply");
+  } catch (const JsonPastLimit& error) {
+    Fail(folder, Cat("has an adapter_config.json that ", error.what()));
   } catch (const Json::exception&) {
     Fail(folder, "has a damaged adapter_config.json");
   }

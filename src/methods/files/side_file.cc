@@ -29,8 +29,8 @@ PerHead<T> ReadTable(const std::string& path, const ModelFacts& model, const cha
     if (json.at("version") != kVersion) Fail(path, "is from another version of kvsift");
     if (json.at("fingerprint") != model.fingerprint()) Fail(path, "was made for another model");
     return json.at(key).get<PerHead<T>>();
-  } catch (const JsonTooDeep&) {
-    Fail(path, "is nested too deeply");
+  } catch (const JsonPastLimit& error) {
+    Fail(path, error.what());
   } catch (const Json::exception&) {
     Fail(path, "is cut off, damaged or another kind of file");
   }

@@ -94,7 +94,7 @@ TensorFile::TensorFile(const std::string& path) : path_(path) {
       tensors_[name] = {tensor.at("dtype").get<std::string>(), tensor.at("shape").get<TensorShape>(),
                         offsets.at(0).get<size_t>(), offsets.at(1).get<size_t>()};
     }
-  } catch (const JsonTooDeep&) {
+  } catch (const JsonPastLimit&) {
     Fail(path_, "is not in the safetensors format");
   } catch (const Json::exception&) {
     Fail(path_, "is not in the safetensors format");
