@@ -10,9 +10,6 @@
 namespace kvsift {
 namespace {
 
-/// A replay of only a few tokens would score them far above the rest, so they wait for more.
-constexpr size_t kLeastReplay = 128;
-
 /// Near the end of the context, RoPE is stretched a little rather than the pieces made shorter than this.
 constexpr size_t kShortestPiece = 256;
 

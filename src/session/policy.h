@@ -18,6 +18,9 @@ inline constexpr std::string_view kDefaultMethod = "kvzip";
 /// Entries set aside for what precedes the piece in a replay.
 inline constexpr size_t kReplayPromptRoom = 48;
 
+/// A replay of only a few tokens would score them far above the rest, so they wait for more.
+inline constexpr size_t kLeastReplay = 128;
+
 /// A user's Compression, resolved for one model: defaults filled in, and bytes turned into entries.
 struct Policy {
   Compression asked;

@@ -42,7 +42,9 @@ void ShareChunkWithReplay(Policy& policy) {
     const size_t room = Excess(policy.chunk, policy.asked.budget ? kReplayPromptRoom + window : 0);
     policy.chunk = std::max<size_t>({room / 2, policy.chunk / 4, 1});
   }
-  policy.replay_piece = policy.chunk;
+  // A tiny chunk would make pieces that are mostly the request to repeat them.
+  policy.replay_piece =
+      std::max(policy.chunk, policy.asked.kv_memory ? Excess(policy.answer_room, policy.chunk) : kLeastReplay);
 }
 
 /// Divides the entries that fit in a byte limit between the budget and the room above it.

@@ -142,6 +142,15 @@ TEST(Dataset, TakesLongBenchsFieldsAndSharesContexts) {
   EXPECT_EQ(ParseDataset(DatasetLines(sources[0].make()), "other", "")[0].id, sources[0].id);
 }
 
+TEST(Dataset, ScoresRulersTasksAsRulerDoes) {
+  const auto metric = [](std::string_view task) {
+    const std::string line = Cat(R"({"context": "c", "question": "q", "answer": ["a"], "task": ")", task, "\"}");
+    return ParseDataset(line, "d", "")[0].make().questions[0].metric;
+  };
+  EXPECT_EQ(metric("niah_multivalue"), Metric::kAllFound);
+  EXPECT_EQ(metric("qa_2"), Metric::kAnyFound);
+}
+
 TEST(Dataset, NamesTheBadLine) {
   const std::string good = R"({"context": "c", "input": "q", "answers": ["a"]})";
   std::string wide = "{";

@@ -23,7 +23,8 @@ struct Convention {
   std::string_view request = {};  // For the tasks whose lines have an empty input.
 };
 
-Convention LongBenchConvention(std::string task) {
+/// LongBench's, or RULER's.
+Convention ConventionOf(std::string task) {
   using enum Metric;
   constexpr std::string_view kSummarise = "Summarise the text above.";
   constexpr std::string_view kContinue = "Write the next line of the code above.";
@@ -48,7 +49,13 @@ Convention LongBenchConvention(std::string task) {
       {"repobench-p", {kEditSimilarity, 64, false, kContinue}},
       {"multifieldqa_zh", {kCharacterF1, 64}},
       {"dureader", {kCharacterRougeL, 128}},
-      {"vcsum", {kCharacterRougeL, 512, false, kSummarise}}};
+      {"vcsum", {kCharacterRougeL, 512, false, kSummarise}},
+      {"vt", {kAllFound, 30}},
+      {"cwe", {kAllFound, 120}},
+      {"fwe", {kAllFound, 50}},
+      {"qa_1", {kAnyFound, 32}},
+      {"qa_2", {kAnyFound, 32}}};
+  if (task.starts_with("niah_")) return {kAllFound, 128};
   if (task.ends_with("_e")) task.resize(task.size() - 2);
   return known.contains(task) ? known.at(task) : Convention{kF1, 64};
 }
@@ -136,7 +143,7 @@ Question ReadQuestion(const Fields& fields, const std::string& task, const std::
     throw InputError(
         Cat("the report has its own use for the task name ", Quote(question.task), "; give another as \"dataset\""));
   }
-  const Convention convention = LongBenchConvention(Lowercase(question.task));
+  const Convention convention = ConventionOf(Lowercase(question.task));
   if (Trim(question.text).empty()) question.text = convention.request;
   if (question.text.empty()) throw InputError(R"(it has no "input" or "question")");
   question.classes = fields.Texts({"all_classes"});
