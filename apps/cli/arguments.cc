@@ -182,7 +182,7 @@ void AddTasks(CLI::App& app, Flags& flags) {
   TaskOptions& tasks = flags.eval.tasks;
   app.option_defaults()->group("Tasks");
   app.add_option("--task,--tasks", tasks.names,
-                 "With commas: ruler, any of its 13, synthetic, needle, passkey, perplexity, kl")
+                 "With commas: ruler, any of its 13, synthetic, needle, facts, passkey, perplexity, kl")
       ->delimiter(',');
   AddTexts(app, "--data", tasks.data, "JSONL with context, input and answers; repeat for more");
   AddCount(app, "--length,--lengths", tasks.lengths, "Tokens in a sample, with commas [4096]")->delimiter(',');

@@ -14,8 +14,8 @@ inline constexpr size_t kMaxDataBytes = size_t{1} << 30;
 
 /// What an evaluation asks of the model.
 struct TaskOptions {
-  /// RULER's tasks by name, "ruler" for all 13, or "synthetic" for the 11 that need no data set; "needle", "passkey",
-  /// "perplexity" and "kl".
+  /// RULER's tasks by name, "ruler" for all 13, or "synthetic" for the 11 that need no data set; "needle", "facts",
+  /// "passkey", "perplexity" and "kl".
   std::vector<std::string> names;
   std::vector<size_t> lengths = {4096};               ///< Tokens in a generated sample, with room for its answer.
   std::vector<double> depths = {0, 25, 50, 75, 100};  ///< Where "needle" plants its fact, in percent.

@@ -46,8 +46,10 @@ size_t Occurrences(const std::string& text, const std::string& part) {
 TEST(GeneratedTasks, FillTheirLengthAndHoldTheirAnswers) {
   const Prompter prompter(DemoModel(), {});
   std::set<std::string> tasks;
-  for (const SampleSource& source :
-       Sources({.names = {"RULER", "needle", "passkey"}, .lengths = {1900, 12000}, .depths = {50}, .samples = 1})) {
+  for (const SampleSource& source : Sources({.names = {"RULER", "needle", "facts", "passkey"},
+                                             .lengths = {1900, 12000},
+                                             .depths = {50},
+                                             .samples = 1})) {
     const Sample sample = source.make();
     EXPECT_THAT(prompter.SizeOf(sample), testing::AllOf(testing::Le(source.length), testing::Ge(source.length - 110)))
         << source.id;
@@ -55,7 +57,7 @@ TEST(GeneratedTasks, FillTheirLengthAndHoldTheirAnswers) {
       EXPECT_THAT(sample.context, HasSubstr(answer)) << source.id;
     tasks.insert(sample.questions[0].task);
   }
-  EXPECT_EQ(tasks.size(), 15);
+  EXPECT_EQ(tasks.size(), 16);
 }
 
 TEST(GeneratedTasks, DependOnTheSeedAlone) {

@@ -87,6 +87,8 @@ const std::vector<Task>& Tasks() {
       {"qa_2", Corpus::kHotpotQa,
        [](const Request& r, size_t n, const Draws& d) { return MakeQa(r.inputs->hotpotqa, n, d); }},
       {"needle", Corpus::kProseIfGiven, GridNeedle},
+      {"facts", Corpus::kProse,
+       [](const Request& r, size_t n, const Draws& d) { return MakeFacts(r.inputs->prose, n, d); }},
       {"passkey", Corpus::kNone, [](const Request& /*r*/, size_t n, const Draws& d) { return MakePasskey(n, d); }},
       {"perplexity", Corpus::kProse, Prose}};
   return tasks;

@@ -27,6 +27,8 @@ struct NeedleTask {
 };
 
 Sample MakeNeedles(const NeedleTask& task, const Haystack& prose, size_t units, Draws draws);
+/// Facts that are unlike one another, so that their keys are hard to mix up.
+Sample MakeFacts(const Haystack& prose, size_t units, Draws draws);
 Sample MakePasskey(size_t units, Draws draws);
 Sample MakeVariableTracking(size_t units, Draws draws);
 /// `length` is the sample's, in tokens.

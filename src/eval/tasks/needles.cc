@@ -74,6 +74,23 @@ Sample MakeNeedles(const NeedleTask& task, const Haystack& prose, size_t units, 
   return sample;
 }
 
+Sample MakeFacts(const Haystack& prose, size_t units, Draws draws) {
+  // Each subject's value has this many digits, or is a word.
+  const std::vector<std::pair<std::string_view, size_t>> subjects = {
+      {"password of the wireless set", 0}, {"number of the winning ticket", 6}, {"name of the captain's goat", 0},
+      {"serial number of the piano", 7},   {"title of the tailor's poem", 0},   {"postcode of the bakery", 5},
+      {"nickname of the new bicycle", 0},  {"price of the painting", 3}};
+  const std::vector<double> depths = Depths(subjects.size(), draws);
+  std::vector<Needle> needles;
+  std::vector<Question> questions;
+  for (const auto& [subject, digits] : subjects) {
+    const std::string value = digits > 0 ? draws.Number(digits) : draws.Compound();
+    needles.push_back({Cat("The ", subject, " is ", value, "."), depths[needles.size()]});
+    questions.push_back({Cat("What is the ", subject, "?"), Cat("The ", subject, " is"), {value}, 16});
+  }
+  return {prose.Excerpt(units, needles, draws), questions};
+}
+
 Sample MakePasskey(size_t units, Draws draws) {
   const std::string key = draws.Number(5);
   const Needle needle{Cat("The pass key is ", key, ". Do not forget it: ", key, " is the pass key."),
