@@ -94,7 +94,7 @@ $(CALIBRATED): build/models/demo.gguf | all
 
 quality: all $(CALIBRATED)
 	build/kvsift eval -m build/models/demo.gguf -f examples/station-handbook.txt --task niah_multikey_1 --length 2200 \
-	  --samples 10 --questions 4 -n 10 --method "$$(cat bench/quality-methods.txt)" --ratio 0.5,0.75 --chunk 0 -o build/quality
+	  --samples 9 --questions 4 -n 10 --method "$$(cat bench/quality-methods.txt)" --ratio 0.5,0.75 --chunk 0 -o build/quality
 
 # conda's compiler searches its environment unasked, so clang-tidy must be told where that is.
 lint: configure build/lint/.ready build/python/.ready
