@@ -2,7 +2,8 @@ find_package(benchmark REQUIRED)
 
 add_executable(kvsift_kernel_bench attention_bench.cc)
 target_include_directories(kvsift_kernel_bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(kvsift_kernel_bench PRIVATE kvsift llama hwy::hwy benchmark::benchmark_main)
+target_link_libraries(kvsift_kernel_bench PRIVATE kvsift llama hwy::hwy benchmark::benchmark)
 
 add_executable(kvsift_method_bench method_bench.cc)
 target_link_libraries(kvsift_method_bench PRIVATE kvsift)
+target_compile_definitions(kvsift_kernel_bench PRIVATE ${highway_definitions})

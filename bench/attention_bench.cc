@@ -1,70 +1,55 @@
-// Times attention alone, over a cache larger than the CPU's, on the threads that a model would use.
+// Times attention alone for several shapes of heads, on each instruction set that the CPU has.
 #include <benchmark/benchmark.h>
 
-#include <random>
-#include <vector>
-
 #include "base/machine.h"
-#include "cache/cache_pass.h"
-#include "kernels/entries.h"
+#include "base/strings.h"
+#include "eval/speed/attention_rig.h"
+#include "hwy/targets.h"
 #include "runtime/thread_team.h"
 
 namespace kvsift {
 namespace {
 
-constexpr size_t kDepth = 16384;
-
-KvCache FilledCache(const LayerShape& layer, size_t layers, std::span<const float> noise) {
-  KvCache cache({std::vector(layers, layer)}, std::make_shared<PagePool>());
-  while (cache.tokens_seen() < kDepth) cache.Extend(512, 0, {});
-  for (const HeadId id : cache.head_ids()) {
-    for (size_t slot = 0; slot < kDepth; ++slot) {
-      WriteKey(cache.Pages(id), slot, &noise[slot]);
-      WriteValue(cache.Pages(id), slot, &noise[slot + 1]);
-    }
-  }
-  return cache;
-}
-
-void Attention(benchmark::State& state) {
-  const auto argument = [&](size_t index) { return static_cast<size_t>(state.range(index)); };
-  const size_t tokens = argument(0);
-  const size_t size = argument(3);
-  const LayerShape layer{argument(1), argument(2), size, size, 0.125F};
-  const size_t layers = tokens == 1 ? 64 / layer.kv_heads : 1;
-
-  std::vector<float> noise(2 * kDepth + tokens * layer.query_heads() * size);
-  std::mt19937 random(1);
-  std::ranges::generate(noise, [&] { return std::normal_distribution<float>()(random); });
-  std::vector<float> output(noise.size());
-  KvCache cache = FilledCache(layer, layers, noise);
+void Attention(benchmark::State& state, const RigOptions& options, int64_t target) {
+  hwy::SetSupportedTargetsForTest(target);
   ThreadTeam team(PhysicalCores());
-  CachePass pass;
-  for ([[maybe_unused]] const auto step : state) {
-    pass.Begin(cache, tokens, team.size());
-    for (size_t index = 0; index < layers; ++index) {
-      team.For(team.size(), [&](size_t thread) {
-        const size_t stride = layer.query_heads() * size;
-        pass.Attend(index, {noise.data(), stride, size}, {output.data(), stride, size}, {thread, team.size()});
-      });
-    }
-  }
-  const size_t products = layers * layer.query_heads() * tokens * (kDepth - tokens / 2) * 2 * size;
-  state.counters["flops"] = {2 * static_cast<double>(products), benchmark::Counter::kIsIterationInvariantRate};
-  state.counters["bytes"] = {static_cast<double>(cache.shape().FullBytes(kDepth)),
-                             benchmark::Counter::kIsIterationInvariantRate};
+  AttentionRig rig(options, team.size(), [&](size_t count, const auto& job) { team.For(count, job); });
+  for ([[maybe_unused]] const auto step : state) rig.Run();
+  constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
+  state.counters["entries"] = {static_cast<double>(rig.entries()), kRate};
+  state.counters["bytes"] = {static_cast<double>(rig.bytes()), kRate};
+  state.counters["flops"] = {static_cast<double>(rig.operations()), kRate};
 }
 
-BENCHMARK(Attention)
-    ->ArgNames({"tokens", "kv_heads", "group", "size"})
-    ->Args({1, 8, 4, 64})
-    ->Args({1, 1, 4, 64})
-    ->Args({1, 8, 1, 128})
-    ->Args({1, 2, 7, 128})
-    ->Args({512, 8, 4, 64})
-    ->Args({512, 2, 7, 128})
-    ->UseRealTime()
-    ->Unit(benchmark::kMillisecond);
+void Register(const RigOptions& options) {
+  const LayerShape& layer = options.layer;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    const std::string name =
+        Cat(hwy::TargetName(target), options.tokens == 1 ? "/decode/" : "/prefill/", layer.kv_heads, 'x', layer.group,
+            'x', layer.key_size, '/', CacheTypeName(options.type), options.is_ragged ? "/ragged" : "",
+            options.is_moved ? "/moved" : "");
+    benchmark::RegisterBenchmark(name, Attention, options, target)->UseRealTime()->Unit(benchmark::kMillisecond);
+  }
+}
+
+void RegisterAll() {
+  const std::vector<LayerShape> layers = {
+      {8, 4, 64, 64, 0.125F}, {1, 4, 64, 64, 0.125F}, {8, 1, 128, 128, 0.09F}, {2, 7, 128, 128, 0.09F}};
+  for (const size_t tokens : {1, 256}) {
+    for (const LayerShape& layer : layers) {
+      for (const CacheType type : {CacheType::kF16, CacheType::kQ8, CacheType::kQ4}) Register({layer, type, tokens});
+    }
+    Register({.layer = layers[0], .tokens = tokens, .is_ragged = true});
+    Register({.layer = layers[0], .type = CacheType::kQ8, .tokens = tokens, .is_moved = true});
+  }
+}
 
 }  // namespace
 }  // namespace kvsift
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  kvsift::RegisterAll();
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+}

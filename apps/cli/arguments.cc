@@ -43,7 +43,9 @@ void AddChoice(CLI::App& app, const std::string& names, Value& value, const std:
 }
 
 void AddCacheTypes(CLI::App& app, CacheType& keys, CacheType& values) {
-  const std::map<std::string, CacheType> types = {{"f16", CacheType::kF16}, {"f32", CacheType::kF32}};
+  std::map<std::string, CacheType> types;
+  for (const CacheType type : {CacheType::kF32, CacheType::kF16, CacheType::kQ8, CacheType::kQ4})
+    types[CacheTypeName(type)] = type;
   const std::string fallback = keys == CacheType::kF32 ? " [f32]" : " [f16]";
   AddChoice(app, "--cache-type-k", keys, types, "Or -ctk. How keys are stored" + fallback);
   AddChoice(app, "--cache-type-v", values, types, "Or -ctv. How values are stored" + fallback);
@@ -160,10 +162,22 @@ void DefineCheck(CLI::App& app, Flags& flags) {
 }
 
 void DefineBench(CLI::App& app, Flags& flags) {
-  AddCount(app, "-d,--n-depth", flags.depths, "Tokens read before decoding, with commas [64,4096]")->delimiter(',');
+  AddCount(app, "-d,--n-depth", flags.bench.depths, "Tokens read before decoding, with commas [64,4096]")
+      ->delimiter(',');
   AddCount(app, "-n,--n-gen", flags.bench.steps, "Decode steps [32]");
   AddCount(app, "-r,--repetitions", flags.bench.repetitions, "Repetitions [5]");
-  app.add_flag("--fill", flags.bench.fill, "Make up the cache's entries, and read only the last micro-batch");
+  app.add_flag("--fill", flags.bench.fill, "Make up the cache's entries, and read only the last -p tokens");
+  AddCount(app, "-p,--n-prompt", flags.bench.prompt, "With --fill, the tokens to read [a micro-batch]");
+  const auto set_peers = [&](std::vector<std::string> names) {
+    std::erase(names, "");
+    flags.bench.against = names;
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--against", set_peers, "With commas: stock's f16-noflash, f16, q8_0, q4_0; kvsift's none [all]")
+      ->delimiter(',');
+  AddCount(app, "--parallel", flags.bench.sequences, "Or -np. Also decode this many forks together [1]");
+  app.add_flag("!--no-kernels", flags.bench.times_kernels, "Leave out the timing of attention alone");
+  app.add_option("--chart", flags.bench.chart, "An SVG file to draw the results in");
   AddModel(app, flags);
   AddCompression(app, flags.compression);
 }
@@ -246,8 +260,11 @@ void DefineTune(CLI::App& app, Flags& flags) {
 /// CLI11 cannot have both -c and -ctk, so llama.cpp's longer single-dash flags are spelt out for it.
 /// Returns the arguments last first, as CLI11 takes them.
 std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> arguments) {
-  const std::map<std::string, std::string> long_names = {
-      {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-ub", "--ubatch-size"}, {"-sys", "--system-prompt"}};
+  const std::map<std::string, std::string> long_names = {{"-ctk", "--cache-type-k"},
+                                                         {"-ctv", "--cache-type-v"},
+                                                         {"-ub", "--ubatch-size"},
+                                                         {"-sys", "--system-prompt"},
+                                                         {"-np", "--parallel"}};
   const auto commands = app.get_subcommands(
       [&](const CLI::App* command) { return !arguments.empty() && command->check_name(arguments.front()); });
   for (size_t i = 1; !commands.empty() && i < arguments.size(); ++i) {

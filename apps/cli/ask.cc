@@ -12,17 +12,20 @@ int Ask(const Flags& flags) {
   Document document(model, text, flags.compression, flags.prompt);
   for (const std::string& question : flags.questions) document.CheckQuestion(question);
 
-  const Observer observer = TerminalObserver("reading", !flags.json);
+  Observer observer = TerminalObserver("reading", !flags.json);
   document.Read(observer);
   size_t resident = ResidentBytes();
+  if (!flags.json && flags.questions.size() > 1) {
+    observer.on_start = [&](size_t index) { Print((index == 0 ? "> " : "\n\n> ") + flags.questions[index] + "\n"); };
+  }
+  const std::vector<Generation> generations = document.AskAll(flags.questions, flags.sampling, observer);
+  if (!flags.json) Print("\n");
+  if (document.ReadsPerQuestion()) resident = ResidentBytes();
   Json answers = Json::array();
-  for (const std::string& question : flags.questions) {
-    if (!flags.json && flags.questions.size() > 1) Print((answers.empty() ? "> " : "\n> ") + question + "\n");
-    const Generation answer = document.Ask(question, flags.sampling, observer);
-    if (!flags.json) Print("\n");
+  for (const Generation& answer : generations) {
     NoteStop(answer.stop);
-    if (document.ReadsPerQuestion()) resident = ResidentBytes();
-    answers.push_back({{"question", question}, {"text", answer.text}, {"stop", StopName(answer.stop)}});
+    answers.push_back(
+        {{"question", flags.questions[answers.size()]}, {"text", answer.text}, {"stop", StopName(answer.stop)}});
   }
   if (flags.json) {
     PrintJson({{"answers", answers},

@@ -1,4 +1,3 @@
-#include "kvsift/bytes.h"
 #include "kvsift/system.h"
 #include "report.h"
 #include "terminal.h"
@@ -6,22 +5,44 @@
 namespace kvsift::cli {
 namespace {
 
-std::string Cell(const std::string& text, size_t width) {
-  return " " + std::string(width - std::min(width, text.size()), ' ') + text + " |";
+Json OrNull(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+Json RowsOf(const BenchReport& report) {
+  Json rows = Json::array();
+  for (const BenchRow& row : report.rows) {
+    rows.push_back(
+        {{"depth", row.depth},
+         {"name", row.name},
+         {"stock", row.is_stock},
+         {"prompt_per_second", row.prefill_per_second},
+         {"prompt_speedup", OrNull(row.prefill_speedup)},
+         {"predicted_per_second", row.decode_per_second},
+         {"predicted_speedup", OrNull(row.decode_speedup)},
+         {"parallel_per_second", OrNull(row.together_per_second)},
+         {"step_seconds",
+          {{"median", row.median_step_seconds}, {"p99", row.slow_step_seconds}, {"max", row.slowest_step_seconds}}},
+         {"cache_bytes", row.cache_bytes},
+         {"resident_bytes", row.resident_bytes},
+         {"peak_resident_bytes", row.peak_resident_bytes}});
+  }
+  return rows;
 }
 
-std::string TableRow(size_t depth, const BenchRow& row) {
-  const auto speed = [](double per_second, double speedup) {
-    return Cell(Fixed(per_second, 1) + " (" + Fixed(speedup, 2) + "x)", 16);
-  };
-  return "|" + Cell(std::to_string(depth), 6) + Cell(row.name, 30) +
-         speed(row.prefill_per_second, row.prefill_speedup) + speed(row.decode_per_second, row.decode_speedup) +
-         Cell(FormatBytes(row.cache_bytes), 10) + "\n";
+Json AttentionOf(const BenchReport& report) {
+  if (report.kernels.empty()) return {};
+  Json rows = Json::array();
+  for (const KernelRow& row : report.kernels) {
+    rows.push_back({{"name", row.name},
+                    {"speedup", row.speedup},
+                    {"bytes_per_second", row.bytes_per_second},
+                    {"bandwidth_share", row.bytes_per_second / report.memory_bytes_per_second},
+                    {"flops", row.operations_per_second},
+                    {"arithmetic_share", row.operations_per_second / report.peak_operations_per_second}});
+  }
+  return {{"memory_bytes_per_second", report.memory_bytes_per_second},
+          {"peak_flops", report.peak_operations_per_second},
+          {"results", rows}};
 }
-
-constexpr std::string_view kHeader =
-    "|  depth |                         engine | prefill tokens/s |  decode tokens/s |      cache |\n"
-    "|-------:|-------------------------------:|-----------------:|-----------------:|-----------:|\n";
 
 }  // namespace
 
@@ -29,37 +50,23 @@ int Bench(const Flags& flags) {
   const Model model(flags.model_path, flags.model);
   BenchOptions options = flags.bench;
   options.compression = flags.compression;
-  for (const size_t depth : flags.depths) {
-    options.depth = depth;
-    options.Validate(model);
-  }
-  Json results = Json::array();
-  for (const size_t depth : flags.depths) {
-    options.depth = depth;
-    for (const BenchRow& row : BenchAgainstStock(model, options, TerminalObserver("timing", false))) {
-      if (!flags.json) Print(std::string(results.empty() ? kHeader : "") + TableRow(depth, row));
-      results.push_back({{"depth", depth},
-                         {"name", row.name},
-                         {"stock", row.is_stock},
-                         {"prompt_per_second", row.prefill_per_second},
-                         {"prompt_speedup", row.prefill_speedup},
-                         {"predicted_per_second", row.decode_per_second},
-                         {"predicted_speedup", row.decode_speedup},
-                         {"cache_bytes", row.cache_bytes}});
-    }
-  }
+  const BenchReport report = BenchAgainstStock(model, options, TerminalObserver("timing", false));
   const SystemInfo system = DescribeSystem();
   if (flags.json) {
-    PrintJson({{"results", results},
+    PrintJson({{"results", RowsOf(report)},
+               {"attention", AttentionOf(report)},
                {"filled", options.fill},
+               {"parallel", report.sequences},
+               {"base_resident_bytes", report.base_resident_bytes},
                {"threads", model.info().threads},
                {"kernels", system.kernels},
                {"ggml_features", system.ggml_features},
                {"ggml_is_vectorized", system.ggml_is_vectorized}});
+  } else {
+    Print(report.Table());
   }
   NoteCaveats(model, flags, {});
-  if (options.fill) Note("note: the caches were filled with made-up entries; prefill is the last micro-batch alone.");
-  Note("Ratios are to the faster llama.cpp row. " + std::to_string(model.info().threads) +
+  Note("Ratios are to the fastest llama.cpp row. " + std::to_string(model.info().threads) +
        " threads; kernels: " + system.kernels + "; ggml: " + system.ggml_features);
   return 0;
 }

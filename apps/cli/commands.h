@@ -28,7 +28,6 @@ struct Flags {
   std::string output;
   std::string text;
   std::vector<std::string> questions;
-  std::vector<size_t> depths = {64, 4096};
   bool json = false;
   bool markdown = false;
 };

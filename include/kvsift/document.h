@@ -1,4 +1,5 @@
 #pragma once
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +37,11 @@ class Document {
   Generation Ask(std::string_view question, const Sampling& sampling = {.temperature = 0},
                  const Observer& observer = {});
 
+  /// Answers up to 16 questions at a time, as Session::GenerateTogether does. Under a budget or a memory limit it takes
+  /// only as many at a time as have room for their longest answers. A bad question is refused before any is answered.
+  std::vector<Generation> AskAll(std::span<const std::string> questions, const Sampling& sampling = {.temperature = 0},
+                                 const Observer& observer = {});
+
   /// The cache as it stood after compression; with a pass per question, the latest.
   const CacheStats& stats() const { return stats_; }
   /// Reading and all the answers so far.
@@ -43,6 +49,8 @@ class Document {
 
  private:
   std::vector<Token> QuestionTokens(std::string_view question) const;
+  size_t QuestionsAtOnce(std::span<const std::vector<Token>> questions, const Sampling& sampling) const;
+  Session ForkFor(std::span<const Token> question, const Observer& observer);
 
   Model model_;
   Session session_;

@@ -52,6 +52,8 @@ struct Observer {
   std::function<void(size_t done, size_t total)> on_progress;  ///< After each forward pass over a prompt.
   std::function<void(std::string_view text)> on_text;          ///< Generated text, in whole UTF-8 characters.
   std::stop_token stop;                                        ///< Makes the call throw Cancelled, even mid-pass.
+  /// Where a call generates several texts, `on_text` gets them one after another, and this precedes each.
+  std::function<void(size_t index)> on_start = {};
 };
 
 enum class StopReason : uint8_t { kEndOfText, kTokenLimit, kContextFull };
@@ -101,6 +103,11 @@ class Session {
 
   /// Continues the sequence, which must not be empty. The new tokens become part of it.
   Generation Generate(const Sampling& sampling, const Observer& observer = {});
+
+  /// Continues several sessions of one model, which share each pass over its weights. Forks that are neighbours in the
+  /// list also share each pass over their common pages. Rounding differs from Generate's, which can tip a close choice.
+  static std::vector<Generation> GenerateTogether(std::span<Session> sessions, const Sampling& sampling,
+                                                  const Observer& observer = {});
 
   /// The prediction after the newest token. Valid until the session changes.
   std::span<const float> logits() const;

@@ -7,6 +7,10 @@ namespace kvsift {
 /// The RAM and swap that the system could still hand out, where it says.
 std::optional<size_t> AvailableBytes();
 
+/// The most that this process has had in RAM since the last reset, or 0 where the system does not say.
+size_t PeakResidentBytes();
+void ResetPeakResidentBytes();
+
 /// The cores that this process may run on. Hyperthreads count once, as in llama.cpp.
 size_t PhysicalCores();
 

@@ -9,48 +9,74 @@ namespace {
 
 constexpr float kMassUnits = 0x1p40F;
 
+/// A page that a pass writes belongs to one cache alone, so those in common are full.
+size_t CommonEntries(const PagedHead& a, const PagedHead& b) {
+  const size_t pages = std::min(a.size, b.size) / kPageEntries;
+  return (std::mismatch(a.pages, a.pages + pages, b.pages).first - a.pages) * kPageEntries;
+}
+
+/// Never shrinks, and grows by more than it must, so that a cache that grows rarely causes an allocation.
+template <typename Buffer>
+void MakeRoom(Buffer& buffer, size_t size) {
+  if (buffer.size() < size) buffer.resize(size + size / 8);
+}
+
 }  // namespace
 
-void CachePass::Begin(KvCache& cache, size_t tokens, size_t threads) {
-  cache_ = &cache;
-  tokens_ = tokens;
-  const CacheShape& shape = cache.shape();
-  layers_.resize(shape.layers.size());
-  const size_t longest = cache.records_mass() ? RoundUp(cache.longest_head(), kWidestVector) : 0;
-  mass_.clear();
+void CachePass::PlanLayer(size_t layer, size_t threads) {
+  const LayerShape& shape = members_.front().cache->shape().layers[layer];
+  loads_.clear();
+  for (size_t head = 0; head < shape.kv_heads; ++head) {
+    PagedHead before{};
+    for (const Member& member : members_) {
+      const PagedHead pages = member.cache->Pages(member.cache->Id(layer, head));
+      // A weight is known only with its whole row, so the entries of a head that records mass are not divided.
+      const bool has_mass = member.cache->records_mass();
+      const size_t stride = StateStride(pages.layout);
+      loads_.push_back({member.tokens, pages.size, stride, CommonEntries(before, pages), has_mass});
+      const size_t entries = RoundUp(pages.size, kWidestVector);
+      const size_t scratch =
+          has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);
+      worker_floats_ = std::max(worker_floats_, kMaxJobRows * stride + scratch);
+      before = pages;
+    }
+  }
+  layers_[layer].plan.Make(loads_, members_.size(), shape.group, threads);
+  layers_[layer].next_task = 0;
+  MakeRoom(split_states_, layers_[layer].plan.state_floats);
+}
+
+void CachePass::Begin(std::span<const PassShare> shares, size_t threads) {
+  members_.clear();
   mass_offsets_.clear();
-  if (cache.records_mass()) {
-    mass_.reserve(cache.entries());
-    for (const HeadId id : cache.head_ids()) {
-      mass_offsets_.push_back(mass_.size());
-      mass_.resize(mass_.size() + cache.Pages(id).size);
+  records_inputs_ = false;
+  size_t tokens = 0;
+  size_t mass_entries = 0;
+  for (const PassShare& share : shares) {
+    const KvCache& cache = *share.cache;
+    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size()});
+    tokens += share.tokens;
+    records_inputs_ = records_inputs_ || cache.inputs().recorded() > 0;
+    for (size_t index = 0; cache.records_mass() && index < cache.head_ids().size(); ++index) {
+      mass_offsets_.push_back(mass_entries);
+      mass_entries += cache.Pages(cache.head_ids()[index]).size;
     }
   }
-  size_t split_floats = split_states_.size();
-  for (size_t index = 0; index < layers_.size(); ++index) {
-    head_sizes_.clear();
-    for (size_t head = 0; head < shape.layers[index].kv_heads; ++head) {
-      head_sizes_.push_back(cache.Pages(cache.Id(index, head)).size);
-    }
-    Layer& layer = layers_[index];
-    // A weight is known only with its whole row, so heads that record mass are not split.
-    layer.plan.Make(head_sizes_, tokens, shape.layers[index].group, cache.records_mass() ? 1 : threads);
-    layer.next_task = 0;
-    layer.finished_parts.assign(layer.plan.splits, 0);
-    const PageLayout layout = shape.layout(index);
-    split_floats = std::max(split_floats, layer.plan.state_rows * StateStride(layout));
-    const size_t scratch = std::max(AttendScratchFloats(layout), longest + MassScratchFloats(layout, longest));
-    worker_floats_ = std::max(worker_floats_, kMaxJobRows * StateStride(layout) + scratch);
-  }
-  split_states_.resize(split_floats);
-  worker_memory_.resize(std::max(worker_memory_.size(), threads * worker_floats_));
+  MakeRoom(mass_, mass_entries);
+  std::fill_n(mass_.begin(), mass_entries, 0);
+  layers_.resize(shares.front().cache->shape().layers.size());
+  for (size_t layer = 0; layer < layers_.size(); ++layer) PlanLayer(layer, threads);
+  MakeRoom(worker_memory_, threads * worker_floats_);
 }
 
 void CachePass::Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const {
+  const size_t heads = members_.front().cache->shape().layers[layer].kv_heads;
   // A page's keys are interleaved, so two threads in one head would fight over cache lines.
-  for (size_t index = worker.index; index < cache_->shape().layers[layer].kv_heads; index += worker.count) {
-    const PagedHead head = cache_->Pages(cache_->Id(layer, index));
-    for (size_t token = 0; token < tokens_; ++token) write(head, head.size - tokens_ + token, rows.at(token, index));
+  for (size_t index = worker.index; index < members_.size() * heads; index += worker.count) {
+    const Member& member = members_[index / heads];
+    const PagedHead head = member.cache->Pages(member.cache->Id(layer, index % heads));
+    for (size_t token = 0; token < member.tokens; ++token)
+      write(head, head.size - member.tokens + token, rows.at(member.first_token + token, index % heads));
   }
 }
 
@@ -63,77 +89,96 @@ void CachePass::WriteValues(size_t layer, Rows<const float> values, Worker worke
 }
 
 void CachePass::RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const {
-  const LayerShape& shape = cache_->shape().layers[layer];
-  const size_t first_source = cache_->tokens_seen() - tokens_;
-  for (size_t token = Excess(tokens_, cache_->queries().recorded()) + worker.index; token < tokens_;
-       token += worker.count) {
-    for (size_t head = 0; head < shape.query_heads(); ++head) {
-      cache_->queries().Write(layer, first_source + token, head * shape.key_size,
-                              {queries.at(token, head), shape.key_size});
+  for (const Member& member : members_) {
+    const LayerShape& shape = member.cache->shape().layers[layer];
+    const TokenRing& ring = member.cache->queries();
+    const size_t first_source = member.cache->tokens_seen() - member.tokens;
+    for (size_t token = Excess(member.tokens, ring.recorded()) + worker.index; token < member.tokens;
+         token += worker.count) {
+      for (size_t head = 0; head < shape.query_heads(); ++head) {
+        ring.Write(layer, first_source + token, head * shape.key_size,
+                   {queries.at(member.first_token + token, head), shape.key_size});
+      }
     }
   }
 }
 
 void CachePass::RecordInputs(size_t layer, Rows<const float> inputs) const {
-  const size_t first_source = cache_->tokens_seen() - tokens_;
-  for (size_t token = Excess(tokens_, cache_->inputs().recorded()); token < tokens_; ++token) {
-    cache_->inputs().Write(layer, first_source + token, 0,
-                           {inputs.at(token, 0), cache_->shape().layers[layer].input_size});
+  for (const Member& member : members_) {
+    const TokenRing& ring = member.cache->inputs();
+    const size_t first_source = member.cache->tokens_seen() - member.tokens;
+    for (size_t token = Excess(member.tokens, ring.recorded()); token < member.tokens; ++token) {
+      ring.Write(layer, first_source + token, 0,
+                 {inputs.at(member.first_token + token, 0), member.cache->shape().layers[layer].input_size});
+    }
   }
 }
 
-void CachePass::AttendAndRecordMass(const AttendJob& job, HeadId id, float* scratch, float* states) {
+void CachePass::AttendAndRecordMass(const AttendJob& job, size_t mass_offset, float* scratch, float* states) {
   float* mass = scratch;
   std::fill_n(mass, job.entry_end, 0.0F);
   AttendWithMass(job, nullptr, scratch + RoundUp(job.entry_end, kWidestVector), states, mass);
   for (size_t slot = 0; slot < job.entry_end; ++slot) {
     // Not NaN, which has no whole number; the pass is refused by its logits then.
     const float units = mass[slot] > 0 ? mass[slot] * kMassUnits : 0;
-    std::atomic_ref(mass_[mass_offsets_[id.index] + slot])
-        .fetch_add(static_cast<int64_t>(units), std::memory_order_relaxed);
+    std::atomic_ref(mass_[mass_offset + slot]).fetch_add(static_cast<int64_t>(units), std::memory_order_relaxed);
   }
 }
 
 void CachePass::Commit() {
-  for (size_t index = 0; index < mass_offsets_.size(); ++index) {
-    const HeadId id = cache_->head_ids()[index];
-    const float unit = 1 / (kMassUnits * static_cast<float>(cache_->shape().layers[id.layer].group));
-    for (size_t slot = 0, size = cache_->Pages(id).size; slot < size; ++slot) {
-      cache_->Notes(id, slot).mass += static_cast<float>(mass_[mass_offsets_[index] + slot]) * unit;
+  for (const Member& member : members_) {
+    const KvCache& cache = *member.cache;
+    if (!cache.records_mass()) continue;
+    for (const HeadId id : cache.head_ids()) {
+      const uint64_t* mass = &mass_[mass_offsets_[member.first_mass_offset + id.index]];
+      const float unit = 1 / (kMassUnits * static_cast<float>(cache.shape().layers[id.layer].group));
+      for (size_t slot = 0, size = cache.Pages(id).size; slot < size; ++slot)
+        cache.Notes(id, slot).mass += static_cast<float>(mass[slot]) * unit;
     }
   }
   // A prompt's buffer is sized for the cache before its cut, and would stay resident after it.
-  if (tokens_ > 1) mass_ = std::vector<uint64_t>();
+  if (members_.front().tokens > 1) mass_ = std::vector<uint64_t>();
+}
+
+AttendJob CachePass::JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const {
+  const Member& member = members_[rows.sequence];
+  const LayerShape& shape = member.cache->shape().layers[layer];
+  const PagedHead head = member.cache->Pages(member.cache->Id(layer, rows.head));
+  return {.head = head,
+          .queries = queries.From(member.first_token, rows.head * shape.group),
+          .group = shape.group,
+          .first_visible = head.size - member.tokens + 1,
+          .scale = shape.scale,
+          .row_begin = rows.begin,
+          .row_end = rows.end};
 }
 
 void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {
   RecordQueries(layer, queries, worker);
-  const LayerShape& shape = cache_->shape().layers[layer];
   Layer& work = layers_[layer];
-  const size_t stride = StateStride(cache_->shape().layout(layer));
   float* own_states = worker_memory_.data() + worker.index * worker_floats_;
-  float* scratch = own_states + kMaxJobRows * stride;
+  const auto finish = [&](HeadRows rows, const float* states, size_t parts) {
+    const AttendJob job = JobFor(layer, rows, queries);
+    FinishAttention(job, states, parts, output.From(members_[rows.sequence].first_token, rows.head * job.group));
+  };
   for (size_t next = 0; (next = std::atomic_ref(work.next_task)++) < work.plan.tasks.size();) {
     const AttentionTask& task = work.plan.tasks[next];
-    const PagedHead head = cache_->Pages(cache_->Id(layer, task.head));
-    const AttendJob job{.head = head,
-                        .queries = queries.FromHead(task.head * shape.group),
-                        .group = shape.group,
-                        .first_visible = head.size - tokens_ + 1,
-                        .scale = shape.scale,
-                        .row_begin = task.row_begin,
-                        .row_end = task.row_end,
-                        .entry_begin = task.entry_begin,
-                        .entry_end = task.entry_end};
-    float* states = task.parts == 1 ? own_states : split_states_.data() + task.first_state_row * stride;
-    if (cache_->records_mass()) {
-      AttendAndRecordMass(job, cache_->Id(layer, task.head), scratch, states);
+    const Member& member = members_[task.rows.sequence];
+    AttendJob job = JobFor(layer, task.rows, queries);
+    job.entry_begin = task.entry_begin;
+    job.entry_end = task.entry_end;
+    float* scratch = own_states + kMaxJobRows * StateStride(job.head.layout);
+    if (member.cache->records_mass()) {
+      const size_t index = member.cache->Id(layer, task.rows.head).index;
+      AttendAndRecordMass(job, mass_offsets_[member.first_mass_offset + index], scratch, own_states);
     } else {
-      kvsift::Attend(job, scratch, states + task.part * job.rows() * stride);
+      kvsift::Attend(job, scratch, task.split ? split_states_.data() + task.state_offset : own_states);
     }
-    // Whoever finishes a split's last part merges them all, so the team needs no barrier.
-    if (task.parts == 1 || ++std::atomic_ref(work.finished_parts[task.split]) == task.parts) {
-      FinishAttention(job, states, task.parts, output.FromHead(task.head * shape.group));
+    if (!task.split) {
+      finish(task.rows, own_states, 1);
+    } else if (AttentionSplit& split = work.plan.splits[*task.split]; --std::atomic_ref(split.tasks_left) == 0) {
+      // Whoever finishes a split's last task merges them all, so the team needs no barrier.
+      finish(split.rows, split_states_.data() + split.state_offset, split.parts);
     }
   }
 }

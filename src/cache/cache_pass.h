@@ -1,6 +1,7 @@
 #pragma once
 #include <atomic>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "cache/attention_plan.h"
@@ -16,40 +17,55 @@ struct Worker {
   size_t count;
 };
 
-/// The cache's side of one forward pass. For each layer, a team calls WriteKeys and WriteValues, waits for all its
-/// members, and calls Attend. Those three neither allocate nor throw.
+/// One sequence of a forward pass. Its cache has just been extended by `tokens`.
+struct PassShare {
+  KvCache* cache;
+  size_t tokens;
+};
+
+/// The caches' side of one forward pass. For each layer, a team calls WriteKeys and WriteValues, waits for all its
+/// members, and calls Attend. Those three neither allocate nor throw, and Begin allocates only to outgrow its buffers.
 class CachePass {
  public:
-  /// `cache` has just been extended by `tokens`. No team has more than `threads` members.
-  void Begin(KvCache& cache, size_t tokens, size_t threads);
+  /// The pass's tokens are those of `shares`, in order. Neighbours that are forks of one cache read their common pages
+  /// once. No team has more than `threads` members.
+  void Begin(std::span<const PassShare> shares, size_t threads);
 
   void WriteKeys(size_t layer, Rows<const float> keys, Worker worker) const;
   void WriteValues(size_t layer, Rows<const float> values, Worker worker) const;
   void Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker);
 
   /// Whether the layers' inputs are wanted. One thread passes them, a row per token.
-  bool RecordsInputs() const { return cache_->inputs().recorded() > 0; }
+  bool RecordsInputs() const { return records_inputs_; }
   void RecordInputs(size_t layer, Rows<const float> inputs) const;
 
   /// After a pass that succeeded: adds the attention that it recorded to the entries' mass.
   void Commit();
 
  private:
+  struct Member {
+    KvCache* cache;
+    size_t tokens;
+    size_t first_token;
+    size_t first_mass_offset;
+  };
+
   struct Layer {
     AttentionPlan plan;
     size_t next_task = 0;
-    std::vector<size_t> finished_parts;  // Per split.
   };
 
   using EntryWriter = void (*)(const PagedHead&, size_t slot, const float*);
+  void PlanLayer(size_t layer, size_t threads);
   void Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const;
   void RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const;
-  void AttendAndRecordMass(const AttendJob& job, HeadId id, float* scratch, float* states);
+  AttendJob JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const;
+  void AttendAndRecordMass(const AttendJob& job, size_t mass_offset, float* scratch, float* states);
 
-  KvCache* cache_ = nullptr;
-  size_t tokens_ = 0;
+  std::vector<Member> members_;
+  bool records_inputs_ = false;
   std::vector<Layer> layers_;
-  std::vector<size_t> head_sizes_;
+  std::vector<HeadLoad> loads_;
   /// Per head and entry, in fixed point, where the order in which threads add does not change the sum.
   std::vector<uint64_t> mass_;
   std::vector<size_t> mass_offsets_;

@@ -4,6 +4,7 @@
 
 #include "cache/kv_cache.h"
 #include "kernels/entries.h"
+#include "kernels/gather.h"
 
 namespace kvsift {
 namespace {

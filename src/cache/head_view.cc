@@ -9,6 +9,8 @@
 
 #include "hwy/aligned_allocator.h"
 #include "kernels/entries.h"
+#include "kernels/gather.h"
+#include "kernels/key_pages.h"
 
 namespace kvsift {
 
@@ -35,7 +37,12 @@ const EntryNotes& HeadView::notes(size_t slot) const { return cache_->Notes(id_,
 
 Matrix HeadView::Keys(SlotRange slots) const {
   Matrix keys(slots.size(), shape().key_size);
-  for (size_t row = 0; row < keys.rows(); ++row) ReadKey(pages_, slots.begin + row, keys[row].data());
+  hwy::AlignedVector<float> page(UnpackedFloats(pages_.layout));
+  for (size_t slot = slots.begin; slot < slots.end; ++slot) {
+    if (slot == slots.begin || slot % kPageEntries == 0) UnpackKeys(pages_, RoundDown(slot, kPageEntries), page.data());
+    const std::span<float> key = keys[slot - slots.begin];
+    for (size_t c = 0; c < key.size(); ++c) key[c] = page[c * kPageEntries + slot % kPageEntries];
+  }
   return keys;
 }
 
@@ -147,7 +154,7 @@ HeadView HeadView::Subset(std::vector<uint32_t> slots) const {
   const size_t page_bytes = pages_.layout.bytes();
   copy.storage.resize(DivideUp(slots.size(), kPageEntries) * page_bytes);
   for (size_t at = 0; at < copy.storage.size(); at += page_bytes) copy.pages.push_back(&copy.storage[at]);
-  subset.pages_ = {pages_.layout, copy.pages.data(), slots.size()};
+  subset.pages_ = {pages_.layout, copy.pages.data(), slots.size(), pages_.rope};
   GatherEntries(pages_, slots, 0, subset.pages_);
   for (uint32_t& slot : slots) slot = copy_ ? copy_->slots[slot] : slot;
   copy.slots = std::move(slots);

@@ -10,13 +10,13 @@ TokenRing QueryRing(const CacheShape& shape, const std::shared_ptr<PagePool>& po
   std::vector<size_t> widths(shape.layers.size());
   std::ranges::transform(shape.layers, widths.begin(),
                          [](const LayerShape& layer) { return layer.query_heads() * layer.key_size; });
-  return {pool, shape.key_type, shape.query_window, widths};
+  return {pool, shape.window_type(), shape.query_window, widths};
 }
 
 TokenRing InputRing(const CacheShape& shape, const std::shared_ptr<PagePool>& pool) {
   std::vector<size_t> widths(shape.layers.size());
   std::ranges::transform(shape.layers, widths.begin(), &LayerShape::input_size);
-  return {pool, shape.key_type, shape.input_window, widths};
+  return {pool, shape.window_type(), shape.input_window, widths};
 }
 
 }  // namespace
@@ -45,6 +45,17 @@ size_t KvCache::entries() const {
   size_t count = 0;
   for (const Head& head : heads_) count += head.size;
   return count;
+}
+
+std::span<const HeadId> KvCache::head_ids(LayerRange layers) const {
+  const size_t end = layers.end < first_head_.size() ? first_head_[layers.end] : ids_.size();
+  return std::span(ids_).first(end).subspan(first_head_[layers.begin]);
+}
+
+size_t KvCache::mean_entries(LayerRange layers) const {
+  size_t count = 0;
+  for (const HeadId id : head_ids(layers)) count += heads_[id.index].size;
+  return DivideUp(count, head_ids(layers).size());
 }
 
 size_t KvCache::longest_head() const { return std::ranges::max_element(heads_, {}, &Head::size)->size; }

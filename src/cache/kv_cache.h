@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -56,10 +57,12 @@ class KvCache {
   const CacheShape& shape() const { return shape_; }
   const PagePool& pool() const { return *pool_; }
   const std::vector<HeadId>& head_ids() const { return ids_; }
+  std::span<const HeadId> head_ids(LayerRange layers) const;
   HeadId Id(size_t layer, size_t head) const { return ids_[first_head_[layer] + head]; }
   PagedHead Pages(HeadId id) const {
     const Head& head = heads_[id.index];
-    return {shape_.layout(id.layer), head.pages.data(), head.size, head.pages.short_pages(), head.channels};
+    const Rope* rope = shape_.has_moves ? &shape_.ropes[id.layer] : nullptr;
+    return {shape_.layout(id.layer), head.pages.data(), head.size, rope, head.pages.short_pages(), head.channels};
   }
   /// Only if the shape has notes.
   EntryNotes& Notes(HeadId id, size_t slot) const {
@@ -68,6 +71,10 @@ class KvCache {
 
   size_t tokens_seen() const { return tokens_seen_; }
   size_t entries() const;
+  /// Per head, rounded up.
+  size_t mean_entries(LayerRange layers = {}) const;
+  /// Whether every head holds every token.
+  bool is_whole() const { return entries() == tokens_seen_ * heads_.size(); }
   size_t longest_head() const;
   size_t bytes() const;
 
@@ -81,8 +88,8 @@ class KvCache {
   void Apply(const std::vector<HeadEdit>& edits, const ParallelFor& parallel);
 
   /// Gives each head's entries consecutive positions that end just before `end`, and rotates their keys to match.
-  /// The first `lasting` entries, at most a page, are rotated from a copy of themselves, so that their rounding
-  /// errors do not add up; they must never be evicted. If it throws, no entry has changed.
+  /// So that rounding errors do not add up, quantised keys only note their moves, and of others the first `lasting`,
+  /// at most a page, are rotated from a copy; those must never be evicted. If it throws, no entry has changed.
   void Renumber(int32_t end, size_t lasting, const ParallelFor& parallel);
   /// Whether Renumber would move none but the first `lasting` entries.
   bool IsConsecutiveAfter(size_t lasting, int32_t end) const;

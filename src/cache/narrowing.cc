@@ -1,55 +1,63 @@
 // KvCache::Narrow and Widen: pages that store only some channels of their keys.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "cache/kv_cache.h"
+#include "kernels/entries.h"
 
 namespace kvsift {
 namespace {
 
-size_t ChannelBytes(const PageLayout& layout) { return kPageEntries * ElementBytes(layout.key_type); }
+using Key = std::array<float, kMaxHeadSize>;
 
-/// Where a channel of all its keys starts in a page.
-size_t ChannelOffset(const PageLayout& layout, size_t channel) {
-  return layout.keys_offset() + channel * ChannelBytes(layout);
+/// Fills a page from one whose keys have other channels. `convert` turns each old key into the new one.
+PageList::Copier KeyConverter(PageLayout old_layout, PageLayout new_layout,
+                              const std::function<void(const Key&, Key&)>& convert) {
+  return [=](std::byte* from, std::byte* to) {
+    std::memcpy(to, from, old_layout.keys().offset);
+    Key old_key{};
+    Key new_key{};
+    for (size_t slot = 0; slot < kPageEntries; ++slot) {
+      ReadKey({old_layout, &from, kPageEntries}, slot, old_key.data());
+      convert(old_key, new_key);
+      WriteKey({new_layout, &to, kPageEntries}, slot, new_key.data());
+    }
+  };
 }
 
 }  // namespace
 
 void KvCache::Narrow(HeadId id, std::vector<uint16_t> channels) {
   Head& head = heads_[id.index];
-  const PageLayout layout = shape_.layout(id.layer);
+  const PageLayout wide = shape_.layout(id.layer);
+  const PageLayout narrow = wide.Narrowed(channels.size());
   const size_t full_pages = head.size / kPageEntries;
   // Later keys have every channel, so the page that they will share stays wide.
   head.pages.PrepareWrite(full_pages, DivideUp(head.size, kPageEntries));
-  for (size_t channel = 0; head.size % kPageEntries > 0 && channel < layout.key_size; ++channel) {
-    if (std::ranges::binary_search(channels, channel)) continue;
-    std::memset(head.pages.data()[full_pages] + ChannelOffset(layout, channel), 0, ChannelBytes(layout));
+  Key whole{};
+  Key masked{};
+  for (size_t slot = full_pages * kPageEntries; slot < head.size; ++slot) {
+    ReadKey(Pages(id), slot, whole.data());
+    for (const size_t channel : channels) masked[channel] = whole[channel];
+    WriteKey(Pages(id), slot, masked.data());
   }
   head.channels = std::move(channels);
-  const auto copy = [&](const std::byte* wide, std::byte* narrow) {
-    std::memcpy(narrow, wide, layout.keys_offset());
-    for (size_t i = 0; i < head.channels.size(); ++i) {
-      std::memcpy(narrow + ChannelOffset(layout, i), wide + ChannelOffset(layout, head.channels[i]),
-                  ChannelBytes(layout));
-    }
-  };
-  while (head.pages.short_pages() < full_pages)
-    head.pages.ShortenNext(ChannelOffset(layout, head.channels.size()), copy);
+  const PageList::Copier copy = KeyConverter(wide, narrow, [&](const Key& from, Key& to) {
+    for (size_t i = 0; i < head.channels.size(); ++i) to[i] = from[head.channels[i]];
+  });
+  while (head.pages.short_pages() < full_pages) head.pages.ShortenNext(narrow.bytes(), copy);
 }
 
 void KvCache::Widen() {
   for (const HeadId id : ids_) {
     Head& head = heads_[id.index];
-    const PageLayout layout = shape_.layout(id.layer);
-    const auto copy = [&](const std::byte* narrow, std::byte* wide) {
-      std::memcpy(wide, narrow, layout.keys_offset());
-      std::memset(wide + layout.keys_offset(), 0, layout.key_size * ChannelBytes(layout));
-      for (size_t i = 0; i < head.channels.size(); ++i) {
-        std::memcpy(wide + ChannelOffset(layout, head.channels[i]), narrow + ChannelOffset(layout, i),
-                    ChannelBytes(layout));
-      }
-    };
+    if (head.pages.short_pages() == 0) continue;
+    const PageLayout wide = shape_.layout(id.layer);
+    const PageList::Copier copy =
+        KeyConverter(wide.Narrowed(head.channels.size()), wide, [&](const Key& from, Key& to) {
+          for (size_t i = 0; i < head.channels.size(); ++i) to[head.channels[i]] = from[i];
+        });
     while (head.pages.short_pages() > 0) head.pages.LengthenLast(copy);
   }
 }

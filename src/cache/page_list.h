@@ -22,7 +22,7 @@ class PageList {
   void Truncate(size_t pages);
 
   /// Each replaces one page with one of the other size, which `copy` fills. A short page is never written again.
-  using Copier = std::function<void(const std::byte* from, std::byte* to)>;
+  using Copier = std::function<void(std::byte* from, std::byte* to)>;
   void ShortenNext(size_t bytes, const Copier& copy);
   void LengthenLast(const Copier& copy);
   size_t short_pages() const { return short_pages_; }

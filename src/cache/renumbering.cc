@@ -41,8 +41,11 @@ void KvCache::RenumberHead(HeadId id, int32_t end) {
     for (size_t slot = first; slot < std::min(count, first + kPageEntries); ++slot) {
       moves[slot - first] = PositionOf(slot, head, end) - head.tag(slot).position;
       head.tag(slot).position += moves[slot - first];
+      if (shape_.has_moves) head.move(slot) += moves[slot - first];
     }
-    RotateKeys(head.layout, shape_.ropes[id.layer], moves, head.page(first));
+    if (!shape_.has_moves) {
+      RotateKeys(shape_.ropes[id.layer], moves, shape_.key_type, head.page(first) + head.layout.keys().offset);
+    }
   }
 }
 
@@ -50,7 +53,7 @@ void KvCache::Renumber(int32_t end, size_t lasting, const ParallelFor& parallel)
   for (const HeadId id : ids_) {
     Head& head = heads_[id.index];
     const size_t count = EntriesToMove(Pages(id), end);
-    if (count > 0 && lasting > head.original_entries) {
+    if (count > 0 && lasting > head.original_entries && !shape_.has_moves) {
       head.original = head.pages;
       head.original.Truncate(1);
       head.original_entries = std::min(lasting, head.size);

@@ -18,7 +18,7 @@ size_t CacheShape::WindowBytes(size_t queries, size_t inputs) const {
   size_t floats = 0;
   for (const LayerShape& layer : layers)
     floats += queries * layer.query_heads() * layer.key_size + inputs * layer.input_size;
-  return floats * ElementBytes(key_type);
+  return floats * ElementBytes(window_type());
 }
 
 size_t CacheShape::BytesAtMost(size_t entries) const {

@@ -19,6 +19,12 @@ struct TokenRange {
   size_t size() const { return end - begin; }
 };
 
+/// The layers [begin, end) of a model. By default, all.
+struct LayerRange {
+  size_t begin = 0;
+  size_t end = std::numeric_limits<size_t>::max();
+};
+
 /// What one attention layer of a model looks like.
 struct LayerShape {
   size_t kv_heads;
@@ -66,15 +72,18 @@ struct CacheShape {
   size_t query_window = 0;  // How many of the newest queries the method may ask for.
   bool has_notes = false;
   std::vector<Rope> ropes = {};
-  size_t input_window = 0;  // The same for the layers' inputs.
+  size_t input_window = 0;     // The same for the layers' inputs.
+  bool has_moves = false;      // Needed to renumber quantised keys.
+  bool has_residuals = false;  // Needed to add to quantised values again and again.
 
   PageLayout layout(size_t layer) const {
-    return {key_type, value_type, layers[layer].key_size, layers[layer].value_size};
+    return {key_type, value_type, layers[layer].key_size, layers[layer].value_size, has_moves, has_residuals};
   }
+  CacheType window_type() const { return IsQuantized(key_type) ? CacheType::kF16 : key_type; }
   size_t heads() const;
   /// One page for every head.
   size_t page_row_bytes() const;
-  /// Windows of queries and of inputs, which are stored as keys are.
+  /// Windows of queries and of inputs.
   size_t WindowBytes(size_t queries, size_t inputs) const;
   /// The most that a cache with these mean entries per head allocates, however ragged it is.
   size_t BytesAtMost(size_t entries) const;

@@ -89,13 +89,13 @@ void ReadSamples(Engine& engine, const std::vector<std::vector<Token>>& samples,
   const KvCache empty({.layers = engine.facts().layers, .query_window = std::max(batch_tokens, kGateQueries)},
                       std::make_shared<PagePool>());
   size_t done = 0;
-  std::vector<float> logits;
+
   for (const std::span<const Token> sample : samples) {
     for (KvCache cache = empty; cache.tokens_seen() < sample.size();) {
       const size_t first = cache.tokens_seen();
       const auto batch = sample.subspan(first, std::min(batch_tokens, sample.size() - first));
       cache.Extend(batch.size(), static_cast<int32_t>(first), {.windows = true});
-      engine.Forward(cache, batch, static_cast<int32_t>(first), observer.stop, logits);
+      engine.Forward({&cache, batch, static_cast<int32_t>(first)}, observer.stop);
       look(cache, batch.size());
       done += batch.size();
       if (observer.on_progress) observer.on_progress(done, samples.size() * sample.size());

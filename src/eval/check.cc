@@ -27,6 +27,16 @@ double RelativeError(std::span<const float> got, std::span<const float> expected
   return error;
 }
 
+/// The stock cache whose error sets the tolerance: the coarser of the two types, and f16 at best.
+CacheType Peer(const Model& model, const CheckOptions& options) {
+  for (const CacheType type : {CacheType::kQ4, CacheType::kQ8}) {
+    if (options.key_type != type && options.value_type != type) continue;
+    if (StockSession::CanQuantize(model)) return type;
+    throw InputError("llama.cpp cannot quantise this model's cache, so there is nothing to compare with. Check f16.");
+  }
+  return CacheType::kF16;
+}
+
 std::vector<Token> TestTokens(const Model& model, const std::string& text, size_t count) {
   if (text.empty()) return RandomTokens(model, count);
   std::vector<Token> tokens = model.TokenizePrompt(text);
@@ -44,8 +54,8 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
   const std::vector<Token> tokens = TestTokens(model, options.text, result.prefill + result.steps);
 
   Session session(model, {.key_type = options.key_type, .value_type = options.value_type});
-  StockSession reference(model, tokens.size(), false, StockCache::kF32);
-  StockSession usual(model, tokens.size(), true, StockCache::kF16);
+  StockSession reference(model, tokens.size(), false, CacheType::kF32);
+  StockSession usual(model, tokens.size(), true, Peer(model, options));
   for (size_t done = 0; done < tokens.size();) {
     const size_t count = std::clamp<size_t>(Excess(result.prefill, done), 1, model.engine().micro_batch());
     const auto batch = std::span(tokens).subspan(done, count);

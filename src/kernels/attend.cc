@@ -5,12 +5,14 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels/key_pages.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attend.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 
 #include "hwy/highway.h"
-#include "kernels/page_product-inl.h"
+#include "kernels/block_product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvsift::HWY_NAMESPACE {
@@ -18,147 +20,218 @@ namespace {
 
 constexpr float kNoLogit = -std::numeric_limits<float>::infinity();
 constexpr size_t kBlockFloats = kPanelRows * kBlockEntries;
+constexpr size_t kFetchAhead = 2 * kPageEntries;
 static_assert(kMaxJobRows % kPanelRows == 0 && kPanelRows <= kWidestVector);
 
 /// Up to kPanelRows rows of a job, which go through the registers together.
 struct Panel {
-  const AttendJob& job;
-  size_t first_row;
-  size_t rows;
+  const AttendJob* job = nullptr;
+  size_t first_row = 0;
+  size_t rows = 0;
+  size_t entry_ends[kPanelRows] = {};
+  PageMultiplier multiply_keys = nullptr;
+  PageMultiplier multiply_values = nullptr;
 
+  Panel() = default;
   Panel(const AttendJob& whole, size_t first)
-      : job(whole), first_row(first), rows(std::min(kPanelRows, whole.row_end - first)) {}
-
-  size_t EntryEnd(size_t row) const {
-    return std::min(job.entry_end, job.first_visible + (first_row + row) / job.group);
+      : job(&whole),
+        first_row(first),
+        rows(std::min(kPanelRows, whole.row_end - first)),
+        multiply_keys(MultiplierFor<KeyPass>(whole.head.layout.key_type, rows)),
+        multiply_values(MultiplierFor<ValuePass>(whole.head.layout.value_type, rows)) {
+    for (size_t row = 0; row < rows; ++row)
+      entry_ends[row] = std::min(whole.entry_end, whole.first_visible + (first + row) / whole.group);
   }
-  /// How many entries of the block that starts at `block` a row sees.
-  size_t Visible(size_t row, size_t block) const { return std::min(kBlockEntries, Excess(EntryEnd(row), block)); }
-  size_t MostVisible(size_t block) const { return Visible(rows - 1, block); }
+
+  size_t entry_end() const { return entry_ends[rows - 1]; }
 };
 
-/// A panel's queries are packed twice: whole, and then with the channels of narrow pages.
-constexpr size_t PackedFloats(const PageLayout& layout) { return 2 * layout.key_size; }
+/// A panel's queries are packed twice: for ordinary pages, and then for narrow ones or those with moved keys.
+constexpr size_t PackedFloats(const PageLayout& layout) { return 2 * layout.key_stride(); }
+
+/// A block of f32 keys, for the pages whose keys have moved.
+constexpr size_t MovedFloats(const PageLayout& layout) {
+  return layout.has_moves ? kBlockEntries * layout.key_stride() : 0;
+}
 
 /// Logits are in base 2, which saves a product in every exponential.
 void PackQueries(const Panel& panel, float* packed) {
-  const AttendJob& job = panel.job;
+  const AttendJob& job = *panel.job;
+  const PageLayout& layout = job.head.layout;
+  const std::span<const uint16_t> narrow = job.head.narrow_channels;
   const float scale = job.scale * std::numbers::log2e_v<float>;
+  HWY_ALIGN float channels[kMaxHeadSize];
+  const auto pack = [&](const PageLayout& keys, float* to) HWY_ATTR {
+    std::fill(channels + keys.key_size, channels + keys.key_stride(), 0.0F);
+    if (IsQuantized(keys.key_type)) Hadamard(channels, keys.key_stride());
+    for (size_t c = 0; c < keys.key_stride(); ++c) to[c * kPanelRows] = channels[c] * scale;
+  };
   for (size_t row = 0; row < panel.rows; ++row) {
     const float* query = job.queries.at((panel.first_row + row) / job.group, (panel.first_row + row) % job.group);
-    for (size_t c = 0; c < job.head.layout.key_size; ++c) packed[c * kPanelRows + row] = query[c] * scale;
-    float* narrow = packed + job.head.layout.key_size * kPanelRows + row;
-    for (size_t i = 0; i < job.head.narrow_channels.size(); ++i)
-      narrow[i * kPanelRows] = query[job.head.narrow_channels[i]] * scale;
+    float* second = packed + layout.key_stride() * kPanelRows + row;
+    std::copy_n(query, layout.key_size, channels);
+    pack(layout, packed + row);
+    if (job.head.narrow_pages > 0) {
+      std::ranges::transform(narrow, channels, [&](size_t c) { return query[c]; });
+      pack(layout.Narrowed(narrow.size()), second);
+    }
+    for (size_t c = 0; layout.has_moves && c < layout.key_size; ++c) second[c * kPanelRows] = query[c] * scale;
   }
 }
 
-/// A block is read keys first, which skips through memory. So while it is read, the next one is fetched in address
-/// order, half a page at each step.
-const std::byte* UpcomingPart(const AttendJob& job, size_t block, size_t step) {
-  const size_t slot = std::min(block + kBlockEntries + step / 2 * kPageEntries, job.entry_end - 1);
-  return job.head.page(slot) + (step % 2 == 0 ? PageLayout::values_offset() : job.head.layout.keys_offset());
-}
+/// Walks a job's entries block by block, and takes a panel through each: logits, softmax, and weighted values.
+class BlockWalk {
+ public:
+  BlockWalk(const AttendJob& job, size_t block_entries, float* moved_keys)
+      : job_(job),
+        keys_(job.head.layout.keys()),
+        values_(job.head.layout.values()),
+        state_stride_(StateStride(job.head.layout)),
+        second_half_(values_.offset + keys_.end() - keys_.offset),
+        block_entries_(block_entries),
+        moved_keys_(moved_keys) {}
 
-void ComputeLogits(const Panel& panel, const float* queries, size_t block, float* logits) {
-  const AttendJob& job = panel.job;
-  const PageMultiplier multiply = MultiplierFor<KeyPass>(job.head.layout.key_type, panel.rows);
-  const size_t pages = DivideUp(panel.MostVisible(block), kPageEntries);
-  for (size_t page = 0; page < pages; ++page) {
-    const bool is_narrow = block / kPageEntries + page < job.head.narrow_pages;
-    multiply({.left = queries + (is_narrow ? job.head.layout.key_size * kPanelRows : 0),
-              .right = job.head.key(block + page * kPageEntries),
-              .upcoming = UpcomingPart(job, block, page),
-              .depth = is_narrow ? job.head.narrow_channels.size() : job.head.layout.key_size,
-              .columns = kPageEntries,
-              .result = logits + page * kPageEntries,
-              .result_stride = kBlockEntries});
-  }
-}
-
-void AddWeightedValues(const Panel& panel, const float* weights, size_t block, float* states) {
-  const AttendJob& job = panel.job;
-  const PageMultiplier multiply = MultiplierFor<ValuePass>(job.head.layout.value_type, panel.rows);
-  const size_t entries = panel.MostVisible(block);
-  const size_t pages = DivideUp(entries, kPageEntries);
-  for (size_t page = 0; page < pages; ++page) {
-    multiply({.left = weights + page * kPageEntries,
-              .right = job.head.value(block + page * kPageEntries),
-              .upcoming = UpcomingPart(job, block, pages + page),
-              .depth = std::min(kPageEntries, entries - page * kPageEntries),
-              .columns = job.head.layout.value_stride(),
-              .result = states,
-              .result_stride = StateStride(job.head.layout)});
-  }
-}
-
-/// One step of the online softmax. Turns a row's logits into weights relative to its highest logit so far, and
-/// returns the factor that brings earlier sums to the same base.
-float WeighRow(const Panel& panel, size_t row, size_t block, float* logits, float& highest, float& total) {
-  const Floats d;
-  const size_t visible = panel.Visible(row, block);
-  const size_t padded = RoundUp(panel.MostVisible(block), kPageEntries);
-  if (visible == 0) {
-    std::fill_n(logits, padded, 0.0F);
-    return 1;
-  }
-  std::fill(logits + visible, logits + padded, kNoLogit);
-  Vector even = hn::Set(d, highest);
-  Vector odd = even;
-  for (size_t j = 0; j < padded; j += 2 * kLanes) {
-    even = hn::Max(even, hn::LoadU(d, logits + j));
-    odd = hn::Max(odd, hn::LoadU(d, logits + j + kLanes));
-  }
-  const Vector base = hn::MaxOfLanes(d, hn::Max(even, odd));
-  Vector sum = hn::Zero(d);
-  for (size_t j = 0; j < padded; j += kLanes) {
-    const Vector weight = Exp2NonPositive(hn::Sub(hn::LoadU(d, logits + j), base));
-    hn::StoreU(weight, d, logits + j);
-    sum = hn::Add(sum, weight);
-  }
-  const float factor = hn::GetLane(Exp2NonPositive(hn::Sub(hn::Set(d, highest), base)));
-  highest = hn::GetLane(base);
-  total = total * factor + hn::ReduceSum(d, sum);
-  return factor;
-}
-
-/// Leaves the block's weights in `weights`. Without `with_values`, the states get only their highest logit and total.
-void AttendBlock(const Panel& panel, const float* queries, size_t block, bool with_values, float* weights,
-                 float* states) {
-  const Floats d;
-  const PageLayout& layout = panel.job.head.layout;
-  const size_t values = layout.value_stride();
-  ComputeLogits(panel, queries, block, weights);
-  for (size_t row = 0; row < panel.rows; ++row) {
-    float* state = states + row * StateStride(layout);
-    const float factor = WeighRow(panel, row, block, weights + row * kBlockEntries, state[values], state[values + 1]);
-    for (size_t c = 0; c < values; c += kLanes) {
-      hn::StoreU(hn::Mul(hn::LoadU(d, state + c), hn::Set(d, factor)), d, state + c);
+  void Open(size_t first) {
+    first_ = first;
+    moved_pages_ = 0;
+    if (!job_.head.layout.has_moves) return;
+    for (size_t entry = 0; entry < Visible(job_.entry_end); entry += kPageEntries) {
+      if (!HasMovedKeys(job_.head, first + entry)) continue;
+      UnpackKeys(job_.head, first + entry, moved_keys_ + entry * keys_.channels);
+      moved_pages_ |= 1U << (entry / kPageEntries);
     }
   }
-  if (with_values) AddWeightedValues(panel, weights, block, states);
+
+  /// How many of the block's entries lie before `entry_end`.
+  size_t Visible(size_t entry_end) const { return std::min(block_entries_, Excess(entry_end, first_)); }
+
+  /// Leaves the block's weights in `weights`. Without `with_values`, the states get only their highest logit and total.
+  HWY_INLINE void Attend(const Panel& panel, const float* queries, bool with_values, float* weights,
+                         float* states) const {
+    const size_t entries = Visible(panel.entry_end());
+    for (size_t entry = 0; entry < entries; entry += kPageEntries) ComputeLogits(panel, queries, entry, weights);
+    for (size_t row = 0; row < panel.rows; ++row) {
+      WeighRow(Visible(panel.entry_ends[row]), RoundUp(entries, kPageEntries), weights + row * kBlockEntries,
+               states + row * state_stride_);
+    }
+    for (size_t entry = 0; with_values && entry < entries; entry += kPageEntries) {
+      panel.multiply_values({.left = weights + entry,
+                             .right = job_.head.page(first_ + entry) + values_.offset,
+                             .upcoming = Upcoming(entry) + second_half_,
+                             .depth = std::min(kPageEntries, entries - entry),
+                             .columns = values_.channels,
+                             .result = states,
+                             .result_stride = state_stride_});
+    }
+  }
+
+ private:
+  /// While a page is read, a later one is fetched in address order.
+  const std::byte* Upcoming(size_t entry) const {
+    return job_.head.page(std::min(first_ + entry + std::max(block_entries_, kFetchAhead), job_.entry_end - 1));
+  }
+
+  HWY_INLINE void ComputeLogits(const Panel& panel, const float* queries, size_t entry, float* logits) const {
+    const PagedHead& head = job_.head;
+    PageMultiplier multiply = panel.multiply_keys;
+    PageProduct product{.left = queries,
+                        .right = head.page(first_ + entry) + keys_.offset,
+                        .upcoming = Upcoming(entry) + values_.offset,
+                        .depth = keys_.channels,
+                        .columns = kPageEntries,
+                        .result = logits + entry,
+                        .result_stride = kBlockEntries};
+    // The tags too, or the CPU's own prefetcher would lose the stream at each page.
+    for (size_t line = 0; line < values_.offset; line += 64) __builtin_prefetch(Upcoming(entry) + line, 0, 2);
+    if ((first_ + entry) / kPageEntries < head.narrow_pages) {
+      product.left += keys_.channels * kPanelRows;
+      product.depth = head.layout.Narrowed(head.narrow_channels.size()).key_stride();
+    } else if ((moved_pages_ >> (entry / kPageEntries) & 1) != 0) {
+      multiply = MultiplierFor<KeyPass>(CacheType::kF32, panel.rows);
+      product.left += keys_.channels * kPanelRows;
+      product.right = reinterpret_cast<const std::byte*>(moved_keys_ + entry * keys_.channels);
+      product.depth = head.layout.key_size;
+    }
+    multiply(product);
+  }
+
+  /// One step of the online softmax. Turns a row's logits into weights relative to its highest logit so far. That
+  /// seldom rises, so most steps need nothing across the lanes.
+  HWY_INLINE void WeighRow(size_t visible, size_t padded, float* logits, float* state) const {
+    const Floats d;
+    if (HWY_UNLIKELY(visible < padded)) std::fill(logits + visible, logits + padded, visible == 0 ? 0 : kNoLogit);
+    if (HWY_UNLIKELY(visible == 0)) return;
+    float* totals = state + values_.channels;
+    float& highest = totals[kWidestVector];
+    Vector base = hn::Set(d, highest);
+    Vector most = base;
+    for (size_t j = 0; j < padded; j += 2 * kLanes)
+      most = hn::Max(most, hn::Max(LoadFloats(logits + j), LoadFloats(logits + j + kLanes)));
+    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(most, base)))) {
+      most = hn::MaxOfLanes(d, most);
+      const Vector factor = Exp2NonPositive(hn::Sub(base, most));
+      for (size_t c = 0; c <= values_.channels; c += kLanes)
+        StoreFloats(hn::Mul(LoadFloats(state + c), factor), state + c);
+      base = most;
+      highest = hn::GetLane(most);
+    }
+    Vector sum = LoadFloats(totals);
+    for (size_t j = 0; j < padded; j += 2 * kLanes) {
+      const Vector even = Exp2NonPositive(hn::Sub(LoadFloats(logits + j), base));
+      const Vector odd = Exp2NonPositive(hn::Sub(LoadFloats(logits + j + kLanes), base));
+      StoreFloats(even, logits + j);
+      StoreFloats(odd, logits + j + kLanes);
+      sum = hn::Add(sum, hn::Add(even, odd));
+    }
+    StoreFloats(sum, totals);
+  }
+
+  const AttendJob& job_;
+  PageSection keys_;
+  PageSection values_;
+  size_t state_stride_;
+  size_t second_half_;  // Where fetching goes on, once a page's keys have been read.
+  size_t block_entries_;
+  float* moved_keys_;
+  size_t first_ = 0;
+  uint32_t moved_pages_ = 0;  // A bit for each page of the block that is read from `moved_keys_`.
+};
+
+float HighestLogit(const PageLayout& layout, const float* state) {
+  return state[layout.value_stride() + kWidestVector];
+}
+
+float TotalWeight(const PageLayout& layout, const float* state) {
+  return hn::ReduceSum(Floats(), LoadFloats(state + layout.value_stride()));
 }
 
 void ClearStates(const PageLayout& layout, size_t rows, float* states) {
   std::fill_n(states, rows * StateStride(layout), 0.0F);
-  for (size_t row = 0; row < rows; ++row) states[row * StateStride(layout) + layout.value_stride()] = kNoLogit;
+  for (size_t row = 0; row < rows; ++row)
+    states[row * StateStride(layout) + layout.value_stride() + kWidestVector] = kNoLogit;
 }
 
 void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   const PageLayout& layout = job.head.layout;
   float* weights = scratch;
-  float* queries = scratch + kBlockFloats;
+  float* moved_keys = weights + kBlockFloats;
+  float* queries = moved_keys + MovedFloats(layout);
   ClearStates(layout, job.rows(), states);
-  for (size_t row = 0; row < job.rows(); row += kPanelRows) {
-    PackQueries(Panel(job, job.row_begin + row), queries + row * PackedFloats(layout));
+  Panel panels[kMaxJobRows / kPanelRows];
+  const size_t count = DivideUp(job.rows(), kPanelRows);
+  for (size_t i = 0; i < count; ++i) {
+    panels[i] = Panel(job, job.row_begin + i * kPanelRows);
+    PackQueries(panels[i], queries + i * kPanelRows * PackedFloats(layout));
   }
-  for (size_t block = job.entry_begin; block < job.entry_end; block += kBlockEntries) {
-    for (size_t row = 0; row < job.rows(); row += kPanelRows) {
-      const Panel panel(job, job.row_begin + row);
-      if (panel.MostVisible(block) == 0) continue;
-      AttendBlock(panel, queries + row * PackedFloats(layout), block, true, weights,
-                  states + row * StateStride(layout));
-    }
+  // With few rows memory is the limit, and a page at a time keeps the pauses in fetching short.
+  const size_t block_entries = count == 1 ? kPageEntries : kBlockEntries;
+  const size_t panel_queries = kPanelRows * PackedFloats(layout);
+  const size_t panel_states = kPanelRows * StateStride(layout);
+  BlockWalk walk(job, block_entries, moved_keys);
+  for (size_t first = job.entry_begin; first < job.entry_end; first += block_entries) {
+    walk.Open(first);
+    for (size_t i = 0; i < count; ++i)
+      walk.Attend(panels[i], queries + i * panel_queries, true, weights, states + i * panel_states);
   }
 }
 
@@ -183,30 +256,34 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
   const auto tally_columns = tally == Tally::kSum ? TallyColumns<Tally::kSum> : TallyColumns<Tally::kMaximum>;
   const PageLayout& layout = job.head.layout;
   const size_t stride = StateStride(layout);
-  float* queries = scratch;
+  float* moved_keys = scratch;
+  float* queries = moved_keys + MovedFloats(layout);
   float* own_states = queries + kWidestVector * PackedFloats(layout);
   // Each block's weights are followed by the highest logits that they are relative to.
   const auto weights_of = [&](size_t block) {
     return own_states + kPanelRows * stride + block / kBlockEntries * (kBlockFloats + kWidestVector);
   };
+  BlockWalk walk(job, kBlockEntries, moved_keys);
   for (size_t first = job.row_begin; first < job.row_end; first += kPanelRows) {
     const Panel panel(job, first);
     float* panel_states = states != nullptr ? states + (first - job.row_begin) * stride : own_states;
-    const float* tails = panel_states + layout.value_stride();
+    const auto highest = [&](size_t row) { return HighestLogit(layout, panel_states + row * stride); };
     ClearStates(layout, panel.rows, panel_states);
     PackQueries(panel, queries);
-    for (size_t block = 0; panel.MostVisible(block) > 0; block += kBlockEntries) {
-      AttendBlock(panel, queries, block, states != nullptr, weights_of(block), panel_states);
-      for (size_t row = 0; row < panel.rows; ++row) weights_of(block)[kBlockFloats + row] = tails[row * stride];
+    for (size_t block = 0; block < panel.entry_end(); block += kBlockEntries) {
+      walk.Open(block);
+      walk.Attend(panel, queries, states != nullptr, weights_of(block), panel_states);
+      for (size_t row = 0; row < panel.rows; ++row) weights_of(block)[kBlockFloats + row] = highest(row);
     }
-    for (size_t block = 0; panel.MostVisible(block) > 0; block += kBlockEntries) {
+    for (size_t block = 0; block < panel.entry_end(); block += kBlockEntries) {
       float* factors = weights_of(block) + kBlockFloats;
       for (size_t row = 0; row < panel.rows; ++row) {
-        const float rebase = hn::GetLane(Exp2NonPositive(hn::Set(Floats(), factors[row] - tails[row * stride])));
-        factors[row] = rebase / tails[row * stride + 1];
+        const float rebase = hn::GetLane(Exp2NonPositive(hn::Set(Floats(), factors[row] - highest(row))));
+        factors[row] = rebase / TotalWeight(layout, panel_states + row * stride);
         if (token_factors != nullptr) factors[row] *= token_factors[(first + row) / job.group];
       }
-      tally_columns(weights_of(block), factors, panel.rows, panel.MostVisible(block), mass + block);
+      tally_columns(weights_of(block), factors, panel.rows, std::min(kBlockEntries, panel.entry_end() - block),
+                    mass + block);
     }
   }
 }
@@ -217,18 +294,21 @@ void FinishAttentionImpl(const AttendJob& job, const float* states, size_t parts
   const size_t part_stride = job.rows() * StateStride(layout);
   for (size_t row = job.row_begin; row < job.row_end; ++row, states += StateStride(layout)) {
     float highest = kNoLogit;
-    for (size_t part = 0; part < parts; ++part) highest = std::max(highest, states[part * part_stride + values]);
-    float* out = output.at(row / job.group, row % job.group);
-    std::fill_n(out, layout.value_size, 0.0F);
+    for (size_t part = 0; part < parts; ++part)
+      highest = std::max(highest, HighestLogit(layout, states + part * part_stride));
+    HWY_ALIGN float sum[kMaxHeadSize];
+    std::fill_n(sum, values, 0.0F);
     float total = 0;
     for (size_t part = 0; part < parts; ++part) {
       const float* state = states + part * part_stride;
-      const float factor = std::exp2(state[values] - highest);
-      total += factor * state[values + 1];
-      for (size_t c = 0; c < layout.value_size; ++c) out[c] += factor * state[c];
+      const float factor = std::exp2(HighestLogit(layout, state) - highest);
+      total += factor * TotalWeight(layout, state);
+      for (size_t c = 0; c < values; ++c) sum[c] += factor * state[c];
     }
+    if (IsQuantized(layout.value_type)) Hadamard(sum, values);
+    float* out = output.at(row / job.group, row % job.group);
     const float inverse = 1 / total;
-    for (size_t c = 0; c < layout.value_size; ++c) out[c] *= inverse;
+    for (size_t c = 0; c < layout.value_size; ++c) out[c] = sum[c] * inverse;
   }
 }
 
@@ -247,7 +327,8 @@ HWY_EXPORT(FinishAttentionImpl);
 HWY_EXPORT(KernelTargetImpl);
 
 size_t AttendScratchFloats(const PageLayout& layout) {
-  return kWidestVector * HWY_NAMESPACE::kBlockEntries + kMaxJobRows * HWY_NAMESPACE::PackedFloats(layout);
+  return kWidestVector * HWY_NAMESPACE::kBlockEntries + HWY_NAMESPACE::MovedFloats(layout) +
+         kMaxJobRows * HWY_NAMESPACE::PackedFloats(layout);
 }
 
 void Attend(const AttendJob& job, float* scratch, float* states) {
@@ -260,8 +341,9 @@ void FinishAttention(const AttendJob& job, const float* states, size_t parts, Ro
 
 size_t MassScratchFloats(const PageLayout& layout, size_t entries) {
   constexpr size_t kBlock = HWY_NAMESPACE::kBlockEntries;
-  return kWidestVector *
-         (HWY_NAMESPACE::PackedFloats(layout) + StateStride(layout) + DivideUp(entries, kBlock) * (kBlock + 1));
+  return HWY_NAMESPACE::MovedFloats(layout) +
+         kWidestVector *
+             (HWY_NAMESPACE::PackedFloats(layout) + StateStride(layout) + DivideUp(entries, kBlock) * (kBlock + 1));
 }
 
 void AttendWithMass(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass,

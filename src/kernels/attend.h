@@ -16,7 +16,7 @@ struct Rows {
   size_t head_stride;
 
   Float* at(size_t token, size_t head) const { return data + token * token_stride + head * head_stride; }
-  Rows FromHead(size_t head) const { return {at(0, head), token_stride, head_stride}; }
+  Rows From(size_t token, size_t head) const { return {at(token, head), token_stride, head_stride}; }
 };
 
 /// Causal attention of some queries over part of one KV head. Row r is query head `r % group` of token `r / group`.
@@ -34,8 +34,9 @@ struct AttendJob {
   size_t rows() const { return row_end - row_begin; }
 };
 
-/// A row's unfinished attention is its weighted sum of values, then its highest logit and its sum of weights.
-constexpr size_t StateStride(const PageLayout& layout) { return layout.value_stride() + kWidestVector; }
+/// A row's unfinished attention is its weighted sum of values, then a vector that adds up to its sum of weights,
+/// and then its highest logit.
+constexpr size_t StateStride(const PageLayout& layout) { return layout.value_stride() + 2 * kWidestVector; }
 
 size_t AttendScratchFloats(const PageLayout& layout);
 

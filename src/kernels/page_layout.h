@@ -8,6 +8,8 @@
 
 namespace kvsift {
 
+struct Rope;
+
 /// Small, because every head wastes half a page; large enough for two AVX-512 vectors of scores.
 inline constexpr size_t kPageEntries = 32;
 
@@ -16,27 +18,69 @@ inline constexpr size_t kWidestVector = 16;
 
 inline constexpr size_t kMaxHeadSize = 1024;
 
+/// Channels of one quantised key or value that share a scale, as in ggml's q8_0 and q4_0.
+inline constexpr size_t kBlockChannels = 32;
+
 /// Where an entry came from.
 struct EntryTag {
   uint32_t source;   // Its token's index in the sequence.
   int32_t position;  // The position that its key is rotated to.
 };
 
-constexpr size_t ElementBytes(CacheType type) { return type == CacheType::kF32 ? 4 : 2; }
+constexpr bool IsQuantized(CacheType type) { return type == CacheType::kQ8 || type == CacheType::kQ4; }
 
-/// A page holds one tag per entry, then values as [entry][channel], then keys as [channel][entry], so that scores need
+/// For a quantised type, the byte that holds one code or two.
+constexpr size_t ElementBytes(CacheType type) {
+  if (IsQuantized(type)) return 1;
+  return type == CacheType::kF32 ? 4 : 2;
+}
+
+/// Where a page holds its keys, or its values: f16 scales as [block][entry], and then the elements.
+/// In q4_0, byte i of a block has channel i in its low half and channel i + 16 in its high half.
+struct PageSection {
+  CacheType type;
+  size_t offset;
+  size_t channels;  // With padding.
+
+  static constexpr size_t kBlockScaleBytes = kPageEntries * sizeof(uint16_t);
+
+  constexpr size_t blocks() const { return IsQuantized(type) ? channels / kBlockChannels : 0; }
+  constexpr size_t elements() const { return type == CacheType::kQ4 ? channels / 2 : channels; }
+  constexpr size_t entry_bytes() const { return elements() * ElementBytes(type); }
+  constexpr size_t elements_offset() const { return offset + blocks() * kBlockScaleBytes; }
+  constexpr size_t end() const { return elements_offset() + kPageEntries * entry_bytes(); }
+};
+
+/// A page holds one tag per entry, then values as [entry][element], then keys as [element][entry], so that scores need
 /// no horizontal sums. Keys come last, so a page with fewer of their channels is only shorter.
 struct PageLayout {
   CacheType key_type;
   CacheType value_type;
   size_t key_size;
   size_t value_size;
+  /// The tags are followed by each key's move: the positions by which it is turned whenever it is read. So a quantised
+  /// key is rounded once, however often it moves.
+  bool has_moves = false;
+  /// What rounding took from each value comes next, in q4_0. Attention ignores it, but ReadValue adds it, so that many
+  /// small changes to a quantised value neither vanish nor pile up error.
+  bool has_residuals = false;
 
-  constexpr size_t value_stride() const { return RoundUp(value_size, kWidestVector); }
-  constexpr size_t value_row_bytes() const { return value_stride() * ElementBytes(value_type); }
-  static constexpr size_t values_offset() { return kPageEntries * sizeof(EntryTag); }
-  constexpr size_t keys_offset() const { return values_offset() + kPageEntries * value_row_bytes(); }
-  constexpr size_t bytes() const { return keys_offset() + kPageEntries * key_size * ElementBytes(key_type); }
+  static constexpr size_t kMovesOffset = kPageEntries * sizeof(EntryTag);
+
+  constexpr size_t value_stride() const {
+    return RoundUp(value_size, IsQuantized(value_type) ? kBlockChannels : kWidestVector);
+  }
+  constexpr size_t key_stride() const { return IsQuantized(key_type) ? RoundUp(key_size, kBlockChannels) : key_size; }
+  constexpr PageSection residuals() const {
+    return {CacheType::kQ4, kMovesOffset + (has_moves ? kPageEntries * sizeof(int32_t) : 0),
+            has_residuals ? value_stride() : 0};
+  }
+  constexpr PageSection values() const { return {value_type, residuals().end(), value_stride()}; }
+  constexpr PageSection keys() const { return {key_type, values().end(), key_stride()}; }
+  constexpr size_t bytes() const { return keys().end(); }
+  constexpr PageLayout Narrowed(size_t channels) const {
+    return {key_type, value_type, channels, value_size, has_moves, has_residuals};
+  }
 };
 
 /// One head's entries, in order, `kPageEntries` to a page. Slots past `size` hold arbitrary bits.
@@ -44,19 +88,16 @@ struct PagedHead {
   PageLayout layout;
   std::byte* const* pages;
   size_t size;
+  const Rope* rope = nullptr;  // Needed if the layout has moves.
   /// This many first pages hold only the listed channels of their keys. Attention alone can read those.
   size_t narrow_pages = 0;
   std::span<const uint16_t> narrow_channels = {};
 
   std::byte* page(size_t slot) const { return pages[slot / kPageEntries]; }
-  /// The key's first channel. The others follow at a stride of `kPageEntries` elements.
-  std::byte* key(size_t slot) const {
-    return page(slot) + layout.keys_offset() + slot % kPageEntries * ElementBytes(layout.key_type);
-  }
-  std::byte* value(size_t slot) const {
-    return page(slot) + PageLayout::values_offset() + slot % kPageEntries * layout.value_row_bytes();
-  }
   EntryTag& tag(size_t slot) const { return reinterpret_cast<EntryTag*>(page(slot))[slot % kPageEntries]; }
+  int32_t& move(size_t slot) const {
+    return reinterpret_cast<int32_t*>(page(slot) + PageLayout::kMovesOffset)[slot % kPageEntries];
+  }
 };
 
 }  // namespace kvsift

@@ -26,7 +26,7 @@ inline constexpr size_t kBlockEntries = 256;
 /// result[row][column] = or += the sum over k of left[row, k] * right[k][column].
 struct PageProduct {
   const float* left;
-  const std::byte* right;
+  const std::byte* right;     // The start of a page's section.
   const std::byte* upcoming;  // Fetched into L2 at the pace at which `right` is read.
   size_t depth;
   size_t columns;
@@ -104,14 +104,6 @@ using PageMultiplier = void (*)(const PageProduct&);
 template <typename Pass, typename Element, size_t... kIndex>
 constexpr std::array<PageMultiplier, kPanelRows> MultipliersByRows(std::index_sequence<kIndex...> /*unused*/) {
   return {&MultiplyPage<Pass, Element, kIndex + 1>...};
-}
-
-/// The product for 1 to kPanelRows rows.
-template <typename Pass>
-PageMultiplier MultiplierFor(CacheType type, size_t rows) {
-  static constexpr auto kF16 = MultipliersByRows<Pass, hwy::float16_t>(std::make_index_sequence<kPanelRows>());
-  static constexpr auto kF32 = MultipliersByRows<Pass, float>(std::make_index_sequence<kPanelRows>());
-  return (type == CacheType::kF32 ? kF32 : kF16)[rows - 1];
 }
 
 }  // namespace kvsift::HWY_NAMESPACE

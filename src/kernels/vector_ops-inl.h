@@ -16,20 +16,27 @@ namespace kvsift::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::CappedTag<float, kWidestVector>;
+using Halves = hn::Rebind<hwy::float16_t, Floats>;
+using Integers = hn::RebindToSigned<Floats>;
 using Vector = hn::Vec<Floats>;
 inline constexpr size_t kLanes = hn::MaxLanes(Floats());
 
 HWY_INLINE Vector LoadFloats(const float* from) { return hn::LoadU(Floats(), from); }
 
-HWY_INLINE Vector LoadFloats(const hwy::float16_t* from) {
-  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), from));
+HWY_INLINE Vector FloatsOf(hn::Vec<Halves> halves) {
+  const Floats d;
+  const Vector floats = hn::PromoteTo(d, halves);
+  if constexpr (HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)) return floats;
+  // Without an instruction for it, Highway makes large numbers of infinity and NaN, which would hide an overflow.
+  return hn::IfThenElse(hn::Gt(hn::Abs(floats), hn::Set(d, 65504)), hn::NaN(d), floats);
 }
+
+HWY_INLINE Vector LoadFloats(const hwy::float16_t* from) { return FloatsOf(hn::LoadU(Halves(), from)); }
 
 HWY_INLINE void StoreFloats(Vector values, float* to) { hn::StoreU(values, Floats(), to); }
 
 HWY_INLINE void StoreFloats(Vector values, hwy::float16_t* to) {
-  const hn::Rebind<hwy::float16_t, Floats> halves;
-  hn::StoreU(hn::DemoteTo(halves, values), halves, to);
+  hn::StoreU(hn::DemoteTo(Halves(), values), Halves(), to);
 }
 
 /// 2^x for x <= 0, within 4e-6. Far below, the result is exactly 0, which keeps slow denormals out of the sums.

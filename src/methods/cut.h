@@ -23,8 +23,9 @@ struct Cut {
   Moment moment = Moment::kPromptEnd;
   /// The ratio again, where kvpress's own rounding is wanted and can apply: to the first cut of a whole prompt.
   std::optional<double> kvpress_ratio = {};
-  size_t passes = 0;    // Forward passes of decoding since the last cut.
-  size_t restored = 0;  // Entries that the method has just added to every head.
+  size_t passes = 0;       // Forward passes of decoding since the last cut.
+  size_t restored = 0;     // Entries that the method has just added to every head.
+  LayerRange layers = {};  // The others are left alone. Only for a method that CutsLayersApart.
 
   /// The fraction of a sequence of `tokens` that the cut is to leave out.
   double Removed(size_t tokens) const {

@@ -85,14 +85,20 @@ std::vector<HeadEdit> Decide(const Method& method, const KvCache& cache, const C
                              const ParallelFor& parallel) {
   const bool is_decode_rule = cut.moment == Moment::kDecoding && method.decode_scorer;
   const Sharing sharing = is_decode_rule ? Sharing::kHead : method.sharing;
-  const size_t layers = cache.shape().layers.size();
+  const std::span<const HeadId> ids = cache.head_ids(cut.layers);
+  const size_t layers = ids.back().layer + 1 - cut.layers.begin;
+  const auto for_layers = [&](const auto& job) { parallel(layers, [&](size_t i) { job(cut.layers.begin + i); }); };
   std::vector<Ranking> rankings;
   for (const HeadId id : cache.head_ids()) rankings.push_back({HeadView(cache, id)});
   const auto heads_of = [&](size_t layer) { return LayerOf(std::span(rankings), cache, layer); };
-  parallel(layers, [&](size_t layer) {
-    Score(method, is_decode_rule ? *method.decode_scorer : *method.scorer, cut, heads_of(layer));
-    if (sharing == Sharing::kLayer) ShareScores(heads_of(layer));
-  });
+  const LayerScorer& scorer = is_decode_rule ? *method.decode_scorer : *method.scorer;
+  // A cut of one layer would leave all threads but one idle.
+  if (dynamic_cast<const Scorer*>(&scorer) != nullptr) {
+    parallel(ids.size(), [&](size_t i) { Score(method, scorer, cut, {&rankings[ids[i].index], 1}); });
+  } else {
+    for_layers([&](size_t layer) { Score(method, scorer, cut, heads_of(layer)); });
+  }
+  if (sharing == Sharing::kLayer) for_layers([&](size_t layer) { ShareScores(heads_of(layer)); });
   if (sharing == Sharing::kModel) ShareScores(rankings);
 
   std::vector<size_t> counts(rankings.size(), cut.keep);
@@ -102,14 +108,15 @@ std::vector<HeadEdit> Decide(const Method& method, const KvCache& cache, const C
   } else if (method.budget && method.budget->spans_model) {
     AllotAcrossModel(method, cut, rankings, counts);
   } else if (method.budget) {
-    parallel(layers, [&](size_t layer) {
-      method.budget->Allot(heads_of(layer), cut, LayerOf(std::span(counts), cache, layer));
-    });
+    for_layers(
+        [&](size_t layer) { method.budget->Allot(heads_of(layer), cut, LayerOf(std::span(counts), cache, layer)); });
   }
 
   std::vector<HeadEdit> edits(rankings.size());
-  parallel(rankings.size(),
-           [&](size_t index) { edits[index] = Edit(method, cut, rankings[index], counts[index], !is_decode_rule); });
+  parallel(ids.size(), [&](size_t i) {
+    const size_t index = ids[i].index;
+    edits[index] = Edit(method, cut, rankings[index], counts[index], !is_decode_rule);
+  });
   return edits;
 }
 

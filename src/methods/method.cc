@@ -17,6 +17,11 @@ void AddMissing(std::vector<Signal>& signals, const std::vector<Signal>& more) {
 
 bool Method::Skips(size_t layer) const { return std::ranges::count(skip_layers, layer) > 0; }
 
+bool Method::CutsLayersApart() const {
+  return !gate && !channels && sharing != Sharing::kModel && !(budget && budget->spans_model) &&
+         std::ranges::all_of(stages, &Method::CutsLayersApart);
+}
+
 bool Method::NarrowsKeys() const { return channels || std::ranges::any_of(stages, &Method::NarrowsKeys); }
 
 bool Method::AddSignalsOf(const Method& part) {

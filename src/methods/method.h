@@ -133,9 +133,10 @@ struct Method {
   std::vector<std::shared_ptr<const Recorder>> recorders;
   std::vector<std::shared_ptr<const Replay>> replays;
   std::shared_ptr<const Restoration> restoration;
-  bool is_costly = false;    // A cut takes much longer than moving the entries.
-  bool scores_once = false;  // Re-rotation would change its scores, so each entry keeps its first.
-  bool renumbers = false;    // Survivors take consecutive positions.
+  bool is_costly = false;       // A cut takes much longer than moving the entries.
+  bool scores_once = false;     // Re-rotation would change its scores, so each entry keeps its first.
+  bool adds_to_values = false;  // Its fate sums where others average, so old rounding errors never fade.
+  bool renumbers = false;       // Survivors take consecutive positions.
 
   size_t sinks = 0;         // The sequence's first tokens, which are protected.
   size_t recent = 0;        // Its newest tokens, which are protected.
@@ -149,6 +150,8 @@ struct Method {
   bool Skips(size_t layer) const;
   bool StoresScores() const { return scores_once && renumbers; }
   bool NarrowsKeys() const;
+  /// Whether what a layer keeps depends on no other layer.
+  bool CutsLayersApart() const;
   /// Whether it is one ranking of the entries, which a wrapper can build on.
   bool IsOneRanking() const { return scorer && !HasOwnRule() && stages.empty() && !decode_stage; }
 

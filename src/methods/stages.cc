@@ -8,8 +8,7 @@ namespace {
 
 /// Stages without a ratio of their own each remove the same fraction, so that the last reaches the cut's size.
 Cut CutForStage(const Method& stage, size_t stages_left, Cut cut, const KvCache& cache) {
-  const size_t heads = cache.head_ids().size();
-  const size_t entries = DivideUp(cache.entries(), heads);
+  const size_t entries = cache.mean_entries(cut.layers);
   const double left = std::min(1.0, static_cast<double>(cut.keep) / static_cast<double>(entries));
   const double ratio = stage.schedule.own_ratio.value_or(1 - std::pow(left, 1 / static_cast<double>(stages_left)));
   if (stage.schedule.own_ratio) {
@@ -17,9 +16,9 @@ Cut CutForStage(const Method& stage, size_t stages_left, Cut cut, const KvCache&
   } else if (stages_left > 1) {
     cut.keep = std::max(cut.keep, KeptCount(entries, ratio, Rounding::kCeil));
   }
-  const bool is_whole = cache.entries() == heads * cache.tokens_seen();
   cut.ratio = cut.bounds_memory ? std::nullopt : std::optional(ratio);
-  cut.kvpress_ratio = is_whole && stage.rounding == Rounding::kKvpress ? stage.schedule.own_ratio : std::nullopt;
+  cut.kvpress_ratio =
+      cache.is_whole() && stage.rounding == Rounding::kKvpress ? stage.schedule.own_ratio : std::nullopt;
   return cut;
 }
 

@@ -36,9 +36,10 @@ const AttentionHook::Operation* AttentionHook::Add(size_t layer, const LayerShap
   return &operation;
 }
 
-void AttentionHook::Begin(KvCache& cache, size_t tokens, size_t threads) {
-  pass_.Begin(cache, tokens, threads);
-  tokens_ = tokens;
+void AttentionHook::Begin(std::span<const PassShare> shares, size_t threads) {
+  pass_.Begin(shares, threads);
+  tokens_ = 0;
+  for (const PassShare& share : shares) tokens_ += share.tokens;
   operations_run_ = inputs_recorded_ = 0;
 }
 

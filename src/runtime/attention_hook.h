@@ -19,8 +19,8 @@ class AttentionHook {
   AttentionHook(const AttentionHook&) = delete;
   AttentionHook& operator=(const AttentionHook&) = delete;
 
-  /// Prepares one forward pass, for which `cache` has been extended by `tokens`.
-  void Begin(KvCache& cache, size_t tokens, size_t threads);
+  /// Prepares one forward pass.
+  void Begin(std::span<const PassShare> shares, size_t threads);
   /// Returns whether Inspect must see the node once it has run, which splits the graph there.
   bool Visit(ggml_tensor& node);
   void Inspect(const ggml_tensor& node);

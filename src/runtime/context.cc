@@ -9,7 +9,8 @@
 namespace kvsift {
 
 Context::Context(llama_model& model, llama_context_params params, const ThreadTeam& team)
-    : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))) {
+    : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))), ids_(params.n_seq_max) {
+  std::iota(ids_.begin(), ids_.end(), 0);
   params.n_batch = params.n_ubatch;
   params.n_threads = params.n_threads_batch = static_cast<int32_t>(team.size());
   params.op_offload = false;
@@ -20,26 +21,49 @@ Context::Context(llama_model& model, llama_context_params params, const ThreadTe
   llama_attach_threadpool(context_.get(), team.pool(), team.pool());
 }
 
-std::span<const float> Context::Decode(std::span<const Token> tokens, int32_t first_position) {
-  tokens_.assign(tokens.begin(), tokens.end());
-  return Run(llama_batch_get_one(tokens_.data(), static_cast<int32_t>(tokens.size())), first_position);
+void Context::Clear() {
+  last_tokens_.clear();
+  tokens_.clear();
+  positions_.clear();
+  id_lists_.clear();
+  predicts_.clear();
 }
 
-std::span<const float> Context::Decode(float* embeddings, size_t count, int32_t first_position) {
-  return Run({.n_tokens = static_cast<int32_t>(count), .embd = embeddings}, first_position);
+void Context::Add(std::span<const Token> tokens, int32_t first_position, bool predicts) {
+  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  while (positions_.size() < tokens_.size()) positions_.push_back(first_position++);
+  id_counts_.resize(tokens_.size(), 1);
+  id_lists_.resize(tokens_.size(), &ids_.at(last_tokens_.size()));
+  predicts_.resize(tokens_.size());
+  predicts_.back() = static_cast<int8_t>(predicts);
+  last_tokens_.push_back(static_cast<int32_t>(tokens_.size()) - 1);
 }
 
-std::span<const float> Context::Run(llama_batch batch, int32_t first_position) {
-  positions_.resize(batch.n_tokens);
-  std::iota(positions_.begin(), positions_.end(), first_position);
-  batch.pos = positions_.data();
+void Context::Run(float* embeddings) {
   TakeLoggedError();
-  const int32_t status = llama_decode(context_.get(), batch);
+  const int32_t status = llama_decode(context_.get(), {.n_tokens = static_cast<int32_t>(tokens_.size()),
+                                                       .token = embeddings == nullptr ? tokens_.data() : nullptr,
+                                                       .embd = embeddings,
+                                                       .pos = positions_.data(),
+                                                       .n_seq_id = id_counts_.data(),
+                                                       .seq_id = id_lists_.data(),
+                                                       .logits = predicts_.data()});
   constexpr int32_t kAborted = 2;
   if (status == kAborted) throw Cancelled();
-  const float* logits = status == 0 ? llama_get_logits_ith(context_.get(), -1) : nullptr;
-  if (logits == nullptr) throw Error(Cat("llama.cpp failed to run the model (", TakeLoggedError(), ")."));
+  if (status != 0) throw Error(Cat("llama.cpp failed to run the model (", TakeLoggedError(), ")."));
+}
+
+std::span<const float> Context::Logits(size_t sequence) const {
+  const float* logits = llama_get_logits_ith(context_.get(), last_tokens_[sequence]);
+  if (logits == nullptr) throw Error(Cat("llama.cpp gave no logits (", TakeLoggedError(), ")."));
   return {logits, vocabulary_};
+}
+
+std::span<const float> Context::Decode(std::span<const Token> tokens, int32_t first_position) {
+  Clear();
+  Add(tokens, first_position);
+  Run();
+  return Logits(0);
 }
 
 }  // namespace kvsift

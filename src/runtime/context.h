@@ -9,29 +9,38 @@
 
 namespace kvsift {
 
-/// A llama.cpp context for one sequence, on the team's threads.
+/// A llama.cpp context on the team's threads, and the batch that it runs next.
 class Context {
  public:
   /// Throws MemoryError if llama.cpp cannot create it.
   Context(llama_model& model, llama_context_params params, const ThreadTeam& team);
 
-  /// Runs at most one micro-batch and returns the last token's logits, which are valid until the next call.
-  /// Throws Cancelled if the abort callback stopped it.
-  std::span<const float> Decode(std::span<const Token> tokens, int32_t first_position);
+  /// Empties the batch.
+  void Clear();
+  /// Adds the tokens of one more sequence. A batch holds at most a micro-batch.
+  void Add(std::span<const Token> tokens, int32_t first_position, bool predicts = true);
+  /// With `embeddings`, a row of them stands in for each token. Throws Cancelled if the abort callback stopped it.
+  void Run(float* embeddings = nullptr);
+  /// What a sequence of the batch predicts after its last token. Valid until the next Run.
+  std::span<const float> Logits(size_t sequence) const;
 
-  /// The same for `count` rows of input embeddings.
-  std::span<const float> Decode(float* embeddings, size_t count, int32_t first_position);
+  /// All four, for one sequence.
+  std::span<const float> Decode(std::span<const Token> tokens, int32_t first_position);
 
   llama_context* get() const { return context_.get(); }
   llama_memory_t memory() const { return llama_get_memory(context_.get()); }
 
  private:
-  std::span<const float> Run(llama_batch batch, int32_t first_position);
-
   llama_context_ptr context_;
   size_t vocabulary_;
+  std::vector<llama_seq_id> ids_;
+  std::vector<int32_t> last_tokens_;  // Per sequence.
+  // Per token.
   std::vector<Token> tokens_;
   std::vector<llama_pos> positions_;
+  std::vector<int32_t> id_counts_;
+  std::vector<llama_seq_id*> id_lists_;
+  std::vector<int8_t> predicts_;
 };
 
 }  // namespace kvsift

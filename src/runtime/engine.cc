@@ -58,6 +58,8 @@ Engine::Engine(const std::string& path, const ModelOptions& options) : micro_bat
 
   llama_context_params params = llama_context_default_params();
   params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch_);
+  params.n_seq_max = static_cast<uint32_t>(pass_sequences());
+  params.kv_unified = true;
   params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
   params.cb_eval_user_data = params.abort_callback_data = parts_.get();
   params.abort_callback = [](void* parts) { return static_cast<Parts*>(parts)->stop.stop_requested(); };
@@ -93,27 +95,39 @@ bool Engine::HasF32Weights() const {
   return llama_model_size(&weights()) == sizeof(float) * llama_model_n_params(&weights());
 }
 
-std::span<const float> Engine::RunHooked(KvCache& cache, size_t tokens, const std::stop_token& stop,
-                                         const std::function<std::span<const float>()>& decode) {
+void Engine::RunHooked(std::span<const ForwardShare> shares, float* embeddings, const std::stop_token& stop) {
+  Context& context = *parts_->context;
   parts_->stop = stop;
   // An empty scratch cache accepts any first position.
-  llama_memory_clear(parts_->context->memory(), false);
-  parts_->hook->Begin(cache, tokens, info_.threads);
-  const std::span<const float> result = decode();
+  llama_memory_clear(context.memory(), false);
+  context.Clear();
+  std::array<PassShare, kMaxPassSequences> caches{};
+  // A pass's first sequence always predicts, since only logits show that its numbers stayed finite.
+  const auto predicts = [&](size_t i) { return i == 0 || shares[i].logits != nullptr; };
+  for (size_t i = 0; i < shares.size(); ++i) {
+    caches.at(i) = {shares[i].cache, shares[i].tokens.size()};
+    context.Add(shares[i].tokens, shares[i].first_position, predicts(i));
+  }
+  parts_->hook->Begin(std::span(caches).first(shares.size()), info_.threads);
+  context.Run(embeddings);
   if (!parts_->hook->RanWhole())
     throw Error(Cat("the ", info_.architecture, " model's graph changed after it was loaded."));
-  if (!AllFinite(result)) {
-    throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
+  for (size_t i = 0; i < shares.size(); ++i) {
+    if (predicts(i) && !AllFinite(context.Logits(i))) {
+      throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
+    }
+    if (shares[i].logits != nullptr) shares[i].logits->reserve(info_.vocabulary);
   }
-  return result;
 }
 
-void Engine::Forward(KvCache& cache, std::span<const Token> tokens, int32_t first_position, const std::stop_token& stop,
-                     std::vector<float>& logits) {
+void Engine::Forward(std::span<const ForwardShare> shares, const std::stop_token& stop) {
   const std::scoped_lock lock(parts_->mutex);
-  const auto result =
-      RunHooked(cache, tokens.size(), stop, [&] { return parts_->context->Decode(tokens, first_position); });
-  logits.assign(result.begin(), result.end());
+  RunHooked(shares, nullptr, stop);
+  for (size_t i = 0; i < shares.size(); ++i) {
+    if (shares[i].logits == nullptr) continue;
+    const std::span<const float> logits = parts_->context->Logits(i);
+    shares[i].logits->assign(logits.begin(), logits.end());
+  }
   parts_->hook->Commit();
 }
 
@@ -127,7 +141,8 @@ void Engine::ForwardAdapted(KvCache& cache, const Restoration& restoration, int3
   const std::scoped_lock lock(parts_->mutex);
   const ScopedAdapter adapter(weights(), *parts_->context->get(), info_.architecture, restoration.adapter);
   std::vector<float> embeddings = Packed(restoration.embeddings);
-  RunHooked(cache, count, stop, [&] { return parts_->context->Decode(embeddings.data(), count, first_position); });
+  const std::vector<Token> stand_ins(count);
+  RunHooked(std::array{ForwardShare{&cache, stand_ins, first_position}}, embeddings.data(), stop);
 }
 
 ParallelFor Engine::Parallel() {

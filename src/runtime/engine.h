@@ -1,4 +1,5 @@
 #pragma once
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <stop_token>
@@ -15,6 +16,17 @@ struct llama_model;
 
 namespace kvsift {
 
+/// The most sequences in one forward pass. llama.cpp keeps a row of logits resident for each.
+inline constexpr size_t kMaxPassSequences = 16;
+
+/// One sequence's tokens in a forward pass. Its cache has been extended by them.
+struct ForwardShare {
+  KvCache* cache;
+  std::span<const Token> tokens;
+  int32_t first_position;
+  std::vector<float>* logits = nullptr;  // Gets those after the last token, unless null.
+};
+
 /// A model that runs on kvsift's caches. It holds no sequence's state, so one serves every session.
 /// Safe to use from several threads. This header shows nothing of llama.cpp.
 class Engine {
@@ -27,12 +39,13 @@ class Engine {
   const Vocabulary& vocabulary() const;
   llama_model& weights() const;
   size_t micro_batch() const { return micro_batch_; }
+  size_t pass_sequences() const { return std::min(kMaxPassSequences, micro_batch_); }
   bool HasF32Weights() const;
 
-  /// Runs at most a micro-batch of tokens, for which `cache` has been extended, and gives the last one's logits.
-  /// If it throws, `logits` is unchanged and the new entries are void.
-  void Forward(KvCache& cache, std::span<const Token> tokens, int32_t first_position, const std::stop_token& stop,
-               std::vector<float>& logits);
+  /// Runs up to `pass_sequences()` sequences, of a micro-batch in all, in one pass over the weights. Forks of one cache
+  /// should be neighbours. If it throws, no logits have changed and the new entries are void.
+  void Forward(std::span<const ForwardShare> shares, const std::stop_token& stop);
+  void Forward(const ForwardShare& share, const std::stop_token& stop) { Forward({&share, 1}, stop); }
 
   /// The same for a restoration's embeddings, with its adapter on. They predict nothing.
   void ForwardAdapted(KvCache& cache, const Restoration& restoration, int32_t first_position,
@@ -45,9 +58,8 @@ class Engine {
   friend class StockSession;
   struct Parts;
 
-  /// `decode` runs llama.cpp on `tokens` tokens. The caller holds the lock.
-  std::span<const float> RunHooked(KvCache& cache, size_t tokens, const std::stop_token& stop,
-                                   const std::function<std::span<const float>()>& decode);
+  /// The caller holds the lock.
+  void RunHooked(std::span<const ForwardShare> shares, float* embeddings, const std::stop_token& stop);
 
   std::unique_ptr<Parts> parts_;
   ModelInfo info_;

@@ -10,11 +10,11 @@
 namespace kvsift {
 namespace {
 
-ggml_type TypeOf(StockCache type) {
-  return std::array{GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}.at(static_cast<size_t>(type));
+ggml_type TypeOf(CacheType type) {
+  return std::array{GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}.at(static_cast<size_t>(type));
 }
 
-llama_context_params StockParams(const Engine& engine, size_t capacity, bool flash_attention, StockCache type) {
+llama_context_params StockParams(const Engine& engine, size_t capacity, bool flash_attention, CacheType type) {
   llama_context_params params = llama_context_default_params();
   params.n_ctx = static_cast<uint32_t>(std::max(capacity, engine.micro_batch()));
   params.n_ubatch = static_cast<uint32_t>(engine.micro_batch());
@@ -25,7 +25,7 @@ llama_context_params StockParams(const Engine& engine, size_t capacity, bool fla
 
 }  // namespace
 
-StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, StockCache type)
+StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type)
     : model_(model), capacity_(capacity), flash_attention_(flash_attention), type_(type) {
   const Engine& engine = model.engine();
   context_ = std::make_unique<Context>(engine.weights(), StockParams(engine, capacity, flash_attention, type),
@@ -39,7 +39,7 @@ bool StockSession::CanQuantize(const Model& model) {
   });
 }
 
-size_t StockSession::Bytes(StockCache type, size_t f16_bytes) {
+size_t StockSession::Bytes(CacheType type, size_t f16_bytes) {
   return ggml_row_size(TypeOf(type), static_cast<int64_t>(f16_bytes / sizeof(ggml_fp16_t)));
 }
 

@@ -4,25 +4,24 @@
 #include <memory>
 #include <span>
 
+#include "kvsift/compression.h"
 #include "kvsift/model.h"
 
 namespace kvsift {
 
 class Context;
 
-enum class StockCache : uint8_t { kF32, kF16, kQ8, kQ4 };
-
 /// A sequence on llama.cpp's own cache and attention, with the model's weights and threads: the reference that
 /// `check`, `bench` and `eval` compare with.
 class StockSession {
  public:
-  StockSession(const Model& model, size_t capacity, bool flash_attention, StockCache type);
+  StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type);
   ~StockSession();
 
   /// Whether llama.cpp can quantise the model's cache: its heads must be whole blocks.
   static bool CanQuantize(const Model& model);
   /// What a cache of this type takes where an f16 one takes `f16_bytes`.
-  static size_t Bytes(StockCache type, size_t f16_bytes);
+  static size_t Bytes(CacheType type, size_t f16_bytes);
 
   /// Returns the logits after the last token, which are valid until the next call.
   std::span<const float> Feed(std::span<const Token> tokens);
@@ -35,7 +34,7 @@ class StockSession {
   Model model_;
   size_t capacity_;
   bool flash_attention_;
-  StockCache type_;
+  CacheType type_;
   std::unique_ptr<Context> context_;
   int32_t next_position_ = 0;
 };

@@ -64,7 +64,7 @@ void Sequence::RequireReadable(std::span<const Token> context, std::span<const T
 
   const size_t tokens = context.size() + question.size();
   const auto keep = context.empty() ? policy.budget : policy.KeepAfterReading(tokens_.size() + tokens);
-  const size_t peak = PeakEntries(MeanEntries(), tokens, keep, policy);
+  const size_t peak = PeakEntries(cache_.mean_entries(), tokens, keep, policy);
   RequireFits(tokens, peak, policy.ExtendsContext());
   const size_t bytes =
       (peak + ReplayedEntries(policy, tokens_.size() + tokens, keep)) * policy.shape.page_row_bytes() / kPageEntries;

@@ -1,5 +1,8 @@
 #include "kvsift/document.h"
 
+#include <algorithm>
+#include <array>
+#include <iterator>
 #include <utility>
 
 #include "base/strings.h"
@@ -62,25 +65,59 @@ void Document::Read(const Observer& observer) {
   timings_ = session_.timings();
 }
 
-Generation Document::Ask(std::string_view question, const Sampling& sampling, const Observer& observer) {
-  const std::vector<Token> tokens = QuestionTokens(question);
-  sampling.Validate();
-  Read(observer);
+size_t Document::QuestionsAtOnce(std::span<const std::vector<Token>> questions, const Sampling& sampling) const {
+  if (ReadsPerQuestion()) return 1;
+  const size_t most = std::min(questions.size(), model_.engine().pass_sequences());
+  const std::optional<size_t> room = session_.sequence_->RoomForAnswers();
+  if (!room) return most;
+  // A fork copies the document's last page, and leaves its own last one part empty.
+  const size_t answer = std::min(sampling.max_tokens.value_or(*room), *room) + 2 * kPageEntries;
+  size_t count = 0;
+  for (size_t used = 0; count < most && (used += questions[count].size() + answer) <= *room;) ++count;
+  return std::max<size_t>(count, 1);
+}
+
+Session Document::ForkFor(std::span<const Token> question, const Observer& observer) {
   Session fork = session_.Fork();
   const Policy& policy = session_.sequence_->policy();
   if (policy.TakesQuestion()) {
-    fork.ReadWithQuestion(context_, tokens, pinned_, observer);
+    fork.ReadWithQuestion(context_, question, pinned_, observer);
     stats_ = fork.stats();
     fork.sequence_->ReserveForAnswer(0);
   } else {
     if (policy.WaitsForDecode()) fork.Read(context_, pinned_, observer);
-    fork.sequence_->ReserveForAnswer(tokens.size());
-    fork.Append(tokens, {.stop = observer.stop});
+    fork.sequence_->ReserveForAnswer(question.size());
+    fork.Append(question, {.stop = observer.stop});
   }
-  Generation answer = fork.Generate(sampling, observer);
-  if (policy.WaitsForDecode()) stats_ = fork.stats();
-  timings_ = timings_ + fork.timings();
-  return answer;
+  return fork;
+}
+
+Generation Document::Ask(std::string_view question, const Sampling& sampling, const Observer& observer) {
+  return std::move(AskAll(std::array{std::string(question)}, sampling, observer).front());
+}
+
+std::vector<Generation> Document::AskAll(std::span<const std::string> questions, const Sampling& sampling,
+                                         const Observer& observer) {
+  std::vector<std::vector<Token>> asked;
+  for (const std::string& question : questions) asked.push_back(QuestionTokens(question));
+  sampling.Validate();
+  Read(observer);
+  std::vector<Generation> answers;
+  Observer answering = observer;
+  if (observer.on_start) answering.on_start = [&](size_t index) { observer.on_start(answers.size() + index); };
+  while (answers.size() < asked.size()) {
+    const auto waiting = std::span(asked).subspan(answers.size());
+    std::vector<Session> forks;
+    for (const auto& question : waiting.first(QuestionsAtOnce(waiting, sampling)))
+      forks.push_back(ForkFor(question, observer));
+    std::ranges::move(Session::GenerateTogether(forks, sampling, answering), std::back_inserter(answers));
+    if (session_.sequence_->policy().WaitsForDecode()) stats_ = forks.back().stats();
+    // The forks spent the same seconds on their answers.
+    timings_.predicted.seconds += forks.back().timings().predicted.seconds;
+    for (const Session& fork : forks)
+      timings_ = timings_ + Timings{fork.timings().prompt, {fork.timings().predicted.tokens}};
+  }
+  return answers;
 }
 
 }  // namespace kvsift

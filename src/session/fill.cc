@@ -1,30 +1,24 @@
 // Sequence::Fill, for benchmarks at a depth that would take too long to read.
 #include <algorithm>
-#include <random>
 
-#include "kernels/entries.h"
+#include "cache/noise.h"
 #include "session/sequence.h"
 
 namespace kvsift {
 
 void Sequence::Fill(size_t tokens) {
-  std::vector<float> noise(2 * kMaxHeadSize);
-  std::mt19937 random(1);
-  std::ranges::generate(noise, [&] { return std::normal_distribution<float>()(random); });
-  for (size_t left = tokens; left > 0;) {
-    const size_t count = policy_.budget && policy_.chunk > 0 ? std::min(left, policy_.chunk) : left;
+  const size_t total = tokens_.size() + tokens;
+  const std::optional<size_t> keep = policy_.KeepAfterReading(total);
+  while (tokens_.size() < total) {
+    const size_t count =
+        std::min(total - tokens_.size(), policy_.chunk > 0 ? policy_.chunk : model_.engine().micro_batch());
     cache_.Extend(count, next_position_, {});
-    for (const HeadId id : cache_.head_ids()) {
-      const PagedHead head = cache_.Pages(id);
-      for (size_t slot = head.size - count; slot < head.size; ++slot) {
-        WriteKey(head, slot, &noise[random() % kMaxHeadSize]);
-        WriteValue(head, slot, &noise[random() % kMaxHeadSize]);
-      }
-    }
+    WriteNoise(cache_, count, model_.engine().Parallel());
     tokens_.resize(tokens_.size() + count);
     next_position_ += static_cast<int32_t>(count);
-    left -= count;
-    if (policy_.budget) CutTo(*policy_.budget, Moment::kChunk, {});
+    // So that no replay reads them.
+    DropLogs();
+    if (keep && policy_.chunk > 0) CutTo(*keep, Moment::kChunk, {});
   }
 }
 

@@ -1,6 +1,7 @@
 #include "session/policy.h"
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 
 #include "base/strings.h"
@@ -31,12 +32,15 @@ Expression MethodExpression(const Compression& compression) {
 
 CacheShape ShapeFor(const Policy& policy, const ModelFacts& model) {
   const Method& method = policy.method;
-  CacheShape shape{.layers = model.layers,
-                   .key_type = policy.asked.key_type,
-                   .value_type = policy.asked.value_type,
-                   .query_window = method.query_window,
-                   .has_notes = method.needs_mass || method.StoresScores(),
-                   .ropes = method.renumbers ? model.ropes : std::vector<Rope>()};
+  CacheShape shape{
+      .layers = model.layers,
+      .key_type = policy.asked.key_type,
+      .value_type = policy.asked.value_type,
+      .query_window = method.query_window,
+      .has_notes = method.needs_mass || method.StoresScores(),
+      .ropes = method.renumbers ? model.ropes : std::vector<Rope>(),
+      .has_moves = method.renumbers && IsQuantized(policy.asked.key_type),
+      .has_residuals = method.At(Moment::kDecoding).adds_to_values && IsQuantized(policy.asked.value_type)};
   for (const auto& recorder : method.recorders) {
     const size_t window = recorder->lag + policy.record_step;
     if (recorder->reads_queries) shape.query_window = std::max(shape.query_window, window);
@@ -56,6 +60,10 @@ void RequireLayersExist(const Compression& compression, const Policy& policy) {
 }
 
 }  // namespace
+
+const char* CacheTypeName(CacheType type) {
+  return std::array{"f16", "f32", "q8_0", "q4_0"}.at(static_cast<size_t>(type));
+}
 
 void Compression::Validate() const {
   if (SizesGiven(*this) > 1) throw InputError("give only one of --ratio, --budget and --kv-memory.");
@@ -101,8 +109,15 @@ size_t Policy::IntervalFor(size_t entries) const {
       method.query_window > 1 || method.is_costly || !method.recorders.empty() || !method.replays.empty();
   const bool is_threshold = method.schedule.has_own_rule && !budget;
   if (is_threshold && !protects) return 1;
-  const size_t steps = std::clamp<size_t>(entries / (is_slow || is_threshold ? 16 : 128), 1, kMaxDecodeInterval);
+  size_t entries_per_step = is_slow || is_threshold ? 16 : 128;
+  if (SpreadsReplays()) entries_per_step = 8;
+  const size_t steps = std::clamp<size_t>(entries / entries_per_step, 1, kMaxDecodeInterval);
   return chunk > 0 ? std::min(steps, chunk) : steps;
+}
+
+size_t Policy::StandInTokens(size_t tokens, size_t pinned) const {
+  const size_t room = std::min(Excess(tokens, pinned), budget.value_or(tokens));
+  return std::min({method.schedule.question_tokens, std::max<size_t>(room / 2, 1), tokens});
 }
 
 Policy Policy::ForQuestion(size_t tokens) const {

@@ -43,9 +43,18 @@ struct Policy {
   /// A budget overrides the method's own.
   DecodeRule decode_rule() const { return budget ? DecodeRule::kAppend : method.schedule.decode; }
   bool CutsAfterPrompt() const { return budget || decode_rule() != DecodeRule::kAppend || WaitsForDecode(); }
+  /// Whether replays ride along with decode steps, a few tokens in each pass, so that no step waits for a whole one.
+  bool SpreadsReplays() const { return protects && budget && !method.At(Moment::kDecoding).replays.empty(); }
+  /// Whether the layers take turns at being cut while decoding, so that no step waits for them all.
+  bool StaggersCuts() const {
+    // A replay's fork lives from cut to cut; one in between would make it keep a copy of the cache.
+    const Method& later = method.At(Moment::kDecoding);
+    return protects && later.CutsLayersApart() && later.replays.empty();
+  }
   /// Whether a text that was read whole, for several methods, can be compressed as this policy would have.
   bool CanShareReading() const {
-    return chunk == 0 && !(WaitsForDecode() && shape.query_window + shape.input_window > 0);
+    return chunk == 0 && !shape.has_moves && !shape.has_residuals &&
+           !(WaitsForDecode() && shape.query_window + shape.input_window > 0);
   }
   /// Whether every head is cut and renumbered as the text is read, so that the text may outgrow the context.
   bool ExtendsContext() const;
@@ -57,6 +66,8 @@ struct Policy {
   /// Decode steps between cuts of heads of this size, so that the cuts cost little per token.
   size_t IntervalFor(size_t entries) const;
 
+  /// How many of a text's last tokens stand in for the question that a method needs, where there is none.
+  size_t StandInTokens(size_t tokens, size_t pinned) const;
   /// The same policy, with the window of queries and the protected tail sized to a question. Throws InputError.
   Policy ForQuestion(size_t tokens) const;
   /// Throws InputError if the budget cannot hold `pinned` tokens and those that the method protects.

@@ -55,6 +55,7 @@ void Sequence::CutDocument(size_t keep, const Observer& observer) {
     cut.restored = restored;
   }
   passes_since_cut_ = 0;
+  round_ = {};
   if (Evict(cut, observer)) Renumber(Moment::kPromptEnd);
 }
 
@@ -91,7 +92,7 @@ void Sequence::ReadWithQuestion(std::span<const Token> context, std::span<const 
                                 const Observer& observer) {
   policy_ = policy_.ForQuestion(question.size());
   cache_.ResizeWindows(question.size(), 0);
-  const size_t carried = MeanEntries();
+  const size_t carried = cache_.mean_entries();
   const std::optional<size_t> keep = policy_.KeepAfterReading(tokens_.size() + context.size() + question.size());
   if (!keep || policy_.chunk == 0 || *keep >= carried + context.size() + question.size()) {
     std::vector<Token> whole(context.begin(), context.end());
@@ -114,7 +115,7 @@ void Sequence::ReadWithQuestion(std::span<const Token> context, std::span<const 
 
 /// Runs the question on top of the cache, lets it choose `keep` of the entries before it, and takes it back.
 void Sequence::CutByProbe(std::span<const Token> question, size_t keep, const std::stop_token& stop) {
-  if (MeanEntries() <= keep) return;
+  if (cache_.mean_entries() <= keep) return;
   const size_t before = tokens_.size();
   try {
     Forward(question, true, stop);

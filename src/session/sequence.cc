@@ -25,8 +25,6 @@ Sequence::Sequence(Model model, Policy policy)
       policy_(std::move(policy)),
       cache_(policy_.shape, std::make_shared<PagePool>(policy_.byte_limit)) {}
 
-size_t Sequence::MeanEntries() const { return DivideUp(cache_.entries(), cache_.head_ids().size()); }
-
 size_t Sequence::MeanScoredEntries(const Method& method) const {
   size_t entries = 0;
   size_t heads = 0;
@@ -52,6 +50,21 @@ size_t Sequence::NextBatch(size_t tokens, bool records) {
   return std::min(batch, RoomInWindows());
 }
 
+ForwardShare Sequence::OpenPass(std::span<const Token> tokens, Recording recording) {
+  // Room first, so that nothing can fail once the cache has grown.
+  if (const size_t needed = tokens_.size() + tokens.size(); needed > tokens_.capacity()) tokens_.reserve(2 * needed);
+  cache_.Extend(tokens.size(), next_position_, recording);
+  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  return {&cache_, tokens, std::exchange(next_position_, next_position_ + static_cast<int32_t>(tokens.size())),
+          &logits_};
+}
+
+void Sequence::UndoPass(size_t tokens) {
+  cache_.Retract(tokens);
+  tokens_.resize(tokens_.size() - tokens);
+  next_position_ -= static_cast<int32_t>(tokens);
+}
+
 void Sequence::Forward(std::span<const Token> tokens, bool records, const std::stop_token& stop,
                        const std::function<void(size_t)>& on_batch) {
   RequireContextRoom(tokens.size());
@@ -63,17 +76,13 @@ void Sequence::Forward(std::span<const Token> tokens, bool records, const std::s
     if (stop.stop_requested()) throw Cancelled();
     const bool has_mass = done >= first_with_mass;
     const auto batch = tokens.subspan(done, NextBatch((has_mass ? tokens.size() : first_with_mass) - done, records));
-    const size_t before = tokens_.size();
-    cache_.Extend(batch.size(), next_position_, {records, has_mass});
+    const ForwardShare share = OpenPass(batch, {records, has_mass});
     try {
-      tokens_.insert(tokens_.end(), batch.begin(), batch.end());
-      model_.engine().Forward(cache_, batch, next_position_, stop, logits_);
+      model_.engine().Forward(share, stop);
     } catch (...) {
-      tokens_.resize(before);
-      cache_.Retract(batch.size());
+      UndoPass(batch.size());
       throw;
     }
-    next_position_ += static_cast<int32_t>(batch.size());
     done += batch.size();
     if (on_batch) on_batch(done);
   }
@@ -81,9 +90,7 @@ void Sequence::Forward(std::span<const Token> tokens, bool records, const std::s
 
 void Sequence::TakeBack(size_t tokens) {
   if (tokens == 0) return;
-  cache_.Retract(tokens);
-  tokens_.resize(tokens_.size() - tokens);
-  next_position_ -= static_cast<int32_t>(tokens);
+  UndoPass(tokens);
   logits_.clear();
 }
 
@@ -91,6 +98,7 @@ void Sequence::CutTo(size_t keep, Moment moment, const std::stop_token& stop) {
   const Cut cut = MakeCut(keep, moment);
   const bool has_evicted = Evict(cut, {.stop = stop});
   passes_since_cut_ = 0;
+  round_ = {};
   if (has_evicted) Renumber(moment);
 }
 
@@ -100,8 +108,7 @@ Cut Sequence::MakeCut(size_t keep, Moment moment) const {
   if (moment == Moment::kDecoding && policy_.protects) {
     cut.pinned.push_back({tokens_.size() - 1, tokens_.size()});
   }
-  const bool is_whole = cache_.entries() == tokens_.size() * cache_.head_ids().size();
-  if (!policy_.protects && moment == Moment::kPromptEnd && is_whole) cut.kvpress_ratio = policy_.ratio;
+  if (!policy_.protects && moment == Moment::kPromptEnd && cache_.is_whole()) cut.kvpress_ratio = policy_.ratio;
   return cut;
 }
 
@@ -114,7 +121,8 @@ bool Sequence::NeedsCut(const Cut& cut) const {
 bool Sequence::Evict(const Cut& cut, const Observer& observer) {
   if (!NeedsCut(cut)) return false;
   const Method& method = policy_.method.At(cut.moment);
-  Gather(method, cut, observer);
+  // Once a round: a recorder that was stopped at every step would see too few tokens at a time.
+  if (cut.layers.begin == 0) Gather(method, cut, observer);
   Compress(method, cut, cache_, gates_, model_.engine().Parallel());
   return true;
 }

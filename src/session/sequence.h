@@ -7,6 +7,7 @@
 #include "cache/kv_cache.h"
 #include "kvsift/session.h"
 #include "methods/decide.h"
+#include "session/piece_replay.h"
 #include "session/policy.h"
 
 namespace kvsift {
@@ -39,10 +40,15 @@ class Sequence {
   // decoding.cc
   /// One decode step. A size may be passed by less than the decode interval until Settle.
   void Step(Token token, const std::stop_token& stop);
+  /// The same for as many sequences of one model as its passes hold, with a token each.
+  static void StepTogether(std::span<Sequence* const> sequences, std::span<const Token> tokens,
+                           const std::stop_token& stop);
   void Settle(const std::stop_token& stop);
   /// Makes this a fork for one answer, and pins the `question` tokens still to come. Under a budget, evicting what
   /// the fork shares would free nothing, so the document is pinned too and a long answer slides in the room above.
   void ReserveForAnswer(size_t question);
+  /// The entries per head that all such forks may add together. Unset: there is no limit.
+  std::optional<size_t> RoomForAnswers() const;
 
   // admission.cc. Each throws InputError, and changes nothing.
   void RequireReadable(std::span<const Token> context, std::span<const Token> question, size_t pinned) const;
@@ -74,6 +80,8 @@ class Sequence {
   void CutByProbe(std::span<const Token> question, size_t keep, const std::stop_token& stop);
   std::optional<size_t> KeepWhileDecoding() const;
   bool AwaitsVerdict() const;
+  void CutAfterStep(const std::stop_token& stop);
+  void CutNextLayers(size_t keep, size_t interval, const std::stop_token& stop);
   void CountQuestion(size_t tokens, const std::stop_token& stop);
   void CountPeriodicPass(size_t tokens, const std::stop_token& stop);
   void RequireFits(size_t tokens, size_t peak_entries, bool renumbers) const;
@@ -84,19 +92,29 @@ class Sequence {
   /// How many tokens can be read before a window loses some that a recorder has yet to see.
   size_t RoomInWindows();
   void Digest(bool before_cut);
-  std::vector<Token> ReplayPrompt(const Replay& replay, size_t begin) const;
-  size_t PieceLength(const Replay& replay, size_t tokens, size_t prompt) const;
-  std::vector<Matrix> ReplayPiece(const Replay& replay, TokenRange piece, std::span<const Token> tokens,
-                                  const std::stop_token& stop, const std::function<void(size_t)>& on_batch) const;
-  void RunReplay(const Replay& replay, const Cut& cut, const Observer& observer);
+  void Store(const HeadFloats& floats, size_t layer, size_t first_token, Log& log) const;
   /// Brings the method's logs up to date.
   void Gather(const Method& method, const Cut& cut, const Observer& observer);
   /// Returns the number of entries added.
   size_t Restore(const Restoration& restoration, const std::stop_token& stop);
 
+  // replaying.cc
+  std::vector<Token> ReplayPrompt(const Replay& replay, size_t begin) const;
+  size_t PieceLength(const Replay& replay, size_t tokens, size_t prompt) const;
+  TokenRange Unreplayed(const Replay& replay);
+  PieceReplay StartReplay(const std::shared_ptr<const Replay>& replay);
+  void FinishReplay(PieceReplay replaying, const Observer& observer);
+  void RunReplays(const Method& method, const Cut& cut, const Observer& observer);
+  /// The part of a replay that is due in the coming decode step, if any. CloseReplayShare follows the pass.
+  std::optional<ForwardShare> OpenReplayShare(size_t most_tokens);
+  void CloseReplayShare();
+
   // sequence.cc
   void RequireContextRoom(size_t tokens) const;
   size_t NextBatch(size_t tokens, bool records);
+  /// Adds tokens for a forward pass to run. If that fails, UndoPass takes them back.
+  ForwardShare OpenPass(std::span<const Token> tokens, Recording recording);
+  void UndoPass(size_t tokens);
   /// Runs any number of tokens, a micro-batch at a time. `records`: in the windows. `on_batch` gets the count done.
   void Forward(std::span<const Token> tokens, bool records, const std::stop_token& stop,
                const std::function<void(size_t)>& on_batch = {});
@@ -106,8 +124,7 @@ class Sequence {
   bool NeedsCut(const Cut& cut) const;
   bool Evict(const Cut& cut, const Observer& observer);
   void Renumber(Moment moment);
-  size_t MeanEntries() const;
-  /// The same, without the layers that a ratio skips.
+  /// Per head, without the layers that a ratio skips.
   size_t MeanScoredEntries(const Method& method) const;
 
   Model model_;
@@ -122,7 +139,13 @@ class Sequence {
   std::vector<float> logits_;
   int32_t first_position_ = 0;
   int32_t next_position_ = 0;
-  size_t passes_since_cut_ = 0;
+  size_t passes_since_cut_ = 0;  // Since the last of all the layers at once.
+  /// While the layers take turns at being cut: the steps made of this round, and the layers done.
+  struct Round {
+    size_t steps = 0;
+    size_t layers = 0;
+  } round_;
+  std::optional<PieceReplay> replaying_;  // Nothing is evicted while it lasts.
 };
 
 }  // namespace kvsift

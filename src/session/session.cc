@@ -4,11 +4,8 @@
 #include <utility>
 
 #include "base/stopwatch.h"
-#include "kvsift/error.h"
 #include "runtime/engine.h"
-#include "runtime/sampler.h"
 #include "session/sequence.h"
-#include "session/text_stream.h"
 
 namespace kvsift {
 
@@ -24,10 +21,7 @@ Session Session::Fork() const { return Session(std::make_unique<Sequence>(*seque
 
 void Session::Read(std::span<const Token> tokens, size_t pinned, const Observer& observer) {
   if (tokens.empty() && pinned == 0) return;
-  const Policy& policy = sequence_->policy();
-  const size_t room = std::min(Excess(tokens.size(), pinned), policy.budget.value_or(tokens.size()));
-  const size_t question =
-      std::min({policy.method.schedule.question_tokens, std::max<size_t>(room / 2, 1), tokens.size()});
+  const size_t question = sequence_->policy().StandInTokens(tokens.size(), pinned);
   const size_t context = tokens.size() - question;
   ReadWithQuestion(tokens.first(context), tokens.last(question), pinned == tokens.size() ? context : pinned, observer);
 }
@@ -60,32 +54,6 @@ void Session::Force(std::span<const Token> tokens, const std::function<void(std:
   }
   sequence_->Settle({});
   timings_.predicted = timings_.predicted + Rate{tokens.size(), watch.seconds()};
-}
-
-Generation Session::Generate(const Sampling& sampling, const Observer& observer) {
-  const Engine& engine = sequence_->model().engine();
-  engine.vocabulary().RequireTokenizer();
-  if (logits().empty()) throw InputError("there is nothing to continue: the prompt is empty.");
-  const Stopwatch watch;
-  Sampler sampler(engine, sampling, sequence_->tokens());
-  TextStream stream(observer);
-  Generation generation;
-  const auto draw = [&] {
-    while (generation.tokens.size() != sampling.max_tokens) {
-      if (sequence_->IsFull()) return StopReason::kContextFull;
-      const Token token = sampler.Next(logits());
-      if (engine.vocabulary().EndsGeneration(token)) return StopReason::kEndOfText;
-      generation.tokens.push_back(token);
-      stream.Add(engine.vocabulary().Piece(token));
-      sequence_->Step(token, observer.stop);
-    }
-    return StopReason::kTokenLimit;
-  };
-  generation.stop = draw();
-  generation.text = stream.Finish();
-  sequence_->Settle({});
-  timings_.predicted = timings_.predicted + Rate{generation.tokens.size(), watch.seconds()};
-  return generation;
 }
 
 std::span<const float> Session::logits() const { return sequence_->logits(); }

@@ -137,7 +137,9 @@ TEST(KvCache, RunningOutOfMemoryChangesNothing) {
 /// The busiest thread's work over the mean, when each free thread takes the next task.
 double Imbalance(const std::vector<size_t>& head_sizes, size_t tokens, size_t threads) {
   AttentionPlan plan;
-  plan.Make(head_sizes, tokens, 4, threads);
+  std::vector<HeadLoad> heads(head_sizes.size());
+  std::ranges::transform(head_sizes, heads.begin(), [&](size_t size) { return HeadLoad{tokens, size, 1}; });
+  plan.Make(heads, 1, 4, threads);
   std::vector<size_t> loads(threads);
   for (const AttentionTask& task : plan.tasks) *std::ranges::min_element(loads) += task.cost();
   return static_cast<double>(std::ranges::max(loads) * threads) / std::accumulate(loads.begin(), loads.end(), 0.0);
@@ -149,6 +151,21 @@ TEST(AttentionPlan, SplitsLongHeadsAndBalancesRaggedOnes) {
     EXPECT_LT(Imbalance({30000, 100, 7, 2500, 900, 64, 12000, 300}, 1, threads), 1.15) << threads;
     EXPECT_LT(Imbalance({30000, 600, 512}, 512, threads), 1.15) << threads;
   }
+}
+
+TEST(AttentionPlan, ForksReadTheirCommonEntriesOnce) {
+  AttentionPlan plan;
+  plan.Make(std::vector(8, HeadLoad{.tokens = 1, .entries = 4100, .state_floats = 1, .shared = 4096}), 8, 4, 2);
+  size_t read = 0;
+  for (const AttentionTask& task : plan.tasks) read += task.entry_end - task.entry_begin;
+  EXPECT_EQ(read, 4096 + 8 * 4);
+}
+
+TEST(AttentionPlan, DividesTheRowsOfAHeadThatRecordsMass) {
+  AttentionPlan plan;
+  plan.Make(std::vector(2, HeadLoad{.tokens = 1, .entries = 4096, .state_floats = 1, .is_indivisible = true}), 1, 4, 8);
+  EXPECT_EQ(plan.tasks.size(), 8);
+  EXPECT_TRUE(plan.splits.empty());
 }
 
 }  // namespace

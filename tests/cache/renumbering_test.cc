@@ -1,3 +1,5 @@
+#include <complex>
+
 #include "support/toy_attention.h"
 
 namespace kvsift {
@@ -5,7 +7,8 @@ namespace {
 
 /// Two heads whose keys are (1, 0) before a RoPE of one radian per position.
 KvCache UnitKeys(size_t tokens, CacheType type, double frequency = 1) {
-  KvCache cache = EmptyCache({.layers = {{2, 1, 2, 2, 1}}, .key_type = type, .ropes = {{{frequency}}}});
+  KvCache cache = EmptyCache(
+      {.layers = {{2, 1, 2, 2, 1}}, .key_type = type, .ropes = {{{frequency}}}, .has_moves = IsQuantized(type)});
   LayerInput input;
   for (size_t row = 0; row < 2 * tokens; ++row) {
     const size_t position = row / 2;
@@ -40,6 +43,20 @@ TEST(Renumbering, SinksDoNotDriftOverThousandsOfMoves) {
   KvCache cache = UnitKeys(1, CacheType::kF16, kSlow);
   for (int32_t end = 2; end <= 5001; ++end) cache.Renumber(end, 1, Serially);
   EXPECT_THAT(Keys(cache, 0), testing::Pointwise(testing::FloatNear(5e-4), std::vector<float>{0.5403, 0.8415}));
+}
+
+TEST(Renumbering, QuantisedKeysAreRoundedOnceHoweverOftenTheyMove) {
+  for (const CacheType type : {CacheType::kQ8, CacheType::kQ4}) {
+    KvCache cache = UnitKeys(40, type);
+    const std::vector<float> written = Keys(cache, 0);
+    for (int32_t end = 41; end <= 5040; ++end) cache.Renumber(end, 1, Serially);
+    std::vector<float> expected;
+    for (size_t i = 0; i < written.size(); i += 2) {
+      const auto turned = std::complex<double>(written[i], written[i + 1]) * std::polar(1.0, 5000.0);
+      expected.insert(expected.end(), {static_cast<float>(turned.real()), static_cast<float>(turned.imag())});
+    }
+    EXPECT_THAT(Keys(cache, 0), Near(expected));
+  }
 }
 
 }  // namespace

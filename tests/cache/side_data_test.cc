@@ -48,6 +48,24 @@ RC_GTEST_PROP(NarrowKeys, AttendAsKeysWithZerosDoAndTakeLessMemory, (uint32_t se
   RC_ASSERT(narrow.bytes() == zeroed.bytes());
 }
 
+TEST(NarrowKeys, QuantisedOnesShrinkByWholeBlocks) {
+  std::mt19937 random(1);
+  const LayerShape shape{1, 2, 64, 32, 0.125F};
+  const LayerInput prompt = RandomInput(shape, 100, random);
+  const LayerInput step = RandomInput(shape, 1, random);
+  std::vector<uint16_t> channels;
+  for (uint16_t channel = 1; channel < 60; channel += 2) channels.push_back(channel);
+  const auto attend = [&](CacheType type, size_t saved) {
+    KvCache cache = EmptyCache({{shape}, type, type});
+    Forward(cache, {prompt});
+    const size_t wide = cache.bytes();
+    cache.Narrow(cache.Id(0, 0), channels);
+    EXPECT_EQ(wide - cache.bytes(), 96 * saved);
+    return Forward(cache, {step});
+  };
+  EXPECT_THAT(attend(CacheType::kQ8, 34), testing::Pointwise(testing::FloatNear(0.01), attend(CacheType::kF32, 136)));
+}
+
 RC_GTEST_PROP(Logs, FollowTheirEntriesThroughCutsForksAndSubsets, (uint32_t seed)) {
   std::mt19937 random(seed);
   KvCache cache = EmptyCache({{kShape}});

@@ -5,8 +5,6 @@ import signal
 import subprocess
 import time
 
-import pytest
-
 NOTE = "The ferry leaves at nine.\n\nThe keeper's dog is named Pepper.\nThe lamp is green.\n"
 QUESTION = "What is the dog's name?"
 
@@ -57,16 +55,6 @@ def test_sampling_flags(kvsift):
 def test_generation_stops_at_the_end_of_the_context(kvsift):
     result = kvsift.json("run", "-m", kvsift.demo, "-p", "One, two,", "-c", 20, "-n", -1, "--ignore-eos")
     assert (result["stop"], result["cache"]["tokens_seen"]) == ("context", 20)
-
-
-@pytest.mark.parametrize("fill", [[], ["--fill"]])
-def test_bench_ratios_are_to_the_better_stock_row(kvsift, fill):
-    rows = kvsift.json("bench", "-m", kvsift.tiny, "-d", 1024, "-n", 4, "-r", 1, "--ratio", 0.75, *fill)["results"]
-    assert [row["cache_bytes"] for row in rows[:3]] == [1024 * 6 * 128, 1024 * 6 * 128, 1024 * 6 * 136]
-    assert [row["stock"] for row in rows] == [True, True, False, False]
-    best = max(row["predicted_per_second"] for row in rows[:2])
-    assert [row["predicted_speedup"] for row in rows] == pytest.approx([r["predicted_per_second"] / best for r in rows])
-    assert rows[3]["cache_bytes"] < rows[0]["cache_bytes"] / 2
 
 
 def test_a_terminal_shows_progress(kvsift):

@@ -86,3 +86,16 @@ def test_finch_carries_its_keys_through_many_chunks(kvsift, tmp_path):
     flags = ["--method", "finch(heads=layer)", "--budget", 100, "--chunk", 100, *F32]
     result = kvsift.json("trace", "-m", path, "--tokens", "-", *flags, input=lists)
     assert error_against_fresh(kvsift, path, tokens, result["kept"][0][0], result["logits"][0]) < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
+def test_quantised_keys_err_after_a_hundred_moves_as_after_none(kvsift, tmp_path, kind):
+    path = RandomModel(Shape(layers=1, kv_heads=1)).save(tmp_path / "model.gguf")
+    tokens = np.random.default_rng(4).integers(256, size=10_001).tolist()
+    types = ["-ctk", kind, "-ctv", "f32"]
+    flags = ["--method", "keyrerotation(random)", "--budget", 200, "--chunk", 100, *types]
+    moved = trace(kvsift, path, tokens[:-1], tokens[-1:], *flags)
+    kept = moved["kept"][0][0]
+    unmoved = trace(kvsift, path, [tokens[source] for source in kept], tokens[-1:], *types)
+    errors = [error_against_fresh(kvsift, path, tokens, kept, result["logits"][0]) for result in (moved, unmoved)]
+    assert errors[0] < 1.5 * errors[1]

@@ -25,6 +25,37 @@ TEST(Document, ASecondQuestionGetsTheAnswerThatItGetsAlone) {
   }
 }
 
+TEST(Document, StreamsSeveralAnswersInOrderAndTakesAsManyAtOnceAsFit) {
+  const std::vector<std::string> questions = {"Describe the island.", "Say yes.", "Why are there no trees?"};
+  // The page pool throws if the limit is passed; this one has room for two answers.
+  for (const Compression& compression :
+       {Compression{.method = "none"}, {.method = "knorm", .kv_memory = size_t{16} << 20}}) {
+    Document document(DemoModel(), Opening(), compression);
+    std::vector<std::string> streamed;
+    const Observer observer{.on_text = [&](std::string_view text) { streamed.back() += text; },
+                            .on_start = [&](size_t index) { streamed.resize(index + 1); }};
+    EXPECT_THAT([&] { document.AskAll(std::vector<std::string>{"Why?", " "}, {}, observer); }, FailsWith("empty"));
+    EXPECT_THAT(streamed, testing::IsEmpty());
+    const std::vector<Generation> answers = document.AskAll(questions, {.max_tokens = 16, .temperature = 0}, observer);
+    ASSERT_THAT(answers, testing::SizeIs(3));
+    EXPECT_THAT(streamed, testing::ElementsAre(answers[0].text, answers[1].text, answers[2].text));
+    EXPECT_THAT(answers[2].text, testing::Ne(answers[0].text));
+    EXPECT_EQ(document.timings().predicted.tokens,
+              answers[0].tokens.size() + answers[1].tokens.size() + answers[2].tokens.size());
+  }
+}
+
+TEST(Generation, TakesMoreSessionsThanAPassHolds) {
+  Session session(DemoModel());
+  session.Read(DemoModel().TokenizePrompt("one, two, three, four,"));
+  std::vector<Session> forks;
+  while (forks.size() < 19) forks.push_back(session.Fork());
+  EXPECT_THAT(Session::GenerateTogether(forks, {.max_tokens = 3, .temperature = 0}),
+              testing::Each(testing::Field(&Generation::text, " five, six")));
+  forks.emplace_back(TinyModel());
+  EXPECT_THAT([&] { Session::GenerateTogether(forks, {}); }, FailsWith("one Model"));
+}
+
 TEST(Document, ALongAnswerStaysWithinTheByteLimit) {
   // The page pool throws if the limit is passed.
   Document document(DemoModel(), Opening(), {.kv_memory = size_t{9} << 20});

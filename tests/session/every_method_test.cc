@@ -96,6 +96,8 @@ void AssertSound(const Session& session, size_t pinned, std::optional<size_t> bu
 TEST_P(EveryMethod, IsSoundAndRepeatableAtAnyLengthSizeAndChunk) {
   EXPECT_TRUE(rc::check([&] {
     Compression compression{.method = GetParam(), .chunk = Between(0, 2) * Between(1, 100), .min_tokens = 0};
+    compression.key_type = static_cast<CacheType>(Between(0, 3));
+    compression.value_type = static_cast<CacheType>(Between(0, 3));
     if (Between(0, 1) == 0) {
       compression.ratio = static_cast<double>(Between(0, 999)) / 1000;
     } else {
@@ -142,6 +144,19 @@ TEST_P(EveryMethod, AByteLimitHolds) {
   session.Read(Tokens(1500), 7);
   session.Force(Tokens(100));
   EXPECT_LE(session.stats().peak_bytes, 400'000);
+}
+
+TEST_P(EveryMethod, QuantisedPagesHoldMoreWithinAByteLimit) {
+  Compression compression{.method = GetParam(), .kv_memory = 400'000};
+  const double halves =
+      static_cast<double>(ResolvePolicy(compression, TinyModel().engine().facts()).budget.value_or(0));
+  compression.key_type = CacheType::kQ8;
+  compression.value_type = CacheType::kQ4;
+  Session session(TinyModel(), compression);
+  session.Read(Tokens(1100), 7);
+  session.Force(Tokens(200));
+  EXPECT_LE(session.stats().peak_bytes, 400'000);
+  EXPECT_GT(ResolvePolicy(compression, TinyModel().engine().facts()).budget, 1.7 * halves);
 }
 
 TEST_P(EveryMethod, ASharedReadingGivesWhatItsOwnDoes) {

@@ -1,4 +1,5 @@
 #pragma once
+#include <array>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -29,14 +30,14 @@ inline LayerInput RandomInput(const LayerShape& shape, size_t tokens, std::mt199
 
 using Team = std::function<void(size_t, const std::function<void(size_t)>&)>;
 
-/// Does what a model's forward pass does to a cache, and returns the last layer's attention output.
-inline std::vector<float> Forward(KvCache& cache, const std::vector<LayerInput>& inputs, size_t threads = 1,
-                                  const Team& team = Serially) {
-  const auto& layers = cache.shape().layers;
+/// Does what a model's forward pass does to caches that have been extended, and returns the last layer's attention
+/// output.
+inline std::vector<float> RunPass(std::span<const PassShare> shares, const std::vector<LayerInput>& inputs,
+                                  size_t threads = 1, const Team& team = Serially) {
+  const auto& layers = shares[0].cache->shape().layers;
   const size_t tokens = inputs[0].keys.size() / (layers[0].kv_heads * layers[0].key_size);
-  cache.Extend(tokens, static_cast<int32_t>(cache.tokens_seen()), {true, cache.shape().has_notes});
   CachePass pass;
-  pass.Begin(cache, tokens, threads);
+  pass.Begin(shares, threads);
   std::vector<float> output;
   for (size_t layer = 0; layer < layers.size(); ++layer) {
     const LayerShape& shape = layers[layer];
@@ -53,6 +54,14 @@ inline std::vector<float> Forward(KvCache& cache, const std::vector<LayerInput>&
   }
   pass.Commit();
   return output;
+}
+
+inline std::vector<float> Forward(KvCache& cache, const std::vector<LayerInput>& inputs, size_t threads = 1,
+                                  const Team& team = Serially) {
+  const LayerShape& shape = cache.shape().layers[0];
+  const size_t tokens = inputs[0].keys.size() / (shape.kv_heads * shape.key_size);
+  cache.Extend(tokens, static_cast<int32_t>(cache.tokens_seen()), {true, cache.shape().has_notes});
+  return RunPass(std::array{PassShare{&cache, tokens}}, inputs, threads, team);
 }
 
 inline std::vector<uint32_t> Sources(const KvCache& cache, size_t layer = 0, size_t head = 0) {

@@ -20,6 +20,8 @@ std::string SizeFlags(const Compression& compression) {
   if (compression.ratio) flags.push_back(Cat("--ratio ", std::setprecision(9), *compression.ratio));
   if (compression.budget) flags.push_back(Cat("--budget ", *compression.budget));
   if (compression.kv_memory) flags.push_back("--kv-memory " + ExactBytes(*compression.kv_memory));
+  if (IsQuantized(compression.key_type)) flags.push_back(Cat("-ctk ", CacheTypeName(compression.key_type)));
+  if (IsQuantized(compression.value_type)) flags.push_back(Cat("-ctv ", CacheTypeName(compression.value_type)));
   return Join(flags, " ");
 }
 
@@ -37,6 +39,11 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
   for (const Compression& size : sizes) size.Validate();
 
   std::vector<Compression> all = {full};
+  // Quantising loses something too, so it is measured against a cache that is not.
+  if (IsQuantized(full.key_type) || IsQuantized(full.value_type)) {
+    all.push_back(full);
+    all[0].key_type = all[0].value_type = CacheType::kF16;
+  }
   for (const std::string& text : options.methods.empty() ? std::vector{std::string(kDefaultMethod)} : options.methods) {
     for (const Expression& expression : ParseExpressions(text)) {
       const Method method = BuildMethod(expression, full.compat);
@@ -62,8 +69,8 @@ std::vector<Contender> ListContenders(const Model& model, const EvalOptions& opt
         {{compression.method, SizeFlags(compression)}, ResolvePolicy(compression, model.engine().facts())});
   }
   if (options.baselines && StockSession::CanQuantize(model)) {
-    contenders.insert(contenders.begin() + 1, {{{"stock q8_0", ""}, std::nullopt, StockCache::kQ8},
-                                               {{"stock q4_0", ""}, std::nullopt, StockCache::kQ4}});
+    contenders.insert(contenders.begin() + 1, {{{"stock q8_0", ""}, std::nullopt, CacheType::kQ8},
+                                               {{"stock q4_0", ""}, std::nullopt, CacheType::kQ4}});
   }
   return contenders;
 }

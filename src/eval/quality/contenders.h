@@ -13,7 +13,7 @@ namespace kvsift {
 struct Contender {
   EvalSetup setup;
   std::optional<Policy> policy;
-  StockCache stock_cache = StockCache::kF16;
+  CacheType stock_cache = CacheType::kF16;
 };
 
 /// Every method at every size, the full cache first, with no two alike. Throws InputError.

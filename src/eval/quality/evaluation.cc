@@ -126,14 +126,13 @@ void Evaluation::Plan::RunSample(const SampleSource& source, Journal& journal, c
 
 Json Evaluation::Plan::Conditions() const {
   const Compression& compression = options.compression;
-  const auto type_name = [](CacheType type) { return type == CacheType::kF32 ? "f32" : "f16"; };
   return {{"model", model.engine().facts().fingerprint()},
           {"ctx_size", model.info().context},
           {"chunk", OrNull(compression.chunk)},
           {"min_tokens", compression.min_tokens},
           {"compat", compression.compat == Compat::kKvpress ? "kvpress" : "none"},
-          {"cache_type_k", type_name(compression.key_type)},
-          {"cache_type_v", type_name(compression.value_type)},
+          {"cache_type_k", CacheTypeName(compression.key_type)},
+          {"cache_type_v", CacheTypeName(compression.value_type)},
           {"system_prompt", options.prompt.system},
           {"chat_template", options.prompt.chat_template},
           {"predict", OrNull(options.max_tokens)},

@@ -1,6 +1,7 @@
 #include "eval/quality/responses.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "kvsift/error.h"
@@ -17,17 +18,13 @@ Usage UsageOf(const Sequence& sequence) {
   return {stats.tokens_seen, stats.bytes, stats.full_bytes, stats.ratio, sequence.policy().chunk, stats.saw_question};
 }
 
-/// With nothing asked, the end of the text stands in for a question.
-size_t StandInTokens(const Policy& policy, const Prompt& prompt) {
-  return std::min(policy.method.schedule.question_tokens, DivideUp(prompt.context.size() - prompt.pinned, 2));
-}
-
 }  // namespace
 
 Responder::Responder(Model model, const Prompt& prompt, std::vector<Token> turn_end,
                      std::span<const Contender* const> coming, std::stop_token stop)
     : model_(std::move(model)), prompt_(&prompt), turn_end_(std::move(turn_end)), observer_{.stop = std::move(stop)} {
-  for (const Contender* contender : coming) {
+  // From the last, since the first is the full cache, which alone may have other types.
+  for (const Contender* contender : coming | std::views::reverse) {
     if (contender->policy && Shares(*contender->policy)) sharers_.push_back(*contender->policy);
   }
 }
@@ -36,7 +33,7 @@ void Responder::Check(const Model& model, const Prompt& prompt, const Contender&
   if (!contender.policy) return;
   const Sequence sequence(model, *contender.policy);
   const std::span<const Token> context = prompt.context;
-  const size_t stand_in = StandInTokens(*contender.policy, prompt);
+  const size_t stand_in = contender.policy->StandInTokens(context.size(), prompt.pinned);
   if (prompt.turns.empty())
     sequence.RequireReadable(context.first(context.size() - stand_in), context.last(stand_in), prompt.pinned);
   for (const Prompt::Turn& turn : prompt.turns) {
@@ -47,7 +44,9 @@ void Responder::Check(const Model& model, const Prompt& prompt, const Contender&
 }
 
 bool Responder::Shares(const Policy& policy) const {
-  return policy.CanShareReading() && !(policy.TakesQuestion() && prompt_->turns.empty());
+  const CacheShape& shared = (sharers_.empty() ? policy : sharers_.front()).shape;
+  return policy.shape.key_type == shared.key_type && policy.shape.value_type == shared.value_type &&
+         policy.CanShareReading() && !(policy.TakesQuestion() && prompt_->turns.empty());
 }
 
 Sequence Responder::Start(const Policy& policy) const {
@@ -67,7 +66,7 @@ Sequence Responder::Compressed(const Policy& policy) {
   }
   Sequence sequence = Start(policy);
   if (policy.TakesQuestion() && !prompt_->turns.empty()) return sequence;
-  const size_t stand_in = StandInTokens(policy, *prompt_);
+  const size_t stand_in = policy.StandInTokens(context.size(), prompt_->pinned);
   sequence.Read(context.first(context.size() - stand_in), context.last(stand_in), prompt_->pinned, observer_);
   return sequence;
 }
@@ -101,7 +100,7 @@ Response Responder::Respond(const Contender& contender) {
   return response;
 }
 
-Response Responder::RespondWithStock(StockCache type) const {
+Response Responder::RespondWithStock(CacheType type) const {
   const Vocabulary& vocabulary = model_.engine().vocabulary();
   const size_t tokens = prompt_->context.size();
   StockSession session(model_, prompt_->Length(), true, type);
@@ -113,8 +112,7 @@ Response Responder::RespondWithStock(StockCache type) const {
   const size_t full_bytes = CacheShape{model_.engine().facts().layers}.FullBytes(tokens);
   Response response{{tokens, StockSession::Bytes(type, full_bytes), full_bytes}, {}, {}};
   for (const Prompt::Turn& turn : prompt_->turns) {
-    const Observer silent;
-    TextStream answer(silent);
+    TextStream answer;
     std::span<const float> logits = feed(turn.tokens);
     for (size_t count = 1; count <= turn.max_tokens; ++count) {
       const auto token = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
@@ -122,7 +120,8 @@ Response Responder::RespondWithStock(StockCache type) const {
       answer.Add(vocabulary.Piece(token));
       if (count < turn.max_tokens) logits = feed({&token, 1});
     }
-    response.answers.push_back(answer.Finish());
+    answer.Finish();
+    response.answers.emplace_back(answer.text());
     session.Rewind(tokens);
   }
   for (size_t i = 0; i + 1 < prompt_->continuation.size(); ++i) {

@@ -34,7 +34,7 @@ class Responder {
   bool Shares(const Policy& policy) const;
   Sequence Start(const Policy& policy) const;
   Sequence Compressed(const Policy& policy);
-  Response RespondWithStock(StockCache type) const;
+  Response RespondWithStock(CacheType type) const;
 
   Model model_;
   const Prompt* prompt_;

@@ -84,9 +84,7 @@ std::string Panel(const Axes& axes, Series series, const EvalRow& full, const Se
 }
 
 std::string Canvas(size_t height, const std::string& content) {
-  return Cat("<svg xmlns='http://www.w3.org/2000/svg' role='img' width='", kColumns * kPanelWidth, "' viewBox='0 0 ",
-             kColumns * kPanelWidth, ' ', height, "'>", kStyle, "<rect width='100%' height='100%' fill='white'/>\n",
-             content, "</svg>\n");
+  return SvgImage(kColumns * kPanelWidth, height, kStyle, content);
 }
 
 }  // namespace

@@ -21,6 +21,16 @@ std::string WithInterval(const EvalRow& row, int decimals) {
 
 std::string Decimal(double value, int decimals) { return Cat(std::fixed, std::setprecision(decimals), value + 0.0); }
 
+std::string SvgImage(size_t width, size_t height, std::string_view style, std::string_view content) {
+  return Cat("<svg xmlns='http://www.w3.org/2000/svg' role='img' width='", width, "' viewBox='0 0 ", width, ' ', height,
+             "'>", style, "<rect width='100%' height='100%' fill='white'/>\n", content, "</svg>\n");
+}
+
+std::string FillNote(size_t tokens_read) {
+  return Cat("The caches were filled with made-up entries; prefill is of the last ", tokens_read,
+             " tokens at each depth.");
+}
+
 std::string EscapeMarkup(std::string_view text) {
   const std::map<char, std::string_view> entities = {
       {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};

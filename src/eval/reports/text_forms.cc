@@ -55,9 +55,8 @@ std::string TableCell(std::string_view text) {
 
 }  // namespace
 
-std::string EvalReport::Table() const {
-  constexpr size_t kWidestPadding = 40;
-  std::vector<std::vector<std::string>> lines = SummaryCells(*this);
+std::string MarkdownTable(std::vector<std::vector<std::string>> lines) {
+  constexpr size_t kWidestPadding = 56;
   if (lines.empty()) return "";
   std::vector<size_t> widths(lines[0].size());
   for (std::vector<std::string>& line : lines) {
@@ -76,6 +75,8 @@ std::string EvalReport::Table() const {
   }
   return table;
 }
+
+std::string EvalReport::Table() const { return MarkdownTable(SummaryCells(*this)); }
 
 std::string EvalReport::Json() const {
   return DumpJson({{"setup", setup.empty() ? kvsift::Json() : kvsift::Json::parse(setup)},

@@ -55,6 +55,7 @@ Method Make(Arguments& arguments) {
       arguments.Count({"merge_budget", "Survivors that share an evicted value.", 32}, 1),
       arguments.OptionalNumber("merge_above", "Merge when the chance is above this; none draws lots.", 0, 1),
       arguments.Count({"seed", "Another seed draws other lots.", 0})};
+  method.adds_to_values = true;
   method.sharing = Sharing::kLayer;
   method.needs_mass = method.mass_of_last_queries = method.schedule.waits_for_target = true;
   return method;

@@ -1,0 +1,124 @@
+// BenchReport::Chart.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/strings.h"
+#include "eval/reports/layout.h"
+#include "kvsift/bench.h"
+
+namespace kvsift {
+namespace {
+
+constexpr double kPanelWidth = 316;
+constexpr double kLeft = 46;
+constexpr double kRight = 296;
+constexpr double kTop = 34;
+constexpr double kBottom = 214;
+constexpr double kLegendTop = 266;
+constexpr size_t kTicks = 4;
+
+/// Okabe and Ito's colours, which stay apart for colour-blind readers: stock's, and then kvsift's.
+constexpr std::array kStockColours = {"#000000", "#999999", "#e69f00", "#d55e00"};
+constexpr std::array kSiftedColours = {"#0072b2", "#009e73"};
+
+struct Series {
+  std::string stroke;
+  std::vector<const BenchRow*> rows = {};
+};
+
+struct Measure {
+  const char* title;
+  double (*of)(const BenchRow&);
+};
+
+constexpr std::array<Measure, 3> kMeasures = {{
+    {"Decode, tokens/s", [](const BenchRow& row) { return row.decode_per_second; }},
+    {"Prefill, tokens/s", [](const BenchRow& row) { return row.prefill_per_second; }},
+    {"Peak resident memory, MiB",
+     [](const BenchRow& row) { return static_cast<double>(row.peak_resident_bytes) / 0x1p20; }},
+}};
+
+std::vector<Series> SeriesOf(const BenchReport& report) {
+  std::vector<Series> all;
+  size_t stock = 0;
+  for (const BenchRow& row : report.rows) {
+    auto series = std::ranges::find(all, row.name, [](const Series& one) { return one.rows[0]->name; });
+    if (series == all.end()) {
+      const char* colour = row.is_stock ? kStockColours[stock++ % kStockColours.size()]
+                                        : kSiftedColours[(all.size() - stock) % kSiftedColours.size()];
+      series =
+          all.insert(all.end(), {Cat("stroke='", colour, "' fill='", colour, row.is_stock ? "' class='stock'" : "'")});
+    }
+    series->rows.insert(std::ranges::upper_bound(series->rows, row.depth, {}, &BenchRow::depth), &row);
+  }
+  return all;
+}
+
+/// The least round step of which kTicks cover `highest`.
+double TickStep(double highest) {
+  const double least = std::max(highest, 1e-3) / kTicks;
+  const double unit = std::pow(10, std::floor(std::log10(least)));
+  for (const double factor : {1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 7.5}) {
+    if (factor * unit >= least) return factor * unit;
+  }
+  return 10 * unit;
+}
+
+std::string Panel(const BenchReport& report, std::span<const Series> all, const Measure& measure) {
+  size_t deepest = 1;
+  double highest = 0;
+  for (const BenchRow& row : report.rows) {
+    deepest = std::max(deepest, row.depth);
+    highest = std::max(highest, measure.of(row));
+  }
+  const double step = TickStep(highest);
+  const auto x = [&](size_t depth) {
+    return Decimal(std::lerp(kLeft, kRight, static_cast<double>(depth) / static_cast<double>(deepest)), 1);
+  };
+  const auto y = [&](double value) { return Decimal(std::lerp(kBottom, kTop, value / (kTicks * step)), 1); };
+  std::string svg = Cat("<text class='name' x='", kLeft, "' y='20'>", measure.title, "</text><text class='mid' x='",
+                        x(deepest / 2), "' y='", kBottom + 30, "'>Depth, tokens</text>");
+  for (size_t tick = 0; tick <= kTicks; ++tick) {
+    const double value = static_cast<double>(tick) * step;
+    svg += Cat("<path class='grid' d='M", kLeft, ' ', y(value), 'H', kRight, "'/><text class='end' dy='4' x='",
+               kLeft - 5, "' y='", y(value), "'>", value, "</text><text class='mid' x='", x(deepest * tick / kTicks),
+               "' y='", kBottom + 15, "'>", deepest * tick / kTicks, "</text>");
+  }
+  for (const Series& series : all) {
+    svg += Cat("\n<g ", series.stroke, "><polyline points='");
+    for (const BenchRow* row : series.rows) svg += Cat(x(row->depth), ',', y(measure.of(*row)), ' ');
+    svg += "'/>";
+    for (const BenchRow* row : series.rows)
+      svg += Cat("<circle r='2' cx='", x(row->depth), "' cy='", y(measure.of(*row)), "'/>");
+    svg += "</g>";
+  }
+  return svg;
+}
+
+}  // namespace
+
+std::string BenchReport::Chart() const {
+  const std::vector<Series> all = SeriesOf(*this);
+  std::string svg;
+  for (size_t i = 0; i < kMeasures.size(); ++i) {
+    svg += Cat("<g transform='translate(", kPanelWidth * static_cast<double>(i), ")'>", Panel(*this, all, kMeasures[i]),
+               "</g>\n");
+  }
+  for (size_t i = 0; i < all.size(); ++i) {
+    const size_t column = i / 2;
+    svg +=
+        Cat("<g transform='translate(", kLeft + kPanelWidth * static_cast<double>(column), ' ',
+            kLegendTop + 16 * static_cast<double>(i % 2), ")'><g ", all[i].stroke,
+            "><polyline points='0,-4 22,-4'/></g><text x='28'>", EscapeMarkup(all[i].rows[0]->name), "</text></g>\n");
+  }
+  if (filled_but)
+    svg += Cat("<text x='", kLeft, "' y='", kLegendTop + 38, "'>", EscapeMarkup(FillNote(*filled_but)), "</text>\n");
+  return SvgImage(static_cast<size_t>(kPanelWidth) * kMeasures.size(), static_cast<size_t>(kLegendTop) + 48,
+                  "<style>text{font:11px sans-serif;fill:#444}.name{font-weight:bold;fill:#111}.end{text-anchor:end}"
+                  ".mid{text-anchor:middle}.grid{stroke:#ddd}polyline{fill:none;stroke-width:2}"
+                  ".stock polyline{stroke-width:1.5;stroke-dasharray:4 3}</style>",
+                  svg);
+}
+
+}  // namespace kvsift

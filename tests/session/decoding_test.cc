@@ -1,0 +1,138 @@
+// What a decode step costs, and steps of several sequences at once.
+#include <algorithm>
+
+#include "runtime/engine.h"
+#include "runtime/stock_session.h"
+#include "session/sequence.h"
+#include "support/allocations.h"
+#include "support/errors.h"
+#include "support/models.h"
+
+namespace kvsift {
+namespace {
+
+Sequence Started(Compression compression, size_t tokens) {
+  Sequence sequence(TinyModel(), ResolvePolicy(compression, TinyModel().engine().facts()));
+  sequence.Read(Tokens(tokens), {}, 0, {});
+  return sequence;
+}
+
+/// Per step, in ascending order.
+std::vector<size_t> CountAllocations(const std::function<void(Token)>& step) {
+  std::vector<size_t> counts;
+  for (const Token token : Tokens(200)) {
+    const size_t before = Allocations();
+    step(token);
+    counts.push_back(Allocations() - before);
+  }
+  std::ranges::sort(counts);
+  return counts;
+}
+
+TEST(DecodeStep, AllocatesNothingBeyondWhatLlamaCppDoes) {
+  StockSession stock(TinyModel(), 1024, true, CacheType::kF16);
+  stock.Feed(Tokens(600));
+  const size_t llamas = CountAllocations([&](Token token) { stock.Feed({&token, 1}); }).front();
+  ASSERT_GT(llamas, 0) << "the count misses llama.cpp";
+  for (const Compression& compression :
+       {Compression{},
+        {.method = "adakv(snapkv)", .key_type = CacheType::kQ8, .value_type = CacheType::kQ4},
+        {.method = "h2o", .budget = 900},
+        {.method = "snapkv", .budget = 900}}) {
+    Sequence sequence = Started(compression, 600);
+    // The rest are a new graph's first step, and those at which a list doubles.
+    EXPECT_LE(CountAllocations([&](Token token) { sequence.Step(token, {}); })[194], llamas) << compression.method;
+  }
+}
+
+TEST(DecodeStep, SeveralAtOnceGiveWhatEachGivesAlone) {
+  const auto f32 = [](Compression compression) {
+    compression.key_type = compression.value_type = CacheType::kF32;
+    return compression;
+  };
+  const Sequence document = Started(f32({.method = "adakv(snapkv)"}), 700);
+  std::vector<Sequence> together = {document,
+                                    document,
+                                    document,
+                                    Started(f32({.method = "h2o", .budget = 90}), 200),
+                                    Started(f32({.method = "kvzip", .budget = 90}), 200),
+                                    Started(f32({}), 3)};
+  together[1].Append(Tokens(50, 7), {});
+  std::vector<Sequence> alone = together;
+  std::vector<Sequence*> batch(together.size());
+  std::ranges::transform(together, batch.begin(), [](Sequence& sequence) { return &sequence; });
+  for (uint32_t step = 0; step < 40; ++step) {
+    const std::vector<Token> tokens = Tokens(batch.size(), step);
+    Sequence::StepTogether(batch, tokens, {});
+    for (size_t i = 0; i < alone.size(); ++i) {
+      alone[i].Step(tokens[i], {});
+      ASSERT_THAT(together[i].logits(), testing::Pointwise(testing::FloatNear(1e-3), alone[i].logits())) << i;
+    }
+  }
+}
+
+TEST(DecodeStep, ABatchThatRunsOutOfMemoryChangesNoSequence) {
+  Sequence free = Started({}, 64);
+  Sequence full = Started({.method = "none", .kv_memory = free.cache().bytes()}, 64);
+  const std::vector<float> logits = free.logits();
+  EXPECT_THROW(Sequence::StepTogether(std::array{&free, &full}, Tokens(2), {}), MemoryError);
+  EXPECT_EQ(free.cache().tokens_seen(), 64);
+  EXPECT_EQ(free.ContextUsed(), 64);
+  EXPECT_EQ(free.logits(), logits);
+}
+
+TEST(Eviction, LayersTakeTurnsAndTheBudgetHolds) {
+  Sequence sequence = Started({.method = "snapkv", .budget = 256}, 400);
+  const KvCache& cache = sequence.cache();
+  for (const Token token : Tokens(200)) {
+    const size_t before = cache.entries();
+    sequence.Step(token, {});
+    // One layer of two heads loses at most the 16 steps of a round.
+    ASSERT_LE(before + cache.head_ids().size() - cache.entries(), 2 * 16);
+    ASSERT_LE(cache.longest_head(), 256 + 16);
+  }
+  sequence.Settle({});
+  EXPECT_EQ(cache.entries(), 256 * cache.head_ids().size());
+}
+
+TEST(Eviction, AReplaySpreadOverStepsScoresAsOneAtOnceDoes) {
+  const Compression compression{
+      .method = "kvzip", .budget = 256, .key_type = CacheType::kF32, .value_type = CacheType::kF32};
+  Sequence spread = Started(compression, 400);
+  const std::string key = spread.policy().method.replays[0]->key;
+  const std::vector<Token> tokens = Tokens(200, 2);
+  const auto scored = [&](const Sequence& sequence) { return sequence.cache().log(key).end; };
+  // A replay starts with the first round of 32 steps at which 64 tokens wait.
+  const size_t start = RoundUp(scored(spread) + 64 - 400, 32);
+  for (size_t i = 0; i < start; ++i) spread.Step(tokens[i], {});
+  Sequence at_once = spread;
+  const size_t before = scored(spread);
+  const auto beside_the_cache = [&] { return spread.cache().pool().bytes() - spread.cache().bytes(); };
+  spread.Step(tokens[start], {});
+  const size_t early = beside_the_cache();
+  for (size_t i = start + 1; i < start + 31; ++i) spread.Step(tokens[i], {});
+  EXPECT_GE(beside_the_cache(), early + spread.cache().shape().page_row_bytes()) << "the replay has not advanced";
+  spread.Step(tokens[start + 31], {});
+  ASSERT_EQ(scored(spread), 400 + start);
+
+  at_once.Step(tokens[start], {});
+  at_once.Settle({});
+  ASSERT_EQ(scored(at_once), 400 + start);
+  size_t compared = 0;
+  for (const HeadId id : spread.cache().head_ids()) {
+    const HeadView expected(at_once.cache(), id);
+    const HeadView got(spread.cache(), id);
+    const SlotRange slots = expected.SlotsOf({before, 400 + start});
+    for (size_t slot = slots.begin; slot < slots.end; ++slot) {
+      const size_t source = expected.source(slot);
+      const SlotRange held = got.SlotsOf({source, source + 1});
+      if (held.size() == 0) continue;
+      ASSERT_NEAR(got.Logged(key)[held.begin], expected.Logged(key)[slot], 1e-4);
+      ++compared;
+    }
+  }
+  EXPECT_GT(compared, 100);
+}
+
+}  // namespace
+}  // namespace kvsift

@@ -1,0 +1,88 @@
+#pragma once
+#include <gmock/gmock.h>
+
+#include "hwy/targets.h"
+#include "kernels/attend.h"
+#include "kernels/entries.h"
+#include "support/reference.h"
+
+namespace kvsift {
+
+inline constexpr CacheType kF16 = CacheType::kF16;
+inline constexpr CacheType kF32 = CacheType::kF32;
+inline constexpr CacheType kQ8 = CacheType::kQ8;
+inline constexpr CacheType kQ4 = CacheType::kQ4;
+
+/// Runs on one instruction set.
+class OnTarget : public testing::TestWithParam<int64_t> {
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+/// Random entries, in pages whose unused bits are all NaN.
+struct TestHead {
+  TestHead(PageLayout layout, size_t size, std::mt19937& random)
+      : memory(DivideUp(size, kPageEntries), std::vector(layout.bytes(), std::byte{0xFF})) {
+    for (auto& page : memory) pages.push_back(page.data());
+    paged = {layout, pages.data(), size};
+    for (size_t slot = 0; slot < size; ++slot) {
+      WriteKey(paged, slot, keys.emplace_back(RandomFloats(layout.key_size, random)).data());
+      WriteValue(paged, slot, values.emplace_back(RandomFloats(layout.value_size, random)).data());
+    }
+  }
+
+  /// Makes the reference use what the pages hold, rounding and all.
+  void ReadBack() {
+    for (size_t slot = 0; slot < paged.size; ++slot) {
+      ReadKey(paged, slot, keys[slot].data());
+      ReadValue(paged, slot, values[slot].data());
+    }
+  }
+
+  /// The newest `tokens` entries attend.
+  AttendJob Job(const std::vector<float>& queries, size_t tokens, size_t group, float scale) const {
+    const size_t size = paged.layout.key_size;
+    return {
+        paged,     {queries.data(), group * size, size}, group, paged.size - tokens + 1, scale, 0, tokens * group, 0,
+        paged.size};
+  }
+
+  std::vector<double> Weights(const AttendJob& job, size_t row) const {
+    const float* query = job.queries.data + row * paged.layout.key_size;
+    return ReferenceWeights(query, keys, job.first_visible + row / job.group, job.scale);
+  }
+
+  std::vector<std::vector<std::byte>> memory;
+  std::vector<std::byte*> pages;
+  PagedHead paged{};
+  Grid keys;
+  Grid values;
+};
+
+inline double OutputError(const TestHead& head, const AttendJob& job, const std::vector<float>& states, size_t parts) {
+  const PageLayout& layout = head.paged.layout;
+  std::vector<float> output(job.rows() * layout.value_size, NAN);
+  FinishAttention(job, states.data(), parts, {output.data(), job.group * layout.value_size, layout.value_size});
+  double error = 0;
+  for (size_t row = 0; row < job.rows(); ++row) {
+    const std::vector<double> expected = ReferenceOutput(head.Weights(job, row), head.values);
+    error = std::max(error, LargestDifference(&output[row * layout.value_size], expected));
+  }
+  return error;
+}
+
+inline double AttentionError(const TestHead& head, const AttendJob& job, size_t part_entries) {
+  const PageLayout& layout = head.paged.layout;
+  const size_t parts = DivideUp(job.entry_end, part_entries);
+  std::vector<float> scratch(AttendScratchFloats(layout), NAN);
+  std::vector<float> states(parts * job.rows() * StateStride(layout), NAN);
+  for (size_t part = 0; part < parts; ++part) {
+    AttendJob piece = job;
+    piece.entry_begin = part * part_entries;
+    piece.entry_end = std::min(job.entry_end, piece.entry_begin + part_entries);
+    Attend(piece, scratch.data(), &states[part * job.rows() * StateStride(layout)]);
+  }
+  return OutputError(head, job, states, parts);
+}
+
+}  // namespace kvsift
