@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -34,6 +35,10 @@ void FailInGgml(const char* message) {
 }  // namespace
 
 int main(int argc, char** argv) {
+#ifdef __GLIBC__
+  // Other threads' arenas would keep some megabytes of what a cut has freed.
+  mallopt(M_ARENA_MAX, 1);
+#endif
   std::signal(SIGINT, Interrupt);
   kvsift::SetFatalErrorHandler(FailInGgml);
   try {

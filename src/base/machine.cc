@@ -1,5 +1,6 @@
 #include "base/machine.h"
 
+#include <malloc.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -35,6 +36,12 @@ std::optional<size_t> AvailableBytes() {
   const std::optional<size_t> ram = ProcBytes("/proc/meminfo", "MemAvailable:");
   if (!ram) return std::nullopt;
   return *ram + ProcBytes("/proc/meminfo", "SwapFree:").value_or(0);
+}
+
+void TrimHeap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 size_t PhysicalCores() {

@@ -11,6 +11,9 @@ std::optional<size_t> AvailableBytes();
 size_t PeakResidentBytes();
 void ResetPeakResidentBytes();
 
+/// Returns to the system what the C library has kept of freed memory.
+void TrimHeap();
+
 /// The cores that this process may run on. Hyperthreads count once, as in llama.cpp.
 size_t PhysicalCores();
 

@@ -53,6 +53,7 @@ void PageList::PrepareWrite(size_t begin, size_t end) {
 
 void PageList::Truncate(size_t pages) {
   for (; pages_.size() > pages; pages_.pop_back()) pool_->Release(pages_.back());
+  if (pages_.size() < pages_.capacity() / 3) pages_.shrink_to_fit();
 }
 
 }  // namespace kvsift

@@ -15,7 +15,6 @@ namespace {
 void Protect(const Method& method, const Cut& cut, Ranking& ranking) {
   const HeadView& head = ranking.head;
   const size_t first_recent = Excess(head.tokens_seen(), method.recent);
-  ranking.is_protected.resize(head.size());
   for (size_t slot = 0; slot < head.size(); ++slot) {
     const size_t source = head.source(slot);
     const auto holds = [&](TokenRange range) { return source >= range.begin && source < range.end; };
@@ -32,10 +31,7 @@ void Protect(const Method& method, const Cut& cut, Ranking& ranking) {
 }
 
 void Score(const Method& method, const LayerScorer& scorer, const Cut& cut, std::span<Ranking> heads) {
-  for (Ranking& ranking : heads) {
-    Protect(method, cut, ranking);
-    ranking.scores.resize(ranking.head.size());
-  }
+  for (Ranking& ranking : heads) Protect(method, cut, ranking);
   if (method.Skips(heads.front().head.layer())) {
     Recency().ScoreLayer(heads, cut);
     return;
@@ -90,6 +86,12 @@ std::vector<HeadEdit> Decide(const Method& method, const KvCache& cache, const C
   const auto for_layers = [&](const auto& job) { parallel(layers, [&](size_t i) { job(cut.layers.begin + i); }); };
   std::vector<Ranking> rankings;
   for (const HeadId id : cache.head_ids()) rankings.push_back({HeadView(cache, id)});
+  // On this thread, since the C library does not give back all that other threads have freed.
+  for (const HeadId id : ids) {
+    Ranking& ranking = rankings[id.index];
+    ranking.scores.resize(ranking.head.size());
+    ranking.is_protected.resize(ranking.head.size());
+  }
   const auto heads_of = [&](size_t layer) { return LayerOf(std::span(rankings), cache, layer); };
   const LayerScorer& scorer = is_decode_rule ? *method.decode_scorer : *method.scorer;
   // A cut of one layer would leave all threads but one idle.

@@ -109,9 +109,9 @@ size_t Policy::IntervalFor(size_t entries) const {
       method.query_window > 1 || method.is_costly || !method.recorders.empty() || !method.replays.empty();
   const bool is_threshold = method.schedule.has_own_rule && !budget;
   if (is_threshold && !protects) return 1;
-  size_t entries_per_step = is_slow || is_threshold ? 16 : 128;
-  if (SpreadsReplays()) entries_per_step = 8;
-  const size_t steps = std::clamp<size_t>(entries / entries_per_step, 1, kMaxDecodeInterval);
+  size_t steps = std::clamp<size_t>(entries / (is_slow || is_threshold ? 16 : 128), 1, kMaxDecodeInterval);
+  // Each round then replays the one before, so every step does the same work.
+  if (SpreadsReplays()) steps = std::max<size_t>(LeastReplay(entries), 1);
   return chunk > 0 ? std::min(steps, chunk) : steps;
 }
 

@@ -1,4 +1,5 @@
 #pragma once
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -20,6 +21,8 @@ inline constexpr size_t kReplayPromptRoom = 48;
 
 /// A replay of only a few tokens would score them far above the rest, so they wait for more.
 inline constexpr size_t kLeastReplay = 128;
+
+constexpr size_t LeastReplay(size_t keep) { return std::min(kLeastReplay, keep / 4); }
 
 /// A user's Compression, resolved for one model: defaults filled in, and bytes turned into entries.
 struct Policy {

@@ -1,6 +1,7 @@
 // When the cache is cut while a prompt is read.
 #include <algorithm>
 
+#include "base/machine.h"
 #include "session/sequence.h"
 
 namespace kvsift {
@@ -27,6 +28,8 @@ void Sequence::Read(std::span<const Token> context, std::span<const Token> quest
     throw;
   }
   EndPrompt();
+  // The scores of a long text can take a quarter as much as a small cache does.
+  if (!cache_.is_whole()) TrimHeap();
   if (!policy_.TakesQuestion()) Append(question, {.stop = observer.stop});
 }
 

@@ -16,8 +16,6 @@ constexpr size_t kShortestPiece = 256;
 /// A later piece is announced by this many of the tokens before it.
 constexpr size_t kCueTokens = 8;
 
-size_t LeastReplay(size_t keep) { return std::min(kLeastReplay, keep / 4); }
-
 }  // namespace
 
 std::vector<Token> Sequence::ReplayPrompt(const Replay& replay, size_t begin) const {

@@ -102,17 +102,17 @@ TEST(Eviction, AReplaySpreadOverStepsScoresAsOneAtOnceDoes) {
   const std::string key = spread.policy().method.replays[0]->key;
   const std::vector<Token> tokens = Tokens(200, 2);
   const auto scored = [&](const Sequence& sequence) { return sequence.cache().log(key).end; };
-  // A replay starts with the first round of 32 steps at which 64 tokens wait.
-  const size_t start = RoundUp(scored(spread) + 64 - 400, 32);
+  // A replay starts with the first round, of 64 steps, at which 64 tokens wait.
+  const size_t start = RoundUp(scored(spread) + 64 - 400, 64);
   for (size_t i = 0; i < start; ++i) spread.Step(tokens[i], {});
   Sequence at_once = spread;
   const size_t before = scored(spread);
   const auto beside_the_cache = [&] { return spread.cache().pool().bytes() - spread.cache().bytes(); };
   spread.Step(tokens[start], {});
   const size_t early = beside_the_cache();
-  for (size_t i = start + 1; i < start + 31; ++i) spread.Step(tokens[i], {});
+  for (size_t i = start + 1; i < start + 63; ++i) spread.Step(tokens[i], {});
   EXPECT_GE(beside_the_cache(), early + spread.cache().shape().page_row_bytes()) << "the replay has not advanced";
-  spread.Step(tokens[start + 31], {});
+  spread.Step(tokens[start + 63], {});
   ASSERT_EQ(scored(spread), 400 + start);
 
   at_once.Step(tokens[start], {});
