@@ -4,6 +4,7 @@
 
 #include "kvsift/error.h"
 #include "methods/scorers/recency.h"
+#include "methods/stages.h"
 #include "session/sequence.h"
 
 namespace kvsift {
@@ -101,9 +102,13 @@ void Sequence::CutNextLayers(size_t keep, size_t interval, const std::stop_token
     Cut cut = MakeCut(keep, Moment::kDecoding);
     cut.layers = turn;
     cut.passes = std::min(cut.passes, interval);
-    Evict(cut, {.stop = stop});
+    const Method& method = policy_.method.At(Moment::kDecoding);
+    // Once a round: a recorder that was stopped at every step would see too few tokens at a time.
+    if (!round_.has_gathered) Gather(method, cut, {.stop = stop});
+    round_.has_gathered = true;
+    Compress(method, cut, cache_, gates_, model_.engine().Parallel());
   }
-  round_ = steps < interval ? Round{steps, turn.end} : Round();
+  round_ = steps < interval ? Round{steps, turn.end, round_.has_gathered} : Round();
   if (steps == interval && !cache_.is_whole()) Renumber(Moment::kDecoding);
 }
 

@@ -121,8 +121,7 @@ bool Sequence::NeedsCut(const Cut& cut) const {
 bool Sequence::Evict(const Cut& cut, const Observer& observer) {
   if (!NeedsCut(cut)) return false;
   const Method& method = policy_.method.At(cut.moment);
-  // Once a round: a recorder that was stopped at every step would see too few tokens at a time.
-  if (cut.layers.begin == 0) Gather(method, cut, observer);
+  Gather(method, cut, observer);
   Compress(method, cut, cache_, gates_, model_.engine().Parallel());
   return true;
 }

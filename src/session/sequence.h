@@ -144,6 +144,7 @@ class Sequence {
   struct Round {
     size_t steps = 0;
     size_t layers = 0;
+    bool has_gathered = false;
   } round_;
   std::optional<PieceReplay> replaying_;  // Nothing is evicted while it lasts.
 };

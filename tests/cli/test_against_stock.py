@@ -34,6 +34,13 @@ def test_other_shapes(kvsift, tmp_path, make, flags):
     assert result["max_relative_error"] <= 1e-3
 
 
+def test_quantised_pages_are_held_to_stocks_error_with_the_same_type(kvsift, tmp_path):
+    flags = ["--prefill", 200, "-n", 4, "-ctk", "q8_0", "-ctv", "Q4_0"]
+    result = kvsift.json("check", "-m", qwen3().save(tmp_path / "qwen3.gguf"), *flags)
+    assert 1e-3 < result["max_relative_error"] < result["stock_relative_error"]
+    kvsift.refuses("check", "-m", llama3().save(tmp_path / "llama3.gguf"), *flags, saying="cannot quantise")
+
+
 def alibi():
     return RandomModel(Shape("refact"))
 

@@ -39,7 +39,7 @@ def test_the_table_and_the_chart_say_that_the_cache_was_filled(kvsift, tmp_path)
     assert "made-up entries; prefill is of the last 8 tokens" in result.stdout
     image = ET.parse(chart)
     assert "made-up entries" in "".join(image.getroot().itertext())
-    assert len(image.findall(".//{*}circle")) == 3 * 5 * 2
+    assert len(image.findall(".//{*}circle")) == 2 * 5 * 2
 
 
 def test_the_kernels_are_set_against_the_machines_limits(kvsift):

@@ -95,6 +95,24 @@ TEST(Eviction, LayersTakeTurnsAndTheBudgetHolds) {
   EXPECT_EQ(cache.entries(), 256 * cache.head_ids().size());
 }
 
+TEST(Eviction, TheFirstCutHasItsDigestWhicheverLayersTurnItIs) {
+  for (size_t budget = 48; budget < 54; ++budget) {
+    Sequence sequence = Started({.method = "expectedattention", .budget = budget}, 0);
+    for (const Token token : Tokens(budget + 1)) sequence.Step(token, {});
+    EXPECT_EQ(sequence.cache().log(sequence.policy().method.recorders[0]->key).end, budget + 1);
+  }
+}
+
+TEST(Eviction, OnlyCamKeepsResidualsAndOnlyOfQuantisedValues) {
+  const auto has_residuals = [](const char* method, CacheType type) {
+    return Started({.method = method, .value_type = type}, 0).cache().shape().has_residuals;
+  };
+  EXPECT_TRUE(has_residuals("cam(knorm)", CacheType::kQ8));
+  EXPECT_TRUE(has_residuals("prefilldecoding(snapkv, cam(knorm))", CacheType::kQ4));
+  EXPECT_FALSE(has_residuals("cam(knorm)", CacheType::kF16));
+  EXPECT_FALSE(has_residuals("merging(knorm)", CacheType::kQ4));
+}
+
 TEST(Eviction, AReplaySpreadOverStepsScoresAsOneAtOnceDoes) {
   const Compression compression{
       .method = "kvzip", .budget = 256, .key_type = CacheType::kF32, .value_type = CacheType::kF32};

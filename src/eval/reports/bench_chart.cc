@@ -16,6 +16,7 @@ constexpr double kRight = 296;
 constexpr double kTop = 34;
 constexpr double kBottom = 214;
 constexpr double kLegendTop = 266;
+constexpr size_t kLegendLines = 4;
 constexpr size_t kTicks = 4;
 
 /// Okabe and Ito's colours, which stay apart for colour-blind readers: stock's, and then kvsift's.
@@ -34,9 +35,9 @@ struct Measure {
 
 constexpr std::array<Measure, 3> kMeasures = {{
     {"Decode, tokens/s", [](const BenchRow& row) { return row.decode_per_second; }},
-    {"Prefill, tokens/s", [](const BenchRow& row) { return row.prefill_per_second; }},
     {"Peak resident memory, MiB",
      [](const BenchRow& row) { return static_cast<double>(row.peak_resident_bytes) / 0x1p20; }},
+    {"Prefill, tokens/s", [](const BenchRow& row) { return row.prefill_per_second; }},
 }};
 
 std::vector<Series> SeriesOf(const BenchReport& report) {
@@ -101,20 +102,22 @@ std::string Panel(const BenchReport& report, std::span<const Series> all, const 
 std::string BenchReport::Chart() const {
   const std::vector<Series> all = SeriesOf(*this);
   std::string svg;
-  for (size_t i = 0; i < kMeasures.size(); ++i) {
+  // After a fill, the few tokens read are charged with the cut of the whole cache, so prefill is not drawn.
+  const size_t panels = kMeasures.size() - (filled_but ? 1 : 0);
+  for (size_t i = 0; i < panels; ++i) {
     svg += Cat("<g transform='translate(", kPanelWidth * static_cast<double>(i), ")'>", Panel(*this, all, kMeasures[i]),
                "</g>\n");
   }
   for (size_t i = 0; i < all.size(); ++i) {
-    const size_t column = i / 2;
+    const size_t column = i / kLegendLines;
     svg +=
         Cat("<g transform='translate(", kLeft + kPanelWidth * static_cast<double>(column), ' ',
-            kLegendTop + 16 * static_cast<double>(i % 2), ")'><g ", all[i].stroke,
+            kLegendTop + 16 * static_cast<double>(i % kLegendLines), ")'><g ", all[i].stroke,
             "><polyline points='0,-4 22,-4'/></g><text x='28'>", EscapeMarkup(all[i].rows[0]->name), "</text></g>\n");
   }
   if (filled_but)
-    svg += Cat("<text x='", kLeft, "' y='", kLegendTop + 38, "'>", EscapeMarkup(FillNote(*filled_but)), "</text>\n");
-  return SvgImage(static_cast<size_t>(kPanelWidth) * kMeasures.size(), static_cast<size_t>(kLegendTop) + 48,
+    svg += Cat("<text x='", kLeft, "' y='", kLegendTop + 70, "'>The caches were filled with made-up entries.</text>\n");
+  return SvgImage(static_cast<size_t>(kPanelWidth) * panels, static_cast<size_t>(kLegendTop) + 80,
                   "<style>text{font:11px sans-serif;fill:#444}.name{font-weight:bold;fill:#111}.end{text-anchor:end}"
                   ".mid{text-anchor:middle}.grid{stroke:#ddd}polyline{fill:none;stroke-width:2}"
                   ".stock polyline{stroke-width:1.5;stroke-dasharray:4 3}</style>",

@@ -49,7 +49,9 @@ Cells KernelCells(const BenchReport& report) {
 
 std::string BenchReport::Table() const {
   std::string text = MarkdownTable(ModelCells(*this));
-  if (filled_but) text += Cat("\n", FillNote(*filled_but), "\n");
+  if (filled_but)
+    text += Cat("\nThe caches were filled with made-up entries; prefill is of the last ", *filled_but,
+                " tokens at each depth, with any cut.\n");
   return kernels.empty() ? text : Cat(text, "\n", MarkdownTable(KernelCells(*this)));
 }
 

@@ -26,11 +26,6 @@ std::string SvgImage(size_t width, size_t height, std::string_view style, std::s
              "'>", style, "<rect width='100%' height='100%' fill='white'/>\n", content, "</svg>\n");
 }
 
-std::string FillNote(size_t tokens_read) {
-  return Cat("The caches were filled with made-up entries; prefill is of the last ", tokens_read,
-             " tokens at each depth.");
-}
-
 std::string EscapeMarkup(std::string_view text) {
   const std::map<char, std::string_view> entities = {
       {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};

@@ -28,7 +28,6 @@ std::string EscapeMarkup(std::string_view text);
 /// The first line is the heading.
 std::string MarkdownTable(std::vector<std::vector<std::string>> lines);
 std::string SvgImage(size_t width, size_t height, std::string_view style, std::string_view content);
-std::string FillNote(size_t tokens_read);
 
 /// A small panel for each method: its quality against its memory, beside the full cache and the stock baselines.
 std::string DrawCurves(const TaskColumn& column);

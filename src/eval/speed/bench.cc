@@ -52,7 +52,7 @@ class Meter {
   explicit Meter(Contender& contender) : contender_(contender) { Start(); }
 
   void Start() {
-    resident_ = static_cast<double>(ResidentBytes());
+    resident_ = InUse();
     ResetPeakResidentBytes();
     watch_ = Stopwatch();
   }
@@ -60,13 +60,19 @@ class Meter {
   double Stop(bool counts_peak = true) {
     const double seconds = watch_.seconds();
     const double others = resident_ - contender_.held_bytes;
-    contender_.held_bytes = static_cast<double>(ResidentBytes()) - others;
+    contender_.held_bytes = InUse() - others;
     const double peak = counts_peak ? static_cast<double>(PeakResidentBytes()) - others : 0;
     contender_.peak_bytes = std::max({contender_.peak_bytes, contender_.held_bytes, peak});
     return seconds;
   }
 
  private:
+  /// Without the trim, one contender would reuse for nothing what another has freed.
+  static double InUse() {
+    TrimHeap();
+    return static_cast<double>(ResidentBytes());
+  }
+
   Contender& contender_;
   double resident_ = 0;
   Stopwatch watch_;
@@ -200,8 +206,10 @@ struct Bases {
 /// kvsift's rows share the model's buffers, which its first pass makes resident.
 Bases WarmUp(const Model& model, size_t tokens, const std::stop_token& stop) {
   const size_t micro_batch = model.engine().micro_batch();
+  TrimHeap();
   const size_t loaded = ResidentBytes();
   Session(model).Read(RandomTokens(model, std::min(tokens, micro_batch)), 0, {.stop = stop});
+  TrimHeap();
   return {Excess(loaded, CacheShape{model.engine().facts().layers}.FullBytes(micro_batch)), ResidentBytes()};
 }
 
