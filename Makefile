@@ -86,7 +86,8 @@ test: all build/python/.ready models
 	$(PYTHON) -m pytest
 
 bench: all build/models/llama-1b-shape.gguf
-	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,16384 --method 'adakv(snapkv)' --ratio 0.9
+	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,8192,16384,32768 --fill -p 2 -n 2 -r 8 \
+	  --method 'adakv(snapkv)' --ratio 0.875 -ctk q8_0 -ctv q8_0 --chart build/performance.svg
 
 CALIBRATED := build/models/demo.cal.json build/models/demo.safetensors
 $(CALIBRATED): build/models/demo.gguf | all

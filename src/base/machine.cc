@@ -28,6 +28,8 @@ std::optional<size_t> ProcBytes(const char* path, std::string_view label) {
 
 size_t ResidentBytes() { return ProcBytes("/proc/self/status", "VmRSS:").value_or(0); }
 
+size_t AnonymousBytes() { return ProcBytes("/proc/self/status", "RssAnon:").value_or(0); }
+
 size_t PeakResidentBytes() { return ProcBytes("/proc/self/status", "VmHWM:").value_or(0); }
 
 void ResetPeakResidentBytes() { std::ofstream("/proc/self/clear_refs") << 5; }

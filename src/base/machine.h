@@ -7,6 +7,9 @@ namespace kvsift {
 /// The RAM and swap that the system could still hand out, where it says.
 std::optional<size_t> AvailableBytes();
 
+/// The part of what this process has in RAM that no file backs, or 0 where the system does not say.
+size_t AnonymousBytes();
+
 /// The most that this process has had in RAM since the last reset, or 0 where the system does not say.
 size_t PeakResidentBytes();
 void ResetPeakResidentBytes();

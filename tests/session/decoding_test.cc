@@ -11,7 +11,7 @@
 namespace kvsift {
 namespace {
 
-Sequence Started(Compression compression, size_t tokens) {
+Sequence Started(const Compression& compression, size_t tokens) {
   Sequence sequence(TinyModel(), ResolvePolicy(compression, TinyModel().engine().facts()));
   sequence.Read(Tokens(tokens), {}, 0, {});
   return sequence;

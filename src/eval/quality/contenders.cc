@@ -25,6 +25,14 @@ std::string SizeFlags(const Compression& compression) {
   return Join(flags, " ");
 }
 
+/// Quantising loses something too, so it is measured against a cache that is not.
+std::vector<Compression> Uncut(const Compression& full) {
+  if (!IsQuantized(full.key_type) && !IsQuantized(full.value_type)) return {full};
+  Compression reference = full;
+  reference.key_type = reference.value_type = CacheType::kF16;
+  return {reference, full};
+}
+
 }  // namespace
 
 std::vector<Compression> ListCompressions(const EvalOptions& options) {
@@ -38,12 +46,7 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
   for (const size_t bytes : options.kv_memories) sizes.emplace_back(full).kv_memory = bytes;
   for (const Compression& size : sizes) size.Validate();
 
-  std::vector<Compression> all = {full};
-  // Quantising loses something too, so it is measured against a cache that is not.
-  if (IsQuantized(full.key_type) || IsQuantized(full.value_type)) {
-    all.push_back(full);
-    all[0].key_type = all[0].value_type = CacheType::kF16;
-  }
+  std::vector<Compression> all = Uncut(full);
   for (const std::string& text : options.methods.empty() ? std::vector{std::string(kDefaultMethod)} : options.methods) {
     for (const Expression& expression : ParseExpressions(text)) {
       const Method method = BuildMethod(expression, full.compat);

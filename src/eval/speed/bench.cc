@@ -52,29 +52,29 @@ class Meter {
   explicit Meter(Contender& contender) : contender_(contender) { Start(); }
 
   void Start() {
-    resident_ = InUse();
+    others_ = InUse() - contender_.held_bytes;
     ResetPeakResidentBytes();
     watch_ = Stopwatch();
   }
 
   double Stop(bool counts_peak = true) {
     const double seconds = watch_.seconds();
-    const double others = resident_ - contender_.held_bytes;
-    contender_.held_bytes = InUse() - others;
-    const double peak = counts_peak ? static_cast<double>(PeakResidentBytes()) - others : 0;
-    contender_.peak_bytes = std::max({contender_.peak_bytes, contender_.held_bytes, peak});
+    contender_.held_bytes = InUse() - others_;
+    const size_t freed = counts_peak ? Excess(PeakResidentBytes(), ResidentBytes()) : 0;
+    contender_.peak_bytes = std::max(contender_.peak_bytes, contender_.held_bytes + static_cast<double>(freed));
     return seconds;
   }
 
  private:
-  /// Without the trim, one contender would reuse for nothing what another has freed.
+  /// Without the trim, one contender would reuse for nothing what another has freed. The pages of files come and go as
+  /// the system likes.
   static double InUse() {
     TrimHeap();
-    return static_cast<double>(ResidentBytes());
+    return static_cast<double>(AnonymousBytes());
   }
 
   Contender& contender_;
-  double resident_ = 0;
+  double others_ = 0;
   Stopwatch watch_;
 };
 

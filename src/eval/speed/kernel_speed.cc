@@ -45,6 +45,7 @@ double AddRows(Engine& engine, size_t tokens, const Job& yardstick, const std::s
   if (layer.kv_heads > 1) kinds.push_back({layer, CacheType::kF16, tokens, true});
   std::deque<AttentionRig> rigs;
   std::vector<Job> jobs;
+  jobs.reserve(kinds.size() + 1);
   for (const RigOptions& kind : kinds) {
     jobs.emplace_back([&rig = rigs.emplace_back(kind, engine.info().threads, engine.Parallel())] { rig.Run(); });
   }

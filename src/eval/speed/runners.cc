@@ -1,7 +1,7 @@
 #include "eval/speed/runners.h"
 
 #include <algorithm>
-#include <optional>
+#include <utility>
 
 #include "base/strings.h"
 #include "kvsift/error.h"
@@ -14,8 +14,8 @@ namespace {
 
 class Stock final : public Runner {
  public:
-  Stock(const Model& model, size_t capacity, bool flash_attention, CacheType type)
-      : model_(model), capacity_(capacity), flash_attention_(flash_attention), type_(type) {}
+  Stock(Model model, size_t capacity, bool flash_attention, CacheType type)
+      : model_(std::move(model)), capacity_(capacity), flash_attention_(flash_attention), type_(type) {}
 
   std::string name() const override {
     return Cat("llama.cpp, ", CacheTypeName(type_), flash_attention_ ? "" : ", flash attention off");
