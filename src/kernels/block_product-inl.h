@@ -34,7 +34,7 @@ void MultiplyKeyBlocks(const PageProduct& product) {
   const auto* scales = reinterpret_cast<const hwy::float16_t*>(product.right);
   const std::byte* codes = product.right + blocks * PageSection::kBlockScaleBytes;
   const std::byte* upcoming = product.upcoming;
-  constexpr size_t kStepBytes = 2 * kLanes * kBlockBytes<kType> / kHalfBlock;
+  constexpr size_t kStepBytes = 2 * kLanes * BlockBytes(kType) / kHalfBlock;
   for (size_t block = 0; block < blocks; ++block, upcoming += PageSection::kBlockScaleBytes) {
     __builtin_prefetch(upcoming, 0, 2);
     for (size_t column = 0; column < kPageEntries; column += 2 * kLanes) {
@@ -42,7 +42,7 @@ void MultiplyKeyBlocks(const PageProduct& product) {
 #pragma GCC unroll 32
       for (size_t i = 0; i < kRows * 2; ++i) sums[i / 2][i % 2] = hn::Zero(Floats());
       const float* left = product.left + block * kBlockChannels * kPanelRows;
-      const std::byte* right = codes + block * kBlockBytes<kType> * kPageEntries + column;
+      const std::byte* right = codes + block * BlockBytes(kType) * kPageEntries + column;
 #pragma GCC unroll 1
       for (size_t k = 0; k < kHalfBlock; ++k, left += kPanelRows, right += kPageEntries, upcoming += kStepBytes) {
         __builtin_prefetch(upcoming + PageSection::kBlockScaleBytes, 0, 2);
@@ -70,7 +70,7 @@ void MultiplyValueBlocks(const PageProduct& product) {
   const auto* scales = reinterpret_cast<const hwy::float16_t*>(product.right);
   const std::byte* codes = product.right + blocks * PageSection::kBlockScaleBytes;
   const std::byte* upcoming = product.upcoming;
-  constexpr size_t kStepBytes = kLanes * kBlockBytes<kType> / kHalfBlock;
+  constexpr size_t kStepBytes = kLanes * BlockBytes(kType) / kHalfBlock;
   for (size_t block = 0; block < blocks; ++block, upcoming += PageSection::kBlockScaleBytes) {
     __builtin_prefetch(upcoming, 0, 2);
     HWY_ALIGN float weights[kRows * kPageEntries];
@@ -87,8 +87,8 @@ void MultiplyValueBlocks(const PageProduct& product) {
 #pragma GCC unroll 32
       for (size_t i = 0; i < kRows * 2; ++i)
         sums[i / 2][i % 2] = LoadFloats(result + i / 2 * result_stride + i % 2 * kHalfBlock);
-      const std::byte* right = codes + block * kBlockBytes<kType> + column;
-      for (size_t k = 0; k < product.depth; ++k, right += blocks * kBlockBytes<kType>, upcoming += kStepBytes) {
+      const std::byte* right = codes + block * BlockBytes(kType) + column;
+      for (size_t k = 0; k < product.depth; ++k, right += blocks * BlockBytes(kType), upcoming += kStepBytes) {
         __builtin_prefetch(upcoming + PageSection::kBlockScaleBytes, 0, 2);
         const CodePair pair = LoadCodePair<kType>(right, 1);
         AddProducts<kRows, kPageEntries>(weights + k, pair.low, pair.high, sums);

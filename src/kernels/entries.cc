@@ -35,7 +35,7 @@ void QuantizeAs(std::span<const float> from, size_t channels, hwy::float16_t* sc
   std::fill(std::ranges::copy(from, row).out, row + channels, 0.0F);
   Hadamard(row, channels);
   for (size_t block = 0; block < channels / kBlockChannels; ++block) {
-    const float scale = QuantizeBlock<kType>(row + block * kBlockChannels, codes + block * kBlockBytes<kType>);
+    const float scale = QuantizeBlock<kType>(row + block * kBlockChannels, codes + block * BlockBytes(kType));
     hn::StoreN(hn::DemoteTo(Halves(), hn::Set(Floats(), scale)), Halves(), scales + block * kPageEntries, 1);
   }
 }
@@ -46,7 +46,7 @@ void DequantizeAs(const hwy::float16_t* scales, const std::byte* codes, size_t c
   for (size_t block = 0; block < channels / kBlockChannels; ++block) {
     const Vector scale = FloatsOf(hn::Set(Halves(), scales[block * kPageEntries]));
     for (size_t c = 0; c < kHalfBlock; c += kLanes) {
-      const CodePair pair = LoadCodePair<kType>(codes + block * kBlockBytes<kType> + c, 1);
+      const CodePair pair = LoadCodePair<kType>(codes + block * BlockBytes(kType) + c, 1);
       StoreFloats(hn::Mul(pair.low, scale), row + block * kBlockChannels + c);
       StoreFloats(hn::Mul(pair.high, scale), row + block * kBlockChannels + kHalfBlock + c);
     }

@@ -23,7 +23,7 @@ void DequantizeKeysAs(const PageSection& section, const std::byte* page, float* 
   const Vector norm = hn::Set(Floats(), 1 / std::sqrt(static_cast<float>(size)));
   const auto* scales = reinterpret_cast<const hwy::float16_t*>(page + section.offset);
   for (size_t block = 0; block < section.blocks(); ++block) {
-    const std::byte* codes = page + section.elements_offset() + block * kBlockBytes<kType> * kPageEntries;
+    const std::byte* codes = page + section.elements_offset() + block * BlockBytes(kType) * kPageEntries;
     float* to = keys + block * kBlockChannels * kPageEntries;
     for (size_t entry = 0; entry < kPageEntries; entry += kLanes) {
       const Vector scale = hn::Mul(LoadFloats(scales + block * kPageEntries + entry), norm);

@@ -19,8 +19,7 @@ using Codes = hn::Rebind<int8_t, Floats>;
 
 inline constexpr size_t kHalfBlock = kBlockChannels / 2;
 
-template <CacheType kType>
-inline constexpr size_t kBlockBytes = PageSection{kType, 0, kBlockChannels}.entry_bytes();
+constexpr size_t BlockBytes(CacheType type) { return PageSection{type, 0, kBlockChannels}.entry_bytes(); }
 
 /// The rotation mixes runs of this many channels: the largest power of two that divides them.
 constexpr size_t HadamardSize(size_t channels) { return size_t{1} << std::countr_zero(channels); }
