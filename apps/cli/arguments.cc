@@ -7,6 +7,8 @@
 #include "commands.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "kvsift/hub.h"
+#include "terminal.h"
 
 namespace kvsift::cli {
 namespace {
@@ -53,7 +55,13 @@ void AddCacheTypes(CLI::App& app, CacheType& keys, CacheType& values) {
 
 void AddModel(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Model");
-  app.add_option("-m,--model", flags.model_path, "GGUF file")->envname("LLAMA_ARG_MODEL")->required();
+  app.add_option("-m,--model", flags.model_path, "GGUF file")->envname("LLAMA_ARG_MODEL");
+  app.add_option("--hf-repo", flags.hub.repository, "Or -hf. USER/REPO[:QUANT] on Hugging Face, in place of -m")
+      ->envname("LLAMA_ARG_HF_REPO");
+  app.add_option("--hf-file", flags.hub.file, "Or -hff. A file in it, in place of the quant")
+      ->envname("LLAMA_ARG_HF_FILE");
+  app.add_option("--hf-token", flags.hub.token, "Or -hft. An access token [HF_TOKEN]");
+  app.add_flag("--offline", flags.hub.offline, "Use only models that are downloaded")->envname("LLAMA_OFFLINE");
   AddOptionalCount(app, "-t,--threads", flags.model.threads, "Threads [one per core]")->envname("LLAMA_ARG_THREADS");
   AddCount(app, "-c,--ctx-size", flags.model.context, "Longest sequence; reserves no memory [the model's]")
       ->envname("LLAMA_ARG_CTX_SIZE");
@@ -83,16 +91,24 @@ void AddPrompt(CLI::App& app, PromptOptions& prompt) {
   app.add_option("--chat-template", prompt.chat_template, "A built-in template of llama.cpp [the model's]");
 }
 
-void AddCompression(CLI::App& app, Compression& compression) {
+void AddBytes(CLI::App& app, const std::string& names, auto& bytes, const std::string& help) {
+  app.add_option_function<std::string>(
+         names, [&bytes](const std::string& size) { bytes = ParseBytes(size); }, help)
+      ->type_name("SIZE");
+}
+
+void AddMethod(CLI::App& app, Compression& compression) {
   app.option_defaults()->group("Compression");
   app.add_option("--method", compression.method, "An expression; see `kvsift methods` [kvzip, in ask or given a size]");
   app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method]")
       ->check(CLI::Number.description(""));
   AddCount(app, "--budget", compression.budget, "Mean entries per head; also holds while decoding");
-  app.add_option_function<std::string>(
-      "--kv-memory", [&](const std::string& size) { compression.kv_memory = ParseBytes(size); },
-      "Peak bytes of cache, such as 64MiB");
   AddSchedule(app, compression);
+}
+
+void AddCompression(CLI::App& app, Compression& compression) {
+  AddMethod(app, compression);
+  AddBytes(app, "--kv-memory", compression.kv_memory, "Peak bytes of cache, such as 64MiB");
 }
 
 void AddSampling(CLI::App& app, Sampling& sampling) {
@@ -102,6 +118,7 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
   AddOptionalCount(app, "-s,--seed", sampling.seed, "Seed; -1 is random");
   app.add_flag("--ignore-eos", sampling.ignore_eos, "Never pick a token that ends the text");
   app.add_option("--grammar", sampling.grammar, "GBNF that the text must follow");
+  app.add_option("-j,--json-schema", sampling.json_schema, "Or a JSON Schema");
   const auto add = [&](const std::string& names, auto& value, const std::string& help) {
     app.add_option(names, value, help)->capture_default_str();
   };
@@ -118,12 +135,66 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
 
 void DefineAsk(CLI::App& app, Flags& flags) {
   flags.sampling = {.max_tokens = 512, .temperature = 0};
-  app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input")->required();
+  app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input");
   AddTexts(app, "-q,--question", flags.questions, "A question; repeat for more")->required();
   app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
   AddPrompt(app, flags.prompt);
+  app.add_option("--cache", flags.cache, "What `kvsift compress` wrote, in place of -f")
+      ->excludes("--file", "--system-prompt", "--chat-template");
   AddModel(app, flags);
   AddCompression(app, flags.compression);
+  AddSampling(app, flags.sampling);
+}
+
+void DefineCompress(CLI::App& app, Flags& flags) {
+  app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input")->required();
+  app.add_option("-o,--output", flags.output, "The .kvs file to write")->required();
+  AddPrompt(app, flags.prompt);
+  AddModel(app, flags);
+  AddCompression(app, flags.compression);
+}
+
+void DefineInspect(CLI::App& app, Flags& flags) {
+  app.add_option("file", flags.file, "A .kvs file")->required();
+  app.add_option("--html", flags.output, "A page to draw what it kept in");
+}
+
+void DefineChat(CLI::App& app, Flags& flags) {
+  app.remove_option(app.get_option("--json"));
+  AddPrompt(app, flags.prompt);
+  AddModel(app, flags);
+  AddCompression(app, flags.compression);
+  AddSampling(app, flags.sampling);
+}
+
+void DefineServe(CLI::App& app, Flags& flags) {
+  server::ServerOptions& server = flags.server;
+  ServiceOptions& service = server.service;
+  app.remove_option(app.get_option("--json"));
+  app.add_option("--host", server.host, "The address to listen on [127.0.0.1]")->envname("LLAMA_ARG_HOST");
+  AddCount(app, "--port", server.port, "0 takes any that is free [8080]")->envname("LLAMA_ARG_PORT");
+  app.add_option("-a,--alias", server.alias, "The model's name in replies")->envname("LLAMA_ARG_ALIAS");
+  AddTexts(app, "--api-key", flags.api_keys, "Keys, with commas; each has its own caches")->envname("LLAMA_API_KEY");
+  app.add_option("--api-key-file", flags.file, "The same, one to a line")->check(CLI::ExistingPath.description(""));
+  const auto set_slots = [&](int64_t slots) { service.slots = slots < 0 ? service.slots : slots; };
+  app.add_option_function<int64_t>("--parallel", set_slots, "Or -np. Requests that run at once [8]")
+      ->envname("LLAMA_ARG_N_PARALLEL");
+  AddCount(app, "--max-queue", service.queue, "Requests that may wait; more get 503 [64]");
+  AddBytes(app, "--max-body", server.body_bytes, "The largest request [16MiB]");
+  AddCount(app, "--drain-timeout", server.drain_seconds, "Seconds that requests get after SIGTERM [30]")
+      ->check(CLI::Range(0, 86400).description(""));
+  app.add_option("--cache-dir", service.store, "A folder or s3://BUCKET/PREFIX for snapshots");
+  AddBytes(app, "--cache-size", service.disk_bytes, "The most in it, and in temporary files [16GiB]");
+  app.add_option("--slot-save-path", server.slot_folder, "A folder for the files of /slots");
+  app.add_flag("--slots,!--no-slots", server.lists_slots, "Serve GET /slots [on]");
+  app.add_flag("--metrics,--no-webui,--cont-batching", "These are always so");
+  app.add_option("--chat-template", flags.prompt.chat_template, "A built-in template of llama.cpp [the model's]");
+  AddModel(app, flags);
+  AddMethod(app, flags.compression);
+  AddBytes(app, "--kv-memory", flags.kv_memory, "For all sessions together; may go with a ratio or a budget");
+  const auto set_keep = [&](int64_t keep) { server.keep = keep != 0 ? std::optional<size_t>(keep) : std::nullopt; };
+  app.add_option_function<int64_t>("--keep", set_keep,
+                                   "First tokens never to evict; -1 is all [a short system prompt]");
   AddSampling(app, flags.sampling);
 }
 
@@ -244,9 +315,7 @@ void DefineEval(CLI::App& app, Flags& flags) {
 void DefineTune(CLI::App& app, Flags& flags) {
   TuneOptions& tune = flags.tune;
   app.add_option("-f,--file", flags.file, "Text like that which you will ask about; - is standard input")->required();
-  app.add_option_function<std::string>(
-      "--kv-memory", [&](const std::string& size) { tune.kv_memory = ParseBytes(size); },
-      "Find the best method within this, such as 64MiB");
+  AddBytes(app, "--kv-memory", tune.kv_memory, "Find the best method within this, such as 64MiB");
   app.add_option("--quality", tune.quality, "Or the least memory that keeps this share of the score, such as 0.95")
       ->check(CLI::Number.description(""));
   AddTexts(app, "--method,--methods", tune.methods, "Those to try, with commas or repeated [five good ones]");
@@ -260,11 +329,10 @@ void DefineTune(CLI::App& app, Flags& flags) {
 /// CLI11 cannot have both -c and -ctk, so llama.cpp's longer single-dash flags are spelt out for it.
 /// Returns the arguments last first, as CLI11 takes them.
 std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> arguments) {
-  const std::map<std::string, std::string> long_names = {{"-ctk", "--cache-type-k"},
-                                                         {"-ctv", "--cache-type-v"},
-                                                         {"-ub", "--ubatch-size"},
-                                                         {"-sys", "--system-prompt"},
-                                                         {"-np", "--parallel"}};
+  const std::map<std::string, std::string> long_names = {
+      {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-ub", "--ubatch-size"}, {"-sys", "--system-prompt"},
+      {"-np", "--parallel"},      {"-cb", "--cont-batching"}, {"-hf", "--hf-repo"},     {"-hfr", "--hf-repo"},
+      {"-hff", "--hf-file"},      {"-hft", "--hf-token"}};
   const auto commands = app.get_subcommands(
       [&](const CLI::App* command) { return !arguments.empty() && command->check_name(arguments.front()); });
   for (size_t i = 1; !commands.empty() && i < arguments.size(); ++i) {
@@ -274,6 +342,13 @@ std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> 
   }
   std::ranges::reverse(arguments);
   return arguments;
+}
+
+void FindModel(Flags& flags) {
+  if (flags.model_path.empty() == flags.hub.repository.empty()) {
+    throw InputError("give one model: a file with --model, or a repository with -hf (see --help)");
+  }
+  if (flags.model_path.empty()) flags.model_path = FetchModel(flags.hub, DownloadObserver());
 }
 
 struct Command {
@@ -289,6 +364,10 @@ struct Command {
 int Dispatch(int argc, char** argv) {
   std::vector<Command> commands = {
       {"ask", "Compress a document once and answer questions from it", DefineAsk, Ask},
+      {"compress", "Compress a document and save its cache", DefineCompress, Compress},
+      {"inspect", "Describe a saved cache, or draw what it kept", DefineInspect, Inspect},
+      {"chat", "Hold a conversation in the terminal", DefineChat, Chat},
+      {"serve", "Answer over HTTP, as llama-server does", DefineServe, Serve},
       {"run", "Continue a text, with no chat template", DefineRun, Run},
       {"trace", "Token ids in; kept entries and logits out", DefineTrace, Trace},
       {"methods", "List the methods and their parameters", DefineMethods, Methods},
@@ -314,11 +393,12 @@ int Dispatch(int argc, char** argv) {
     std::ranges::replace(message, '\n', ' ');
     throw InputError(message + " (see --help)");
   }
-  for (const Command& command : commands) {
+  for (Command& command : commands) {
     if (!app.got_subcommand(command.name)) continue;
     // Before any file is read, so that a typing error costs no wait.
     command.flags.compression.Validate();
     command.flags.sampling.Validate();
+    if (app.get_subcommand(command.name)->get_option_no_throw("--model") != nullptr) FindModel(command.flags);
     return command.run(command.flags);
   }
   throw InputError("name a command, such as `kvsift ask -m MODEL -f FILE -q QUESTION` (see --help)");

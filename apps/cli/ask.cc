@@ -1,15 +1,44 @@
+#include <chrono>
+
 #include "kvsift/bytes.h"
+#include "kvsift/error.h"
 #include "kvsift/system.h"
 #include "kvsift/text.h"
 #include "report.h"
 #include "terminal.h"
 
 namespace kvsift::cli {
+namespace {
+
+/// Flags may repeat how the file was made, but cannot change it.
+void RequireAgrees(const Compression& asked, const Compression& saved) {
+  const Compression unset;
+  const auto agrees = [&](auto field) { return asked.*field == unset.*field || asked.*field == saved.*field; };
+  const auto unspaced = [](std::string text) {
+    std::erase(text, ' ');
+    return text;
+  };
+  if ((asked.method.empty() || unspaced(asked.method) == unspaced(saved.method)) && agrees(&Compression::ratio) &&
+      agrees(&Compression::budget) && agrees(&Compression::kv_memory) && agrees(&Compression::chunk) &&
+      agrees(&Compression::min_tokens) && agrees(&Compression::compat) && agrees(&Compression::key_type) &&
+      agrees(&Compression::value_type)) {
+    return;
+  }
+  throw InputError("the --cache was compressed with other settings. Leave them out, or run `kvsift compress` again.");
+}
+
+}  // namespace
 
 int Ask(const Flags& flags) {
-  const std::string text = ReadTextFile(flags.file);
+  const bool is_saved = !flags.cache.empty();
+  if (!is_saved && flags.file.empty()) throw InputError("give a document, with --file or --cache.");
+  const std::string text = is_saved ? "" : ReadTextFile(flags.file);
   const Model model(flags.model_path, flags.model);
-  Document document(model, text, flags.compression, flags.prompt);
+  const auto start = std::chrono::steady_clock::now();
+  Document document = is_saved ? Document::Load(model, flags.cache, flags.prompt.answer_prefix)
+                               : Document(model, text, flags.compression, flags.prompt);
+  const std::chrono::duration<double, std::milli> load_time = std::chrono::steady_clock::now() - start;
+  if (is_saved) RequireAgrees(flags.compression, document.compression());
   for (const std::string& question : flags.questions) document.CheckQuestion(question);
 
   Observer observer = TerminalObserver("reading", !flags.json);
@@ -28,9 +57,11 @@ int Ask(const Flags& flags) {
         {{"question", flags.questions[answers.size()]}, {"text", answer.text}, {"stop", StopName(answer.stop)}});
   }
   if (flags.json) {
+    Json timings = ToJson(document.timings());
+    if (is_saved) timings.update({{"cache_n", document.stats().tokens_seen}, {"load_ms", load_time.count()}});
     PrintJson({{"answers", answers},
                {"cache", ToJson(document.stats())},
-               {"timings", ToJson(document.timings())},
+               {"timings", timings},
                {"passes", document.ReadsPerQuestion() ? flags.questions.size() : 1},
                {"resident_bytes", resident},
                {"kernels", DescribeSystem().kernels}});

@@ -8,13 +8,16 @@
 #include "kvsift/check.h"
 #include "kvsift/document.h"
 #include "kvsift/eval.h"
+#include "kvsift/hub.h"
 #include "kvsift/tune.h"
+#include "server/server.h"
 
 namespace kvsift::cli {
 
 /// Everything that the command line can say. Each command reads the fields that it has flags for.
 struct Flags {
   std::string model_path;
+  HubModel hub;
   ModelOptions model;
   Compression compression;
   Sampling sampling;
@@ -24,7 +27,11 @@ struct Flags {
   CalibrationOptions calibration;
   EvalOptions eval;
   TuneOptions tune;
+  server::ServerOptions server;
+  std::vector<std::string> api_keys;
+  std::optional<size_t> kv_memory;  // For all of a server's sessions.
   std::string file;
+  std::string cache;
   std::string output;
   std::string text;
   std::vector<std::string> questions;
@@ -34,6 +41,10 @@ struct Flags {
 
 // Each returns the exit code.
 int Ask(const Flags& flags);
+int Chat(const Flags& flags);
+int Compress(const Flags& flags);
+int Inspect(const Flags& flags);
+int Serve(const Flags& flags);
 int Run(const Flags& flags);
 int Trace(const Flags& flags);
 int Methods(const Flags& flags);

@@ -20,7 +20,7 @@ int Fail(const char* message, int code) {
   return code;
 }
 
-/// No command has anything to save, so Ctrl-C ends the process at once, wherever it is.
+/// Unless `chat` or `serve` takes it over, Ctrl-C ends the process at once, wherever it is.
 void Interrupt(int signal) {
   constexpr std::string_view kMessage = "\nkvsift: interrupted\n";
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
@@ -40,6 +40,8 @@ int main(int argc, char** argv) {
   mallopt(M_ARENA_MAX, 1);
 #endif
   std::signal(SIGINT, Interrupt);
+  // So that a limit on file sizes fails the write, as a full disk does.
+  std::signal(SIGXFSZ, SIG_IGN);
   kvsift::SetFatalErrorHandler(FailInGgml);
   try {
     return kvsift::cli::Dispatch(argc, argv);

@@ -9,30 +9,7 @@
 
 namespace kvsift::cli {
 
-void PrintJson(const Json& json) { Print(json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
-
-Json ToJson(const CacheStats& stats) {
-  return {{"method", stats.method},
-          {"tokens_seen", stats.tokens_seen},
-          {"entries_mean", stats.entries_mean},
-          {"ratio", stats.ratio},
-          {"bytes", stats.bytes},
-          {"peak_bytes", stats.peak_bytes},
-          {"full_bytes", stats.full_bytes},
-          {"context_used", stats.context_used},
-          {"saw_question", stats.saw_question},
-          {"lazy_layers", stats.lazy_layers},
-          {"streaming_heads", stats.streaming_heads}};
-}
-
-Json ToJson(const Timings& timings) {
-  return {{"prompt_n", timings.prompt.tokens},
-          {"prompt_ms", 1000 * timings.prompt.seconds},
-          {"prompt_per_second", timings.prompt.per_second()},
-          {"predicted_n", timings.predicted.tokens},
-          {"predicted_ms", 1000 * timings.predicted.seconds},
-          {"predicted_per_second", timings.predicted.per_second()}};
-}
+void PrintJson(const Json& json) { Print(apps::Dump(json) + "\n"); }
 
 const char* StopName(StopReason reason) {
   if (reason == StopReason::kEndOfText) return "eos";
@@ -71,10 +48,14 @@ void NoteSummary(const CacheStats& stats, const Timings& timings) {
     Note("lazy layers: " + Json(stats.lazy_layers).dump() +
          "; streaming heads: " + std::to_string(stats.streaming_heads));
   }
+  std::string speeds;
+  if (timings.prompt.tokens > 0) speeds = "; prompt " + Fixed(timings.prompt.per_second(), 0) + " tokens/s";
+  if (timings.predicted.seconds > 0) {
+    speeds += (speeds.empty() ? "; decode " : ", decode ") + Fixed(timings.predicted.per_second(), 1) + " tokens/s";
+  }
   Note(stats.method + ": " + std::to_string(stats.tokens_seen) + " tokens seen, " + Fixed(stats.entries_mean, 0) +
        " entries kept per head, " + FormatBytes(stats.bytes) + " (peak " + FormatBytes(stats.peak_bytes) + ", full " +
-       FormatBytes(stats.full_bytes) + "); prompt " + Fixed(timings.prompt.per_second(), 0) + " tokens/s, decode " +
-       Fixed(timings.predicted.per_second(), 1) + " tokens/s");
+       FormatBytes(stats.full_bytes) + ")" + speeds);
 }
 
 }  // namespace kvsift::cli

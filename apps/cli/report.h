@@ -1,15 +1,13 @@
 #pragma once
-#include <nlohmann/json.hpp>
-
 #include "commands.h"
+#include "common/json_forms.h"
 
 namespace kvsift::cli {
 
-using Json = nlohmann::ordered_json;
+using apps::Json;
+using apps::ToJson;
 
 void PrintJson(const Json& json);
-Json ToJson(const CacheStats& stats);
-Json ToJson(const Timings& timings);
 const char* StopName(StopReason reason);
 
 /// Throws InputError if the file that `flag` names for output is one of the inputs.

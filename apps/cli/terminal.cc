@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
@@ -10,12 +11,19 @@
 #include <system_error>
 #include <utility>
 
+#include "kvsift/bytes.h"
+
 namespace kvsift::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-bool bar_is_drawn = false;
+std::atomic<bool> bar_is_drawn = false;
+
+std::string Printable(std::string text) {
+  std::erase_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
+  return text;
+}
 
 void DrawProgress(const std::string& label, const char* unit, size_t done, size_t total, Clock::time_point start) {
   if (done == total) {
@@ -39,13 +47,7 @@ void Print(std::string_view text) {
   }
 }
 
-void PrintGenerated(std::string_view text) {
-  std::string shown(text);
-  if (isatty(STDOUT_FILENO) != 0) {
-    std::erase_if(shown, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
-  }
-  Print(shown);
-}
+void PrintGenerated(std::string_view text) { Print(isatty(STDOUT_FILENO) != 0 ? Printable(std::string(text)) : text); }
 
 void Note(std::string_view line) {
   ClearProgress();
@@ -82,8 +84,18 @@ Observer TrialObserver(std::string label) {
   }};
 }
 
+DownloadProgress DownloadObserver() {
+  return [current = std::string(), start = Clock::now(), next = Clock::now()](const std::string& file, size_t done,
+                                                                              size_t total) mutable {
+    if (std::exchange(current, file) != file) Note("downloading " + Printable(file) + ", " + FormatBytes(total));
+    if (isatty(STDERR_FILENO) == 0 || (Clock::now() < next && done < total)) return;
+    next = Clock::now() + std::chrono::milliseconds(100);
+    DrawProgress("", "KiB", done >> 10, total >> 10, start);
+  };
+}
+
 void ClearProgress() {
-  if (std::exchange(bar_is_drawn, false)) std::fputs("\r\033[K", stderr);
+  if (bar_is_drawn.exchange(false)) std::fputs("\r\033[K", stderr);
 }
 
 }  // namespace kvsift::cli

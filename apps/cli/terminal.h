@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "kvsift/hub.h"
 #include "kvsift/session.h"
 
 namespace kvsift::cli {
@@ -22,6 +23,8 @@ std::string Fixed(double value, int decimals);
 Observer TerminalObserver(std::string label, bool streams);
 /// The same for a long run of trials. Without a terminal, as in a log, it writes a line now and then.
 Observer TrialObserver(std::string label);
+/// For downloads: a bar on a terminal, and else a line for each file.
+DownloadProgress DownloadObserver();
 void ClearProgress();
 
 }  // namespace kvsift::cli

@@ -14,22 +14,8 @@ using TokenLists = std::map<std::string, std::vector<Token>>;
 
 [[noreturn]] void Fail(const std::string& fault) { throw InputError("--tokens: " + fault); }
 
-Json ParseFlat(const std::string& text) {
-  const auto refuse_nesting = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > 2) Fail("the lists must hold token ids, not further lists or objects.");
-    return true;
-  };
-  try {
-    return Json::parse(text, refuse_nesting);
-  } catch (const Json::parse_error& error) {
-    Fail("the file is not valid JSON at byte " + std::to_string(error.byte) + ".");
-  } catch (const Json::out_of_range&) {
-    Fail("the file has a number that is too large.");
-  }
-}
-
 TokenLists ReadTokenLists(const std::string& path) {
-  const Json json = ParseFlat(ReadTextFile(path));
+  const Json json = apps::Parse(ReadTextFile(path), "--tokens: the file", 2);
   if (!json.is_object()) Fail(R"(expected an object such as {"context": [1, 2, 3]}.)");
   const std::set<std::string> names = {"context", "question", "continuation", "replay_prefix"};
   TokenLists lists;

@@ -41,6 +41,11 @@ struct Compression {
   /// Token ids in place of the words with which kvzip asks for a repetition, and of the end of that turn.
   std::optional<std::vector<int32_t>> replay_prefix;
 
+  /// Under `budget` or `kv_memory`, a full context is no end: the entries close up to consecutive positions, and a head
+  /// that is nearly as long as the context loses its oldest. Only for a model with plain RoPE.
+  bool endless = false;
+
+  bool operator==(const Compression&) const = default;
   /// Throws InputError for any fault that shows without a model.
   void Validate() const;
 };

@@ -25,6 +25,12 @@ class Document {
   Document(const Model& model, std::string_view text, const Compression& compression = {},
            const PromptOptions& prompt = {});
 
+  /// A document that Save wrote, ready for questions. Throws InputError as Session::Load does.
+  static Document Load(const Model& model, const std::string& path, std::string_view answer_prefix = "");
+  /// Reads the text if that is not done, and writes a .kvs file, whole or not at all.
+  /// Throws InputError if `path` cannot be written, or if the method reads the text for each question.
+  void Save(const std::string& path, const Observer& observer = {});
+
   /// Throws the InputError that Ask would, without the wait.
   void CheckQuestion(std::string_view question) const;
 
@@ -44,10 +50,14 @@ class Document {
 
   /// The cache as it stood after compression; with a pass per question, the latest.
   const CacheStats& stats() const { return stats_; }
+  /// With the method filled in.
+  const Compression& compression() const;
   /// Reading and all the answers so far.
   const Timings& timings() const { return timings_; }
 
  private:
+  Document(Session read, std::string_view answer_prefix);
+
   std::vector<Token> QuestionTokens(std::string_view question) const;
   size_t QuestionsAtOnce(std::span<const std::vector<Token>> questions, const Sampling& sampling) const;
   Session ForkFor(std::span<const Token> question, const Observer& observer);

@@ -1,5 +1,7 @@
 #pragma once
+#include <cstddef>
 #include <stdexcept>
+#include <string>
 
 namespace kvsift {
 
@@ -19,6 +21,22 @@ class InputError : public Error {
 class UnsupportedModel : public InputError {
  public:
   using InputError::InputError;
+};
+
+/// A prompt has more tokens than the context has positions.
+class ContextOverflow : public InputError {
+ public:
+  ContextOverflow(const std::string& message, size_t prompt_tokens, size_t context_size)
+      : InputError(message), tokens(prompt_tokens), context(context_size) {}
+
+  size_t tokens;
+  size_t context;
+};
+
+/// A service has too many requests waiting, or is closing. The same request may succeed later.
+class Unavailable : public Error {
+ public:
+  using Error::Error;
 };
 
 /// The cache would outgrow its byte limit or the machine.

@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,13 @@ struct ModelInfo {
   size_t trained_context = 0;
   size_t context = 0;
   size_t threads = 0;
+  size_t width = 0;  ///< Of an embedding.
+  size_t parameters = 0;
+  size_t weight_bytes = 0;
+  int vocabulary_type = 0;    ///< llama.cpp's number for it.
+  std::string chat_template;  ///< The model's Jinja source; may be empty.
+  std::string start_text;     ///< The spelling of the tokens that begin and end a sequence.
+  std::string end_text;
 };
 
 /// A loaded GGUF model. Copies share it, and sessions keep it alive.
@@ -41,6 +49,12 @@ class Model {
 
   /// As Tokenize, after the token that begins a sequence if the model uses one.
   std::vector<Token> TokenizePrompt(std::string_view text) const;
+
+  /// For a prompt that its author has put in the model's format: control tokens that it spells become those tokens.
+  std::vector<Token> TokenizeFormatted(std::string_view text) const;
+
+  /// The tokens' bytes, with control tokens spelt out. They may end within a character. Throws InputError.
+  std::string Detokenize(std::span<const Token> tokens) const;
 
   /// For kvsift's own use.
   Engine& engine() const { return *engine_; }

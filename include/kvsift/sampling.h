@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 namespace kvsift {
 
@@ -20,7 +22,9 @@ struct Sampling {
   int32_t repeat_last_n = 64;    ///< -1 takes the whole context.
   std::optional<uint32_t> seed;  ///< Unset takes a random one.
   bool ignore_eos = false;
-  std::string grammar;  ///< GBNF that the text must follow.
+  std::string grammar;                                ///< GBNF that the text must follow.
+  std::string json_schema;                            ///< Or a JSON Schema.
+  std::vector<std::pair<int32_t, float>> logit_bias;  ///< Tokens, and what is added to their logits. -infinity bans.
 
   /// Throws InputError for a value out of range.
   void Validate() const;

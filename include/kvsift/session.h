@@ -56,7 +56,7 @@ struct Observer {
   std::function<void(size_t index)> on_start = {};
 };
 
-enum class StopReason : uint8_t { kEndOfText, kTokenLimit, kContextFull };
+enum class StopReason : uint8_t { kEndOfText, kTokenLimit, kContextFull, kStopString };
 
 struct Generation {
   std::string text;
@@ -108,6 +108,12 @@ class Session {
   /// list also share each pass over their common pages. Rounding differs from Generate's, which can tip a close choice.
   static std::vector<Generation> GenerateTogether(std::span<Session> sessions, const Sampling& sampling,
                                                   const Observer& observer = {});
+
+  /// Writes a .kvs file, whole or not at all. Throws InputError if `path` cannot be written, and else Error.
+  void Save(const std::string& path) const;
+  /// A session that goes on exactly as the saved one would. Throws InputError for a file that is cut off, damaged,
+  /// from a newer kvsift, or for another model.
+  static Session Load(const Model& model, const std::string& path);
 
   /// The prediction after the newest token. Valid until the session changes.
   std::span<const float> logits() const;

@@ -1,6 +1,7 @@
 #pragma once
 #include <cstddef>
 #include <string>
+#include <string_view>
 
 namespace kvsift {
 
@@ -9,5 +10,9 @@ inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
 /// Reads a UTF-8 file, or standard input for "-". Drops a byte-order mark and turns CRLF and CR into LF.
 /// Throws InputError if it is missing, a directory, blank, not UTF-8 text, or over `max_bytes`.
 std::string ReadTextFile(const std::string& path, size_t max_bytes = kMaxTextBytes);
+
+/// Throws InputError, which starts with `name`, unless the text is JSON whose values lie within `depth` lists and
+/// objects, and whose objects have at most 16,384 members. It builds nothing, so it is safe on any input.
+void RequireJson(std::string_view text, std::string_view name, size_t depth);
 
 }  // namespace kvsift

@@ -7,6 +7,7 @@
 #include <random>
 #include <utility>
 
+#include "base/byte_stream.h"
 #include "base/files.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
@@ -31,16 +32,26 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
 }
 
 void AtomicFile::Commit(std::string_view content) const {
-  const std::string partial = Cat(path_, '.', std::random_device()(), ".partial");
-  const File file(std::fopen(partial.c_str(), "wbx"));
-  if (file && std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
-      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 &&
-      std::rename(partial.c_str(), path_.c_str()) == 0) {
-    return;
+  Commit([&](std::FILE* file) { ByteWriter(file).Bytes(content.data(), content.size()); });
+}
+
+void AtomicFile::Commit(const std::function<void(std::FILE*)>& fill) const {
+  const std::string partial = Cat(path_, '.', std::random_device()(), kPartialSuffix);
+  const File file(std::fopen(partial.c_str(), "w+bx"));
+  if (!file) throw Error(CannotWrite(path_, errno));
+  try {
+    fill(file.get());
+    if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0 ||
+        std::rename(partial.c_str(), path_.c_str()) != 0) {
+      throw std::system_error(errno, std::generic_category());
+    }
+  } catch (const std::system_error& error) {
+    std::remove(partial.c_str());
+    throw Error(CannotWrite(path_, error.code().value()));
+  } catch (...) {
+    std::remove(partial.c_str());
+    throw;
   }
-  const int code = errno;
-  if (file) std::remove(partial.c_str());
-  throw Error(CannotWrite(path_, code));
 }
 
 }  // namespace kvsift

@@ -1,5 +1,7 @@
 #include "base/files.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -42,6 +44,20 @@ File OpenForReading(const std::string& path, std::string_view kind) {
     const std::string cause = std::generic_category().message(errno);
     throw InputError(Cat("cannot open the ", kind, " ", Quote(path), ": ", cause, "."));
   }
+  return file;
+}
+
+File UnnamedFile() {
+  std::error_code fault;
+  std::string path = std::filesystem::temp_directory_path(fault) / "kvsift-XXXXXX";
+  const int descriptor = fault ? -1 : mkstemp(path.data());
+  if (descriptor < 0) {
+    const std::string cause = fault ? fault.message() : std::generic_category().message(errno);
+    throw Error(Cat("cannot make a temporary file: ", cause, ". Set TMPDIR to a folder with room."));
+  }
+  unlink(path.c_str());
+  File file(fdopen(descriptor, "w+b"));
+  if (!file) throw std::bad_alloc();
   return file;
 }
 

@@ -14,6 +14,10 @@ using File = std::unique_ptr<std::FILE, FileCloser>;
 /// Throws InputError, calling the file a `kind`, if it cannot be opened or is a directory.
 File OpenForReading(const std::string& path, std::string_view kind);
 
+/// An empty file in the folder for temporary files. It has no name, so it goes when it is closed or the process dies.
+/// Throws Error.
+File UnnamedFile();
+
 /// Turns a file's bytes into text as ReadTextFile promises. `name` stands in its errors.
 std::string DecodeText(std::string_view bytes, std::string_view name);
 

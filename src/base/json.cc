@@ -2,6 +2,9 @@
 
 #include <vector>
 
+#include "base/strings.h"
+#include "kvsift/text.h"
+
 namespace kvsift {
 namespace {
 
@@ -28,9 +31,13 @@ class LimitCheck final : public Json::json_sax_t {
     if (++members_.back() > kMaxMembers) throw JsonPastLimit("has an object with too many members");
     return true;
   }
-  bool parse_error(size_t /*byte*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
+  bool parse_error(size_t byte, const std::string& /*token*/, const Json::exception& error) override {
+    const bool is_number = dynamic_cast<const Json::out_of_range*>(&error) != nullptr;
+    fault = is_number ? "has a number that is too large" : Cat("is not valid JSON at byte ", byte);
     return false;
   }
+
+  std::string fault;
 
  private:
   bool Enter() {
@@ -53,6 +60,16 @@ Json ParseJson(std::string_view text, size_t depth) {
   LimitCheck check(depth);
   Json::sax_parse(text, &check);
   return Json::parse(text);
+}
+
+void RequireJson(std::string_view text, std::string_view name, size_t depth) {
+  LimitCheck check(depth);
+  try {
+    if (Json::sax_parse(text, &check)) return;
+  } catch (const JsonPastLimit& error) {
+    check.fault = error.what();
+  }
+  throw InputError(Cat(name, ' ', check.fault, '.'));
 }
 
 std::string DumpJson(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <set>
 #include <string>
@@ -44,6 +45,13 @@ void TrimHeap() {
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
+}
+
+std::optional<std::string> Environment(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+  }
+  return std::nullopt;
 }
 
 size_t PhysicalCores() {

@@ -1,6 +1,8 @@
 #pragma once
 #include <cstddef>
+#include <initializer_list>
 #include <optional>
+#include <string>
 
 namespace kvsift {
 
@@ -16,6 +18,9 @@ void ResetPeakResidentBytes();
 
 /// Returns to the system what the C library has kept of freed memory.
 void TrimHeap();
+
+/// The first of these variables that is set and not empty.
+std::optional<std::string> Environment(std::initializer_list<const char*> names);
 
 /// The cores that this process may run on. Hyperthreads count once, as in llama.cpp.
 size_t PhysicalCores();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cwchar>
+#include <map>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -47,6 +48,21 @@ std::string Quote(std::string_view text) {
   std::string shown(text.size() > kLongest ? text.substr(0, ValidUtf8Prefix(text.substr(0, kLongest))) : text);
   std::ranges::replace_if(shown, [](char letter) { return std::iscntrl(letter, std::locale::classic()); }, '?');
   return Cat('"', shown, text.size() > kLongest ? "..." : "", '"');
+}
+
+std::string EscapeMarkup(std::string_view text) {
+  static const std::map<char, std::string_view> entities = {
+      {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};
+  std::string escaped;
+  for (const char letter : text) {
+    // XML has no way to write most control characters.
+    if (static_cast<unsigned char>(letter) < ' ') {
+      escaped += ' ';
+    } else {
+      escaped += entities.contains(letter) ? entities.at(letter) : std::string_view(&letter, 1);
+    }
+  }
+  return escaped;
 }
 
 std::string Nearest(std::string_view word, std::span<const std::string> candidates) {

@@ -23,6 +23,9 @@ std::string_view Trim(std::string_view text);
 /// A user's text as it may stand in a one-line message: in quotes, without control characters, and not too long.
 std::string Quote(std::string_view text);
 
+/// For HTML or XML. Control characters become spaces.
+std::string EscapeMarkup(std::string_view text);
+
 /// The candidate that is the fewest edits away from `word`, or "" if there are none.
 std::string Nearest(std::string_view word, std::span<const std::string> candidates);
 

@@ -16,6 +16,7 @@ class HeadLog {
  public:
   explicit HeadLog(std::shared_ptr<PagePool> pool) : pages_(std::move(pool), kLogPageFloats * sizeof(float)) {}
 
+  size_t size() const { return size_; }
   size_t bytes() const { return pages_.bytes(); }
   std::vector<float> Read() const;
 

@@ -107,6 +107,7 @@ void KvCache::Extend(size_t tokens, int32_t first_position, Recording recording)
 void KvCache::Retract(size_t tokens) {
   for (Head& head : heads_) {
     head.size -= tokens;
+    head.prompt_entries = std::min(head.prompt_entries, tokens_seen_ - tokens);
     head.FreeSparePages();
   }
   tokens_seen_ -= tokens;

@@ -116,7 +116,16 @@ class KvCache {
   /// The log of that name, which starts empty. Several threads may write to its different heads.
   Log& OpenLog(const std::string& key, bool follows_entries);
   const Log& log(const std::string& key) const { return logs_.at(key); }
+  const std::map<std::string, Log>& logs() const { return logs_; }
   void DropLogs(const std::function<bool(const std::string& key)>& goes);
+
+  /// The tokens that a head holds, ascending.
+  std::vector<uint32_t> Sources(HeadId id) const;
+  /// It starts with every head's sources, which LoadSources reads one by one.
+  void Save(const ByteWriter& out) const;
+  static std::vector<uint32_t> LoadSources(ByteReader& in, size_t tokens);
+  /// Fills an empty cache of the saved one's shape. Throws DamagedData or MemoryError, and is then void.
+  void Load(ByteReader& in, size_t tokens);
 
  private:
   struct Head {
@@ -134,6 +143,7 @@ class KvCache {
   void PrepareNotes(Head& head, size_t begin, size_t end) const;
   void Edit(HeadId id, const HeadEdit& edit);
   void RenumberHead(HeadId id, int32_t end);
+  void LoadHead(ByteReader& in, HeadId id, std::span<const uint32_t> sources);
 
   CacheShape shape_;
   std::shared_ptr<PagePool> pool_;

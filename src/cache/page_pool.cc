@@ -62,7 +62,11 @@ PagePool::Slab& PagePool::SlabWithRoom(size_t page_bytes) {
 }
 
 std::byte* PagePool::Allocate(size_t bytes) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  for (bool may_reclaim = reclaim_ != nullptr; may_reclaim && bytes > limit_ - bytes_; lock.lock()) {
+    lock.unlock();
+    may_reclaim = reclaim_();
+  }
   if (bytes > limit_ - bytes_) {
     throw MemoryError(Cat("the cache needs more than its limit of ", FormatBytes(limit_), ". Raise --kv-memory."));
   }

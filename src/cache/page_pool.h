@@ -1,6 +1,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <map>
 #include <mutex>
@@ -14,7 +15,10 @@ class PagePool {
  public:
   static constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
 
-  explicit PagePool(size_t limit = kNoLimit) : limit_(limit) {}
+  /// At the limit, `reclaim` is asked to release pages until there is room or it returns false. It runs on the thread
+  /// that allocates, and must not allocate itself.
+  explicit PagePool(size_t limit = kNoLimit, std::function<bool()> reclaim = {})
+      : limit_(limit), reclaim_(std::move(reclaim)) {}
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
 
@@ -46,6 +50,7 @@ class PagePool {
   Slab& SlabWithRoom(size_t page_bytes);
 
   const size_t limit_;
+  const std::function<bool()> reclaim_;
   mutable std::mutex mutex_;
   std::map<std::byte*, Slab> slabs_;
   Slab* last_used_ = nullptr;

@@ -53,6 +53,7 @@ struct ModelFacts {
   ChannelOrder channel_order = ChannelOrder::kUnknown;
   /// Reads a layer's output projection, as [output][query head and channel]. Empty if the model has no plain one.
   std::function<Matrix(size_t layer)> output_weights = {};
+  bool may_read_files = true;  // False for an expression that comes from a server's client.
 };
 
 /// What some methods keep beside each entry. Attention changes all of them at every step, so they have pages of their

@@ -47,4 +47,23 @@ void TokenRing::Read(size_t layer, size_t source, size_t offset, std::span<float
   DecodeFloats(At(layer, source, offset), type_, values);
 }
 
+void TokenRing::Save(const ByteWriter& out, size_t end) const {
+  out.Number(recorded_);
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    for (size_t source = end - recorded_; source < end; ++source) {
+      out.Bytes(At(layer, source, 0), widths_[layer] * ElementBytes(type_));
+    }
+  }
+}
+
+void TokenRing::Load(ByteReader& in, size_t end) {
+  recorded_ = in.Number(std::min(window_, end), "a window's length");
+  if (recorded_ > 0) PrepareWrite();
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    for (size_t source = end - recorded_; source < end; ++source) {
+      in.Bytes(At(layer, source, 0), widths_[layer] * ElementBytes(type_));
+    }
+  }
+}
+
 }  // namespace kvsift

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/byte_stream.h"
 #include "cache/page_list.h"
 #include "kvsift/compression.h"
 
@@ -29,6 +30,10 @@ class TokenRing {
   /// Each takes the part of token `source`'s row that starts at float `offset`.
   void Write(size_t layer, size_t source, size_t offset, std::span<const float> values) const;
   void Read(size_t layer, size_t source, size_t offset, std::span<float> values) const;
+
+  /// `end` is the number of tokens in the sequence.
+  void Save(const ByteWriter& out, size_t end) const;
+  void Load(ByteReader& in, size_t end);
 
  private:
   std::byte* At(size_t layer, size_t source, size_t offset) const;

@@ -220,6 +220,7 @@ DecodeRule Arguments::Slide() {
 std::string Arguments::SideFilePath(std::string_view summary) {
   const Expression* given = Find({"file", std::string(summary), "a path in quotes", "", ""});
   if (!is_called()) return "";
+  if (model_ != nullptr && !model_->may_read_files) Fail("a request may not name a side file; only --method may.");
   if (given == nullptr || given->text.empty() || !given->items.empty()) {
     Fail(Cat("it needs a side file, as in ", method_, "(file=\"PATH\"). ", summary));
   }

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "base/digest.h"
 #include "base/machine.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
@@ -43,9 +44,7 @@ bool AllFinite(std::span<const float> values) {
 Engine::Engine(const std::string& path, const ModelOptions& options) : micro_batch_(options.micro_batch) {
   Validate(options);
   llama_model_ptr loaded = LoadWeights(path);
-  info_.name = Metadata(*loaded, "general.name");
-  info_.architecture = Metadata(*loaded, "general.architecture");
-  info_.trained_context = llama_model_n_ctx_train(loaded.get());
+  info_ = Describe(*loaded);
   info_.context = options.context > 0 ? options.context : std::min(info_.trained_context, kMaxContext);
   info_.threads = options.threads > 0 ? options.threads : std::min<size_t>(PhysicalCores(), GGML_MAX_N_THREADS);
   const auto refuse_if = [&](std::string_view objection) {
@@ -93,6 +92,24 @@ llama_model& Engine::weights() const { return *parts_->weights; }
 
 bool Engine::HasF32Weights() const {
   return llama_model_size(&weights()) == sizeof(float) * llama_model_n_params(&weights());
+}
+
+const std::string& Engine::fingerprint() const {
+  const std::scoped_lock lock(parts_->fingerprint_mutex);
+  if (parts_->fingerprint.empty()) parts_->fingerprint = facts_.fingerprint();
+  return parts_->fingerprint;
+}
+
+std::map<std::string, std::string> Engine::rope_settings() const {
+  std::map<std::string, std::string> settings = MetadataUnder(weights(), info_.architecture + ".rope.");
+  std::string frequencies;
+  // To six digits, so that machines agree.
+  for (const Rope& rope : facts_.ropes) {
+    for (const double frequency : rope.frequencies) frequencies += std::to_string(std::log(frequency));
+    frequencies += rope.pairs_are_halves ? 'h' : 'n';
+  }
+  settings["frequencies"] = QuickDigest(frequencies);
+  return settings;
 }
 
 void Engine::RunHooked(std::span<const ForwardShare> shares, float* embeddings, const std::stop_token& stop) {

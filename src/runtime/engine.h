@@ -1,5 +1,6 @@
 #pragma once
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <span>
 #include <stop_token>
@@ -41,6 +42,10 @@ class Engine {
   size_t micro_batch() const { return micro_batch_; }
   size_t pass_sequences() const { return std::min(kMaxPassSequences, micro_batch_); }
   bool HasF32Weights() const;
+  /// Read from the model's files on first use, which may throw Error.
+  const std::string& fingerprint() const;
+  /// The model's RoPE metadata, and a digest of the frequencies that came of it.
+  std::map<std::string, std::string> rope_settings() const;
 
   /// Runs up to `pass_sequences()` sequences, of a micro-batch in all, in one pass over the weights. Forks of one cache
   /// should be neighbours. If it throws, no logits have changed and the new entries are void.

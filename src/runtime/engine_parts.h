@@ -13,6 +13,8 @@ struct Engine::Parts {
 
   llama_model_ptr weights;
   Vocabulary vocabulary;
+  std::mutex fingerprint_mutex;
+  std::string fingerprint;
   std::mutex mutex;  // Guards all below.
   ThreadTeam team;
   GraphSurvey survey;

@@ -8,14 +8,15 @@
 #include "base/strings.h"
 #include "ggml-cpp.h"
 #include "kvsift/error.h"
+#include "runtime/model_parts.h"
 
 namespace kvsift {
+namespace {
 
-std::string Fingerprint(const std::string& path) {
+XXH64_hash_t AddTensors(const std::string& path, XXH64_hash_t hash) {
   constexpr size_t kSampleBytes = 4096;
   const gguf_context_ptr gguf(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr}));
   std::ifstream file(path, std::ios::binary);
-  XXH64_hash_t hash = 0;
   for (int64_t tensor = 0; gguf && tensor < gguf_get_n_tensors(gguf.get()); ++tensor) {
     const size_t bytes = gguf_get_tensor_size(gguf.get(), tensor);
     std::string sample(std::min(bytes, kSampleBytes), '\0');
@@ -27,6 +28,14 @@ std::string Fingerprint(const std::string& path) {
     hash = XXH3_64bits_withSeed(sample.data(), sample.size(), hash);
   }
   if (!gguf || !file) throw Error(Cat("cannot read the model ", Quote(path), " again to identify it."));
+  return hash;
+}
+
+}  // namespace
+
+std::string Fingerprint(const std::string& path) {
+  XXH64_hash_t hash = 0;
+  for (const std::string& part : ModelParts(path)) hash = AddTensors(part, hash);
   return Cat(std::hex, hash);
 }
 

@@ -16,4 +16,17 @@ std::vector<Token> Model::TokenizePrompt(std::string_view text) const {
   return tokens;
 }
 
+std::vector<Token> Model::TokenizeFormatted(std::string_view text) const {
+  return engine_->vocabulary().WithControl(text);
+}
+
+std::string Model::Detokenize(std::span<const Token> tokens) const {
+  const Vocabulary& vocabulary = engine_->vocabulary();
+  vocabulary.RequireTokenizer();
+  vocabulary.RequireValid(tokens);
+  std::string text;
+  for (const Token token : tokens) text += vocabulary.Spelling(token);
+  return text;
+}
+
 }  // namespace kvsift

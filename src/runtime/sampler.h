@@ -16,6 +16,8 @@ class Sampler {
 
   /// Draws a token, and remembers it.
   Token Next(std::span<const float> logits);
+  /// From the next token on, the text must follow this GBNF. Throws InputError.
+  void Constrain(const std::string& grammar);
 
  private:
   struct Chain;

@@ -59,11 +59,23 @@ void Vocabulary::AddStart(std::vector<Token>& tokens) const {
   if (tokens.empty() || tokens.front() != start) tokens.insert(tokens.begin(), start);
 }
 
-std::string Vocabulary::Piece(Token token) const {
+std::string Vocabulary::Render(Token token, bool spells_control) const {
   // With no room, llama.cpp returns minus the length.
-  std::string piece(-llama_token_to_piece(vocab_, token, nullptr, 0, 0, false), '\0');
-  llama_token_to_piece(vocab_, token, piece.data(), static_cast<int32_t>(piece.size()), 0, false);
+  std::string piece(-llama_token_to_piece(vocab_, token, nullptr, 0, 0, spells_control), '\0');
+  llama_token_to_piece(vocab_, token, piece.data(), static_cast<int32_t>(piece.size()), 0, spells_control);
   return piece;
+}
+
+std::string Vocabulary::Piece(Token token) const { return Render(token, false); }
+
+std::string Vocabulary::Spelling(Token token) const { return Render(token, true); }
+
+bool Vocabulary::StripsLeft(Token token) const {
+  return (llama_vocab_get_attr(vocab_, token) & LLAMA_TOKEN_ATTR_LSTRIP) != 0;
+}
+
+bool Vocabulary::StripsRight(Token token) const {
+  return (llama_vocab_get_attr(vocab_, token) & LLAMA_TOKEN_ATTR_RSTRIP) != 0;
 }
 
 bool Vocabulary::EndsGeneration(Token token) const { return llama_vocab_is_eog(vocab_, token); }

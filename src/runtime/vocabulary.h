@@ -34,10 +34,17 @@ class Vocabulary {
 
   /// The bytes of a token, which may end within a character. Control tokens have none.
   std::string Piece(Token token) const;
+  /// The same, but a control token is spelt out.
+  std::string Spelling(Token token) const;
+  /// Whether the tokeniser drops the white space before the token, or after it.
+  bool StripsLeft(Token token) const;
+  bool StripsRight(Token token) const;
   bool EndsGeneration(Token token) const;
 
  private:
   std::vector<Token> Tokenize(std::string_view text, bool parse_control) const;
+
+  std::string Render(Token token, bool spells_control) const;
 
   const llama_vocab* vocab_;
   size_t longest_piece_ = 1;

@@ -7,24 +7,12 @@
 #include "base/strings.h"
 #include "ggml-cpp.h"
 #include "kvsift/error.h"
-#include "llama.h"
+#include "runtime/model_parts.h"
 
 namespace kvsift {
-namespace {
-
-std::string PathOfPart(const std::string& first, int32_t part, int32_t parts) {
-  std::string prefix(first.size() + 1, '\0');
-  llama_split_prefix(prefix.data(), prefix.size(), first.c_str(), 0, parts);
-  std::string path(first.size() + 1, '\0');
-  path.resize(llama_split_path(path.data(), path.size(), prefix.c_str(), part, parts));
-  return path;
-}
-
-}  // namespace
-
 void WeightFile::Fail() const { throw Error(Cat("cannot read the model ", Quote(path_), " again for its weights.")); }
 
-size_t WeightFile::Index(const std::string& path) {
+void WeightFile::Index(const std::string& path) {
   ggml_context* tensors = nullptr;
   const gguf_context_ptr gguf(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = &tensors}));
   if (!gguf) Fail();
@@ -35,15 +23,12 @@ size_t WeightFile::Index(const std::string& path) {
     places_[tensor->name] = {path, gguf_get_data_offset(gguf.get()) + offset, tensor->type,
                              static_cast<size_t>(ggml_nrows(tensor)), static_cast<size_t>(tensor->ne[0])};
   }
-  const int64_t key = gguf_find_key(gguf.get(), "split.count");
-  return key >= 0 && gguf_get_kv_type(gguf.get(), key) == GGUF_TYPE_UINT16 ? gguf_get_val_u16(gguf.get(), key) : 1;
 }
 
 Matrix WeightFile::Read(const std::string& name, size_t columns) {
   std::unique_lock lock(mutex_);
   if (!places_.contains(name)) {
-    const auto parts = static_cast<int32_t>(Index(path_));
-    for (int32_t part = 1; part < parts; ++part) Index(PathOfPart(path_, part, parts));
+    for (const std::string& part : ModelParts(path_)) Index(part);
   }
   if (!places_.contains(name) || places_.at(name).columns != columns) Fail();
   const Place place = places_.at(name);

@@ -28,8 +28,8 @@ class WeightFile {
     size_t columns;
   };
 
-  /// Notes where the file's tensors are, and returns the number of files that the model is split into.
-  size_t Index(const std::string& path);
+  /// Notes where the file's tensors are.
+  void Index(const std::string& path);
   [[noreturn]] void Fail() const;
 
   std::string path_;

@@ -38,6 +38,35 @@ std::string Metadata(const llama_model& model, const std::string& key) {
   return value;
 }
 
+std::map<std::string, std::string> MetadataUnder(const llama_model& model, const std::string& prefix) {
+  std::map<std::string, std::string> values;
+  for (int32_t i = 0; i < llama_model_meta_count(&model); ++i) {
+    std::string key(llama_model_meta_key_by_index(&model, i, nullptr, 0), '\0');
+    llama_model_meta_key_by_index(&model, i, key.data(), key.size() + 1);
+    if (key.starts_with(prefix)) values[key.substr(prefix.size())] = Metadata(model, key);
+  }
+  return values;
+}
+
+ModelInfo Describe(const llama_model& model) {
+  const llama_vocab* vocab = llama_model_get_vocab(&model);
+  const auto spelling = [&](llama_token token) {
+    const bool has_text = token != LLAMA_TOKEN_NULL && llama_vocab_type(vocab) != LLAMA_VOCAB_TYPE_NONE;
+    return has_text ? llama_vocab_get_text(vocab, token) : "";
+  };
+  const char* chat_template = llama_model_chat_template(&model, nullptr);
+  return {.name = Metadata(model, "general.name"),
+          .architecture = Metadata(model, "general.architecture"),
+          .trained_context = static_cast<size_t>(llama_model_n_ctx_train(&model)),
+          .width = static_cast<size_t>(llama_model_n_embd(&model)),
+          .parameters = llama_model_n_params(&model),
+          .weight_bytes = llama_model_size(&model),
+          .vocabulary_type = llama_vocab_type(vocab),
+          .chat_template = chat_template != nullptr ? chat_template : "",
+          .start_text = spelling(llama_vocab_bos(vocab)),
+          .end_text = spelling(llama_vocab_eos(vocab))};
+}
+
 std::string_view KindObjection(const llama_model& model) {
   if (llama_model_is_recurrent(&model) || llama_model_is_hybrid(&model)) return "recurrent layers";
   if (llama_model_has_encoder(&model)) return "an encoder";

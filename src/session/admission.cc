@@ -7,24 +7,12 @@
 #include "kvsift/error.h"
 #include "runtime/engine.h"
 #include "session/sequence.h"
+#include "session/sizing.h"
 
 namespace kvsift {
 namespace {
 
 constexpr std::string_view kWayOut = "--method finch or 'keyrerotation(METHOD)' with a --budget reads longer texts.";
-
-/// The most entries per head while `tokens` are added to `held` and cut to `keep` after each chunk.
-size_t PeakEntries(size_t held, size_t tokens, std::optional<size_t> keep, const Policy& policy) {
-  if (!keep || *keep == kKeepAll || policy.chunk == 0) return held + tokens;
-  return std::min(held + tokens, std::max({*keep, held, policy.method.prune_after}) + policy.chunk);
-}
-
-/// What a replay adds to every head for a while.
-size_t ReplayedEntries(const Policy& policy, size_t tokens, std::optional<size_t> keep) {
-  size_t most = 0;
-  for (const auto& replay : policy.method.replays) most = std::max(most, replay->piece);
-  return keep ? std::min({most, policy.replay_piece, tokens}) : 0;
-}
 
 }  // namespace
 
@@ -39,10 +27,11 @@ void Sequence::RequireFits(size_t tokens, size_t peak_entries, bool renumbers) c
   const size_t context = model_.info().context;
   if (tokens_.size() + tokens > kMaxTokens)
     throw InputError(Cat("a sequence may have at most ", kMaxTokens, " tokens."));
-  if (ContextUsed() + tokens <= context) return;
+  if (ContextUsed() + tokens <= context || policy_.is_endless) return;
   if (!renumbers) {
-    throw InputError(Cat("the text has ", ContextUsed() + tokens, " tokens, which is longer than the context of ",
-                         context, ". ", kWayOut));
+    throw ContextOverflow(Cat("the text has ", ContextUsed() + tokens, " tokens, which is longer than the context of ",
+                              context, ". ", kWayOut),
+                          ContextUsed() + tokens, context);
   }
   if (peak_entries > context) {
     throw InputError(Cat("the ", peak_entries, " entries kept and being read are longer than the context of ", context,
@@ -64,7 +53,7 @@ void Sequence::RequireReadable(std::span<const Token> context, std::span<const T
 
   const size_t tokens = context.size() + question.size();
   const auto keep = context.empty() ? policy.budget : policy.KeepAfterReading(tokens_.size() + tokens);
-  const size_t peak = PeakEntries(cache_.mean_entries(), tokens, keep, policy);
+  const size_t peak = PeakEntries(policy, cache_.mean_entries(), tokens, keep);
   RequireFits(tokens, peak, policy.ExtendsContext());
   const size_t bytes =
       (peak + ReplayedEntries(policy, tokens_.size() + tokens, keep)) * policy.shape.page_row_bytes() / kPageEntries;

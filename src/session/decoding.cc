@@ -71,7 +71,10 @@ void Sequence::StepTogether(std::span<Sequence* const> sequences, std::span<cons
     for (Sequence* sequence : sequences) sequence->replaying_.reset();
     throw;
   }
-  for (Sequence* sequence : sequences) sequence->CutAfterStep(stop);
+  for (Sequence* sequence : sequences) {
+    sequence->CutAfterStep(stop);
+    sequence->MakeRoom();
+  }
 }
 
 void Sequence::CutAfterStep(const std::stop_token& stop) {
@@ -106,6 +109,7 @@ void Sequence::CutNextLayers(size_t keep, size_t interval, const std::stop_token
     // Once a round: a recorder that was stopped at every step would see too few tokens at a time.
     if (!round_.has_gathered) Gather(method, cut, {.stop = stop});
     round_.has_gathered = true;
+    cut_end_ = tokens_.size();
     Compress(method, cut, cache_, gates_, model_.engine().Parallel());
   }
   round_ = steps < interval ? Round{steps, turn.end, round_.has_gathered} : Round();

@@ -38,6 +38,15 @@ Document::Document(const Model& model, std::string_view text, const Compression&
   if (!session_.sequence_->policy().TakesQuestion()) session_.sequence_->RequireReadable(context_, {}, pinned_);
 }
 
+Document::Document(Session read, std::string_view answer_prefix)
+    : model_(read.sequence_->model()),
+      session_(std::move(read)),
+      context_(session_.sequence_->tokens()),
+      suffix_(Joined(session_.sequence_->turn_end(), model_.Tokenize(answer_prefix))),
+      stats_(session_.stats()) {}
+
+const Compression& Document::compression() const { return session_.sequence_->policy().asked; }
+
 std::vector<Token> Document::QuestionTokens(std::string_view question) const {
   if (Trim(question).empty()) throw InputError("a question is empty.");
   std::vector<Token> tokens = Joined(model_.Tokenize(Cat("\n\n", Trim(question))), suffix_);

@@ -32,14 +32,15 @@ Expression MethodExpression(const Compression& compression) {
 
 CacheShape ShapeFor(const Policy& policy, const ModelFacts& model) {
   const Method& method = policy.method;
+  const bool moves_keys = method.renumbers || policy.is_endless;
   CacheShape shape{
       .layers = model.layers,
       .key_type = policy.asked.key_type,
       .value_type = policy.asked.value_type,
       .query_window = method.query_window,
       .has_notes = method.needs_mass || method.StoresScores(),
-      .ropes = method.renumbers ? model.ropes : std::vector<Rope>(),
-      .has_moves = method.renumbers && IsQuantized(policy.asked.key_type),
+      .ropes = moves_keys ? model.ropes : std::vector<Rope>(),
+      .has_moves = moves_keys && IsQuantized(policy.asked.key_type),
       .has_residuals = method.At(Moment::kDecoding).adds_to_values && IsQuantized(policy.asked.value_type)};
   for (const auto& recorder : method.recorders) {
     const size_t window = recorder->lag + policy.record_step;
@@ -88,7 +89,7 @@ void Compression::Validate() const {
 
 bool Policy::ExtendsContext() const {
   const bool cuts_every_head = budget || (ratio && !method.gate && method.skip_layers.empty());
-  return method.renumbers && cuts_every_head && chunk > 0;
+  return is_endless || (method.renumbers && cuts_every_head && chunk > 0);
 }
 
 std::optional<size_t> Policy::KeepByRatio(size_t tokens) const {
@@ -126,6 +127,7 @@ Policy Policy::ForQuestion(size_t tokens) const {
     throw InputError(Cat(name, " takes a question of at most ", kMaxQuestionTokens, " tokens, got ", tokens, "."));
   }
   Policy guided = *this;
+  guided.question_tokens = tokens;
   guided.method.recent = guided.method.query_window = guided.shape.query_window = tokens;
   ResolveSize(guided);
   return guided;
@@ -162,6 +164,8 @@ Policy ResolvePolicy(const Compression& compression, const ModelFacts& model) {
     throw InputError(Cat(policy.name, " moves keys to new positions, which needs a model with plain RoPE. Use ",
                          "streamingllm(positions=original), finch(rerotate_keys=false) or another method."));
   }
+  policy.is_endless =
+      compression.endless && (compression.budget || compression.kv_memory) && method.scorer && !model.ropes.empty();
   policy.shape = ShapeFor(policy, model);
   RequireLayersExist(compression, policy);
   ResolveSize(policy);

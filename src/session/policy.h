@@ -40,6 +40,9 @@ struct Policy {
   size_t replay_piece = kKeepAll;  // The most tokens that there is room to replay at once.
   bool protects = true;            // False under Compat::kKvpress.
 
+  bool is_endless = false;
+  size_t question_tokens = 0;  // Of the question that it was made for.
+
   bool TakesQuestion() const { return method.schedule.question_tokens > 0; }
   /// Whether the method's main work comes after the prompt. A budget cannot wait.
   bool WaitsForDecode() const { return method.schedule.waits_for_decode && !budget; }

@@ -28,13 +28,13 @@ void Sequence::Read(std::span<const Token> context, std::span<const Token> quest
     throw;
   }
   EndPrompt();
-  // The scores of a long text can take a quarter as much as a small cache does.
-  if (!cache_.is_whole()) TrimHeap();
   if (!policy_.TakesQuestion()) Append(question, {.stop = observer.stop});
 }
 
 void Sequence::EndPrompt() {
   cache_.MarkPromptEnd();
+  // The scores of a long text can take a quarter as much as a small cache does.
+  if (!cache_.is_whole()) TrimHeap();
   if (policy_.WaitsForDecode()) return;
   policy_.CutsAfterPrompt() ? Digest(true) : DropLogs();
   cache_.ForgetWindows();
@@ -64,7 +64,8 @@ void Sequence::CutDocument(size_t keep, const Observer& observer) {
 
 void Sequence::Feed(std::span<const Token> tokens, std::optional<size_t> keep, bool is_document,
                     const Observer& observer) {
-  const size_t chunk = keep && policy_.chunk > 0 ? policy_.chunk : tokens.size();
+  size_t chunk = keep && policy_.chunk > 0 ? policy_.chunk : tokens.size();
+  if (policy_.is_endless) chunk = std::min(chunk, EndlessStride());
   // A replay after the whole text is half of the work.
   const bool ends_in_replay = keep && chunk >= tokens.size() && !policy_.method.replays.empty();
   const size_t read_share = ends_in_replay ? tokens.size() / 2 : tokens.size();
@@ -79,6 +80,7 @@ void Sequence::Feed(std::span<const Token> tokens, std::optional<size_t> keep, b
   }
   for (size_t begin = 0; begin < tokens.size(); begin += chunk) {
     const size_t end = std::min(tokens.size(), begin + chunk);
+    MakeRoom();
     Forward(tokens.subspan(begin, end - begin), keep || policy_.CutsAfterPrompt(), observer.stop, [&](size_t done) {
       const bool is_last = begin + done == tokens.size();
       if (keep && is_last && is_document) {

@@ -20,10 +20,31 @@ constexpr int32_t kMaxFirstPosition = 2048;
 
 }  // namespace
 
-Sequence::Sequence(Model model, Policy policy)
+Sequence::Sequence(Model model, Policy policy, std::shared_ptr<PagePool> pool)
     : model_(std::move(model)),
       policy_(std::move(policy)),
-      cache_(policy_.shape, std::make_shared<PagePool>(policy_.byte_limit)) {}
+      cache_(policy_.shape, pool ? std::move(pool) : std::make_shared<PagePool>(policy_.byte_limit)) {}
+
+CacheStats Sequence::Stats() const {
+  const size_t seen = cache_.tokens_seen();
+  const double mean = static_cast<double>(cache_.entries()) / static_cast<double>(cache_.head_ids().size());
+  CacheStats stats{.method = policy_.name,
+                   .tokens_seen = seen,
+                   .entries_mean = mean,
+                   .ratio = seen > 0 ? 1 - mean / static_cast<double>(seen) : 0,
+                   .bytes = cache_.bytes(),
+                   .peak_bytes = cache_.pool().peak_bytes(),
+                   .full_bytes = cache_.shape().FullBytes(seen),
+                   .context_used = ContextUsed(),
+                   .saw_question = policy_.TakesQuestion()};
+  for (size_t layer = 0; layer < cache_.shape().layers.size(); ++layer) {
+    const auto heads = LayerOf(std::span(cache_.head_ids()), cache_, layer);
+    const auto streaming = std::ranges::count_if(heads, [&](HeadId id) { return gates_.Streams(id.index); });
+    stats.streaming_heads += streaming;
+    if (streaming == std::ssize(heads)) stats.lazy_layers.push_back(layer);
+  }
+  return stats;
+}
 
 size_t Sequence::MeanScoredEntries(const Method& method) const {
   size_t entries = 0;
@@ -54,6 +75,7 @@ ForwardShare Sequence::OpenPass(std::span<const Token> tokens, Recording recordi
   // Room first, so that nothing can fail once the cache has grown.
   if (const size_t needed = tokens_.size() + tokens.size(); needed > tokens_.capacity()) tokens_.reserve(2 * needed);
   cache_.Extend(tokens.size(), next_position_, recording);
+  peak_bytes_ = std::max(peak_bytes_, cache_.bytes());
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
   return {&cache_, tokens, std::exchange(next_position_, next_position_ + static_cast<int32_t>(tokens.size())),
           &logits_};
@@ -91,6 +113,7 @@ void Sequence::Forward(std::span<const Token> tokens, bool records, const std::s
 void Sequence::TakeBack(size_t tokens) {
   if (tokens == 0) return;
   UndoPass(tokens);
+  cut_end_ = std::min(cut_end_, tokens_.size());
   logits_.clear();
 }
 
@@ -122,6 +145,7 @@ bool Sequence::Evict(const Cut& cut, const Observer& observer) {
   if (!NeedsCut(cut)) return false;
   const Method& method = policy_.method.At(cut.moment);
   Gather(method, cut, observer);
+  cut_end_ = tokens_.size();
   Compress(method, cut, cache_, gates_, model_.engine().Parallel());
   return true;
 }
@@ -137,6 +161,7 @@ void Sequence::Renumber(Moment moment) {
   if (moment == Moment::kDecoding && !moves_sinks && has_room && ContextUsed() < longest + kRenumberGap) return;
   const int32_t end =
       moves_sinks && first_position_ < kMaxFirstPosition ? next_position_ : static_cast<int32_t>(longest);
+  cut_end_ = tokens_.size();
   cache_.Renumber(end, moves_sinks ? lasting : 0, model_.engine().Parallel());
   next_position_ = end;
   first_position_ = end - static_cast<int32_t>(longest);

@@ -15,7 +15,10 @@ namespace kvsift {
 /// A session's state, and the schedule by which its cache is cut. A copy is a fork.
 class Sequence {
  public:
-  Sequence(Model model, Policy policy);
+  /// With no `pool`, the sequence and its forks have one of their own.
+  Sequence(Model model, Policy policy, std::shared_ptr<PagePool> pool = nullptr);
+
+  CacheStats Stats() const;
 
   // reading.cc
   /// Reads `context` and compresses it. `question` guides a method that takes one, and otherwise follows the cut.
@@ -23,6 +26,22 @@ class Sequence {
   void Append(std::span<const Token> tokens, const Observer& observer);
   /// The tokens that end a user's turn, for a method that asks the model to repeat the text.
   void SetTurnEnd(std::vector<Token> tokens) { turn_end_ = std::move(tokens); }
+
+  // turns.cc
+  /// Protects the template's prefix and whatever else frames a conversation, which need not have been read yet.
+  void PinFrame(std::vector<TokenRange> ranges);
+  /// Reads a later text and compresses it, with all that was added whole since the last cut.
+  void ReadTurn(std::span<const Token> tokens, const Observer& observer);
+  size_t UncutTokens() const { return tokens_.size() - cut_end_; }
+  /// The fewest tokens that Rewind can leave: the later ones have had no effect on the earlier.
+  size_t RewindLimit() const;
+  void Rewind(size_t tokens);
+  void ForgetLogits() { logits_ = std::vector<float>(); }
+
+  // persistence.cc
+  void Save(const ByteWriter& out) const;
+  /// Fills an empty sequence that has the saved one's policy. Throws DamagedData or MemoryError, and is then void.
+  void Load(ByteReader& in);
 
   // gathering.cc
   /// Frees what was gathered for later cuts. The tokens so far then count as not judged.
@@ -66,12 +85,18 @@ class Sequence {
   const KvCache& cache() const { return cache_; }
   const GateState& gates() const { return gates_; }
   const std::vector<Token>& tokens() const { return tokens_; }
+  const std::vector<Token>& turn_end() const { return turn_end_; }
   const std::vector<float>& logits() const { return logits_; }
+  /// The most that this sequence has held after a pass, without its replays.
+  size_t peak_bytes() const { return peak_bytes_; }
+  void ResetPeakBytes() { peak_bytes_ = 0; }
 
  private:
   static constexpr size_t kMaxTokens = size_t{1} << 30;
   /// An answer that cannot see this many of its own tokens loses its thread.
   static constexpr size_t kMinAnswerWindow = 16;
+
+  static constexpr size_t kMaxStride = 512;
 
   void Feed(std::span<const Token> tokens, std::optional<size_t> keep, bool is_document, const Observer& observer);
   void CutDocument(size_t keep, const Observer& observer);
@@ -85,6 +110,17 @@ class Sequence {
   void CountQuestion(size_t tokens, const std::stop_token& stop);
   void CountPeriodicPass(size_t tokens, const std::stop_token& stop);
   void RequireFits(size_t tokens, size_t peak_entries, bool renumbers) const;
+
+  // turns.cc
+  size_t PinnedTokens(size_t from, size_t to) const;
+  /// The most tokens that an endless sequence reads between two calls of MakeRoom.
+  size_t EndlessStride() const;
+  void MakeRoom();
+  void ShortenHeads(size_t most);
+
+  // persistence.cc
+  void RequireSoundHeads() const;
+  void RequireSoundLogs() const;
 
   // gathering.cc
   /// Its end is moved past any tokens that can no longer be recorded.
@@ -136,6 +172,8 @@ class Sequence {
   std::vector<Token> turn_end_;
   size_t template_end_ = 0;  // The first text starts here.
   size_t logged_from_ = 0;   // No log covers the tokens before this one.
+  size_t cut_end_ = 0;       // Every head holds all the tokens from this one on.
+  size_t peak_bytes_ = 0;
   std::vector<float> logits_;
   int32_t first_position_ = 0;
   int32_t next_position_ = 0;

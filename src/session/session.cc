@@ -1,6 +1,5 @@
 #include "kvsift/session.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/stopwatch.h"
@@ -60,37 +59,12 @@ std::span<const float> Session::logits() const { return sequence_->logits(); }
 
 Timings Session::timings() const { return timings_; }
 
-CacheStats Session::stats() const {
-  const KvCache& cache = sequence_->cache();
-  const size_t seen = cache.tokens_seen();
-  const double mean = static_cast<double>(cache.entries()) / static_cast<double>(cache.head_ids().size());
-  CacheStats stats{.method = sequence_->policy().name,
-                   .tokens_seen = seen,
-                   .entries_mean = mean,
-                   .ratio = seen > 0 ? 1 - mean / static_cast<double>(seen) : 0,
-                   .bytes = cache.bytes(),
-                   .peak_bytes = cache.pool().peak_bytes(),
-                   .full_bytes = cache.shape().FullBytes(seen),
-                   .context_used = sequence_->ContextUsed(),
-                   .saw_question = sequence_->policy().TakesQuestion()};
-  for (size_t layer = 0; layer < cache.shape().layers.size(); ++layer) {
-    const auto heads = LayerOf(std::span(cache.head_ids()), cache, layer);
-    const auto streaming =
-        std::ranges::count_if(heads, [&](HeadId id) { return sequence_->gates().Streams(id.index); });
-    stats.streaming_heads += streaming;
-    if (streaming == std::ssize(heads)) stats.lazy_layers.push_back(layer);
-  }
-  return stats;
-}
+CacheStats Session::stats() const { return sequence_->Stats(); }
 
 KeptSets Session::kept() const {
   const KvCache& cache = sequence_->cache();
   KeptSets kept(cache.shape().layers.size());
-  for (const HeadId id : cache.head_ids()) {
-    const PagedHead head = cache.Pages(id);
-    std::vector<uint32_t>& sources = kept[id.layer].emplace_back(head.size);
-    for (size_t slot = 0; slot < head.size; ++slot) sources[slot] = head.tag(slot).source;
-  }
+  for (const HeadId id : cache.head_ids()) kept[id.layer].push_back(cache.Sources(id));
   return kept;
 }
 

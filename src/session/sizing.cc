@@ -61,7 +61,7 @@ Division Divide(size_t entries, std::optional<size_t> chunk) {
 
 void FitToBytes(size_t limit, std::optional<size_t> chunk, Policy& policy) {
   // A fork copies the last page of every head, and renumbering may copy the first.
-  const size_t copies = (policy.method.renumbers ? 2 : 1) * kPageEntries;
+  const size_t copies = (policy.method.renumbers || policy.is_endless ? 2 : 1) * kPageEntries;
   const auto bytes_for = [&](size_t entries) {
     return policy.shape.BytesAtMost(entries + copies) + GatheringBytes(policy, entries + copies);
   };
@@ -87,6 +87,31 @@ size_t ProtectedEntries(const Method& method, size_t pinned) {
   const Method& later = method.At(Moment::kDecoding);
   return std::max({pinned, method.sinks, later.sinks}) + std::max<size_t>({method.recent, later.recent, 1}) +
          (method.restoration ? method.restoration->embeddings.rows() : 0);
+}
+
+size_t PeakEntries(const Policy& policy, size_t held, size_t tokens, std::optional<size_t> keep) {
+  if (!keep || *keep == kKeepAll || policy.chunk == 0) return held + tokens;
+  return std::min(held + tokens, std::max({*keep, held, policy.method.prune_after}) + policy.chunk);
+}
+
+size_t ReplayedEntries(const Policy& policy, size_t tokens, std::optional<size_t> keep) {
+  size_t most = 0;
+  for (const auto& replay : policy.method.replays) most = std::max(most, replay->piece);
+  return keep ? std::min({most, policy.replay_piece, tokens}) : 0;
+}
+
+size_t PeakBytes(const Policy& policy, size_t seen, size_t held, size_t tokens, size_t steps) {
+  std::optional<size_t> keep = policy.KeepAfterReading(seen + tokens);
+  if (policy.budget ? held + tokens + steps <= *policy.budget : tokens == 0) keep.reset();
+  size_t entries = PeakEntries(policy, held, tokens, keep) + ReplayedEntries(policy, seen + tokens, keep);
+  const size_t after = std::min(held + tokens, keep.value_or(kKeepAll)) + steps;
+  if (!policy.budget || after <= *policy.budget) entries = std::max(entries, after);
+  if (policy.budget && keep)
+    entries = std::max(entries, *keep + policy.interval + ReplayedEntries(policy, *keep, keep));
+  entries += kPageEntries;
+  const size_t bytes = policy.shape.BytesAtMost(entries) + (keep ? GatheringBytes(policy, entries) : 0);
+  // Such a policy was sized to fit.
+  return policy.budget ? std::min(bytes, policy.byte_limit) : bytes;
 }
 
 void ResolveSize(Policy& policy) {

@@ -103,7 +103,7 @@ def test_weights_that_are_not_numbers(kvsift, tmp_path):
         ('{"context": [1e999]}', "too large"),
         ('{"context": [1], "continuation": [256]}', "vocabulary of 256"),
         ('{"context": [1], "questions": [2]}', 'unknown list "questions"'),
-        pytest.param("[" * 100_000, "not further lists", id="deep"),
+        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
     ],
 )
 def test_bad_token_files(kvsift, tokens, saying):

@@ -26,21 +26,6 @@ std::string SvgImage(size_t width, size_t height, std::string_view style, std::s
              "'>", style, "<rect width='100%' height='100%' fill='white'/>\n", content, "</svg>\n");
 }
 
-std::string EscapeMarkup(std::string_view text) {
-  const std::map<char, std::string_view> entities = {
-      {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};
-  std::string escaped;
-  for (const char letter : text) {
-    // XML has no way to write most control characters.
-    if (static_cast<unsigned char>(letter) < ' ') {
-      escaped += ' ';
-    } else {
-      escaped += entities.contains(letter) ? entities.at(letter) : std::string_view(&letter, 1);
-    }
-  }
-  return escaped;
-}
-
 std::vector<TaskColumn> ColumnsOf(const EvalReport& report) {
   std::vector<TaskColumn> columns;
   std::map<std::tuple<std::string, std::string, size_t>, size_t> places;

@@ -24,7 +24,6 @@ std::vector<TaskColumn> ColumnsOf(const EvalReport& report);
 std::vector<std::vector<std::string>> SummaryCells(const EvalReport& report);
 
 std::string Decimal(double value, int decimals);
-std::string EscapeMarkup(std::string_view text);
 /// The first line is the heading.
 std::string MarkdownTable(std::vector<std::vector<std::string>> lines);
 std::string SvgImage(size_t width, size_t height, std::string_view style, std::string_view content);

@@ -41,4 +41,16 @@ void GateState::Update(const Method& method, const KvCache& cache, std::span<con
   }
 }
 
+void GateState::Save(const ByteWriter& out) const {
+  out.Array(std::vector<uint8_t>(streams_.begin(), streams_.end()));
+  out.Number(is_judged_ ? 1 : 0);
+}
+
+void GateState::Load(ByteReader& in, size_t heads) {
+  const std::vector<uint8_t> streams = in.Array<uint8_t>("the gates' count");
+  RequireSound(streams.empty() || streams.size() == heads, "the gates' count");
+  streams_.assign(streams.begin(), streams.end());
+  is_judged_ = in.Number(1, "the gates' state") == 1;
+}
+
 }  // namespace kvsift

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "base/byte_stream.h"
 #include "methods/cut.h"
 #include "methods/method.h"
 
@@ -17,6 +18,9 @@ class GateState {
 
   bool is_judged() const { return is_judged_; }
   bool Streams(size_t head_index) const { return head_index < streams_.size() && streams_[head_index]; }
+
+  void Save(const ByteWriter& out) const;
+  void Load(ByteReader& in, size_t heads);
 
  private:
   std::vector<bool> streams_;

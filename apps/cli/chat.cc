@@ -1,0 +1,219 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
+
+#include "kvsift/error.h"
+#include "kvsift/service.h"
+#include "kvsift/text.h"
+#include "line_editor.h"
+#include "report.h"
+#include "terminal.h"
+
+namespace kvsift::cli {
+namespace {
+
+constexpr const char* kHelp = R"(/regen       answer the last message again
+/undo        take back the last message and its answer
+/read FILE   put a text file before the next message
+/save FILE   write the conversation and its cache
+/load FILE   go on with a saved one
+/stats       show the cache and the speed
+/exit        leave, as Ctrl-D does
+Ctrl-C stops an answer. End a line with \ to go on, and start one with // for a message that starts with /.)";
+
+constexpr std::array<std::string_view, 3> kRoles = {"system", "user", "assistant"};
+
+std::atomic<bool> was_interrupted = false;
+
+/// While it lives, Ctrl-C sets a flag and does not end the process.
+class Interruptible {
+ public:
+  Interruptible() : before_(std::signal(SIGINT, [](int /*signal*/) { was_interrupted = true; })) {}
+  ~Interruptible() {
+    std::signal(SIGINT, before_);
+    was_interrupted = false;
+  }
+
+ private:
+  void (*before_)(int);
+};
+
+ServiceOptions OptionsOf(const Flags& flags) {
+  ServiceOptions options{.compression = flags.compression,
+                         .memory = flags.compression.kv_memory,
+                         .slots = 1,
+                         .chat_template = flags.prompt.chat_template,
+                         .on_warning = [](const std::string& message) { Note("warning: " + message); }};
+  options.compression.endless = true;
+  return options;
+}
+
+/// Every action leaves the conversation as it was if it throws.
+class Conversation {
+ public:
+  Conversation(const Model& model, const Flags& flags)
+      : service_(model, OptionsOf(flags)), request_{.sampling = flags.sampling, .splits_reasoning = false} {
+    if (!flags.prompt.system.empty()) messages_.push_back({Role::kSystem, flags.prompt.system});
+  }
+
+  void Say(const std::string& text) {
+    std::vector<Message> messages = messages_;
+    messages.push_back({Role::kUser, attached_ + text});
+    if (Answer(std::move(messages))) attached_.clear();
+  }
+
+  void Regenerate() {
+    RequireTurn("answer again");
+    // The same seed would give the same answer.
+    if (request_.sampling.seed) ++*request_.sampling.seed;
+    Answer({messages_.begin(), messages_.end() - 1});
+  }
+
+  void Undo() {
+    if (attached_.empty()) {
+      RequireTurn("undo");
+      messages_.resize(messages_.size() - 2);
+    }
+    Note(attached_.empty() ? "took back the last message" : "took back what was read");
+    attached_.clear();
+  }
+
+  void Attach(const std::string& path) {
+    if (path == "-") throw InputError("/read takes a file, since standard input is the conversation.");
+    const std::string text = ReadTextFile(path);
+    attached_ += text.substr(0, text.find_last_not_of(" \t\n") + 1) + "\n\n";
+    Note("it goes before your next message");
+  }
+
+  void Save(const std::string& path) {
+    if (messages_.empty()) throw InputError("there is nothing to save yet.");
+    // After /undo, the slot still holds what was taken back.
+    Request request = request_;
+    request.prompt = kvsift::Chat{.messages = messages_, .opens_reply = false};
+    request.sampling = {.max_tokens = 0};
+    service_.Submit(request).Finish();
+    Json note = {{"messages", Json::array()}, {"attached", attached_}};
+    for (const Message& message : messages_) {
+      note["messages"].push_back(
+          {{"role", kRoles.at(static_cast<size_t>(message.role))}, {"content", message.content}});
+    }
+    Note("saved " + std::to_string(service_.SaveSlot(0, "", path, apps::Dump(note)).tokens) + " tokens");
+  }
+
+  void Load(const std::string& path) {
+    const SlotFile file = service_.RestoreSlot(0, "", path);
+    std::vector<Message> messages;
+    try {
+      const Json note = apps::Parse(file.note, "its note", 3);
+      for (const Json& message : note.at("messages")) {
+        const auto* role = std::ranges::find(kRoles, message.at("role").get<std::string>());
+        messages.push_back(
+            {role != kRoles.end() ? static_cast<Role>(role - kRoles.begin()) : Role::kUser, message.at("content")});
+      }
+      attached_ = note.at("attached");
+    } catch (const std::exception&) {
+      throw InputError("the file holds a cache, but no conversation that /save wrote.");
+    }
+    messages_ = std::move(messages);
+    request_.compression = file.compression;
+    last_ = {.cache = service_.Slots("").front().cache};
+    Note("loaded " + std::to_string(file.tokens) + " tokens, kept by " + file.compression.method);
+  }
+
+  void ShowStats() const {
+    if (last_.cache.tokens_seen == 0) throw InputError("there is no cache yet.");
+    NoteSummary(last_.cache, last_.timings);
+    Note("the last turn read " + std::to_string(last_.timings.prompt.tokens) + " tokens and reused " +
+         std::to_string(last_.cached_tokens));
+  }
+
+ private:
+  void RequireTurn(const std::string& action) const {
+    if (messages_.size() < 2) throw InputError("there is nothing to " + action + ".");
+  }
+
+  /// Returns false if it was stopped before the answer began.
+  bool Answer(std::vector<Message> messages) {
+    Request request = request_;
+    request.prompt = kvsift::Chat{messages};
+    const Interruptible interruptible;
+    const Observer observer = TerminalObserver("reading", true);
+    Ticket ticket = service_.Submit(request);
+    std::string text;
+    bool is_done = false;
+    while (!is_done && !was_interrupted) {
+      const std::optional<Update> update = ticket.Next(std::chrono::milliseconds(50));
+      if (!update) continue;
+      const Reply& progress = update->progress;
+      if (observer.on_progress && progress.timings.predicted.tokens == 0) {
+        observer.on_progress(progress.timings.prompt.tokens, progress.prompt_tokens - progress.cached_tokens);
+      }
+      observer.on_text(update->added.content);
+      text += update->added.content;
+      is_done = update->is_done;
+      if (is_done) last_ = progress;
+    }
+    Print("\n");
+    is_done ? NoteStop(last_.stop) : Note("stopped");
+    if (!is_done && text.empty()) return false;
+    // A model may write a NUL, which no prompt may hold.
+    std::erase(text, '\0');
+    messages.push_back({Role::kAssistant, text});
+    messages_ = std::move(messages);
+    return true;
+  }
+
+  Service service_;
+  Request request_;
+  std::vector<Message> messages_;
+  std::string attached_;
+  Reply last_;
+};
+
+/// Returns false to leave.
+bool Obey(Conversation& conversation, const std::string& line) {
+  const std::string name = line.substr(0, line.find_first_of(" \t"));
+  const auto path = [&] {
+    const size_t begin = line.find_first_not_of(" \t", name.size());
+    if (begin == std::string::npos) throw InputError(name + " needs a file.");
+    return line.substr(begin, line.find_last_not_of(" \t") + 1 - begin);
+  };
+  const std::map<std::string, std::function<void()>> actions = {{"/regen", [&] { conversation.Regenerate(); }},
+                                                                {"/undo", [&] { conversation.Undo(); }},
+                                                                {"/read", [&] { conversation.Attach(path()); }},
+                                                                {"/save", [&] { conversation.Save(path()); }},
+                                                                {"/load", [&] { conversation.Load(path()); }},
+                                                                {"/stats", [&] { conversation.ShowStats(); }},
+                                                                {"/help", [] { Note(kHelp); }}};
+  if (name == "/exit" || name == "/quit") return false;
+  if (!actions.contains(name)) throw InputError("there is no such command; /help lists them.");
+  actions.at(name)();
+  return true;
+}
+
+}  // namespace
+
+int Chat(const Flags& flags) {
+  const Model model(flags.model_path, flags.model);
+  Conversation conversation(model, flags);
+  if (isatty(STDIN_FILENO) != 0) Note("Type a message, or /help.");
+  while (const std::optional<std::string> line = ReadMessage()) {
+    if (line->find_first_not_of(" \t\n") == std::string::npos) continue;
+    try {
+      const bool is_escaped = line->starts_with("//");
+      if (is_escaped || !line->starts_with('/')) {
+        conversation.Say(line->substr(is_escaped ? 1 : 0));
+      } else if (!Obey(conversation, *line)) {
+        break;
+      }
+    } catch (const Error& error) {
+      Note(std::string("kvsift: ") + error.what());
+    }
+  }
+  return 0;
+}
+
+}  // namespace kvsift::cli

@@ -1,0 +1,37 @@
+#include "common/json_forms.h"
+
+#include "kvsift/text.h"
+
+namespace kvsift::apps {
+
+std::string Dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Json Parse(std::string_view text, std::string_view name, size_t depth) {
+  RequireJson(text, name, depth);
+  return Json::parse(text);
+}
+
+Json ToJson(const CacheStats& stats) {
+  return {{"method", stats.method},
+          {"tokens_seen", stats.tokens_seen},
+          {"entries_mean", stats.entries_mean},
+          {"ratio", stats.ratio},
+          {"bytes", stats.bytes},
+          {"peak_bytes", stats.peak_bytes},
+          {"full_bytes", stats.full_bytes},
+          {"context_used", stats.context_used},
+          {"saw_question", stats.saw_question},
+          {"lazy_layers", stats.lazy_layers},
+          {"streaming_heads", stats.streaming_heads}};
+}
+
+Json ToJson(const Timings& timings) {
+  return {{"prompt_n", timings.prompt.tokens},
+          {"prompt_ms", 1000 * timings.prompt.seconds},
+          {"prompt_per_second", timings.prompt.per_second()},
+          {"predicted_n", timings.predicted.tokens},
+          {"predicted_ms", 1000 * timings.predicted.seconds},
+          {"predicted_per_second", timings.predicted.per_second()}};
+}
+
+}  // namespace kvsift::apps

@@ -1,0 +1,20 @@
+// JSON that the command line and the server both write.
+#pragma once
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "kvsift/session.h"
+
+namespace kvsift::apps {
+
+using Json = nlohmann::ordered_json;
+
+/// One line. Bytes that are not UTF-8 are replaced.
+std::string Dump(const Json& json);
+/// Throws InputError, which starts with `name`, unless the text is JSON within `depth` lists and objects.
+Json Parse(std::string_view text, std::string_view name, size_t depth);
+
+Json ToJson(const CacheStats& stats);
+Json ToJson(const Timings& timings);
+
+}  // namespace kvsift::apps

@@ -1,0 +1,63 @@
+// The routes, apart from HTTP.
+#pragma once
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/json_forms.h"
+#include "server/server.h"
+
+namespace kvsift::server {
+
+using apps::Json;
+
+inline constexpr const char* kBuildName = "kvsift-" KVSIFT_VERSION;
+
+struct Backend {
+  const ServerOptions& options;
+  const Model& model;
+  Service& service;
+};
+
+struct Call {
+  std::string body;
+  std::map<std::string, std::string> parameters;  // Of the path and the query.
+  std::string owner;                              // The API key, if the server asks for one.
+  std::function<bool()> has_hung_up;
+};
+
+/// Sends a part of a stream, or with "" only looks at the connection. Returns false once the client has gone.
+using Sender = std::function<bool(std::string_view)>;
+
+struct Answer {
+  std::string body;
+  int status = 200;
+  std::string type = "application/json; charset=utf-8";
+  std::function<void(const Sender&)> stream = {};  // In place of the body.
+};
+
+struct Route {
+  const char* method;
+  const char* path;
+  Answer (*answer)(const Backend&, const Call&);
+  bool needs_key = true;
+};
+
+const std::vector<Route>& Routes();
+
+// completions.cc
+Answer ChatCompletion(const Backend& backend, const Call& call);
+Answer TextCompletion(const Backend& backend, const Call& call);
+Answer NativeCompletion(const Backend& backend, const Call& call);
+
+// slots.cc
+Answer ListSlots(const Backend& backend, const Call& call);
+Answer ActOnSlot(const Backend& backend, const Call& call);
+
+// errors.cc. Each has llama-server's shape.
+Answer ErrorAnswer(int status, const std::string& message);
+/// For the exception that is being handled.
+Answer AnswerForException();
+
+}  // namespace kvsift::server

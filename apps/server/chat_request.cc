@@ -1,0 +1,91 @@
+// The fields that only a chat has.
+#include <map>
+
+#include "server/request.h"
+
+namespace kvsift::server {
+namespace {
+
+std::string ContentOf(Fields& message, bool may_be_absent) {
+  const Json* content = message.Find("content");
+  if (content == nullptr && may_be_absent) return "";
+  if (content == nullptr || !content->is_array()) return message.RequiredText("content");
+  std::string text;
+  for (Fields& part : message.Objects("content")) {
+    const std::string type = part.RequiredText("type");
+    if (type != "text") part.Fail("type", "is " + apps::Dump(type.substr(0, 40)) + ", and only text is supported");
+    text += (text.empty() ? "" : "\n") + part.RequiredText("text");
+    part.Allow({"cache_control"});
+    part.Finish();
+  }
+  return text;
+}
+
+/// Tools, calls and choices all wrap their substance in the same way.
+Fields FunctionOf(Fields& wrapper) {
+  wrapper.AllowOnly("type", "function");
+  Fields function(wrapper.Required("function"), wrapper.PathOf("function"));
+  wrapper.Allow({"id", "index", "cache_control"});
+  wrapper.Finish();
+  return function;
+}
+
+Message MessageOf(Fields& fields) {
+  const std::map<std::string, Role> roles = {{"system", Role::kSystem},
+                                             {"developer", Role::kSystem},
+                                             {"user", Role::kUser},
+                                             {"assistant", Role::kAssistant},
+                                             {"tool", Role::kTool}};
+  const auto role = roles.find(fields.RequiredText("role"));
+  if (role == roles.end()) fields.Fail("role", "must be system, developer, user, assistant or tool");
+  Message message{role->second, ContentOf(fields, role->second == Role::kAssistant)};
+  if (message.role == Role::kAssistant) {
+    for (Fields& call : fields.Objects("tool_calls")) {
+      Fields function = FunctionOf(call);
+      const Json& arguments = function.Required("arguments");
+      message.tool_calls.push_back({function.RequiredText("name"),
+                                    arguments.is_string() ? arguments.get<std::string>() : apps::Dump(arguments)});
+    }
+  }
+  // Clients send back what they were given. No built-in template has a place for these.
+  fields.Allow({"name", "tool_call_id", "reasoning_content", "refusal", "annotations", "parsed"});
+  fields.Finish();
+  return message;
+}
+
+void ReadTools(Fields& body, Chat& chat) {
+  for (Fields& tool : body.Objects("tools")) {
+    Fields function = FunctionOf(tool);
+    const Json* parameters = function.Find("parameters");
+    chat.tools.push_back({function.RequiredText("name"), function.Text("description").value_or(""),
+                          parameters != nullptr ? apps::Dump(*parameters) : ""});
+    function.Allow({"strict"});
+    function.Finish();
+  }
+  const Json* choice = body.Find("tool_choice");
+  if (choice != nullptr && choice->is_object()) {
+    Fields wrapper(*choice, "tool_choice");
+    chat.required_tool = FunctionOf(wrapper).RequiredText("name");
+    chat.tool_choice = ToolChoice::kRequired;
+  } else if (choice != nullptr && *choice != "auto") {
+    if (*choice != "none" && *choice != "required")
+      body.Fail("tool_choice", "must be auto, none, required or a function");
+    chat.tool_choice = *choice == "none" ? ToolChoice::kNone : ToolChoice::kRequired;
+  }
+  // A model that is made to call a tool often does not know when to stop.
+  chat.allows_several_calls = body.Flag("parallel_tool_calls").value_or(chat.tool_choice == ToolChoice::kAuto);
+}
+
+}  // namespace
+
+Chat ReadChat(Fields& body) {
+  Chat chat;
+  body.Required("messages");
+  for (Fields& message : body.Objects("messages")) chat.messages.push_back(MessageOf(message));
+  ReadTools(body, chat);
+  chat.opens_reply = body.Flag("add_generation_prompt").value_or(true);
+  body.AllowOnly("chat_template_kwargs", Json::object());
+  return chat;
+}
+
+}  // namespace kvsift::server

@@ -1,0 +1,106 @@
+#include "server/fields.h"
+
+#include <cmath>
+#include <limits>
+
+#include "kvsift/error.h"
+
+namespace kvsift::server {
+namespace {
+
+constexpr size_t kMaxDepth = 64;
+constexpr size_t kLongestName = 80;
+constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
+
+}  // namespace
+
+Json ParseBody(const Call& call) { return apps::Parse(call.body, "the request's body", kMaxDepth); }
+
+Token TokenOf(const Json& json, const std::string& name) {
+  if (json.is_number_unsigned() && json <= kLargestInt) return json;
+  throw InputError("'" + name + "' contains invalid tokens.");
+}
+
+Fields::Fields(const Json& object, std::string path) : object_(&object), path_(std::move(path)) {
+  if (!object.is_object()) throw InputError((path_.empty() ? "the body" : "'" + path_ + "'") + " must be an object.");
+}
+
+void Fields::Fail(const std::string& name, const std::string& fault) const {
+  throw InputError("'" + PathOf(name.substr(0, kLongestName)) + "' " + fault + ".");
+}
+
+const Json* Fields::Find(const std::string& name) {
+  asked_.insert(name);
+  const auto found = object_->find(name);
+  return found == object_->end() || found->is_null() ? nullptr : &*found;
+}
+
+const Json& Fields::Required(const std::string& name) {
+  const Json* value = Find(name);
+  if (value == nullptr) Fail(name, "is required");
+  return *value;
+}
+
+std::optional<std::string> Fields::Text(const std::string& name) {
+  return Find(name) != nullptr ? std::optional(RequiredText(name)) : std::nullopt;
+}
+
+std::string Fields::RequiredText(const std::string& name) {
+  const Json& value = Required(name);
+  if (!value.is_string()) Fail(name, "must be a string");
+  return value;
+}
+
+std::optional<bool> Fields::Flag(const std::string& name) {
+  const Json* value = Find(name);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_boolean()) Fail(name, "must be true or false");
+  return value->get<bool>();
+}
+
+std::optional<double> Fields::Number(const std::string& name) {
+  const Json* value = Find(name);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_number() || std::abs(value->get<double>()) > 1e30) Fail(name, "must be a number below 1e30");
+  return value->get<double>();
+}
+
+std::optional<int64_t> Fields::Integer(const std::string& name, int64_t least, int64_t most) {
+  const std::optional<double> value = Number(name);
+  if (!value) return std::nullopt;
+  if (*value != std::floor(*value) || *value < static_cast<double>(least) || *value > static_cast<double>(most)) {
+    Fail(name, "must be a whole number from " + std::to_string(least) + " to " + std::to_string(most));
+  }
+  return static_cast<int64_t>(*value);
+}
+
+std::optional<size_t> Fields::Count(const std::string& name) { return Integer(name, 0, kLargestInt); }
+
+std::optional<Fields> Fields::Object(const std::string& name) {
+  const Json* value = Find(name);
+  return value != nullptr ? std::optional(Fields(*value, PathOf(name))) : std::nullopt;
+}
+
+std::vector<Fields> Fields::Objects(const std::string& name) {
+  std::vector<Fields> objects;
+  const Json* list = Find(name);
+  if (list == nullptr) return objects;
+  if (!list->is_array()) Fail(name, "must be a list");
+  for (const Json& item : *list) objects.emplace_back(item, PathOf(name) + '[' + std::to_string(objects.size()) + ']');
+  return objects;
+}
+
+void Fields::Allow(std::initializer_list<const char*> names) { asked_.insert(names.begin(), names.end()); }
+
+void Fields::AllowOnly(const std::string& name, const Json& neutral) {
+  const Json* value = Find(name);
+  if (value != nullptr && *value != neutral) Fail(name, "is not supported, except as " + apps::Dump(neutral));
+}
+
+void Fields::Finish() const {
+  for (const auto& item : object_->items()) {
+    if (!asked_.contains(item.key()) && !item.value().is_null()) Fail(item.key(), "is not supported");
+  }
+}
+
+}  // namespace kvsift::server

@@ -1,0 +1,51 @@
+#pragma once
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/api.h"
+
+namespace kvsift::server {
+
+Json ParseBody(const Call& call);
+
+/// The members of one object in a request. A null counts as absent. Everything throws InputError, naming the field.
+class Fields {
+ public:
+  /// `path` leads to the object, as in "messages[2]"; it is empty for the body.
+  Fields(const Json& object, std::string path);
+
+  std::string PathOf(const std::string& name) const { return path_.empty() ? name : path_ + '.' + name; }
+
+  const Json* Find(const std::string& name);
+  const Json& Required(const std::string& name);
+  std::optional<std::string> Text(const std::string& name);
+  std::string RequiredText(const std::string& name);
+  std::optional<bool> Flag(const std::string& name);
+  std::optional<double> Number(const std::string& name);
+  std::optional<int64_t> Integer(const std::string& name, int64_t least, int64_t most);
+  std::optional<size_t> Count(const std::string& name);
+  std::optional<Fields> Object(const std::string& name);
+  /// A list of objects. Empty if it is absent.
+  std::vector<Fields> Objects(const std::string& name);
+
+  /// For a field that cannot change the answer.
+  void Allow(std::initializer_list<const char*> names);
+  /// For a field that is supported only with the value that turns its feature off.
+  void AllowOnly(const std::string& name, const Json& neutral);
+  /// Refuses any field that nothing has asked for.
+  void Finish() const;
+
+  [[noreturn]] void Fail(const std::string& name, const std::string& fault) const;
+
+ private:
+  const Json* object_;
+  std::string path_;
+  std::set<std::string> asked_;
+};
+
+/// Throws InputError unless it is a whole number that a token id can be.
+Token TokenOf(const Json& json, const std::string& name);
+
+}  // namespace kvsift::server

@@ -1,0 +1,184 @@
+// The only file that includes cpp-httplib, which is slow to compile.
+#include "server/listener.h"
+
+// Its default of 5 would make a burst of clients wait for their second try.
+#define CPPHTTPLIB_LISTEN_BACKLOG 1024
+#include <httplib.h>
+#include <openssl/crypto.h>
+
+#include <atomic>
+#include <thread>
+
+#include "kvsift/bytes.h"
+#include "kvsift/error.h"
+
+namespace kvsift::server {
+namespace {
+
+using httplib::ContentReader;
+using HttpRequest = httplib::Request;
+using HttpResponse = httplib::Response;
+using Handled = httplib::Server::HandlerResponse;
+
+/// A request holds a thread while it waits. These are for the other routes, for idle connections, and to say 503.
+constexpr size_t kSpareThreads = 64;
+constexpr std::chrono::seconds kClientPatience(30);
+constexpr std::chrono::seconds kLastWords(5);
+
+void Send(HttpResponse& response, const Answer& answer) {
+  response.status = answer.status;
+  response.set_content(answer.body, answer.type);
+  if (answer.status == 503) response.set_header("Retry-After", "1");
+}
+
+bool IsSameSecret(const std::string& one, const std::string& other) {
+  return one.size() == other.size() && CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
+std::string KeyOf(const HttpRequest& request) {
+  constexpr std::string_view kBearer = "bearer ";
+  const std::string given = request.get_header_value("Authorization");
+  if (given.empty()) return request.get_header_value("X-Api-Key");
+  return strncasecmp(given.c_str(), kBearer.data(), kBearer.size()) == 0 ? given.substr(kBearer.size()) : given;
+}
+
+}  // namespace
+
+class Listener::Parts {
+ public:
+  explicit Parts(const ServerOptions& options) : options_(options) {
+    const size_t threads = options.service.slots + options.service.queue + kSpareThreads;
+    http_.new_task_queue = [threads] { return new httplib::ThreadPool(threads); };
+    // The library's own option would let a second server share the port unnoticed.
+    http_.set_socket_options([](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
+    http_.set_tcp_nodelay(true);
+    http_.set_read_timeout(kClientPatience);
+    http_.set_write_timeout(kClientPatience);
+    http_.set_payload_max_length(options.body_bytes);
+    http_.set_default_headers({{"Server", "kvsift"}, {"X-Content-Type-Options", "nosniff"}});
+    http_.set_pre_routing_handler([this](const auto& request, auto& response) { return Admit(request, response); });
+    http_.set_error_handler([this](const HttpRequest& /*request*/, HttpResponse& response) { Explain(response); });
+    for (const Route& route : Routes()) Add(route);
+
+    port = options.port;
+    if (port == 0) port = http_.bind_to_any_port(options.host);
+    if (options.port == 0 ? port < 0 : !http_.bind_to_port(options.host, port)) {
+      throw Error("cannot listen on " + options.host + ':' + std::to_string(options.port) +
+                  ": the port is taken, or the address is not this machine's. Choose another with --host and --port.");
+    }
+    thread_ = std::thread([this] { http_.listen_after_bind(); });
+    http_.wait_until_ready();
+  }
+
+  void Stop() {
+    if (!thread_.joinable()) return;
+    const auto end = std::chrono::steady_clock::now() + kLastWords;
+    while (answering_.use_count() > 1 && std::chrono::steady_clock::now() < end) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    http_.stop();
+    thread_.join();
+  }
+
+  int port = 0;
+  std::atomic<const Backend*> backend = nullptr;
+  std::atomic<bool> is_closing = false;
+
+ private:
+  /// Runs before the body is read.
+  Handled Admit(const HttpRequest& request, HttpResponse& response) const {
+    if (request.has_header("Origin"))
+      response.set_header("Access-Control-Allow-Origin", request.get_header_value("Origin"));
+    if (request.method == "OPTIONS") {
+      response.set_header("Access-Control-Allow-Methods", "GET, POST");
+      response.set_header("Access-Control-Allow-Headers", "*, Authorization");
+      return Handled::Handled;
+    }
+    const auto is_open = [&](const Route& route) { return !route.needs_key && request.path == route.path; };
+    const auto is_given = [key = KeyOf(request)](const std::string& known) { return IsSameSecret(known, key); };
+    if (!options_.api_keys.empty() && std::ranges::none_of(Routes(), is_open) &&
+        std::ranges::count_if(options_.api_keys, is_given) == 0) {
+      Send(response, ErrorAnswer(401, "Invalid API Key"));
+    } else if (backend == nullptr || is_closing) {
+      Send(response, ErrorAnswer(503, is_closing ? "the server is shutting down." : "Loading model"));
+    } else {
+      return Handled::Unhandled;
+    }
+    return Handled::Handled;
+  }
+
+  /// Gives a body to the errors that the library finds.
+  void Explain(HttpResponse& response) const {
+    if (!response.body.empty()) return;
+    std::string message = response.status == 404 ? "File Not Found" : httplib::status_message(response.status);
+    if (response.status == 413)
+      message = "the body is larger than --max-body, " + FormatBytes(options_.body_bytes) + ".";
+    Send(response, ErrorAnswer(response.status, message));
+  }
+
+  void Add(const Route& route) {
+    if (std::string_view(route.method) == "GET") {
+      http_.Get(route.path, [this, &route](const HttpRequest& request, HttpResponse& response) {
+        Run(route, request, "", response);
+      });
+      return;
+    }
+    // With a reader of our own, since the library would take curl's default content type for a form.
+    http_.Post(route.path,
+               [this, &route](const HttpRequest& request, HttpResponse& response, const ContentReader& read) {
+                 if (request.is_multipart_form_data())
+                   return Send(response, ErrorAnswer(400, "the body must be JSON, not a form."));
+                 std::string body;
+                 const bool has_body = request.has_header("Content-Length") || request.has_header("Transfer-Encoding");
+                 const auto append = [&](const char* data, size_t size) {
+                   return body.append(data, size).size() <= options_.body_bytes;
+                 };
+                 if (!has_body || read(append)) return Run(route, request, std::move(body), response);
+                 response.status = response.status == 413 || body.size() > options_.body_bytes ? 413 : 400;
+               });
+  }
+
+  void Run(const Route& route, const HttpRequest& request, std::string body, HttpResponse& response) const {
+    const std::shared_ptr<const int> under_way = answering_;
+    Call call{std::move(body),
+              {request.path_params.begin(), request.path_params.end()},
+              options_.api_keys.empty() ? "" : KeyOf(request),
+              request.is_connection_closed};
+    call.parameters.insert(request.params.begin(), request.params.end());
+    Answer answer;
+    try {
+      answer = route.answer(*backend, call);
+    } catch (const std::exception&) {
+      answer = AnswerForException();
+    }
+    if (!answer.stream) return Send(response, answer);
+    response.set_header("Cache-Control", "no-cache");
+    response.set_chunked_content_provider(
+        answer.type, [under_way, stream = std::move(answer.stream)](size_t /*offset*/, httplib::DataSink& sink) {
+          stream([&](std::string_view data) {
+            return sink.is_writable() && (data.empty() || sink.write(data.data(), data.size()));
+          });
+          sink.done();
+          return true;
+        });
+  }
+
+  const ServerOptions& options_;
+  httplib::Server http_;
+  std::thread thread_;
+  const std::shared_ptr<const int> answering_ = std::make_shared<int>();  // Each answer under way holds a copy.
+};
+
+Listener::Listener(const ServerOptions& options) : parts_(std::make_unique<Parts>(options)) {}
+
+Listener::~Listener() { parts_->Stop(); }
+
+int Listener::port() const { return parts_->port; }
+
+void Listener::Open(const Backend& backend) { parts_->backend = &backend; }
+
+void Listener::Refuse() { parts_->is_closing = true; }
+
+void Listener::Stop() { parts_->Stop(); }
+
+}  // namespace kvsift::server

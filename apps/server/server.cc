@@ -1,0 +1,48 @@
+#include "server/server.h"
+
+#include <csignal>
+#include <filesystem>
+
+#include "kvsift/bytes.h"
+#include "kvsift/error.h"
+#include "server/listener.h"
+
+namespace kvsift::server {
+
+void Serve(const ServerOptions& options, const ModelOptions& model_options,
+           const std::function<void(const std::string&)>& log) {
+  options.service.Validate();
+  if (std::error_code fault;
+      !options.slot_folder.empty() && !std::filesystem::is_directory(options.slot_folder, fault)) {
+    throw InputError("--slot-save-path must be a folder that exists.");
+  }
+  // Before any thread starts, so that this one alone gets them.
+  sigset_t endings;
+  sigemptyset(&endings);
+  sigaddset(&endings, SIGINT);
+  sigaddset(&endings, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &endings, nullptr);
+
+  Listener listener(options);
+  const Model model(options.model_path, model_options);
+  Service service(model, options.service);
+  const Backend backend{options, model, service};
+  listener.Open(backend);
+  const bool is_ipv6 = options.host.find(':') != std::string::npos;
+  log("listening on http://" + (is_ipv6 ? '[' + options.host + ']' : options.host) + ':' +
+      std::to_string(listener.port()) + ", with " + FormatBytes(service.stats().memory_limit) + " for caches");
+  const bool is_local = options.host.starts_with("127.") || options.host == "localhost" || options.host == "::1";
+  if (!is_local && options.api_keys.empty())
+    log("warning: anyone who can reach this address may use it. Set --api-key.");
+
+  int signal = 0;
+  sigwait(&endings, &signal);
+  // A second signal ends the process at once.
+  pthread_sigmask(SIG_UNBLOCK, &endings, nullptr);
+  log("finishing the requests under way");
+  listener.Refuse();
+  service.Close(std::chrono::seconds(options.drain_seconds));
+  listener.Stop();
+}
+
+}  // namespace kvsift::server

@@ -1,0 +1,32 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kvsift/service.h"
+
+namespace kvsift::server {
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  uint16_t port = 8080;  // 0 takes any that is free.
+  std::string model_path;
+  std::string alias;
+  std::vector<std::string> api_keys;
+  std::string slot_folder;
+  bool lists_slots = true;
+  size_t body_bytes = size_t{16} << 20;
+  size_t drain_seconds = 30;
+  Sampling sampling;  // For what a request leaves out. Its `max_tokens` is also the most that one may ask for.
+  std::optional<size_t> keep;
+  ServiceOptions service;
+};
+
+/// Listens, loads the model, and answers until SIGTERM or SIGINT. `log` gets a line for each event.
+void Serve(const ServerOptions& options, const ModelOptions& model_options,
+           const std::function<void(const std::string&)>& log);
+
+}  // namespace kvsift::server

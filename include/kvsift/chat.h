@@ -1,0 +1,40 @@
+#pragma once
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kvsift {
+
+enum class Role : uint8_t { kSystem, kUser, kAssistant, kTool };
+
+struct ToolCall {
+  std::string name;
+  std::string arguments;  ///< A JSON object.
+};
+
+/// Its text is never read as control tokens, whatever it spells.
+struct Message {
+  Role role = Role::kUser;
+  std::string content;
+  std::vector<ToolCall> tool_calls = {};  ///< Only an assistant's.
+};
+
+struct Tool {
+  std::string name;
+  std::string description;
+  std::string parameters;  ///< A JSON Schema for its arguments.
+};
+
+enum class ToolChoice : uint8_t { kAuto, kNone, kRequired };
+
+/// A conversation so far. If the last message is the assistant's, the reply continues it.
+struct Chat {
+  std::vector<Message> messages;
+  std::vector<Tool> tools = {};
+  ToolChoice tool_choice = ToolChoice::kAuto;
+  std::string required_tool = {};  ///< With kRequired: the only one that may be called.
+  bool allows_several_calls = true;
+  bool opens_reply = true;  ///< False ends the prompt after the last message.
+};
+
+}  // namespace kvsift

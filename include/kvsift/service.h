@@ -1,0 +1,173 @@
+#pragma once
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "kvsift/chat.h"
+#include "kvsift/session.h"
+
+namespace kvsift {
+
+struct ServiceOptions {
+  Compression compression;  ///< For requests that bring none.
+  /// Bytes for the caches of all requests and checkpoints. Unset: half of the free memory, up to 8 GiB.
+  std::optional<size_t> memory;
+  size_t slots = 8;           ///< Requests that run at once.
+  size_t queue = 64;          ///< Requests that may wait for a slot, or for memory.
+  std::string chat_template;  ///< One of llama.cpp's built-in names, in place of the model's template.
+  std::string store;          ///< A folder or "s3://BUCKET/PREFIX", where snapshots outlive the process.
+  /// The most bytes in the store; and apart from that, in the temporary files of idle checkpoints.
+  size_t disk_bytes = size_t{16} << 30;
+  /// Gets a line about a fault that fails no request, such as a snapshot that cannot be saved. Any thread may call it.
+  std::function<void(const std::string&)> on_warning;
+
+  /// Throws InputError for any fault that shows without a model.
+  void Validate() const;
+};
+
+struct Request {
+  /// A conversation; or a text in the model's own format, which may spell control tokens; or tokens.
+  std::variant<Chat, std::string, std::vector<Token>> prompt;
+  Sampling sampling = {};
+  std::vector<std::string> stop_strings = {};
+  std::optional<size_t> alternatives = {};  ///< If set, tokens come with their log probability and this many others'.
+  std::optional<Compression> compression = {};  ///< Its method may name a side file only if it is the service's.
+  /// The first tokens that are never evicted; SIZE_MAX is the whole prompt. Unset: a chat's system prompt, up to 1,024
+  /// tokens and half of a budget.
+  std::optional<size_t> keep = {};
+  std::string owner = {};  ///< Requests of different owners share no cache, in memory or on disk.
+  std::optional<size_t> slot = {};
+  bool reuses_cache = true;
+  bool splits_reasoning = true;  ///< In a chat's reply, sets an opening <think> block apart.
+};
+
+struct Candidate {
+  Token token;
+  std::string bytes;
+  float log_probability;  ///< The model's own, before any sampler; 0 unless the request has `alternatives`.
+};
+
+struct DrawnToken {
+  Candidate drawn;
+  std::vector<Candidate> alternatives;  ///< The likeliest first.
+};
+
+/// A reply, or what has been added to one. The texts are valid UTF-8.
+struct ReplyText {
+  std::string content;
+  std::string reasoning;
+  std::vector<DrawnToken> tokens;  ///< With the one that ended the text, as llama-server counts them.
+};
+
+struct Reply {
+  ReplyText text;
+  std::vector<ToolCall> tool_calls;
+  StopReason stop = StopReason::kEndOfText;
+  std::string stop_string;
+  size_t prompt_tokens = 0;
+  size_t cached_tokens = 0;  ///< Of the prompt's, those that were not read again.
+  size_t pinned_tokens = 0;
+  size_t slot = 0;
+  Timings timings;
+  CacheStats cache;  ///< At the end. Its peak is this request's alone.
+};
+
+struct Update {
+  ReplyText added;
+  Reply progress;  ///< The counts and timings so far, with no text.
+  bool is_done = false;
+};
+
+struct SlotInfo {
+  bool is_busy = false;
+  size_t task = 0;  ///< The number of its latest request. This and the rest are blank if that had another owner.
+  size_t generated = 0;
+  bool has_new_line = false;
+  Sampling sampling;
+  CacheStats cache;
+};
+
+struct SlotFile {
+  size_t tokens = 0;
+  size_t bytes = 0;
+  std::string note;
+  Compression compression;
+};
+
+struct ServiceStats {
+  Timings timings;
+  size_t cached_tokens = 0;
+  size_t decode_steps = 0;
+  size_t stepped_requests = 0;  ///< Summed over the steps.
+  size_t most_tokens = 0;       ///< In one request.
+  size_t running = 0;
+  size_t waiting = 0;
+  size_t memory_limit = 0;
+  size_t memory_bytes = 0;
+  size_t peak_memory_bytes = 0;
+  size_t checkpoints_in_memory = 0;
+  size_t checkpoints_on_disk = 0;
+  size_t snapshots_saved = 0;
+  size_t snapshots_loaded = 0;
+  size_t failed_saves = 0;
+};
+
+class Exchange;
+
+/// A request's reply in the making. Destroying it cancels the work. Use it from one thread at a time.
+class Ticket {
+ public:
+  /// For kvsift's own use.
+  explicit Ticket(std::shared_ptr<Exchange> exchange) : exchange_(std::move(exchange)) {}
+  Ticket(Ticket&&) noexcept = default;
+  ~Ticket();
+
+  /// Waits for news, and returns none if `patience` runs out first. Throws what the request failed with.
+  std::optional<Update> Next(std::chrono::milliseconds patience);
+  /// Waits for the end. Throws what the request failed with.
+  Reply Finish();
+
+ private:
+  std::shared_ptr<Exchange> exchange_;
+};
+
+/// Answers many requests at once within one memory limit, and reads no prompt's start twice: it keeps checkpoints at
+/// the ends of documents, prompts and replies. Any thread may call it. It computes on a thread of its own.
+class Service {
+ public:
+  /// Throws InputError.
+  Service(const Model& model, const ServiceOptions& options);
+  /// Cancels what still runs, and then closes.
+  ~Service();
+
+  /// Throws InputError for a fault in the request, such as ContextOverflow, or Unavailable.
+  Ticket Submit(const Request& request);
+
+  /// The prompt that the model would get, with its control tokens spelt out.
+  std::string ApplyTemplate(const Chat& chat) const;
+
+  std::vector<SlotInfo> Slots(const std::string& owner) const;
+  /// Writes the cache of a slot's latest finished request. Each throws InputError if there is no such slot.
+  SlotFile SaveSlot(size_t slot, const std::string& owner, const std::string& path, const std::string& note = "");
+  /// Makes a file's cache one that the owner's requests can start from, if they have its compression.
+  SlotFile RestoreSlot(size_t slot, const std::string& owner, const std::string& path);
+  /// Forgets the slot's cache and the checkpoints that led to it, but not the store's. Returns its tokens.
+  size_t EraseSlot(size_t slot, const std::string& owner);
+
+  ServiceStats stats() const;
+
+  /// Refuses new requests, gives those that it has until `patience` runs out, and saves to the store.
+  void Close(std::chrono::milliseconds patience);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,77 @@
+// Little-endian numbers and counted arrays, to and from a file.
+#pragma once
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kvsift/error.h"
+
+namespace kvsift {
+
+static_assert(std::endian::native == std::endian::little, "stored data is little-endian");
+
+/// Stored bytes that make no sense. `what()` follows "is damaged: ".
+class DamagedData : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Throws DamagedData unless `holds`. `subject` is what was read, as in "a head's length".
+void RequireSound(bool holds, std::string_view subject);
+
+/// Every write throws std::system_error if it fails.
+class ByteWriter {
+ public:
+  explicit ByteWriter(std::FILE* file) : file_(file) {}
+
+  void Bytes(const void* data, size_t size) const;
+  void Number(uint64_t value) const { Bytes(&value, sizeof value); }
+  /// The count, and then the items.
+  template <typename Items>
+  void Array(const Items& items) const {
+    Number(items.size());
+    Bytes(items.data(), items.size() * sizeof(*items.data()));
+  }
+  void Flush() const;
+
+ private:
+  std::FILE* file_;
+};
+
+/// Reads the bytes [begin, end) of a file without moving its position, so threads may share the file.
+/// A read past the end throws DamagedData, before anything is allocated for it.
+class ByteReader {
+ public:
+  ByteReader(std::FILE* file, size_t begin, size_t end) : file_(file), next_(begin), end_(end) {}
+
+  size_t remaining() const { return end_ - next_ + waiting_.size(); }
+  /// The next bytes, as many as suit the reader; none at the end. Valid until the next call.
+  std::span<const char> Block();
+  void Bytes(void* data, size_t size);
+  uint64_t Number(uint64_t most, std::string_view subject);
+  template <typename Item>
+  std::vector<Item> Array(std::string_view subject) {
+    std::vector<Item> items(Number(remaining() / sizeof(Item), subject));
+    Bytes(items.data(), items.size() * sizeof(Item));
+    return items;
+  }
+  std::string Text(std::string_view subject);
+  /// All that is left.
+  void CopyTo(const ByteWriter& out);
+
+ private:
+  std::FILE* file_;
+  size_t next_;
+  size_t end_;
+  std::vector<char> buffer_;
+  std::span<const char> waiting_;
+};
+
+size_t FileSize(std::FILE* file);
+
+}  // namespace kvsift

@@ -1,0 +1,60 @@
+#include "base/digest.h"
+
+#include <openssl/evp.h>
+#include <xxhash.h>
+
+#include <array>
+#include <memory>
+
+#include "base/strings.h"
+
+namespace kvsift {
+namespace {
+
+std::string Hexadecimal(std::span<const unsigned char> bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  for (const unsigned char byte : bytes) text += {kDigits[byte / 16], kDigits[byte % 16]};
+  return text;
+}
+
+std::string Digest(const EVP_MD* kind, std::string_view start, ByteReader rest) {
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (!state || EVP_DigestInit(state.get(), kind) != 1) throw Error("OpenSSL cannot compute a checksum.");
+  EVP_DigestUpdate(state.get(), start.data(), start.size());
+  for (auto block = rest.Block(); !block.empty(); block = rest.Block()) {
+    EVP_DigestUpdate(state.get(), block.data(), block.size());
+  }
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned size = 0;
+  EVP_DigestFinal(state.get(), digest.data(), &size);
+  return Hexadecimal(std::span(digest).first(size));
+}
+
+}  // namespace
+
+uint64_t Checksum(ByteReader reader) {
+  XXH3_state_t state;
+  XXH3_64bits_reset(&state);
+  for (auto block = reader.Block(); !block.empty(); block = reader.Block()) {
+    XXH3_64bits_update(&state, block.data(), block.size());
+  }
+  return XXH3_64bits_digest(&state);
+}
+
+std::string QuickDigest(std::string_view bytes) {
+  XXH128_canonical_t digest;
+  XXH128_canonicalFromHash(&digest, XXH3_128bits(bytes.data(), bytes.size()));
+  return Hexadecimal(digest.digest);
+}
+
+std::string Sha256(std::string_view bytes) { return Digest(EVP_sha256(), bytes, {nullptr, 0, 0}); }
+
+std::string Sha256(ByteReader reader) { return Digest(EVP_sha256(), "", std::move(reader)); }
+
+std::string GitBlobId(ByteReader reader) {
+  const std::string start = Cat("blob ", reader.remaining(), '\0');
+  return Digest(EVP_sha1(), start, std::move(reader));
+}
+
+}  // namespace kvsift

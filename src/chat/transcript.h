@@ -1,0 +1,35 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/vocabulary.h"
+
+namespace kvsift {
+
+/// Tokens as the bytes that they stand for. A model often draws other tokens than its text is later split into, so
+/// prompts are compared with caches in this form. A control token has bytes that no text can have.
+class Transcript {
+ public:
+  Transcript() = default;
+  Transcript(const Vocabulary& vocabulary, std::span<const Token> tokens);
+
+  static std::string BytesOf(const Vocabulary& vocabulary, Token token);
+
+  const std::string& text() const { return text_; }
+  size_t tokens() const { return ends_.size() - 1; }
+  /// Where the first `tokens` tokens end.
+  size_t Offset(size_t tokens) const { return ends_[tokens]; }
+  /// The tokens that end at `offset` or before.
+  size_t TokensWithin(size_t offset) const;
+  bool IsBoundary(size_t offset) const { return Offset(TokensWithin(offset)) == offset; }
+
+ private:
+  std::string text_;
+  std::vector<uint32_t> ends_ = {0};
+};
+
+}  // namespace kvsift

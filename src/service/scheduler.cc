@@ -1,0 +1,291 @@
+#include "service/scheduler.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/machine.h"
+#include "base/stopwatch.h"
+#include "base/strings.h"
+
+namespace kvsift {
+namespace {
+
+/// The share of a pass's time that the replies get after it, if one step does not take that much.
+constexpr double kDecodeShare = 0.125;
+
+}  // namespace
+
+Scheduler::Scheduler(const ServiceOptions& options, size_t step_size, size_t memory)
+    : queue_(options.queue), step_size_(step_size), memory_(memory), slots_(options.slots), worker_([this] {
+        Work();
+      }) {}
+
+Scheduler::~Scheduler() { Close({}); }
+
+void Scheduler::RequireRoomLocked() const {
+  if (is_closing_) throw Unavailable("the server is shutting down.");
+  if (running_.size() + waiting_.size() < slots_.size() + queue_) return;
+  throw Unavailable(Cat("the queue is full, with ", waiting_.size(), " requests waiting. Try again later."));
+}
+
+void Scheduler::RequireRoom() const {
+  const std::scoped_lock lock(mutex_);
+  RequireRoomLocked();
+}
+
+void Scheduler::Enqueue(std::unique_ptr<Job> job) {
+  const std::scoped_lock lock(mutex_);
+  RequireRoomLocked();
+  waiting_.push_back({std::move(job)});
+  changed_.notify_all();
+}
+
+void Scheduler::Close(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(is_closing_, true)) return;
+  changed_.notify_all();
+  is_out_of_time_ = !changed_.wait_for(lock, patience, [&] { return waiting_.empty() && running_.empty(); });
+  for (const Tasks* tasks : {&waiting_, &running_}) {
+    for (const Task& task : *tasks) task.job->exchange().Cancel();
+  }
+  lock.unlock();
+  worker_.join();
+}
+
+void Scheduler::Work() {
+  while (true) {
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [&] { return is_closing_ || !waiting_.empty() || !running_.empty(); });
+      if (waiting_.empty() && running_.empty()) return;
+    }
+    StartNext(nullptr);
+    if (!Step() && is_short_) ParkNewest();
+  }
+}
+
+std::optional<size_t> Scheduler::FreeSlot(const Order& order, const Shelf::Handle& continued) const {
+  std::optional<size_t> best;
+  for (size_t index = 0; index < slots_.size(); ++index) {
+    const Slot& slot = slots_[index];
+    if (slot.info.is_busy || order.slot.value_or(index) != index) continue;
+    if (continued && slot.checkpoint == continued) return index;
+    if (!best || slot.last_task < slots_[*best].last_task) best = index;
+  }
+  return best;
+}
+
+void Scheduler::StartNext(const Job* outer) {
+  std::unique_lock lock(mutex_);
+  std::erase_if(waiting_, [&](const Task& task) {
+    if (!task.job->is_cancelled()) return false;
+    task.job->exchange().Fail(std::make_exception_ptr(Unavailable("the server is shutting down.")));
+    changed_.notify_all();
+    return true;
+  });
+  for (auto task = waiting_.begin(); task != waiting_.end() && !is_short_ && running_.size() < slots_.size(); ++task) {
+    Job& job = *task->job;
+    const Shelf::Match match = job.is_parked() ? Shelf::Match() : job.FindCheckpoint();
+    const std::optional<size_t> slot = FreeSlot(job.order(), match.entry);
+    const size_t unread = job.is_parked() ? 0 : job.order().prompt.tokens.size() - match.reach.prompt_tokens;
+    if (!slot || (outer != nullptr && unread >= outer->unread_tokens() / 2)) continue;
+    size_t bytes = job.is_parked() ? job.BytesToGoOn(Job::kOpeningSteps) : job.BytesToStart(match);
+    bytes = task->needs_all_memory ? memory_ : std::min(bytes, memory_);
+    // Smaller jobs wait behind it, or it might never start.
+    if (bytes > memory_ - promised_) return;
+    promised_ += task->promised = bytes;
+    task->slot = *slot;
+    slots_[*slot] = {
+        {.is_busy = true, .task = ++tasks_, .sampling = job.order().sampling}, job.order().owner, nullptr, tasks_};
+    running_.splice(running_.end(), waiting_, task);
+    lock.unlock();
+    Read(task, match);
+    return;
+  }
+}
+
+void Scheduler::Read(Tasks::iterator task, const Shelf::Match& match) {
+  Job& job = *task->job;
+  Stopwatch pass;
+  const auto after_pass = [&] {
+    const double share = kDecodeShare * pass.seconds();
+    StartNext(&job);
+    for (const Stopwatch steps; Step() && steps.seconds() < share;) {
+    }
+    pass = Stopwatch();
+  };
+  task->is_reading = true;
+  try {
+    job.is_parked() ? job.Unpark(task->slot) : job.Read(match, task->slot, after_pass);
+    task->is_reading = false;
+    const size_t bytes = std::min(task->promised, job.BytesToGoOn(Job::kOpeningSteps));
+    promised_ -= std::exchange(task->promised, bytes) - bytes;
+  } catch (const MemoryError&) {
+    if (task->promised == memory_ || job.reply().timings.predicted.tokens > 0) {
+      End(task, std::current_exception());
+      return;
+    }
+    task->needs_all_memory = true;
+    job.Abandon();
+    Requeue(task);
+  } catch (...) {
+    End(task, std::current_exception());
+  }
+}
+
+bool Scheduler::Promise(Task& task) {
+  const size_t bytes = std::min(task.job->BytesToGoOn(1), memory_);
+  if (bytes <= task.promised) return true;
+  if (bytes - task.promised > memory_ - promised_) return false;
+  promised_ += bytes - std::exchange(task.promised, bytes);
+  return true;
+}
+
+std::optional<Token> Scheduler::Prepare(Tasks::iterator task) {
+  Job& job = *task->job;
+  try {
+    if (job.is_cancelled()) throw Cancelled();
+    const std::optional<Token> token = job.NextToken();
+    if (!token) {
+      End(task, nullptr, job.Finish());
+    } else if (Promise(*task)) {
+      return token;
+    } else {
+      is_short_ = true;
+    }
+  } catch (...) {
+    End(task, std::current_exception());
+  }
+  return std::nullopt;
+}
+
+bool Scheduler::Step() {
+  std::vector<Tasks::iterator> batch;
+  std::vector<Token> tokens;
+  const size_t before = running_.size();
+  bool has_stepped = false;
+  is_short_ = false;
+  for (auto next = running_.begin(); next != running_.end();) {
+    const auto task = next++;
+    const std::optional<Token> token = task->is_reading ? std::nullopt : Prepare(task);
+    if (!token) continue;
+    has_stepped = true;
+    if (std::exchange(task->steps_alone, false)) {
+      StepBatch({&task, 1}, {&*token, 1});
+    } else {
+      batch.push_back(task);
+      tokens.push_back(*token);
+    }
+  }
+  for (size_t first = 0; first < batch.size(); first += step_size_) {
+    const size_t count = std::min(step_size_, batch.size() - first);
+    StepBatch(std::span(batch).subspan(first, count), std::span(tokens).subspan(first, count));
+  }
+  return has_stepped || running_.size() < before;
+}
+
+void Scheduler::StepBatch(std::span<const Tasks::iterator> tasks, std::span<const Token> tokens) {
+  std::vector<Sequence*> sequences(tasks.size());
+  std::ranges::transform(tasks, sequences.begin(), [](Tasks::iterator task) { return &task->job->sequence(); });
+  const Stopwatch watch;
+  std::exception_ptr failure;
+  try {
+    Sequence::StepTogether(sequences, tokens, {});
+  } catch (const MemoryError&) {
+    // It has all the memory that there is, so its reply ends as it would at the end of the context.
+    if (tasks.size() == 1 && running_.size() == 1) {
+      tasks[0]->job->EndForLackOfRoom();
+    } else {
+      failure = std::current_exception();
+    }
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  for (const auto task : tasks) {
+    task->job->NoteStep(watch.seconds());
+    task->steps_alone = failure != nullptr;
+  }
+  if (failure && tasks.size() == 1) {
+    End(tasks[0], failure);
+    return;
+  }
+  const std::scoped_lock lock(mutex_);
+  ++stats_.decode_steps;
+  stats_.stepped_requests += tasks.size();
+  for (const auto task : tasks) task->job->Describe(slots_[task->slot].info);
+}
+
+void Scheduler::ParkNewest() {
+  const auto task = std::prev(running_.end());
+  try {
+    task->job->Park();
+    Requeue(task);
+  } catch (...) {
+    End(task, std::current_exception());
+  }
+}
+
+void Scheduler::Requeue(Tasks::iterator task) {
+  promised_ -= std::exchange(task->promised, 0);
+  const std::scoped_lock lock(mutex_);
+  slots_[task->slot].info.is_busy = false;
+  waiting_.splice(waiting_.begin(), running_, task);
+}
+
+void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, Shelf::Handle checkpoint) {
+  promised_ -= task->promised;
+  std::unique_lock lock(mutex_);
+  std::unique_ptr<Job> job = std::move(task->job);
+  const Reply& reply = job->reply();
+  Slot& slot = slots_[task->slot];
+  slot.info.is_busy = false;
+  job->Describe(slot.info);
+  slot.checkpoint = std::move(checkpoint);
+  stats_.timings = stats_.timings + reply.timings;
+  stats_.cached_tokens += reply.cached_tokens;
+  stats_.most_tokens = std::max(stats_.most_tokens, reply.prompt_tokens + reply.timings.predicted.tokens);
+  running_.erase(task);
+  if (failure && is_out_of_time_) failure = std::make_exception_ptr(Unavailable("the server is shutting down."));
+  failure ? job->exchange().Fail(failure) : job->Deliver();
+  changed_.notify_all();
+  lock.unlock();
+  job = nullptr;
+  TrimHeap();
+}
+
+void Scheduler::RequireSlot(size_t slot) const {
+  if (slot >= slots_.size()) throw InputError(Cat("Invalid slot ID: the slots are 0 to ", slots_.size() - 1, "."));
+}
+
+Shelf::Handle Scheduler::CheckpointOf(size_t slot, const std::string& owner) const {
+  RequireSlot(slot);
+  const std::scoped_lock lock(mutex_);
+  if (slots_[slot].info.is_busy) throw Unavailable(Cat("slot ", slot, " is busy. Try again later."));
+  return slots_[slot].owner == owner ? slots_[slot].checkpoint : nullptr;
+}
+
+void Scheduler::SetCheckpoint(size_t slot, const std::string& owner, Shelf::Handle checkpoint,
+                              const CacheStats& cache) {
+  const std::scoped_lock lock(mutex_);
+  // Any slot can start from it, so one that is busy need not change.
+  if (!slots_.at(slot).info.is_busy) slots_[slot] = {{.cache = cache}, owner, std::move(checkpoint), ++tasks_};
+}
+
+std::vector<SlotInfo> Scheduler::Slots(const std::string& owner) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<SlotInfo> slots(slots_.size());
+  std::ranges::transform(slots_, slots.begin(), [&](const Slot& slot) {
+    return slot.owner == owner ? slot.info : SlotInfo{.is_busy = slot.info.is_busy};
+  });
+  return slots;
+}
+
+ServiceStats Scheduler::stats() const {
+  const std::scoped_lock lock(mutex_);
+  ServiceStats stats = stats_;
+  stats.running = running_.size();
+  stats.waiting = waiting_.size();
+  return stats;
+}
+
+}  // namespace kvsift

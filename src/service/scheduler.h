@@ -1,0 +1,88 @@
+#pragma once
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "service/job.h"
+
+namespace kvsift {
+
+/// Runs jobs on one thread, since each thread that calls ggml would get a team of its own. Replies share their decode
+/// steps. Between two passes over a long prompt come some of those steps, and prompts that are much shorter.
+///
+/// A job starts only when the memory that it may need is not promised to another. Safe to use from several threads.
+class Scheduler {
+ public:
+  Scheduler(const ServiceOptions& options, size_t step_size, size_t memory);
+  ~Scheduler();
+
+  /// Throws Unavailable, as Enqueue would.
+  void RequireRoom() const;
+  void Enqueue(std::unique_ptr<Job> job);
+
+  /// Each throws InputError if there is no such slot.
+  void RequireSlot(size_t slot) const;
+  /// Null if its latest checkpoint is another owner's.
+  Shelf::Handle CheckpointOf(size_t slot, const std::string& owner) const;
+  void SetCheckpoint(size_t slot, const std::string& owner, Shelf::Handle checkpoint, const CacheStats& cache);
+
+  std::vector<SlotInfo> Slots(const std::string& owner) const;
+  ServiceStats stats() const;
+  void Close(std::chrono::milliseconds patience);
+
+ private:
+  struct Task {
+    std::unique_ptr<Job> job;
+    size_t slot = 0;
+    size_t promised = 0;
+    bool is_reading = true;
+    bool needs_all_memory = false;  // It ran out beside others.
+    bool steps_alone = false;       // A step that it shared has failed.
+  };
+  using Tasks = std::list<Task>;
+
+  struct Slot {
+    SlotInfo info;
+    std::string owner;
+    Shelf::Handle checkpoint;
+    size_t last_task = 0;
+  };
+
+  void Work();
+  /// Starts the first waiting job if it can; or, within the reading of `outer`, the first that is much shorter.
+  void StartNext(const Job* outer);
+  std::optional<size_t> FreeSlot(const Order& order, const Shelf::Handle& continued) const;
+  void Read(Tasks::iterator task, const Shelf::Match& match);
+  /// Returns whether any reply went on.
+  bool Step();
+  bool Promise(Task& task);
+  /// Null if the task has ended, or must wait for memory.
+  std::optional<Token> Prepare(Tasks::iterator task);
+  void StepBatch(std::span<const Tasks::iterator> tasks, std::span<const Token> tokens);
+  void ParkNewest();
+  void Requeue(Tasks::iterator task);
+  void End(Tasks::iterator task, std::exception_ptr failure, Shelf::Handle checkpoint = nullptr);
+  void RequireRoomLocked() const;
+
+  const size_t queue_;
+  const size_t step_size_;
+  const size_t memory_;
+  size_t promised_ = 0;    // Like `is_short_`, it is the thread's own.
+  bool is_short_ = false;  // A reply waits for memory, so no other job may start.
+
+  mutable std::mutex mutex_;  // Guards all below. The thread alone changes `running_`, so it may read that freely.
+  std::condition_variable changed_;
+  Tasks waiting_;
+  Tasks running_;
+  std::vector<Slot> slots_;
+  ServiceStats stats_;
+  size_t tasks_ = 0;
+  bool is_closing_ = false;
+  bool is_out_of_time_ = false;
+  std::thread worker_;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,112 @@
+#include "kvsift/service.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/atomic_file.h"
+#include "base/machine.h"
+#include "base/strings.h"
+#include "service/scheduler.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kDefaultMemory = size_t{8} << 30;
+constexpr size_t kMaxSlots = 256;
+constexpr size_t kMaxQueue = 512;
+/// A reply's end waits this long for its snapshot, so that a client that has it can count on another replica.
+constexpr std::chrono::seconds kSnapshotWait(1);
+
+size_t MemoryFor(const ServiceOptions& options) {
+  options.Validate();
+  return options.memory.value_or(std::min(kDefaultMemory, AvailableBytes().value_or(2 * kDefaultMemory) / 2));
+}
+
+}  // namespace
+
+void ServiceOptions::Validate() const {
+  compression.Validate();
+  if (slots < 1 || slots > kMaxSlots) throw InputError(Cat("-np must be from 1 to ", kMaxSlots, "."));
+  if (queue > kMaxQueue) throw InputError(Cat("--max-queue must be at most ", kMaxQueue, "."));
+}
+
+struct Service::Parts {
+  Parts(const Model& served, const ServiceOptions& options, size_t memory)
+      : model(served),
+        desk(served, options, memory),
+        shelf(std::make_shared<Shelf>(served, options, memory)),
+        scheduler(options, served.engine().pass_sequences(), memory) {}
+
+  Model model;
+  OrderDesk desk;
+  std::shared_ptr<Shelf> shelf;
+  Scheduler scheduler;
+};
+
+Service::Service(const Model& model, const ServiceOptions& options)
+    : parts_(std::make_unique<Parts>(model, options, MemoryFor(options))) {}
+
+Service::~Service() = default;
+
+Ticket Service::Submit(const Request& request) {
+  parts_->scheduler.RequireRoom();
+  if (request.slot) parts_->scheduler.RequireSlot(*request.slot);
+  auto exchange = std::make_shared<Exchange>([weak = std::weak_ptr(parts_->shelf)] {
+    if (const std::shared_ptr<Shelf> shelf = weak.lock()) shelf->AwaitArchive(kSnapshotWait);
+  });
+  auto job = std::make_unique<Job>(parts_->model, parts_->desk.Take(request), *parts_->shelf, exchange);
+  if (request.reuses_cache) parts_->shelf->Retrieve(job->order().scope, job->order().prompt);
+  parts_->scheduler.Enqueue(std::move(job));
+  return Ticket(std::move(exchange));
+}
+
+std::string Service::ApplyTemplate(const Chat& chat) const { return RenderChat(parts_->desk.format(), chat); }
+
+std::vector<SlotInfo> Service::Slots(const std::string& owner) const { return parts_->scheduler.Slots(owner); }
+
+SlotFile Service::SaveSlot(size_t slot, const std::string& owner, const std::string& path, const std::string& note) {
+  const Shelf::Handle checkpoint = parts_->scheduler.CheckpointOf(slot, owner);
+  const AtomicFile output(path);
+  const std::shared_ptr<std::FILE> source = checkpoint ? parts_->shelf->FileOf(checkpoint) : nullptr;
+  if (!source) throw InputError(Cat("slot ", slot, " holds no cache to save."));
+  const CacheFile file(source, "a checkpoint");
+  size_t bytes = 0;
+  output.Commit([&](std::FILE* copy) {
+    file.CopyTo(copy, note);
+    bytes = FileSize(copy);
+  });
+  return {file.info().stats.tokens_seen, bytes, note, file.info().compression};
+}
+
+SlotFile Service::RestoreSlot(size_t slot, const std::string& owner, const std::string& path) {
+  parts_->scheduler.RequireSlot(slot);
+  const Model& model = parts_->model;
+  const CacheFile file(path);
+  const CacheFileInfo& info = file.info();
+  const Transcript transcript(model.engine().vocabulary(), file.Tokens(model));
+  const std::string& pins = file.label().scope;
+  const Scope scope(model, ResolvePolicy(info.compression, model.engine().facts()), owner,
+                    pins.empty() ? "text" : pins);
+  parts_->scheduler.SetCheckpoint(slot, owner, parts_->shelf->Add(scope, transcript.text(), file), info.stats);
+  return {info.stats.tokens_seen, info.file_bytes, file.label().note, info.compression};
+}
+
+size_t Service::EraseSlot(size_t slot, const std::string& owner) {
+  const Shelf::Handle checkpoint = parts_->scheduler.CheckpointOf(slot, owner);
+  if (!checkpoint) return 0;
+  parts_->scheduler.SetCheckpoint(slot, owner, nullptr, {});
+  return parts_->shelf->Erase(checkpoint);
+}
+
+ServiceStats Service::stats() const {
+  ServiceStats stats = parts_->scheduler.stats();
+  parts_->shelf->FillIn(stats);
+  return stats;
+}
+
+void Service::Close(std::chrono::milliseconds patience) {
+  parts_->scheduler.Close(patience);
+  parts_->shelf->Close();
+}
+
+}  // namespace kvsift

@@ -1,0 +1,72 @@
+// The .kvs format, which docs/files.md describes.
+#pragma once
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/byte_stream.h"
+#include "kvsift/cache_file.h"
+#include "session/sequence.h"
+
+namespace kvsift {
+
+inline constexpr size_t kCacheFileVersion = 1;
+
+/// What a file holds beside the sequence.
+struct CacheLabel {
+  std::string kind;
+  std::string scope = {};  // What besides the compression decides the prompts that a conversation may serve.
+  std::string name = {};   // Its name in a store.
+  std::string note = {};   // The caller's own.
+};
+
+/// `file` is empty, and open for reading too. Throws std::system_error.
+void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label);
+
+/// Equal for two sequences that hold the same for the same tokens. It stays the same between releases.
+std::string CacheIdentity(const Model& model, const Policy& policy);
+
+/// A file whose length and checksum are right. Everything throws InputError, or DamagedData if the bytes are at fault.
+class CacheFile {
+ public:
+  /// `name` stands in errors.
+  CacheFile(std::shared_ptr<std::FILE> file, std::string_view name);
+  explicit CacheFile(const std::string& path);
+
+  const std::shared_ptr<std::FILE>& file() const { return file_; }
+  const CacheLabel& label() const { return label_; }
+  /// Without `pieces` and `kept`.
+  const CacheFileInfo& info() const { return info_; }
+  size_t rewind_limit() const { return rewind_limit_; }
+  bool has_logits() const { return has_logits_; }
+
+  void RequireMadeBy(const Model& model) const;
+  CacheFileInfo Describe() const;
+  /// The model's vocabulary has them all.
+  std::vector<Token> Tokens(const Model& model) const;
+  Sequence Load(const Model& model) const;
+  /// For a caller that has resolved the file's compression already.
+  Sequence Load(const Model& model, Policy policy, std::shared_ptr<PagePool> pool) const;
+  /// Writes it again with another note. Throws std::system_error.
+  void CopyTo(std::FILE* file, const std::string& note) const;
+
+ private:
+  void CheckPreamble();
+  void ParseHeader();
+  /// Runs `read` on the body after the pieces, and names this file in its DamagedData.
+  void ReadBody(const std::function<void(ByteReader&)>& read, std::vector<std::string>* pieces = nullptr) const;
+
+  std::shared_ptr<std::FILE> file_;
+  std::string name_;
+  std::string header_;
+  size_t body_offset_ = 0;
+  CacheLabel label_;
+  CacheFileInfo info_;
+  std::vector<size_t> kv_heads_;
+  size_t question_tokens_ = 0;
+  size_t rewind_limit_ = 0;
+  bool has_logits_ = false;
+};
+
+}  // namespace kvsift
