@@ -20,6 +20,17 @@ find_package(pugixml REQUIRED)
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
+# In a unity build a folder's sources compile as one, which takes a third of the time.
+function(unite_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 add_library(kvsift STATIC ${sources})
 add_library(kvsift::kvsift ALIAS kvsift)
@@ -28,8 +39,11 @@ target_include_directories(kvsift PUBLIC include PRIVATE src)
 target_link_libraries(kvsift PRIVATE llama CURL::libcurl Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json
                                      OpenSSL::Crypto pugixml::pugixml Threads::Threads)
 target_include_directories(kvsift SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_compile_definitions(kvsift PRIVATE XXH_INLINE_ALL)
-set_source_files_properties(src/eval/quality/evaluation.cc PROPERTIES COMPILE_DEFINITIONS KVSIFT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(kvsift PRIVATE XXH_INLINE_ALL KVSIFT_VERSION="${PROJECT_VERSION}")
+unite_by_folder(kvsift)
+# Highway includes each kernel file once per instruction set. Untuned, they would make the tests take an hour.
+file(GLOB kernels CONFIGURE_DEPENDS src/kernels/*.cc)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CONFIG:Debug>:-Og>)
 
 # The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
 # The other targets listed would compile to the same code as one that stays.

@@ -1,6 +1,6 @@
 # make           builds build/kvsift
 # make demo      answers three questions from a compressed document
-# make test      runs every test
+# make test      runs every test, and then the unit and server tests under ASan and UBSan
 # make lint      checks format, C++ and Python; `make format` rewrites
 # make bench     measures a model shaped like Llama-3.2-1B against stock llama.cpp
 # make quality   measures how well every method answers on the demo model
@@ -27,7 +27,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src apps tests bench -name '*.cc' -o -name '*.h')
 
-.PHONY: all configure demo test models bench quality lint format clean no-llama
+.PHONY: all configure sanitized demo test models bench quality lint format clean no-llama
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -53,6 +53,10 @@ build/lint/.ready: env/lint.txt
 	$(if $(CONDA),,$(error make lint takes its pinned tools from conda-forge: install micromamba))
 	$(CREATE) && touch $@
 
+build/services/.ready: env/services.txt
+	$(if $(CONDA),,$(error make test takes its S3 server from conda-forge: install micromamba))
+	$(CREATE) && touch $@
+
 build/python/.ready: env/python.txt
 ifneq ($(CONDA),)
 	$(CREATE) python=3.11 && touch $@
@@ -61,18 +65,27 @@ else
 endif
 
 # CMake remembers where it found each library, so other prefixes need a fresh configuration.
-configure: $(TOOLCHAIN)
-	@if [ ! -f build/CMakeCache.txt ] || [ "$$(cat build/.prefixes 2>/dev/null)" != "$(PREFIXES)" ]; then \
-	  rm -f build/.prefixes && $(BIN)cmake --preset release --fresh $(TOOLCHAIN_FLAGS) "-DCMAKE_PREFIX_PATH=$(PREFIXES)" && \
-	  echo "$(PREFIXES)" > build/.prefixes; fi
+CONFIGURE = if [ ! -f $(2)/CMakeCache.txt ] || [ "$$(cat $(2)/.prefixes 2>/dev/null)" != "$(PREFIXES)" ]; then \
+	  rm -f $(2)/.prefixes && $(BIN)cmake --preset $(1) --fresh $(TOOLCHAIN_FLAGS) "-DCMAKE_PREFIX_PATH=$(PREFIXES)" && \
+	  echo "$(PREFIXES)" > $(2)/.prefixes; fi
 
-models: build/models/demo.gguf build/models/demo-f32.gguf
+configure: $(TOOLCHAIN)
+	@$(call CONFIGURE,release,build)
+
+sanitized: $(TOOLCHAIN)
+	@$(call CONFIGURE,sanitize,build/sanitize)
+	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target kvsift_cli kvsift_tests
+
+models: build/models/demo.gguf build/models/demo-f32.gguf build/models/babbler.gguf
 
 build/models/demo.gguf: tools/convert_demo_model.py | build/python/.ready
 	$(PYTHON) -m tools.convert_demo_model --type q8_0 $@
 
 build/models/demo-f32.gguf: tools/convert_demo_model.py | build/python/.ready
 	$(PYTHON) -m tools.convert_demo_model --type f32 $@
+
+build/models/babbler.gguf: tools/babbler_model.py tools/random_model.py | build/python/.ready
+	$(PYTHON) -m tools.babbler_model $@
 
 build/models/llama-1b-shape.gguf: tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.random_model $@

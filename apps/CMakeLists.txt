@@ -10,6 +10,8 @@ target_include_directories(kvsift_cli SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR} ${ED
 target_link_libraries(kvsift_cli PRIVATE kvsift::kvsift CLI11::CLI11 ${EDIT_LIBRARY} nlohmann_json::nlohmann_json
                                          OpenSSL::Crypto Threads::Threads)
 target_compile_definitions(kvsift_cli PRIVATE KVSIFT_VERSION="${PROJECT_VERSION}")
+unite_by_folder(kvsift_cli)
+set_source_files_properties(cli/arguments.cc server/listener.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The time goes in the library, and these compile twice as fast untuned.
 target_compile_options(kvsift_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(kvsift_cli PROPERTIES OUTPUT_NAME kvsift RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -14,6 +14,7 @@ add_executable(kvsift_tests ${sources} ${CMAKE_CURRENT_BINARY_DIR}/manual_exampl
 target_include_directories(kvsift_tests PRIVATE ${PROJECT_SOURCE_DIR}/src .)
 target_link_libraries(kvsift_tests PRIVATE kvsift llama hwy::hwy GTest::gmock_main rapidcheck rapidcheck_gtest)
 target_compile_definitions(kvsift_tests PRIVATE ${highway_definitions} KVSIFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+unite_by_folder(kvsift_tests)
 # The tests' own code needs no tuning, and compiles faster without.
 target_compile_options(kvsift_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,14 +9,20 @@ ROOT = Path(__file__).parent.parent
 
 
 class Program:
-    """Runs build/kvsift as a user would."""
+    """Runs build/kvsift as a user would, or with KVSIFT_SANITIZED=1 its build with sanitizers."""
 
     root = ROOT
-    path = ROOT / "build/kvsift"
+    is_sanitized = os.environ.get("KVSIFT_SANITIZED") == "1"
+    path = ROOT / ("build/sanitize/kvsift" if is_sanitized else "build/kvsift")
+    babbler = ROOT / "build/models/babbler.gguf"
     demo = ROOT / "build/models/demo.gguf"
     demo_f32 = ROOT / "build/models/demo-f32.gguf"
     tiny = ROOT / "tests/parity/model.gguf"
     handbook = ROOT / "examples/station-handbook.txt"
+
+    def prose(self, start, size):
+        """To the babbler, about 3 characters are a token."""
+        return (self.handbook.read_text() * 2)[start : start + size].strip()
 
     def command(self, *args):
         return [str(arg) for arg in (self.path, *args)]

@@ -33,15 +33,17 @@ def add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    """Takes the first `vocab_size` tokens, and the merges that lead to them."""
     tokenizer = download_json("tokenizer.json")
     ids = tokenizer["model"]["vocab"]
-    tokens = sorted(ids, key=ids.get)
+    tokens = sorted(ids, key=ids.get)[: config["vocab_size"]]
+    merges = [merge for merge in tokenizer["model"]["merges"] if ids[merge.replace(" ", "")] < len(tokens)]
     control = {added["content"] for added in tokenizer["added_tokens"] if added["special"]}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL for token in tokens])
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_merges(merges)
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)

@@ -56,7 +56,7 @@ class RandomModel:
     def add_metadata(self) -> None:
         shape, writer = self.shape, self.writer
         writer.add_name("random")
-        writer.add_tokenizer_model("none")
+        self.add_tokenizer()
         writer.add_vocab_size(shape.vocabulary)
         writer.add_context_length(shape.context)
         writer.add_block_count(shape.layers)
@@ -69,6 +69,9 @@ class RandomModel:
         writer.add_rope_dimension_count(shape.rotary_size or shape.head_size)
         writer.add_rope_freq_base(shape.rope_base)
         writer.add_layer_norm_rms_eps(1e-5)
+
+    def add_tokenizer(self) -> None:
+        self.writer.add_tokenizer_model("none")
 
     def add_layer(self, block: str) -> None:
         shape = self.shape

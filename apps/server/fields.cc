@@ -1,7 +1,6 @@
 #include "server/fields.h"
 
 #include <cmath>
-#include <limits>
 
 #include "kvsift/error.h"
 
@@ -10,7 +9,6 @@ namespace {
 
 constexpr size_t kMaxDepth = 64;
 constexpr size_t kLongestName = 80;
-constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
 
 }  // namespace
 

@@ -1,4 +1,5 @@
 #pragma once
+#include <limits>
 #include <optional>
 #include <set>
 #include <string>
@@ -7,6 +8,8 @@
 #include "server/api.h"
 
 namespace kvsift::server {
+
+inline constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
 
 Json ParseBody(const Call& call);
 

@@ -9,7 +9,6 @@
 namespace kvsift::server {
 namespace {
 
-constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
 constexpr size_t kUsualAlternatives = 20;
 
 /// llama-server's settings that kvsift lacks, with the values that turn them off.

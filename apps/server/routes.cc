@@ -20,7 +20,7 @@ Answer Models(const Backend& backend, const Call& /*call*/) {
   Json ollama = {{"name", name}, {"model", name}, {"type", "model"}, {"capabilities", Json::array({"completion"})}};
   for (const char* unknown : {"modified_at", "size", "digest", "description", "parameters"}) ollama[unknown] = "";
   for (const char* unknown : {"parent_model", "parameter_size", "quantization_level"}) ollama["details"][unknown] = "";
-  ollama["tags"] = Json::array();
+  ollama["tags"] = Json::array({""});
   ollama["details"].update(
       {{"format", "gguf"}, {"family", info.architecture}, {"families", Json::array({info.architecture})}});
   const Json openai = {{"id", name},
@@ -76,7 +76,7 @@ Answer Metrics(const Backend& backend, const Call& /*call*/) {
   const ServiceStats stats = backend.service.stats();
   std::string text;
   const auto add = [&](const std::string& name, const std::string& help, const Json& value) {
-    const char* type = name.ends_with("_total") ? " counter\n" : " gauge\n";
+    const char* type = name.ends_with("_total") || name.ends_with("_max") ? " counter\n" : " gauge\n";
     text += "# HELP " + name + ' ' + help + "\n# TYPE " + name + type + name + ' ' + value.dump() + '\n';
   };
   const Rate& prompt = stats.timings.prompt;

@@ -16,14 +16,14 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Leaves room for the ending of a file that is being written.
-constexpr size_t kLongestName = 200;
+constexpr size_t kLongestFileName = 200;
 
 bool IsSafeName(std::string_view name) {
   const auto is_unsafe = [](unsigned char byte) {
     return byte < ' ' || byte == 0x7F || std::string_view("/\\:*?\"<>|").find(byte) != std::string_view::npos;
   };
   const auto is_blank = [](char letter) { return letter == '.' || letter == ' '; };
-  return !name.empty() && name.size() <= kLongestName && !is_blank(name.front()) && !is_blank(name.back()) &&
+  return !name.empty() && name.size() <= kLongestFileName && !is_blank(name.front()) && !is_blank(name.back()) &&
          name.find("..") == std::string_view::npos && std::ranges::none_of(name, is_unsafe);
 }
 

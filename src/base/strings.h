@@ -7,6 +7,8 @@
 
 namespace kvsift {
 
+inline constexpr std::string_view kWhiteSpace = " \t\n\v\f\r";
+
 /// Joins anything that a stream can print.
 template <typename... Parts>
 std::string Cat(const Parts&... parts) {

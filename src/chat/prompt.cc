@@ -12,7 +12,6 @@ namespace kvsift {
 namespace {
 
 constexpr size_t kMaxMessages = 65536;
-constexpr std::string_view kSpace = " \t\n\v\f\r";
 
 struct Layout {
   std::vector<Turn> turns;
@@ -96,9 +95,9 @@ class Joiner {
  private:
   void EndRun(bool strips_end) {
     const size_t start = offset_ - run_.size();
-    if (strips_end) run_.erase(run_.find_last_not_of(kSpace) + 1);
+    if (strips_end) run_.erase(run_.find_last_not_of(kWhiteSpace) + 1);
     size_t end = start + run_.size();
-    if (strips_start_) run_.erase(0, run_.find_first_not_of(kSpace));
+    if (strips_start_) run_.erase(0, run_.find_first_not_of(kWhiteSpace));
     const std::vector<Token> tokens = vocabulary_.Plain(run_);
     tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
     ends_.resize(tokens_.size());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/strings.h"
 #include "chat/tools.h"
 #include "kvsift/error.h"
 
@@ -11,7 +12,6 @@ namespace {
 
 constexpr std::string_view kThinkStart = "<think>";
 constexpr std::string_view kThinkEnd = "</think>";
-constexpr std::string_view kSpace = " \t\r\n";
 constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxStopBytes = 1024;
 
@@ -60,7 +60,7 @@ bool ReplyParser::MoveUpTo(std::string_view tag, std::string& out, bool is_last)
   size_t free = waiting_.size();
   if (is_there || !is_last) {
     const auto before = std::string_view(waiting_).substr(0, is_there ? at : PartialStart(waiting_, tag));
-    free = before.find_last_not_of(kSpace) + 1;
+    free = before.find_last_not_of(kWhiteSpace) + 1;
   }
   out.append(waiting_, 0, free);
   waiting_.erase(0, free);
@@ -69,9 +69,9 @@ bool ReplyParser::MoveUpTo(std::string_view tag, std::string& out, bool is_last)
 
 bool ReplyParser::Advance(ReplyText& added, bool is_last) {
   const State before = state_;
-  const auto words = std::string_view(waiting_).substr(std::min(waiting_.find_first_not_of(kSpace), waiting_.size()));
+  const auto words = std::string_view(waiting_).substr(std::min(waiting_.find_first_not_of(kWhiteSpace), waiting_.size()));
   if (state_ == State::kStart) {
-    const size_t first = words.find_first_not_of(kSpace, kThinkStart.size());
+    const size_t first = words.find_first_not_of(kWhiteSpace, kThinkStart.size());
     if (!words.starts_with(kThinkStart)) {
       if (is_last || !kThinkStart.starts_with(words)) state_ = State::kContent;
     } else if (is_last || first != std::string_view::npos) {

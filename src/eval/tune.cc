@@ -12,7 +12,7 @@
 namespace kvsift {
 namespace {
 
-constexpr size_t kLeastTokens = 512;
+constexpr size_t kLeastTuningTokens = 512;
 
 /// Below this score, the full cache's own mistakes would swamp the comparison.
 constexpr double kLeastFullScore = 50;
@@ -80,8 +80,8 @@ std::string Tuning::Flags() const {
 Tuning Tune(const Model& model, std::string_view text, const TuneOptions& options, const Observer& observer) {
   options.Validate();
   const size_t tokens = model.Tokenize(text).size();
-  if (tokens < kLeastTokens)
-    throw InputError(Cat("tuning needs a text of at least ", kLeastTokens, " tokens, got ", tokens, "."));
+  if (tokens < kLeastTuningTokens)
+    throw InputError(Cat("tuning needs a text of at least ", kLeastTuningTokens, " tokens, got ", tokens, "."));
   EvalOptions trials = Trials(options);
   trials.tasks.haystack = text;
   // The facts, the question and the answer come on top of the text.

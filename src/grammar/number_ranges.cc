@@ -8,7 +8,7 @@
 namespace kvsift {
 namespace {
 
-std::string OneOf(const std::vector<std::string>& choices) { return Cat('(', Join(choices, " | "), ')'); }
+std::string AnyOf(const std::vector<std::string>& choices) { return Cat('(', Join(choices, " | "), ')'); }
 
 /// Covers the range with runs such as 1200 to 1599, in which one digit has a range and all later ones are free.
 std::string Naturals(int64_t low, int64_t high) {
@@ -24,7 +24,7 @@ std::string Naturals(int64_t low, int64_t high) {
                        free_digits > 0 ? Cat(" [0-9]{", free_digits, '}') : ""));
     low += count * unit;
   }
-  return OneOf(runs);
+  return AnyOf(runs);
 }
 
 }  // namespace
@@ -33,14 +33,14 @@ std::string IntegersBetween(int64_t low, int64_t high) {
   std::vector<std::string> signs;
   if (low < 0) signs.push_back("\"-\" " + Naturals(std::max<int64_t>(-high, 1), -low));
   if (high >= 0) signs.push_back(Naturals(std::max<int64_t>(low, 0), high));
-  return OneOf(signs);
+  return AnyOf(signs);
 }
 
 std::string FractionsBetween(int64_t low, int64_t high) {
   std::vector<std::string> signs;
   if (low < 0) signs.push_back("\"-\" " + Naturals(std::max<int64_t>(-high, 0), -low - 1));
   if (high > 0) signs.push_back(Naturals(std::max<int64_t>(low, 0), high - 1));
-  return OneOf(signs) + " \".\" [0-9]{0,5} [1-9]";
+  return AnyOf(signs) + " \".\" [0-9]{0,5} [1-9]";
 }
 
 }  // namespace kvsift

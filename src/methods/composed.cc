@@ -19,7 +19,7 @@ void AddStage(Method stage, Method& method, Arguments& arguments) {
   method.stages.push_back(std::move(stage));
 }
 
-Method Make(Arguments& arguments) {
+Method MakeComposed(Arguments& arguments) {
   Method method{.scorer = std::make_shared<Recency>()};
   for (Method& stage : arguments.InnerList("presses")) AddStage(std::move(stage), method, arguments);
   if (method.renumbers && method.NarrowsKeys())
@@ -38,6 +38,6 @@ Method Make(Arguments& arguments) {
 
 }  // namespace
 
-MethodSpec ComposedSpec() { return {"composed", "Applies several methods in turn.", "", Make}; }
+MethodSpec ComposedSpec() { return {"composed", "Applies several methods in turn.", "", MakeComposed}; }
 
 }  // namespace kvsift

@@ -23,7 +23,7 @@ class FixedPoint final : public Scorer {
   std::optional<size_t> slot_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeElastic(Arguments& arguments) {
   Method method{.scorer = std::make_shared<Mass>(),
                 .sharing = Sharing::kLayer,
                 .schedule = {.decode = DecodeRule::kHoldRatio, .default_ratio = 0.2},
@@ -42,7 +42,7 @@ Method Make(Arguments& arguments) {
 
 MethodSpec ElasticSpec() {
   return {"elastic", "Merges the prompt into its most attended entries, then evicts at a fixed slot.", "2407.18121",
-          Make};
+          MakeElastic};
 }
 
 }  // namespace kvsift

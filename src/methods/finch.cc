@@ -17,7 +17,7 @@ class QuestionAttention final : public Scorer {
   QueryWeight weight_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeFinch(Arguments& arguments) {
   const bool is_kvpress = arguments.is_kvpress();
   Method method{.query_window = 1, .recent = 1};
   const auto segment = arguments.OptionalCount("chunk_length", "Select within segments of this many entries.", 1);
@@ -43,7 +43,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec FinchSpec() {
-  return {"finch", "Reads in chunks and carries on what the question attends to.", "2408.00167", Make};
+  return {"finch", "Reads in chunks and carries on what the question attends to.", "2408.00167", MakeFinch};
 }
 
 }  // namespace kvsift

@@ -15,7 +15,7 @@ Method HeavyHitters(Sharing sharing, size_t sinks, std::optional<size_t> recent)
           .rounding = Rounding::kCeil};
 }
 
-Method Make(Arguments& arguments) {
+Method MakeH2o(Arguments& arguments) {
   const auto recent =
       arguments.OptionalCount("recent", "Newest tokens that always stay; none is half of those kept.", 1);
   const size_t sinks = arguments.Sinks(0);
@@ -25,7 +25,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec H2oSpec() {
-  return {"h2o", "Keeps the newest entries and those that have drawn the most attention.", "2306.14048", Make};
+  return {"h2o", "Keeps the newest entries and those that have drawn the most attention.", "2306.14048", MakeH2o};
 }
 
 MethodSpec H2oElasticSpec() {

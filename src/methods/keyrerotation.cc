@@ -3,7 +3,7 @@
 namespace kvsift {
 namespace {
 
-Method Make(Arguments& arguments) {
+Method MakeKeyRerotation(Arguments& arguments) {
   Method method = arguments.Inner("press");
   if (method.NarrowsKeys()) arguments.Fail("a rotation would refill the channels that think removes.");
   method.renumbers = true;
@@ -15,7 +15,7 @@ Method Make(Arguments& arguments) {
 
 MethodSpec KeyRerotationSpec() {
   return {"keyrerotation", "Gives another method's survivors consecutive positions, so a text may outgrow the context.",
-          "", Make};
+          "", MakeKeyRerotation};
 }
 
 }  // namespace kvsift

@@ -90,7 +90,7 @@ class CompositeTokens final : public Budget {
   size_t least_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeKvCompose(Arguments& arguments) {
   const auto is_maximum = [&](std::string_view name, std::string_view summary, const char* value) {
     return arguments.Choice({name, summary, value}, {"max", "mean"}) == "max";
   };
@@ -120,7 +120,8 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec KvComposeSpec() {
-  return {"kvcompose", "Keeps what a second copy of the text attends to, with a count per layer.", "2509.05165", Make};
+  return {"kvcompose", "Keeps what a second copy of the text attends to, with a count per layer.", "2509.05165",
+          MakeKvCompose};
 }
 
 }  // namespace kvsift

@@ -4,7 +4,7 @@
 namespace kvsift {
 namespace {
 
-Method Make(Arguments& arguments) {
+Method MakeLocal(Arguments& arguments) {
   return {.scorer = std::make_shared<Recency>(),
           .schedule = {.decode = DecodeRule::kHoldRatio},
           .sinks = arguments.Sinks(1),
@@ -15,7 +15,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec LocalSpec() {
-  return {"local", "Keeps the first token and the newest, at the same ratio while decoding.", "2407.18121", Make};
+  return {"local", "Keeps the first token and the newest, at the same ratio while decoding.", "2407.18121", MakeLocal};
 }
 
 }  // namespace kvsift

@@ -5,7 +5,7 @@
 namespace kvsift {
 namespace {
 
-Method Make(Arguments& arguments) {
+Method MakeRestoreKv(Arguments& arguments) {
   const std::string folder = arguments.SideFilePath("The folder of a published RestoreKV adapter.");
   Method method = MakeKvZip(arguments);
   arguments.RequireInputs();
@@ -17,7 +17,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec RestoreKvSpec() {
-  return {"restorekv", "kvzip, with a few trained entries that sum up what goes.", "2608.01247", Make};
+  return {"restorekv", "kvzip, with a few trained entries that sum up what goes.", "2608.01247", MakeRestoreKv};
 }
 
 }  // namespace kvsift

@@ -4,7 +4,7 @@
 namespace kvsift {
 namespace {
 
-Method Make(Arguments& arguments) {
+Method MakeStreamingLlm(Arguments& arguments) {
   Method method{.scorer = std::make_shared<Recency>(), .recent = 1};
   method.sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4});
   method.renumbers =
@@ -15,6 +15,8 @@ Method Make(Arguments& arguments) {
 
 }  // namespace
 
-MethodSpec StreamingLlmSpec() { return {"streamingllm", "Keeps the first tokens and the newest.", "2309.17453", Make}; }
+MethodSpec StreamingLlmSpec() {
+  return {"streamingllm", "Keeps the first tokens and the newest.", "2309.17453", MakeStreamingLlm};
+}
 
 }  // namespace kvsift

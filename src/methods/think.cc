@@ -28,7 +28,7 @@ std::vector<uint16_t> StrongChannels(const HeadView& head, double removed, size_
   return channels;
 }
 
-Method Make(Arguments& arguments) {
+Method MakeThink(Arguments& arguments) {
   const double removed = arguments.Number(
       {"key_channel_compression_ratio", "The fraction of key channels to remove.", 0.5, 0.0}, 0, kHighestRatio);
   const size_t window =
@@ -42,7 +42,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec ThinkSpec() {
-  return {"think", "Removes the weakest channels of the prompt's keys, and no entry.", "2407.21018", Make};
+  return {"think", "Removes the weakest channels of the prompt's keys, and no entry.", "2407.21018", MakeThink};
 }
 
 }  // namespace kvsift

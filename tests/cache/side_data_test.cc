@@ -10,7 +10,7 @@
 namespace kvsift {
 namespace {
 
-constexpr LayerShape kShape{.kv_heads = 1, .group = 2, .key_size = 24, .value_size = 16, .scale = 0.2F};
+constexpr LayerShape kSideShape{.kv_heads = 1, .group = 2, .key_size = 24, .value_size = 16, .scale = 0.2F};
 
 template <typename T>
 std::vector<T> SomeBelow(size_t count, std::mt19937& random) {
@@ -25,22 +25,22 @@ RC_GTEST_PROP(NarrowKeys, AttendAsKeysWithZerosDoAndTakeLessMemory, (uint32_t se
   std::mt19937 random(seed);
   const size_t tokens = 1 + random() % 400;
   const CacheType type = is_f16 ? CacheType::kF16 : CacheType::kF32;
-  LayerInput prompt = RandomInput(kShape, tokens, random);
-  KvCache narrow = EmptyCache({{kShape}, type, type});
+  LayerInput prompt = RandomInput(kSideShape, tokens, random);
+  KvCache narrow = EmptyCache({{kSideShape}, type, type});
   Forward(narrow, {prompt});
   const KvCache fork = narrow;
-  const std::vector<uint16_t> channels = SomeBelow<uint16_t>(kShape.key_size, random);
+  const std::vector<uint16_t> channels = SomeBelow<uint16_t>(kSideShape.key_size, random);
   narrow.Narrow(narrow.Id(0, 0), channels);
   RC_ASSERT(fork.bytes() - narrow.bytes() ==
-            RoundDown(tokens, kPageEntries) * (kShape.key_size - channels.size()) * ElementBytes(type));
+            RoundDown(tokens, kPageEntries) * (kSideShape.key_size - channels.size()) * ElementBytes(type));
   RC_ASSERT(HeadView(fork, fork.Id(0, 0)).Keys({tokens - 1, tokens})[0].back() == prompt.keys.back());
 
   for (size_t i = 0; i < prompt.keys.size(); ++i)
-    prompt.keys[i] *= std::ranges::count(channels, i % kShape.key_size) > 0 ? 1 : 0;
-  KvCache zeroed = EmptyCache({{kShape}, type, type});
+    prompt.keys[i] *= std::ranges::count(channels, i % kSideShape.key_size) > 0 ? 1 : 0;
+  KvCache zeroed = EmptyCache({{kSideShape}, type, type});
   Forward(zeroed, {prompt});
   for (const size_t more : {1, 40, 1}) {
-    const LayerInput input = RandomInput(kShape, more, random);
+    const LayerInput input = RandomInput(kSideShape, more, random);
     const std::vector<float> expected = Forward(zeroed, {input});
     RC_ASSERT(LargestDifference(Forward(narrow, {input}).data(), {expected.begin(), expected.end()}) < 1e-5);
     if (more > 1) narrow.Widen();
@@ -68,7 +68,7 @@ TEST(NarrowKeys, QuantisedOnesShrinkByWholeBlocks) {
 
 RC_GTEST_PROP(Logs, FollowTheirEntriesThroughCutsForksAndSubsets, (uint32_t seed)) {
   std::mt19937 random(seed);
-  KvCache cache = EmptyCache({{kShape}});
+  KvCache cache = EmptyCache({{kSideShape}});
   const HeadId id = cache.Id(0, 0);
   const auto assert_each_has_its_source = [](const HeadView& head) {
     const std::vector<float> logged = head.Logged("source");
@@ -78,7 +78,7 @@ RC_GTEST_PROP(Logs, FollowTheirEntriesThroughCutsForksAndSubsets, (uint32_t seed
   for (size_t round = 0; round < 3; ++round) {
     std::vector<float> sources(1 + random() % 300);
     std::iota(sources.begin(), sources.end(), cache.tokens_seen());
-    Forward(cache, {RandomInput(kShape, sources.size(), random)});
+    Forward(cache, {RandomInput(kSideShape, sources.size(), random)});
     Log& log = cache.OpenLog("source", true);
     RC_ASSERT(std::isnan(HeadView(cache, id).Logged("source").back()));
     log.heads[0].Write(cache.entries() - sources.size(), sources);

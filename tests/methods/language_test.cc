@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/strings.h"
+#include "kvsift/methods.h"
 #include "methods/registry.h"
 #include "support/errors.h"
 
@@ -43,6 +44,34 @@ RC_GTEST_PROP(Expression, DamagedTextBuildsOrGetsOneLine, ()) {
   } catch (const InputError& error) {
     RC_ASSERT(std::string(error.what()).find('\n') == std::string::npos);
   }
+}
+
+TEST(Expression, SurvivesAFuzzRun) {
+  std::vector<std::string> values = {"0",    "1",    "-1",   "3",  "0.5",   "1e999", "1e-999", "4294967296", "nan",
+                                     "true", "none", "'\xFF'", "[]", "[1, 2]", "[[0]]", "max",   "[knorm, tova]"};
+  const std::vector<MethodInfo> methods = ListMethods();
+  std::mt19937 random(7);
+  const auto pick = [&](const auto& items) { return items[random() % items.size()]; };
+  size_t built = 0;
+  for (size_t run = 0; run < 20000; ++run) {
+    const MethodInfo& method = methods[random() % methods.size()];
+    std::vector<std::string> arguments;
+    for (const ParameterInfo& parameter : method.parameters) {
+      if (random() % 3 == 0) arguments.push_back((random() % 4 == 0 ? "" : parameter.name + '=') + pick(values));
+    }
+    std::string text = Cat(method.name, '(', Join(arguments, ","), ')');
+    if (random() % 4 == 0) text.replace(random() % text.size(), random() % 3, random() % 3, static_cast<char>(random()));
+    try {
+      Build(text);
+      ++built;
+      // What builds becomes an argument, so that methods nest.
+      if (text.size() < 200 && values.size() < 60) values.push_back(text);
+    } catch (const InputError& error) {
+      const std::string_view message = error.what();
+      ASSERT_TRUE(message.find('\n') == std::string::npos && ValidUtf8Prefix(message) == message.size()) << message;
+    }
+  }
+  EXPECT_GT(built, 2000);
 }
 
 TEST(Methods, NamesIgnoreCaseUnderscoresAndPress) {

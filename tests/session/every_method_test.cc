@@ -10,6 +10,7 @@
 #include "methods/registry.h"
 #include "runtime/engine.h"
 #include "session/sequence.h"
+#include "support/files.h"
 #include "support/models.h"
 
 namespace kvsift {
@@ -187,6 +188,36 @@ TEST_P(EveryMethod, ASharedReadingGivesWhatItsOwnDoes) {
   EXPECT_EQ(forked.kept(), own.kept());
   EXPECT_EQ(forked.stats().bytes, own.stats().bytes);
   EXPECT_THAT(Logits(forked), testing::Pointwise(testing::FloatNear(1e-3), Logits(own)));
+}
+
+TEST_P(EveryMethod, ASavedSessionGoesOnExactly) {
+  const TemporaryFile file("session.kvs", "");
+  for (Compression compression : {Compression{.ratio = 0.6}, Compression{.budget = 120, .key_type = CacheType::kQ8}}) {
+    compression.method = GetParam();
+    Session kept(TinyModel(), compression);
+    kept.ReadWithQuestion(Tokens(250), Tokens(6, 2), 5);
+    // Once before the first decode step, for which some methods wait, and once between two cuts.
+    for (const size_t steps : {5, 40}) {
+      kept.Save(file.path);
+      Session loaded = Session::Load(TinyModel(), file.path);
+      EXPECT_EQ(Logits(loaded), Logits(kept));
+      for (Session* session : {&kept, &loaded}) session->Force(Tokens(steps, 3));
+      EXPECT_EQ(loaded.kept(), kept.kept());
+      EXPECT_EQ(Logits(loaded), Logits(kept));
+    }
+  }
+}
+
+TEST_P(EveryMethod, AnEndlessSessionOutlastsItsContext) {
+  static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 1, .context = 256});
+  Session session(model, {.method = GetParam(), .budget = 100, .endless = true});
+  session.ReadWithQuestion(Tokens(400), Tokens(6, 2), 5);
+  session.Append(Tokens(200, 3));
+  session.Force(Tokens(140, 4));
+  EXPECT_GE(session.stats().tokens_seen, 746);
+  EXPECT_LT(session.stats().context_used, 256);
+  EXPECT_LE(session.stats().entries_mean, 100);
+  for (const auto& head : Heads(session)) EXPECT_THAT(head, testing::IsSupersetOf({0, 1, 2, 3, 4}));
 }
 
 TEST_P(EveryMethod, KeepingEverythingChangesNothing) {

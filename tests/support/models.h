@@ -18,6 +18,14 @@ inline const Model& DemoModel() {
   return model;
 }
 
+/// Random weights with a real tokeniser and chat template. `make models` writes it.
+inline constexpr const char* kBabblerPath = KVSIFT_SOURCE_DIR "/build/models/babbler.gguf";
+
+inline const Model& Babbler() {
+  static const Model model(kBabblerPath, {.threads = 1});
+  return model;
+}
+
 inline std::vector<Token> Tokens(size_t count, uint32_t seed = 1) { return RandomTokens(TinyModel(), count, seed); }
 
 inline std::vector<float> Logits(const Session& session) { return {session.logits().begin(), session.logits().end()}; }

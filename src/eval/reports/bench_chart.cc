@@ -10,11 +10,11 @@
 namespace kvsift {
 namespace {
 
-constexpr double kPanelWidth = 316;
-constexpr double kLeft = 46;
-constexpr double kRight = 296;
-constexpr double kTop = 34;
-constexpr double kBottom = 214;
+constexpr double kChartWidth = 316;
+constexpr double kPlotLeft = 46;
+constexpr double kPlotRight = 296;
+constexpr double kPlotTop = 34;
+constexpr double kPlotBottom = 214;
 constexpr double kLegendTop = 266;
 constexpr size_t kLegendLines = 4;
 constexpr size_t kTicks = 4;
@@ -23,7 +23,7 @@ constexpr size_t kTicks = 4;
 constexpr std::array kStockColours = {"#000000", "#999999", "#e69f00", "#d55e00"};
 constexpr std::array kSiftedColours = {"#0072b2", "#009e73"};
 
-struct Series {
+struct ChartLine {
   std::string stroke;
   std::vector<const BenchRow*> rows = {};
 };
@@ -40,11 +40,11 @@ constexpr std::array<Measure, 3> kMeasures = {{
     {"Prefill, tokens/s", [](const BenchRow& row) { return row.prefill_per_second; }},
 }};
 
-std::vector<Series> SeriesOf(const BenchReport& report) {
-  std::vector<Series> all;
+std::vector<ChartLine> SeriesOf(const BenchReport& report) {
+  std::vector<ChartLine> all;
   size_t stock = 0;
   for (const BenchRow& row : report.rows) {
-    auto series = std::ranges::find(all, row.name, [](const Series& one) { return one.rows[0]->name; });
+    auto series = std::ranges::find(all, row.name, [](const ChartLine& one) { return one.rows[0]->name; });
     if (series == all.end()) {
       const char* colour = row.is_stock ? kStockColours[stock++ % kStockColours.size()]
                                         : kSiftedColours[(all.size() - stock) % kSiftedColours.size()];
@@ -66,7 +66,7 @@ double TickStep(double highest) {
   return 10 * unit;
 }
 
-std::string Panel(const BenchReport& report, std::span<const Series> all, const Measure& measure) {
+std::string Panel(const BenchReport& report, std::span<const ChartLine> all, const Measure& measure) {
   size_t deepest = 1;
   double highest = 0;
   for (const BenchRow& row : report.rows) {
@@ -75,18 +75,18 @@ std::string Panel(const BenchReport& report, std::span<const Series> all, const 
   }
   const double step = TickStep(highest);
   const auto x = [&](size_t depth) {
-    return Decimal(std::lerp(kLeft, kRight, static_cast<double>(depth) / static_cast<double>(deepest)), 1);
+    return Decimal(std::lerp(kPlotLeft, kPlotRight, static_cast<double>(depth) / static_cast<double>(deepest)), 1);
   };
-  const auto y = [&](double value) { return Decimal(std::lerp(kBottom, kTop, value / (kTicks * step)), 1); };
-  std::string svg = Cat("<text class='name' x='", kLeft, "' y='20'>", measure.title, "</text><text class='mid' x='",
-                        x(deepest / 2), "' y='", kBottom + 30, "'>Depth, tokens</text>");
+  const auto y = [&](double value) { return Decimal(std::lerp(kPlotBottom, kPlotTop, value / (kTicks * step)), 1); };
+  std::string svg = Cat("<text class='name' x='", kPlotLeft, "' y='20'>", measure.title, "</text><text class='mid' x='",
+                        x(deepest / 2), "' y='", kPlotBottom + 30, "'>Depth, tokens</text>");
   for (size_t tick = 0; tick <= kTicks; ++tick) {
     const double value = static_cast<double>(tick) * step;
-    svg += Cat("<path class='grid' d='M", kLeft, ' ', y(value), 'H', kRight, "'/><text class='end' dy='4' x='",
-               kLeft - 5, "' y='", y(value), "'>", value, "</text><text class='mid' x='", x(deepest * tick / kTicks),
-               "' y='", kBottom + 15, "'>", deepest * tick / kTicks, "</text>");
+    svg += Cat("<path class='grid' d='M", kPlotLeft, ' ', y(value), 'H', kPlotRight, "'/><text class='end' dy='4' x='",
+               kPlotLeft - 5, "' y='", y(value), "'>", value, "</text><text class='mid' x='", x(deepest * tick / kTicks),
+               "' y='", kPlotBottom + 15, "'>", deepest * tick / kTicks, "</text>");
   }
-  for (const Series& series : all) {
+  for (const ChartLine& series : all) {
     svg += Cat("\n<g ", series.stroke, "><polyline points='");
     for (const BenchRow* row : series.rows) svg += Cat(x(row->depth), ',', y(measure.of(*row)), ' ');
     svg += "'/>";
@@ -100,24 +100,24 @@ std::string Panel(const BenchReport& report, std::span<const Series> all, const 
 }  // namespace
 
 std::string BenchReport::Chart() const {
-  const std::vector<Series> all = SeriesOf(*this);
+  const std::vector<ChartLine> all = SeriesOf(*this);
   std::string svg;
   // After a fill, the few tokens read are charged with the cut of the whole cache, so prefill is not drawn.
   const size_t panels = kMeasures.size() - (filled_but ? 1 : 0);
   for (size_t i = 0; i < panels; ++i) {
-    svg += Cat("<g transform='translate(", kPanelWidth * static_cast<double>(i), ")'>", Panel(*this, all, kMeasures[i]),
+    svg += Cat("<g transform='translate(", kChartWidth * static_cast<double>(i), ")'>", Panel(*this, all, kMeasures[i]),
                "</g>\n");
   }
   for (size_t i = 0; i < all.size(); ++i) {
     const size_t column = i / kLegendLines;
     svg +=
-        Cat("<g transform='translate(", kLeft + kPanelWidth * static_cast<double>(column), ' ',
+        Cat("<g transform='translate(", kPlotLeft + kChartWidth * static_cast<double>(column), ' ',
             kLegendTop + 16 * static_cast<double>(i % kLegendLines), ")'><g ", all[i].stroke,
             "><polyline points='0,-4 22,-4'/></g><text x='28'>", EscapeMarkup(all[i].rows[0]->name), "</text></g>\n");
   }
   if (filled_but)
-    svg += Cat("<text x='", kLeft, "' y='", kLegendTop + 70, "'>The caches were filled with made-up entries.</text>\n");
-  return SvgImage(static_cast<size_t>(kPanelWidth) * panels, static_cast<size_t>(kLegendTop) + 80,
+    svg += Cat("<text x='", kPlotLeft, "' y='", kLegendTop + 70, "'>The caches were filled with made-up entries.</text>\n");
+  return SvgImage(static_cast<size_t>(kChartWidth) * panels, static_cast<size_t>(kLegendTop) + 80,
                   "<style>text{font:11px sans-serif;fill:#444}.name{font-weight:bold;fill:#111}.end{text-anchor:end}"
                   ".mid{text-anchor:middle}.grid{stroke:#ddd}polyline{fill:none;stroke-width:2}"
                   ".stock polyline{stroke-width:1.5;stroke-dasharray:4 3}</style>",

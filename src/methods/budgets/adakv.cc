@@ -4,7 +4,7 @@
 namespace kvsift {
 namespace {
 
-Method Make(Arguments& arguments) {
+Method MakeAdaKv(Arguments& arguments) {
   Method method = arguments.InnerRanking("press");
   method.budget = MakeCompetition(AdaKvRules(arguments));
   return method;
@@ -13,7 +13,8 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec AdaKvSpec() {
-  return {"adakv", "Lets a layer's heads compete for its entries, by another method's scores.", "2407.11550", Make};
+  return {"adakv", "Lets a layer's heads compete for its entries, by another method's scores.", "2407.11550",
+          MakeAdaKv};
 }
 
 }  // namespace kvsift

@@ -32,7 +32,7 @@ class Threshold final : public Budget {
   size_t least_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeDms(Arguments& arguments) {
   Method method = arguments.InnerScores("press");
   const auto threshold =
       arguments.OptionalNumber("threshold", "Entries that score below this go; none is what a size needs.", -1e9, 1e9);
@@ -50,6 +50,8 @@ Method Make(Arguments& arguments) {
 
 }  // namespace
 
-MethodSpec DmsSpec() { return {"dms", "Evicts whatever another method scores below a threshold.", "2506.05345", Make}; }
+MethodSpec DmsSpec() {
+  return {"dms", "Evicts whatever another method scores below a threshold.", "2506.05345", MakeDms};
+}
 
 }  // namespace kvsift

@@ -39,7 +39,7 @@ class StreamingHeads final : public Gate {
   size_t heads_ = 0;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeDuoAttention(Arguments& arguments) {
   const bool is_kvpress = arguments.is_kvpress();
   const std::string path = arguments.SideFilePath();
   const auto share = arguments.OptionalNumber("head_compression_ratio",
@@ -56,7 +56,8 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec DuoAttentionSpec() {
-  return {"duoattention", "Cuts the heads that calibration found not to look far back.", "2410.10819", Make};
+  return {"duoattention", "Cuts the heads that calibration found not to look far back.", "2410.10819",
+          MakeDuoAttention};
 }
 
 }  // namespace kvsift

@@ -58,7 +58,7 @@ class HeadTable final : public Budget {
   std::vector<float> removed_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeLuKv(Arguments& arguments) {
   Method method = arguments.InnerRanking("press", "expectedattention(epsilon=0.02)");
   const std::string path = arguments.SideFilePath("The authors' table of ratios, in NumPy's .npy format.");
   method.budget = std::make_shared<HeadTable>(path, arguments.model());
@@ -71,7 +71,7 @@ Method Make(Arguments& arguments) {
 
 MethodSpec LuKvSpec() {
   return {"lukv", "Gives each head the share of another method's entries that a profile found best.", "2602.08585",
-          Make};
+          MakeLuKv};
 }
 
 }  // namespace kvsift

@@ -26,7 +26,7 @@ class LayerRatios final : public Budget {
   Rounding rounding_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakePerLayerCompression(Arguments& arguments) {
   Method method = arguments.InnerRanking("press");
   const std::vector<double> ratios =
       arguments.Numbers("compression_ratios", "Each layer's ratio. Given a size, only their proportions count.", 0, 1);
@@ -44,7 +44,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec PerLayerCompressionSpec() {
-  return {"perlayercompression", "Gives another method a ratio for each layer.", "", Make};
+  return {"perlayercompression", "Gives another method a ratio for each layer.", "", MakePerLayerCompression};
 }
 
 }  // namespace kvsift

@@ -31,7 +31,7 @@ class Pyramid final : public Budget {
   double steepness_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakePyramidKv(Arguments& arguments) {
   Method method = MakeSnapKv(arguments);
   const double steepness = arguments.Number({"beta", "The mean count over the last layer's.", 20.0}, 1, 1e6);
   method.budget = std::make_shared<Pyramid>(method.query_window, steepness);
@@ -41,7 +41,8 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec PyramidKvSpec() {
-  return {"pyramidkv", "snapkv, with more entries in the early layers and fewer in the late.", "2406.02069", Make};
+  return {"pyramidkv", "snapkv, with more entries in the early layers and fewer in the late.", "2406.02069",
+          MakePyramidKv};
 }
 
 }  // namespace kvsift

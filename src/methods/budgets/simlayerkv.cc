@@ -49,7 +49,7 @@ class LazyLayers final : public Gate {
   Params params_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeSimLayerKv(Arguments& arguments) {
   const bool is_kvpress = arguments.is_kvpress();
   Params params{};
   params.threshold = arguments.OptionalNumber(
@@ -82,7 +82,7 @@ Method Make(Arguments& arguments) {
 
 MethodSpec SimLayerKvSpec() {
   return {"simlayerkv", "Cuts the layers that attend almost only to the first and the newest tokens.", "2410.13846",
-          Make};
+          MakeSimLayerKv};
 }
 
 }  // namespace kvsift

@@ -45,7 +45,7 @@ struct SpreadValues {
   }
 };
 
-Method Make(Arguments& arguments) {
+Method MakeCam(Arguments& arguments) {
   Method method = MakeDecoding(arguments);
   if (method.budget || method.fate || method.needs_mass) {
     arguments.Fail(
@@ -64,7 +64,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec CamSpec() {
-  return {"cam", "As decoding, but spreads some evicted values over the entries after them.", "", Make};
+  return {"cam", "As decoding, but spreads some evicted values over the entries after them.", "", MakeCam};
 }
 
 }  // namespace kvsift

@@ -68,7 +68,7 @@ struct MergeValues {
   }
 };
 
-Method Make(Arguments& arguments) {
+Method MakeMerging(Arguments& arguments) {
   Method method = arguments.InnerRanking("press");
   if (method.fate) arguments.Fail("it needs a method that drops what it evicts, as in merging(snapkv).");
   method.fate = MergeValues{
@@ -83,7 +83,7 @@ Method Make(Arguments& arguments) {
 
 MethodSpec MergingSpec() {
   return {"merging", "Blends each value that another method evicts into that of the most similar key.", "2406.13035",
-          Make};
+          MakeMerging};
 }
 
 }  // namespace kvsift

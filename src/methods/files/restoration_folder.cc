@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kMaxRestoredEntries = 64;
 
-[[noreturn]] void Fail(const std::string& folder, std::string_view fault) {
+[[noreturn]] void RefuseFolder(const std::string& folder, std::string_view fault) {
   throw InputError(Cat("the adapter in ", Quote(folder), " ", fault, "."));
 }
 
@@ -24,18 +24,18 @@ float ReadScale(const std::string& folder) {
     const Json config = ParseJson(ReadTextFile(folder + "/adapter_config.json"), 8);
     for (const char* option : {"use_dora", "rank_pattern", "alpha_pattern"}) {
       const Json value = config.value(option, Json());
-      if (!value.empty() && value != false) Fail(folder, Cat("uses ", option, ", which kvsift does not support"));
+      if (!value.empty() && value != false) RefuseFolder(folder, Cat("uses ", option, ", which kvsift does not support"));
     }
     const auto rank = config.at("r").get<double>();
     const auto scale = static_cast<float>(config.at("lora_alpha").get<double>() /
                                           (config.value("use_rslora", false) ? std::sqrt(rank) : rank));
     if (std::isfinite(scale)) return scale;
   } catch (const JsonPastLimit& error) {
-    Fail(folder, Cat("has an adapter_config.json that ", error.what()));
+    RefuseFolder(folder, Cat("has an adapter_config.json that ", error.what()));
   } catch (const Json::exception&) {
-    Fail(folder, "has a damaged adapter_config.json");
+    RefuseFolder(folder, "has a damaged adapter_config.json");
   }
-  Fail(folder, "has a bad rank in its adapter_config.json");
+  RefuseFolder(folder, "has a bad rank in its adapter_config.json");
 }
 
 Matrix ReadMatrix(const TensorFile& file, const std::string& name) {
@@ -63,9 +63,9 @@ Restoration LoadRestoration(const std::string& folder, const ModelFacts& model) 
       {"mlp.down_proj", "ffn_down"}};
   const float scale = ReadScale(folder);
   Restoration restoration{ReadMatrix(TensorFile(folder + "/restore_embeddings.safetensors"), "restore_embeddings"), {}};
-  if (restoration.embeddings.columns() != model.layers[0].input_size) Fail(folder, "is for a model of another width");
+  if (restoration.embeddings.columns() != model.layers[0].input_size) RefuseFolder(folder, "is for a model of another width");
   if (restoration.embeddings.rows() > kMaxRestoredEntries)
-    Fail(folder, Cat("has more than ", kMaxRestoredEntries, " embeddings"));
+    RefuseFolder(folder, Cat("has more than ", kMaxRestoredEntries, " embeddings"));
   const TensorFile file(folder + "/adapter_model.safetensors");
   for (size_t layer = 0; layer < model.layers.size(); ++layer) {
     for (const auto& [theirs, ours] : modules) {
@@ -80,7 +80,7 @@ Restoration LoadRestoration(const std::string& folder, const ModelFacts& model) 
     }
   }
   if (restoration.adapter.empty() || 2 * restoration.adapter.size() != file.Names().size()) {
-    Fail(folder, "changes other weights than the projections of this model's layers");
+    RefuseFolder(folder, "changes other weights than the projections of this model's layers");
   }
   return restoration;
 }

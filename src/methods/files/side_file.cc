@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kFormat = "kvsift-calibration";
 constexpr int kVersion = 1;
 
-[[noreturn]] void Fail(const std::string& path, std::string_view fault) {
+[[noreturn]] void RefuseSideFile(const std::string& path, std::string_view fault) {
   throw InputError(Cat("the side file ", Quote(path), " ", fault, ". Make one with `kvsift calibrate`."));
 }
 
@@ -25,14 +25,14 @@ template <typename T>
 PerHead<T> ReadTable(const std::string& path, const ModelFacts& model, const char* key) {
   try {
     const Json json = ParseJson(ReadTextFile(path), 4);
-    if (json.at("format").get<std::string>() != kFormat) Fail(path, "is another kind of file");
-    if (json.at("version") != kVersion) Fail(path, "is from another version of kvsift");
-    if (json.at("fingerprint") != model.fingerprint()) Fail(path, "was made for another model");
+    if (json.at("format").get<std::string>() != kFormat) RefuseSideFile(path, "is another kind of file");
+    if (json.at("version") != kVersion) RefuseSideFile(path, "is from another version of kvsift");
+    if (json.at("fingerprint") != model.fingerprint()) RefuseSideFile(path, "was made for another model");
     return json.at(key).get<PerHead<T>>();
   } catch (const JsonPastLimit& error) {
-    Fail(path, error.what());
+    RefuseSideFile(path, error.what());
   } catch (const Json::exception&) {
-    Fail(path, "is cut off, damaged or another kind of file");
+    RefuseSideFile(path, "is cut off, damaged or another kind of file");
   }
 }
 
@@ -47,7 +47,7 @@ PerHead<float> ReadTsv(const std::string& path) {
     cells.imbue(std::locale::classic());
     std::vector<float>& row = table.emplace_back();
     while (!cells.eof()) {
-      if (!(cells >> row.emplace_back())) Fail(path, Cat("has something other than numbers on line ", number));
+      if (!(cells >> row.emplace_back())) RefuseSideFile(path, Cat("has something other than numbers on line ", number));
     }
   }
   return table;
@@ -70,7 +70,7 @@ PerHead<std::vector<float>> ReadPublishedFilters(const std::string& path, const 
 template <typename T>
 void RequireShape(const PerHead<T>& table, const std::string& path, const ModelFacts& model) {
   if (std::ranges::equal(table, model.layers, {}, &std::vector<T>::size, &LayerShape::kv_heads)) return;
-  Fail(path, Cat("does not fit this model, which has ", model.layers.size(), " layers of ", model.layers[0].kv_heads,
+  RefuseSideFile(path, Cat("does not fit this model, which has ", model.layers.size(), " layers of ", model.layers[0].kv_heads,
                  " KV heads"));
 }
 
@@ -93,7 +93,7 @@ PerHead<std::vector<float>> LoadFilters(const std::string& path, const ModelFact
     for (const std::vector<float>& filter : filters[layer]) {
       const bool is_finite = std::ranges::all_of(filter, [](float value) { return std::isfinite(value); });
       if (!is_finite || filter.size() != model.layers[layer].key_size)
-        Fail(path, Cat("has a bad filter in layer ", layer));
+        RefuseSideFile(path, Cat("has a bad filter in layer ", layer));
     }
   }
   return filters;

@@ -18,7 +18,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr size_t kMaxHeaderBytes = size_t{1} << 20;
 
-[[noreturn]] void Fail(const std::string& path, std::string_view fault) {
+[[noreturn]] void RefuseTensors(const std::string& path, std::string_view fault) {
   throw InputError(Cat("the side file ", Quote(path), " ", fault, "."));
 }
 
@@ -27,11 +27,11 @@ std::string ReadBytes(const std::string& path, size_t offset, size_t count) {
   const File file = OpenForReading(path, "side file");
   std::error_code fault;
   const size_t size = std::filesystem::file_size(path, fault);
-  if (fault || offset > size || count > size - offset) Fail(path, "is cut off, damaged or another kind of file");
+  if (fault || offset > size || count > size - offset) RefuseTensors(path, "is cut off, damaged or another kind of file");
   std::string bytes(count, '\0');
   if (fseeko(file.get(), static_cast<off_t>(offset), SEEK_SET) != 0 ||
       std::fread(bytes.data(), 1, count, file.get()) != count) {
-    Fail(path, "cannot be read");
+    RefuseTensors(path, "cannot be read");
   }
   return bytes;
 }
@@ -70,7 +70,7 @@ std::vector<float> ReadFloats(const std::string& path, size_t offset, size_t cou
                  values);
   }
   if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-    Fail(path, "holds a number that is not finite");
+    RefuseTensors(path, "holds a number that is not finite");
   return values;
 }
 
@@ -84,7 +84,7 @@ bool NamesTensorFile(const std::string& path) {
 TensorFile::TensorFile(const std::string& path) : path_(path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) path_ += "/model.safetensors";
   const auto header_bytes = At<uint64_t>(ReadBytes(path_, 0, sizeof(uint64_t)), 0);
-  if (header_bytes > kMaxHeaderBytes) Fail(path_, "is not in the safetensors format");
+  if (header_bytes > kMaxHeaderBytes) RefuseTensors(path_, "is not in the safetensors format");
   data_offset_ = sizeof(uint64_t) + header_bytes;
   try {
     const Json header = ParseJson(ReadBytes(path_, sizeof(uint64_t), header_bytes), 3);
@@ -95,9 +95,9 @@ TensorFile::TensorFile(const std::string& path) : path_(path) {
                         offsets.at(0).get<size_t>(), offsets.at(1).get<size_t>()};
     }
   } catch (const JsonPastLimit&) {
-    Fail(path_, "is not in the safetensors format");
+    RefuseTensors(path_, "is not in the safetensors format");
   } catch (const Json::exception&) {
-    Fail(path_, "is not in the safetensors format");
+    RefuseTensors(path_, "is not in the safetensors format");
   }
 }
 
@@ -109,26 +109,26 @@ std::vector<std::string> TensorFile::Names() const {
 }
 
 const TensorFile::Place& TensorFile::Find(const std::string& name) const {
-  if (!Has(name)) Fail(path_, Cat("has no tensor ", Quote(name), ", so it is for another method or model"));
+  if (!Has(name)) RefuseTensors(path_, Cat("has no tensor ", Quote(name), ", so it is for another method or model"));
   return tensors_.at(name);
 }
 
 size_t TensorFile::Length(const std::string& name, size_t dimension) const {
   const TensorShape& shape = Find(name).shape;
-  if (dimension >= shape.size() || shape[dimension] == 0) Fail(path_, Cat("has the wrong shape for ", Quote(name)));
+  if (dimension >= shape.size() || shape[dimension] == 0) RefuseTensors(path_, Cat("has the wrong shape for ", Quote(name)));
   return shape[dimension];
 }
 
 std::vector<float> TensorFile::Read(const std::string& name, const TensorShape& shape) const {
   const Place& place = Find(name);
   if (place.shape != shape) {
-    Fail(path_,
+    RefuseTensors(path_,
          Cat("does not fit this model: ", Quote(name), " has the shape ", Show(place.shape), ", not ", Show(shape)));
   }
-  if (BytesOf(place.type) == 0) Fail(path_, Cat("holds ", Quote(name), " as ", Quote(place.type), ", not as floats"));
+  if (BytesOf(place.type) == 0) RefuseTensors(path_, Cat("holds ", Quote(name), " as ", Quote(place.type), ", not as floats"));
   if (place.end < place.begin || place.end - place.begin != Elements(shape) * BytesOf(place.type) ||
       place.begin > SIZE_MAX - data_offset_) {
-    Fail(path_, Cat("is damaged at ", Quote(name)));
+    RefuseTensors(path_, Cat("is damaged at ", Quote(name)));
   }
   return ReadFloats(path_, data_offset_ + place.begin, Elements(shape), place.type);
 }
@@ -136,7 +136,7 @@ std::vector<float> TensorFile::Read(const std::string& name, const TensorShape& 
 void TensorFile::RequireNoneStartWith(const std::string& prefix) const {
   const auto next = tensors_.lower_bound(prefix);
   if (next != tensors_.end() && next->first.starts_with(prefix))
-    Fail(path_, "does not fit this model: it has more layers");
+    RefuseTensors(path_, "does not fit this model: it has more layers");
 }
 
 std::string SerializeTensors(const std::vector<NamedTensor>& tensors) {
@@ -156,19 +156,19 @@ std::string SerializeTensors(const std::vector<NamedTensor>& tensors) {
 std::vector<float> ReadNumPyArray(const std::string& path, const TensorShape& shape) {
   constexpr size_t kPreamble = 10;
   const std::string start = ReadBytes(path, 0, kPreamble);
-  if (!start.starts_with("\x93NUMPY\x01")) Fail(path, "is not in version 1 of NumPy's .npy format");
+  if (!start.starts_with("\x93NUMPY\x01")) RefuseTensors(path, "is not in version 1 of NumPy's .npy format");
   const size_t header_bytes = At<uint16_t>(start, 4);
   std::string header = ReadBytes(path, kPreamble, header_bytes);
   std::erase(header, ' ');
   const auto says = [&](const std::string& words) { return header.find(words) != std::string::npos; };
   const std::string lengths = Show(shape);
   if (!says("'shape':(" + lengths.substr(1, lengths.size() - 2) + ")"))
-    Fail(path, Cat("does not fit this model, which needs the shape ", lengths));
-  if (!says("'fortran_order':False")) Fail(path, "is in Fortran order; save it in C order");
+    RefuseTensors(path, Cat("does not fit this model, which needs the shape ", lengths));
+  if (!says("'fortran_order':False")) RefuseTensors(path, "is in Fortran order; save it in C order");
   for (const auto& [code, type] : {std::pair{"<f2", "F16"}, {"<f4", "F32"}, {"<f8", "F64"}}) {
     if (says(Cat("'descr':'", code, "'"))) return ReadFloats(path, kPreamble + header_bytes, Elements(shape), type);
   }
-  Fail(path, "does not hold little-endian floats");
+  RefuseTensors(path, "does not hold little-endian floats");
 }
 
 }  // namespace kvsift

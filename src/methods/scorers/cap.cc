@@ -9,7 +9,7 @@
 namespace kvsift {
 namespace {
 
-struct Params {
+struct CapParams {
   float sharpness;
   size_t future;
   size_t sinks;
@@ -19,7 +19,7 @@ struct Params {
 
 class Capacity final : public Scorer {
  public:
-  Capacity(Params params, std::string key) : params_(std::move(params)), key_(std::move(key)) {}
+  Capacity(CapParams params, std::string key) : params_(std::move(params)), key_(std::move(key)) {}
 
   void Score(const HeadView& head, std::span<float> scores) const override {
     std::ranges::fill(scores, 0.0F);
@@ -53,12 +53,12 @@ class Capacity final : public Scorer {
     return weights;
   }
 
-  Params params_;
+  CapParams params_;
   std::string key_;
 };
 
-Method Make(Arguments& arguments) {
-  const Params params{
+Method MakeCap(Arguments& arguments) {
+  const CapParams params{
       static_cast<float>(arguments.Number({"tau", "How strongly keys near the mean query count.", 5.0}, 0, 1000)),
       arguments.Count({"n_future_positions", "Coming positions over which RoPE is averaged.", 512}, 1),
       arguments.Count({"n_sink", "First tokens that always stay.", 4}),
@@ -73,7 +73,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec CapSpec() {
-  return {"cap", "Keeps the values that add most to what likely queries can retrieve.", "2604.25975", Make};
+  return {"cap", "Keeps the values that add most to what likely queries can retrieve.", "2604.25975", MakeCap};
 }
 
 }  // namespace kvsift

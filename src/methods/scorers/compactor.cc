@@ -27,7 +27,7 @@ class Compactor final : public LayerScorer {
   std::optional<double> blending_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeCompactor(Arguments& arguments) {
   const Margins margins{arguments.Count({"sink_size_start", "First tokens that always stay.", 8}),
                         arguments.Count({"sink_size_end", "Newest tokens that always stay.", 4}, 0, 4096)};
   const auto attention = std::make_shared<TwoWayAttention>(arguments, margins);
@@ -42,6 +42,8 @@ Method Make(Arguments& arguments) {
 
 }  // namespace
 
-MethodSpec CompactorSpec() { return {"compactor", "Blends noncausalattn with leveragescore.", "2507.08143", Make}; }
+MethodSpec CompactorSpec() {
+  return {"compactor", "Blends noncausalattn with leveragescore.", "2507.08143", MakeCompactor};
+}
 
 }  // namespace kvsift

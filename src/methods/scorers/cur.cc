@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kSketchColumns = 20;
 
-struct Params {
+struct CurParams {
   size_t sinks;
   std::string blend;
   bool is_local;
@@ -25,7 +25,7 @@ void DivideBySum(std::span<float> values) {
 
 class Cur final : public Scorer {
  public:
-  explicit Cur(Params params) : params_(std::move(params)) {}
+  explicit Cur(CurParams params) : params_(std::move(params)) {}
 
   void Score(const HeadView& head, std::span<float> scores) const override {
     const std::vector<float> keys = Shares(head.Keys(head.all()), head.layer());
@@ -51,11 +51,11 @@ class Cur final : public Scorer {
     return shares;
   }
 
-  Params params_;
+  CurParams params_;
 };
 
-Method Make(Arguments& arguments) {
-  const Params params{arguments.Count({"num_sinks", "First tokens that always stay.", 4}),
+Method MakeCur(Arguments& arguments) {
+  const CurParams params{arguments.Count({"num_sinks", "First tokens that always stay.", 4}),
                       arguments.Choice({"leverage_type", "How a key's share and its value's combine.", "kv_product"},
                                        {"kv_product", "kv_avg", "key", "value"}),
                       arguments.Flag({"use_local_approximation", "Take shares within windows.", true}),
@@ -68,7 +68,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec CurSpec() {
-  return {"cur", "Keeps the entries whose key and value are long beside their neighbours'.", "2509.15038", Make};
+  return {"cur", "Keeps the entries whose key and value are long beside their neighbours'.", "2509.15038", MakeCur};
 }
 
 }  // namespace kvsift

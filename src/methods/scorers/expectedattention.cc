@@ -8,7 +8,7 @@
 namespace kvsift {
 namespace {
 
-struct Params {
+struct ExpectationParams {
   size_t future;
   size_t sinks;
   bool uses_covariance;
@@ -21,7 +21,7 @@ using StatisticsSource = std::function<std::vector<QueryStatistics>(const HeadVi
 
 class ExpectedAttention final : public Scorer {
  public:
-  ExpectedAttention(Params params, StatisticsSource source) : params_(std::move(params)), source_(std::move(source)) {}
+  ExpectedAttention(ExpectationParams params, StatisticsSource source) : params_(std::move(params)), source_(std::move(source)) {}
 
   void Score(const HeadView& head, std::span<float> scores) const override {
     std::ranges::fill(scores, 0.0F);
@@ -63,11 +63,11 @@ class ExpectedAttention final : public Scorer {
     return logits;
   }
 
-  Params params_;
+  ExpectationParams params_;
   StatisticsSource source_;
 };
 
-Params ReadParams(Arguments& arguments) {
+ExpectationParams ReadParams(Arguments& arguments) {
   return {arguments.Count({"n_future_positions", "Coming positions over which RoPE is averaged.", 512}, 1),
           arguments.Count({"n_sink", "First tokens that always stay.", 4}),
           arguments.Flag({"use_covariance", "Count the queries' spread, not just their mean.", true}),
@@ -76,8 +76,8 @@ Params ReadParams(Arguments& arguments) {
           arguments.Ropes()};
 }
 
-Method Make(Arguments& arguments) {
-  const Params params = ReadParams(arguments);
+Method MakeExpectedAttention(Arguments& arguments) {
+  const ExpectationParams params = ReadParams(arguments);
   const auto moments = std::make_shared<QueryMoments>(params.ropes, params.sinks);
   const auto recorded = [moments](const HeadView& head) {
     return QueryMoments::Statistics(head.Logged(moments->key), head.shape());
@@ -90,7 +90,7 @@ Method Make(Arguments& arguments) {
 
 Method MakeWithStats(Arguments& arguments) {
   const std::string path = arguments.SideFilePath("The safetensors that `kvsift calibrate` wrote, or the authors'.");
-  const Params params = ReadParams(arguments);
+  const ExpectationParams params = ReadParams(arguments);
   const auto stored = [table = arguments.model() == nullptr ? StatisticsTable()
                                                             : LoadQueryStatistics(path, *arguments.model())](
                           const HeadView& head) { return table[head.layer()][head.head()]; };
@@ -101,7 +101,7 @@ Method MakeWithStats(Arguments& arguments) {
 
 MethodSpec ExpectedAttentionSpec() {
   return {"expectedattention", "Keeps what future queries are expected to attend to, if they are like the text's.", "",
-          Make};
+          MakeExpectedAttention};
 }
 
 MethodSpec ExpectedAttentionStatsSpec() {

@@ -105,7 +105,7 @@ class Gates final : public Recorder, public Scorer {
   double window_share_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeFastKvZip(Arguments& arguments) {
   const std::string path = arguments.SideFilePath("The authors' gates, saved as safetensors.");
   Method method{.budget = KvZipBudget(arguments)};
   method.sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4});
@@ -121,7 +121,8 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec FastKvZipSpec() {
-  return {"fastkvzip", "Predicts KVzip's score from each token's hidden state, by trained gates.", "2601.17668", Make};
+  return {"fastkvzip", "Predicts KVzip's score from each token's hidden state, by trained gates.", "2601.17668",
+          MakeFastKvZip};
 }
 
 }  // namespace kvsift

@@ -15,12 +15,12 @@ class KeyDifference final : public Scorer {
   }
 };
 
-Method Make(Arguments& /*arguments*/) { return {.scorer = std::make_shared<KeyDifference>()}; }
+Method MakeKeyDiff(Arguments& /*arguments*/) { return {.scorer = std::make_shared<KeyDifference>()}; }
 
 }  // namespace
 
 MethodSpec KeyDiffSpec() {
-  return {"keydiff", "Keeps the keys that differ most from their mean direction.", "2504.15364", Make};
+  return {"keydiff", "Keeps the keys that differ most from their mean direction.", "2504.15364", MakeKeyDiff};
 }
 
 }  // namespace kvsift

@@ -11,7 +11,7 @@ class KeyNorm final : public Scorer {
   }
 };
 
-Method Make(Arguments& arguments) {
+Method MakeKnorm(Arguments& arguments) {
   Method method{.scorer = std::make_shared<KeyNorm>(), .rounding = Rounding::kCeil};
   method.skip_layers = arguments.SkipLayers({0, 1});
   method.prune_after = arguments.Count({"prune_after", "Nothing goes until the heads have this many entries.", 0});
@@ -30,6 +30,6 @@ Method Make(Arguments& arguments) {
 
 }  // namespace
 
-MethodSpec KnormSpec() { return {"knorm", "Keeps the keys with the smallest L2 norm.", "2406.11430", Make}; }
+MethodSpec KnormSpec() { return {"knorm", "Keeps the keys with the smallest L2 norm.", "2406.11430", MakeKnorm}; }
 
 }  // namespace kvsift

@@ -52,7 +52,7 @@ class Predictor final : public Recorder {
   std::vector<Network> networks_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeKvZap(Arguments& arguments) {
   const std::string path = arguments.SideFilePath("The safetensors of a published KVzap model, linear or MLP.");
   arguments.RequireInputs();
   const auto predictor = std::make_shared<Predictor>(arguments.model() == nullptr ? std::vector<Network>()
@@ -64,7 +64,8 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec KvZapSpec() {
-  return {"kvzap", "Predicts KVzip+'s score from each token's hidden state, by a trained network.", "2601.07891", Make};
+  return {"kvzap", "Predicts KVzip+'s score from each token's hidden state, by a trained network.", "2601.07891",
+          MakeKvZap};
 }
 
 }  // namespace kvsift

@@ -66,7 +66,7 @@ class Lag final : public Scorer {
   bool ranks_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeLagKv(Arguments& arguments) {
   const size_t sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4});
   const size_t lag = arguments.Count({"lag_size", "Entries in a partition.", 128}, 1);
   const bool crosses =
@@ -77,7 +77,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec LagKvSpec() {
-  return {"lagkv", "Keeps the entries that stand out against the next partition's range.", "2504.04704", Make};
+  return {"lagkv", "Keeps the entries that stand out against the next partition's range.", "2504.04704", MakeLagKv};
 }
 
 }  // namespace kvsift

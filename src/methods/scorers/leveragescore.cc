@@ -50,12 +50,14 @@ class LeverageScore final : public LayerScorer {
   KeyLeverage leverage_;
 };
 
-Method Make(Arguments& arguments) { return {.scorer = std::make_shared<LeverageScore>(arguments), .is_costly = true}; }
+Method MakeLeverageScore(Arguments& arguments) {
+  return {.scorer = std::make_shared<LeverageScore>(arguments), .is_costly = true};
+}
 
 }  // namespace
 
 MethodSpec LeverageScoreSpec() {
-  return {"leveragescore", "Keeps the keys that are outliers before RoPE.", "2507.08143", Make};
+  return {"leveragescore", "Keeps the keys that are outliers before RoPE.", "2507.08143", MakeLeverageScore};
 }
 
 }  // namespace kvsift

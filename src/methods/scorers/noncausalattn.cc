@@ -88,7 +88,7 @@ class NonCausalAttention final : public LayerScorer {
   std::shared_ptr<const TwoWayAttention> attention_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeNonCausalAttn(Arguments& arguments) {
   const auto attention = std::make_shared<TwoWayAttention>(arguments, Margins());
   return {.scorer = std::make_shared<NonCausalAttention>(attention), .recorders = {attention}, .is_costly = true};
 }
@@ -96,7 +96,8 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec NonCausalAttnSpec() {
-  return {"noncausalattn", "Keeps what draws attention when a chunk's tokens all see one another.", "2507.08143", Make};
+  return {"noncausalattn", "Keeps what draws attention when a chunk's tokens all see one another.", "2507.08143",
+          MakeNonCausalAttn};
 }
 
 }  // namespace kvsift

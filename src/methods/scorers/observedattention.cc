@@ -12,12 +12,15 @@ class MeanAttention final : public Scorer {
   }
 };
 
-Method Make(Arguments& /*arguments*/) { return {.scorer = std::make_shared<MeanAttention>(), .needs_mass = true}; }
+Method MakeObservedAttention(Arguments& /*arguments*/) {
+  return {.scorer = std::make_shared<MeanAttention>(), .needs_mass = true};
+}
 
 }  // namespace
 
 MethodSpec ObservedAttentionSpec() {
-  return {"observedattention", "Keeps what draws the most attention per query that could see it.", "2306.14048", Make};
+  return {"observedattention", "Keeps what draws the most attention per query that could see it.", "2306.14048",
+          MakeObservedAttention};
 }
 
 }  // namespace kvsift

@@ -18,7 +18,7 @@ class Projection final : public Scorer {
   PerHead<std::vector<float>> filters_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeQFilter(Arguments& arguments) {
   const std::string path = arguments.SideFilePath("What `kvsift calibrate` wrote, or the authors' safetensors.");
   Method method{.scores_once = true};
   method.scorer = std::make_shared<Projection>(arguments.model() == nullptr ? PerHead<std::vector<float>>()
@@ -32,7 +32,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec QFilterSpec() {
-  return {"qfilter", "Keeps the keys that point the way the head's queries usually do.", "2503.02812", Make};
+  return {"qfilter", "Keeps the keys that point the way the head's queries usually do.", "2503.02812", MakeQFilter};
 }
 
 }  // namespace kvsift

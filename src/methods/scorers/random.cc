@@ -16,12 +16,12 @@ class Random final : public Scorer {
   size_t seed_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeRandom(Arguments& arguments) {
   return {.scorer = std::make_shared<Random>(arguments.Count({"seed", "Another seed keeps other entries.", 0}))};
 }
 
 }  // namespace
 
-MethodSpec RandomSpec() { return {"random", "Keeps random entries; a baseline.", "", Make}; }
+MethodSpec RandomSpec() { return {"random", "Keeps random entries; a baseline.", "", MakeRandom}; }
 
 }  // namespace kvsift

@@ -10,14 +10,14 @@ class LastQuery final : public Scorer {
   }
 };
 
-Method Make(Arguments& /*arguments*/) {
+Method MakeTova(Arguments& /*arguments*/) {
   return {.scorer = std::make_shared<LastQuery>(), .sharing = Sharing::kLayer, .query_window = 1, .recent = 1};
 }
 
 }  // namespace
 
 MethodSpec TovaSpec() {
-  return {"tova", "Keeps what the last query attends to, in all of a layer's heads.", "2401.06104", Make};
+  return {"tova", "Keeps what the last query attends to, in all of a layer's heads.", "2401.06104", MakeTova};
 }
 
 }  // namespace kvsift

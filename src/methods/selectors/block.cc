@@ -33,7 +33,7 @@ class BlockByBlock final : public Selector {
   size_t block_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeBlock(Arguments& arguments) {
   Method method = arguments.InnerScores("press");
   if (method.query_window > 0) {
     arguments.Fail(
@@ -48,7 +48,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec BlockSpec() {
-  return {"block", "Applies another method block by block, after the whole text is read.", "2504.15364", Make};
+  return {"block", "Applies another method block by block, after the whole text is read.", "2504.15364", MakeBlock};
 }
 
 }  // namespace kvsift

@@ -71,7 +71,7 @@ class BySegment final : public Recorder, public LayerScorer {
   size_t length_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeChunk(Arguments& arguments) {
   Method method = arguments.InnerScores("press");
   if (!method.replays.empty() || method.schedule.question_tokens > 0) {
     arguments.Fail("it needs a method that scores without running the model again, as in chunk(keydiff).");
@@ -89,7 +89,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec ChunkSpec() {
-  return {"chunk", "Runs another method on each segment alone, so that each keeps its share.", "", Make};
+  return {"chunk", "Runs another method on each segment alone, so that each keeps its share.", "", MakeChunk};
 }
 
 }  // namespace kvsift

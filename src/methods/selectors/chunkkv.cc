@@ -56,7 +56,7 @@ class WholeChunks final : public LayerScorer, public Selector {
   size_t length_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeChunkKv(Arguments& arguments) {
   Method method = arguments.InnerScores("press");
   const auto chunks = std::make_shared<WholeChunks>(
       method, arguments.Count({"chunk_length", "Tokens that stay or go together.", 20}, 1));
@@ -68,7 +68,7 @@ Method Make(Arguments& arguments) {
 }  // namespace
 
 MethodSpec ChunkKvSpec() {
-  return {"chunkkv", "Keeps whole runs of tokens, by another method's mean score.", "2502.00299", Make};
+  return {"chunkkv", "Keeps whole runs of tokens, by another method's mean score.", "2502.00299", MakeChunkKv};
 }
 
 }  // namespace kvsift

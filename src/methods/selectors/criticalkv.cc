@@ -61,7 +61,9 @@ Method InTwoStages(Method method, Arguments& arguments, std::optional<double> sa
   return method;
 }
 
-Method Make(Arguments& arguments) { return InTwoStages(arguments.InnerScores("press"), arguments, std::nullopt); }
+Method MakeCriticalKv(Arguments& arguments) {
+  return InTwoStages(arguments.InnerScores("press"), arguments, std::nullopt);
+}
 
 Method MakeAdaptive(Arguments& arguments) {
   Method method = arguments.InnerScores("press");
@@ -74,7 +76,7 @@ Method MakeAdaptive(Arguments& arguments) {
 
 MethodSpec CriticalKvSpec() {
   return {"criticalkv", "Weighs part of another method's choice by each value's effect on the output.", "2502.03805",
-          Make};
+          MakeCriticalKv};
 }
 
 MethodSpec CriticalAdaKvSpec() {

@@ -84,7 +84,7 @@ class GatedChunks final : public LayerScorer, public Selector {
   size_t spike_;
 };
 
-Method Make(Arguments& arguments) {
+Method MakeEntropyGatedChunkKv(Arguments& arguments) {
   Method method = arguments.InnerScores("press");
   const size_t length = arguments.Count({"chunk_length", "Tokens that stay or go together.", 10}, 2);
   const size_t spike =
@@ -100,7 +100,7 @@ Method Make(Arguments& arguments) {
 
 MethodSpec EntropyGatedChunkKvSpec() {
   return {"entropygatedchunkkv", "chunkkv, but a chunk that owes its score to a few tokens keeps only those.", "",
-          Make};
+          MakeEntropyGatedChunkKv};
 }
 
 }  // namespace kvsift

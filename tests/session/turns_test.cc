@@ -1,0 +1,49 @@
+#include <gmock/gmock.h>
+
+#include "runtime/engine.h"
+#include "session/sequence.h"
+#include "support/models.h"
+
+namespace kvsift {
+namespace {
+
+Sequence EmptySequence(Compression compression) {
+  compression.key_type = compression.value_type = CacheType::kF32;
+  return {TinyModel(), ResolvePolicy(compression, TinyModel().engine().facts())};
+}
+
+TEST(Turns, GoingBackLeavesNoTrace) {
+  for (const char* method : {"none", "kvzip", "adakv(snapkv)", "expectedattention", "keyrerotation(knorm)"}) {
+    Sequence straight = EmptySequence({.method = method});
+    straight.ReadTurn(Tokens(200), {});
+    Sequence detour = straight;
+    detour.Append(Tokens(90, 2), {});
+    ASSERT_LE(detour.RewindLimit(), 200) << method;
+    detour.Rewind(200);
+    for (Sequence* sequence : {&straight, &detour}) sequence->Append(Tokens(10, 3), {});
+    EXPECT_EQ(detour.logits(), straight.logits()) << method;
+  }
+}
+
+TEST(Turns, NothingGoesBackPastACutOrPastAttentionThatWasCounted) {
+  for (const Compression& compression : {Compression{.method = "tova", .budget = 64}, Compression{.method = "h2o"}}) {
+    Sequence sequence = EmptySequence(compression);
+    sequence.ReadTurn(Tokens(200), {});
+    sequence.Append(Tokens(90, 2), {});
+    EXPECT_EQ(sequence.RewindLimit(), 290) << compression.method;
+  }
+}
+
+TEST(Turns, ARatioHoldsOverAllTheTurns) {
+  for (const char* method : {"kvzip", "adakv(snapkv(16))", "expectedattention", "h2o"}) {
+    Sequence sequence = EmptySequence({.method = method, .ratio = 0.75});
+    for (uint32_t turn = 0; turn < 3; ++turn) {
+      sequence.ReadTurn(Tokens(300, turn), {});
+      EXPECT_NEAR(sequence.Stats().ratio, 0.75, 0.03) << method << ", turn " << turn;
+      sequence.Append(Tokens(20, 9), {});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kvsift

@@ -1,0 +1,79 @@
+"""Starts `kvsift serve` or llama-server on loopback, and talks to it."""
+
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_until(condition: Callable[[], object], seconds: float = 120) -> None:
+    end = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > end:
+            raise TimeoutError(f"waited {seconds} s for {condition}")
+        time.sleep(0.02)
+
+
+class ServerProcess:
+    """The command must print "listening on http://ADDRESS" once it can answer. Leaving a `with` block kills it."""
+
+    def __init__(self, command: Sequence[object], environment: Mapping[str, str] | None = None) -> None:
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115  (It lives as long as the process.)
+        arguments = [str(argument) for argument in command]
+        self.process = subprocess.Popen(arguments, stdout=self._log, stderr=self._log, env=environment)
+        wait_until(lambda: self._address() or self.process.poll() is not None)
+        self.url = self._address()
+        if not self.url:
+            raise RuntimeError(f"{arguments[0]} did not start:\n{self.log()}")
+        self.client = httpx.Client(base_url=self.url, timeout=900, trust_env=False, headers={"Connection": "close"})
+
+    def __enter__(self) -> "ServerProcess":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def _address(self) -> str:
+        found = re.search(r"listening on (http://[\d.]+:\d+)\D", self.log())
+        return found[1] if found else ""
+
+    def log(self) -> str:
+        return Path(self._log.name).read_text(errors="replace")
+
+    def post(self, path: str, key: str = "", **body: Any) -> httpx.Response:
+        return self.client.post(path, json=body, headers={"Authorization": f"Bearer {key}"} if key else {})
+
+    def chat(self, messages: Sequence[Mapping[str, str]], **fields: Any) -> Any:
+        reply = self.post("/v1/chat/completions", messages=messages, **({"temperature": 0, "max_tokens": 8} | fields))
+        if not reply.is_success:
+            raise RuntimeError(f"{reply.status_code}: {reply.text}")
+        return reply.json()
+
+    def metric(self, name: str) -> float:
+        lines = self.client.get("/metrics").text.splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(name + " "))
+
+    def memory(self, field: str = "VmRSS") -> int:
+        """Bytes, as the operating system counts them. VmHWM is the peak."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field + ":"))
+
+    def stop(self) -> int:
+        self.process.terminate()
+        return self.process.wait(120)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
