@@ -69,7 +69,8 @@ bool ReplyParser::MoveUpTo(std::string_view tag, std::string& out, bool is_last)
 
 bool ReplyParser::Advance(ReplyText& added, bool is_last) {
   const State before = state_;
-  const auto words = std::string_view(waiting_).substr(std::min(waiting_.find_first_not_of(kWhiteSpace), waiting_.size()));
+  const auto words =
+      std::string_view(waiting_).substr(std::min(waiting_.find_first_not_of(kWhiteSpace), waiting_.size()));
   if (state_ == State::kStart) {
     const size_t first = words.find_first_not_of(kWhiteSpace, kThinkStart.size());
     if (!words.starts_with(kThinkStart)) {

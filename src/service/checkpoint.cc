@@ -16,26 +16,23 @@ Scope::Scope(const Model& model, const Policy& policy, const std::string& owner,
 Checkpoint::Checkpoint(Scope scope, std::string text, const Sequence& sequence)
     : scope_(std::move(scope)),
       text_(std::move(text)),
-      tokens_(sequence.tokens()),
       stats_(sequence.Stats()),
       has_logits_(!sequence.logits().empty()) {
-  FindEnds(sequence.model().engine().vocabulary(), sequence.RewindLimit());
+  Index(sequence.model().engine().vocabulary(), sequence.tokens(), sequence.RewindLimit());
 }
 
 Checkpoint::Checkpoint(Scope scope, std::string text, const CacheFile& file, const Model& model)
-    : scope_(std::move(scope)),
-      text_(std::move(text)),
-      tokens_(file.Tokens(model)),
-      stats_(file.info().stats),
-      has_logits_(file.has_logits()) {
-  FindEnds(model.engine().vocabulary(), file.rewind_limit());
+    : scope_(std::move(scope)), text_(std::move(text)), stats_(file.info().stats), has_logits_(file.has_logits()) {
+  Index(model.engine().vocabulary(), file.Tokens(model), file.rewind_limit());
 }
 
-void Checkpoint::FindEnds(const Vocabulary& vocabulary, size_t rewind_limit) {
+void Checkpoint::Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, size_t rewind_limit) {
+  if (!scope_.is_only_chats()) tokens_ = tokens;
+  text_.shrink_to_fit();
   std::string_view left = text_;
   ends_ = {static_cast<uint32_t>(left.size())};
-  for (size_t count = tokens_.size(); count > rewind_limit; --count) {
-    const std::string bytes = Transcript::BytesOf(vocabulary, tokens_[count - 1]);
+  for (size_t count = tokens.size(); count > rewind_limit; --count) {
+    const std::string bytes = Transcript::BytesOf(vocabulary, tokens[count - 1]);
     if (!left.ends_with(bytes)) break;
     left.remove_suffix(bytes.size());
     ends_.push_back(static_cast<uint32_t>(left.size()));
@@ -55,7 +52,7 @@ Reach Checkpoint::ReachIn(const ServedPrompt& prompt) const {
     // Only the next pass could give the prediction that a whole prompt needs.
     const bool is_whole = *end == wanted.text().size();
     if (is_whole ? dropped > 0 || !has_logits_ : stats_.saw_question) continue;
-    if (wanted.IsBoundary(*end)) return {wanted.TokensWithin(*end), tokens_.size() - dropped};
+    if (wanted.IsBoundary(*end)) return {wanted.TokensWithin(*end), tokens() - dropped};
   }
   return {};
 }

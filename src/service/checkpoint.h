@@ -15,6 +15,9 @@ namespace kvsift {
 struct Scope {
   Scope(const Model& model, const Policy& policy, const std::string& owner, std::string pinning);
 
+  /// Whether no prompt in it is given as tokens.
+  bool is_only_chats() const { return pins.starts_with("chat"); }
+
   std::string id;  // It gives away nothing of the owner.
   std::string pins;
 };
@@ -34,7 +37,7 @@ class Checkpoint {
 
   const Scope& scope() const { return scope_; }
   const std::string& text() const { return text_; }
-  size_t tokens() const { return tokens_.size(); }
+  size_t tokens() const { return stats_.tokens_seen; }
   const CacheStats& stats() const { return stats_; }
 
   /// The bytes that the prompt starts with too, whether or not the sequence can go back to there.
@@ -45,11 +48,11 @@ class Checkpoint {
   bool Covers(const Checkpoint& earlier) const;
 
  private:
-  void FindEnds(const Vocabulary& vocabulary, size_t rewind_limit);
+  void Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, size_t rewind_limit);
 
   Scope scope_;
   std::string text_;
-  std::vector<Token> tokens_;
+  std::vector<Token> tokens_;  // Only where a prompt may be given as tokens, since they outweigh the text.
   CacheStats stats_;
   bool has_logits_;
   std::vector<uint32_t> ends_;  // The lengths of the text that it can go back to, a token apart, up to the whole.

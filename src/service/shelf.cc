@@ -14,6 +14,9 @@ namespace {
 constexpr size_t kMaxEntries = 512;
 /// Of the checkpoints that precede a new one: enough to regenerate a reply or edit the last turn without the disk.
 constexpr size_t kEarlierInMemory = 2;
+/// Of the same: the newest are never thinned out, nor are the oldest, which end a system prompt and a document.
+constexpr size_t kNewestKept = 6;
+constexpr size_t kOldestKept = 2;
 /// Fewer tokens are read sooner than they are fetched.
 constexpr size_t kLeastArchived = 16;
 /// A snapshot is written only if it adds this share of its text, since each holds the whole cache.
@@ -146,10 +149,24 @@ void Shelf::Insert(const Handle& entry) {
     other->awaits_disk = is_old && other->sequence;
     if (other->is_superseded && !other->awaits_archive) Drop(other);
   }
+  std::erase_if(earlier, [](const Handle& other) { return other->is_superseded; });
+  ThinOut(earlier, entry->checkpoint.text().size());
   entry->number = ++added_;
   entries_.push_back(entry);
   Trim();
   changed_.notify_all();
+}
+
+void Shelf::ThinOut(std::span<const Handle> earlier, size_t end) {
+  const auto distance = [&](size_t index) { return end - earlier[index]->checkpoint.text().size(); };
+  for (size_t index = kNewestKept, nearer = index - 1; index + kOldestKept < earlier.size(); ++index) {
+    if (distance(index + 1) > 2 * distance(nearer)) {
+      nearer = index;
+      continue;
+    }
+    earlier[index]->is_superseded = true;
+    if (!earlier[index]->awaits_archive) Drop(earlier[index]);
+  }
 }
 
 void Shelf::Drop(const Handle& entry) {

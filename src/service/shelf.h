@@ -66,6 +66,9 @@ class Shelf {
 
   // Each is called with `mutex_` held.
   void Insert(const Handle& entry);
+  /// Each checkpoint holds its whole text, so one for every turn would take memory as the square of a chat's length.
+  /// Those that stay are never further apart than they are from the `end`. `earlier` has the nearest first.
+  void ThinOut(std::span<const Handle> earlier, size_t end);
   void Drop(const Handle& entry);
   void Trim();
 

@@ -19,7 +19,8 @@ std::string TextFrom(const ServedPrompt& prompt, size_t token) {
 }
 
 TEST(ChatPrompt, HasTheTokensOfItsRenderedText) {
-  const Chat chat{{{Role::kSystem, "Be brief. "}, {Role::kUser, "\nHi"}, {Role::kAssistant, "Yes?"}, {Role::kUser, "Né"}}};
+  const Chat chat{
+      {{Role::kSystem, "Be brief. "}, {Role::kUser, "\nHi"}, {Role::kAssistant, "Yes?"}, {Role::kUser, "Né"}}};
   for (const char* name : {"", "llama3", "gemma", "phi3", "zephyr", "mistral-v7", "vicuna"}) {
     const std::string text = RenderChat(ChatTemplate(Babbler().engine(), name), chat);
     EXPECT_EQ(PromptFor(chat, name).tokens, Babbler().TokenizeFormatted(text)) << name;

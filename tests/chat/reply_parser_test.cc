@@ -48,8 +48,9 @@ TEST(ReplyParser, ACallIsWrittenBackAsTheModelWroteIt) {
 }
 
 TEST(ReplyParser, HowTheBytesAreSplitChangesNothing) {
-  const std::vector<std::string_view> pieces = {"<think>", "</think>", "<thi", "\n",   " ",         "word",   "ST",
-                                                "OP",      "User:",    "é",    "\xE2", "<tool_call>", "{\"a\"", kLookCall};
+  const std::vector<std::string_view> pieces = {"<think>", "</think>",    "<thi",   "\n",     " ",
+                                                "word",    "ST",          "OP",     "User:",  "é",
+                                                "\xE2",    "<tool_call>", "{\"a\"", kLookCall};
   std::mt19937 random(1);
   for (size_t run = 0; run < 3000; ++run) {
     std::string text;

@@ -43,8 +43,10 @@ TEST(SchemaGrammar, ARangeHasItsNumbersAndNoOthers) {
     const int high = low + std::abs(draw());
     const std::string bounds = Cat(R"(", "minimum": )", low, R"(, "maximum": )", high, '}');
     for (const int number : {low - 1, low, high, high + 1, draw(), draw()}) {
-      EXPECT_EQ(Allows(R"({"type": "integer)" + bounds, Cat(number)), low <= number && number <= high) << bounds << number;
-      EXPECT_EQ(Allows(R"({"type": "number)" + bounds, Cat(number + 0.5)), low <= number && number < high) << bounds << number;
+      EXPECT_EQ(Allows(R"({"type": "integer)" + bounds, Cat(number)), low <= number && number <= high)
+          << bounds << number;
+      EXPECT_EQ(Allows(R"({"type": "number)" + bounds, Cat(number + 0.5)), low <= number && number < high)
+          << bounds << number;
     }
   }
 }

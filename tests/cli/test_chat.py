@@ -86,7 +86,7 @@ def test_a_terminal_has_editing_history_and_ctrl_c(kvsift, tmp_path):
         expect(b"> ")
         for keys in ("Hllé\x01\x1b[Ce\n", "\x1b[A again\n"):
             os.write(terminal, keys.encode())
-            expect(rb"\n[a-z ]{20}")
+            expect(b"[a-z ]{40}")
             process.send_signal(signal.SIGINT)
             expect(b"stopped.*> ")
         os.write(terminal, f"/save {tmp_path / 'chat.kvs'}\n".encode())

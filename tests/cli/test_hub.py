@@ -95,7 +95,9 @@ def text(kvsift):
 def test_a_model_is_fetched_once_into_the_shared_cache(hub, text):
     first = hub.run()
     assert (first.stdout, "downloading a model-Q4_K_M.gguf" in first.stderr) == (text, True), first.stderr
-    assert huggingface_hub.hf_hub_download("user/repo", "a model-Q4_K_M.gguf", cache_dir=hub.cache, local_files_only=True)
+    assert huggingface_hub.hf_hub_download(
+        "user/repo", "a model-Q4_K_M.gguf", cache_dir=hub.cache, local_files_only=True
+    )
     assert hub.run("user/repo:q4_k_m").stdout == text
     assert len(hub.downloads) == 1
     hub.close()

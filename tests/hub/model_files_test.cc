@@ -8,10 +8,10 @@ namespace {
 using testing::ElementsAre;
 
 std::vector<std::string> Choose(const std::string& quant, const std::string& file = "") {
-  return ChooseModelFiles({"README.md", "mmproj-Q4_K_M.gguf", "m-Q4_K_M.gguf", "m-Q4_K.gguf", "m-BF16.gguf", "m.f16.gguf",
-                           "Q8_0/m-Q8_0-00002-of-00002.gguf", "Q8_0/m-Q8_0-00001-of-00002.gguf",
-                           "m-Q6_K-00001-of-00002.gguf"},
-                          quant, file);
+  return ChooseModelFiles(
+      {"README.md", "mmproj-Q4_K_M.gguf", "m-Q4_K_M.gguf", "m-Q4_K.gguf", "m-BF16.gguf", "m.f16.gguf",
+       "Q8_0/m-Q8_0-00002-of-00002.gguf", "Q8_0/m-Q8_0-00001-of-00002.gguf", "m-Q6_K-00001-of-00002.gguf"},
+      quant, file);
 }
 
 TEST(ModelFiles, AQuantIsAWholeWordInAnyCase) {

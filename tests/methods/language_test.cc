@@ -47,8 +47,8 @@ RC_GTEST_PROP(Expression, DamagedTextBuildsOrGetsOneLine, ()) {
 }
 
 TEST(Expression, SurvivesAFuzzRun) {
-  std::vector<std::string> values = {"0",    "1",    "-1",   "3",  "0.5",   "1e999", "1e-999", "4294967296", "nan",
-                                     "true", "none", "'\xFF'", "[]", "[1, 2]", "[[0]]", "max",   "[knorm, tova]"};
+  std::vector<std::string> values = {"0",    "1",    "-1",     "3",  "0.5",    "1e999", "1e-999", "4294967296",   "nan",
+                                     "true", "none", "'\xFF'", "[]", "[1, 2]", "[[0]]", "max",    "[knorm, tova]"};
   const std::vector<MethodInfo> methods = ListMethods();
   std::mt19937 random(7);
   const auto pick = [&](const auto& items) { return items[random() % items.size()]; };
@@ -60,7 +60,8 @@ TEST(Expression, SurvivesAFuzzRun) {
       if (random() % 3 == 0) arguments.push_back((random() % 4 == 0 ? "" : parameter.name + '=') + pick(values));
     }
     std::string text = Cat(method.name, '(', Join(arguments, ","), ')');
-    if (random() % 4 == 0) text.replace(random() % text.size(), random() % 3, random() % 3, static_cast<char>(random()));
+    if (random() % 4 == 0)
+      text.replace(random() % text.size(), random() % 3, random() % 3, static_cast<char>(random()));
     try {
       Build(text);
       ++built;

@@ -84,7 +84,10 @@ def test_a_plain_call(twins):
     ours, theirs = chat_with_both(twins, logprobs=True, top_logprobs=2)
     assert ours.choices[0].message.content == theirs.choices[0].message.content == "The capital of France is Paris"
     assert ours.choices[0].finish_reason == theirs.choices[0].finish_reason == "length"
-    assert (ours.usage.prompt_tokens, ours.usage.total_tokens) == (theirs.usage.prompt_tokens, theirs.usage.total_tokens)
+    assert (ours.usage.prompt_tokens, ours.usage.total_tokens) == (
+        theirs.usage.prompt_tokens,
+        theirs.usage.total_tokens,
+    )
     for one, other in zip(ours.choices[0].logprobs.content, theirs.choices[0].logprobs.content, strict=True):
         assert (one.bytes, one.logprob) == (other.bytes, pytest.approx(other.logprob, abs=0.1))
     assert ours.kv_cache["tokens_seen"] == ours.usage.total_tokens

@@ -23,7 +23,9 @@ def s3(kvsift, tmp_path):
     """SeaweedFS with one bucket. Yields the environment that leads to it, and the process."""
     identity = {"name": "test", "credentials": [{"accessKey": "id", "secretKey": "secret"}], "actions": ["Admin"]}
     (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
     flags = ports | {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "dir": tmp_path, "s3.config": tmp_path / "s3.json"}
     flags |= {"s3.port.iceberg": 0, "master.volumeSizeLimitMB": 32, "master.raftHashicorp": "true"}
     command = [kvsift.root / "build/services/bin/weed", "server", "-s3", *(f"-{k}={v}" for k, v in flags.items())]
@@ -141,7 +143,7 @@ def test_a_kill_during_a_save_loses_no_earlier_snapshot(kvsift, serve, converse,
     server = serve("--cache-dir", tmp_path)
     chat = converse()
     chat.say(server, kvsift.prose(0, 3000))
-    await_snapshots(server, 2)
+    await_snapshots(server, 1)
     earlier = {path: path.read_bytes() for path in tmp_path.iterdir()}
 
     def is_saving():

@@ -104,9 +104,29 @@ TEST_P(ServedMethod, ANewQuestionReusesADocumentAndGetsAFreshServicesAnswer) {
   }
 }
 
+TEST(Service, ALongChatKeepsFewCheckpointsAndAnOldTurnIsNearOne) {
+  Service service(Babbler(), {.compression = {.method = "tova", .budget = 64, .endless = true}});
+  std::vector<Message> messages;
+  std::vector<size_t> lengths;
+  for (size_t turn = 0; turn < 100; ++turn) {
+    messages.push_back({Role::kUser, Prose(turn * 100, 40)});
+    const Reply reply = Answer(service, Asking(messages, 2));
+    messages.push_back({Role::kAssistant, reply.text.content});
+    lengths.push_back(reply.prompt_tokens);
+  }
+  EXPECT_LE(service.stats().checkpoints_in_memory + service.stats().checkpoints_on_disk, 20);
+  for (const size_t turn : {98, 90, 75}) {
+    messages.resize(2 * turn + 1);
+    messages.back().content = "Edited.";
+    EXPECT_LE(lengths[turn] - Answer(service, Asking(messages)).cached_tokens, lengths.back() - lengths[turn]);
+  }
+}
+
 TEST(Service, ACacheMadeForOneQuestionServesNoOther) {
   Service service(Babbler(), Keeping({.method = "finch"}));
-  const auto asking = [](const char* question) { return Asking({{Role::kUser, Cat(Prose(0, 1500), "\n\n", question)}}); };
+  const auto asking = [](const char* question) {
+    return Asking({{Role::kUser, Cat(Prose(0, 1500), "\n\n", question)}});
+  };
   const Reply first = Answer(service, asking("Who cooks?"));
   EXPECT_TRUE(first.cache.saw_question);
   EXPECT_EQ(Answer(service, asking("Who cooks?")).cached_tokens, first.prompt_tokens);
@@ -154,7 +174,7 @@ TEST(Service, RepliesThatOutgrowTheMemoryTogetherTakeTurns) {
   Service tight(Babbler(), options);
   std::list<Ticket> tickets;
   for (size_t index = 0; index < 3; ++index) tickets.push_back(tight.Submit(asking(index)));
-  for (size_t index = 0; Ticket & ticket : tickets) {
+  for (size_t index = 0; Ticket& ticket : tickets) {
     const Reply reply = ticket.Finish();
     EXPECT_EQ(reply.timings.predicted.tokens, 700);
     EXPECT_EQ(reply.text.content, Answer(roomy, asking(index++)).text.content);
@@ -172,7 +192,8 @@ TEST(Service, APromptThatCannotFitIsRefusedAndAReplyThatCannotIsCutShort) {
 }
 
 TEST(Service, AFullQueueRefusesAndADroppedTicketFreesItsSlot) {
-  Service service(Babbler(), {.compression = {.method = "tova", .budget = 64, .endless = true}, .slots = 1, .queue = 1});
+  Service service(Babbler(),
+                  {.compression = {.method = "tova", .budget = 64, .endless = true}, .slots = 1, .queue = 1});
   const Request endless{.prompt = "Once", .sampling = {.ignore_eos = true}};
   std::optional<Ticket> running = service.Submit(endless);
   Ticket waiting = service.Submit(Asking({{Role::kUser, "Hi"}}));

@@ -48,6 +48,7 @@ std::vector<std::string> Expressions() {
   const std::string file = "file='" KVSIFT_SOURCE_DIR "/tests/data/tiny-v1.cal.json'";
   std::vector<std::string> expressions = {"simlayerkv(n_recent=20, probe=decode)",
                                           "finch(chunk_length=30, heads=layer)",
+                                          "finch(rerotate_keys=false)",
                                           "keyrerotation(adakv(h2o))",
                                           "keyrerotation(qfilter(" + file + "))",
                                           "adakv(elastic)",

@@ -39,7 +39,10 @@ TEST(Turns, ARatioHoldsOverAllTheTurns) {
     Sequence sequence = EmptySequence({.method = method, .ratio = 0.75});
     for (uint32_t turn = 0; turn < 3; ++turn) {
       sequence.ReadTurn(Tokens(300, turn), {});
-      EXPECT_NEAR(sequence.Stats().ratio, 0.75, 0.03) << method << ", turn " << turn;
+      // A method that records queries has not seen those of the replies, so it leaves them whole.
+      const double whole = sequence.policy().method.recorders.empty() ? 0 : 20 * turn;
+      const CacheStats stats = sequence.Stats();
+      EXPECT_NEAR(stats.entries_mean, whole + (stats.tokens_seen - whole) / 4, 2) << method << ", turn " << turn;
       sequence.Append(Tokens(20, 9), {});
     }
   }

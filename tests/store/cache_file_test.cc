@@ -62,7 +62,8 @@ TEST(CacheFile, SaysWhatItHolds) {
 
 TEST(CacheFile, NarrowKeysAndGatesComeBack) {
   for (const Compression& compression :
-       {Compression{.method = "think(0.5, 8)"}, Compression{.method = "dms(knorm, threshold=-5, sliding_window_size=8)"},
+       {Compression{.method = "think(0.5, 8)"},
+        Compression{.method = "dms(knorm, threshold=-5, sliding_window_size=8)"},
         Compression{.method = "decoding(tova, compression_interval=8, target_size=40)"}, Compression{}}) {
     Session kept = SessionOf(compression);
     Session loaded = Loaded(Saved(kept));

@@ -83,8 +83,8 @@ std::string Panel(const BenchReport& report, std::span<const ChartLine> all, con
   for (size_t tick = 0; tick <= kTicks; ++tick) {
     const double value = static_cast<double>(tick) * step;
     svg += Cat("<path class='grid' d='M", kPlotLeft, ' ', y(value), 'H', kPlotRight, "'/><text class='end' dy='4' x='",
-               kPlotLeft - 5, "' y='", y(value), "'>", value, "</text><text class='mid' x='", x(deepest * tick / kTicks),
-               "' y='", kPlotBottom + 15, "'>", deepest * tick / kTicks, "</text>");
+               kPlotLeft - 5, "' y='", y(value), "'>", value, "</text><text class='mid' x='",
+               x(deepest * tick / kTicks), "' y='", kPlotBottom + 15, "'>", deepest * tick / kTicks, "</text>");
   }
   for (const ChartLine& series : all) {
     svg += Cat("\n<g ", series.stroke, "><polyline points='");
@@ -116,7 +116,8 @@ std::string BenchReport::Chart() const {
             "><polyline points='0,-4 22,-4'/></g><text x='28'>", EscapeMarkup(all[i].rows[0]->name), "</text></g>\n");
   }
   if (filled_but)
-    svg += Cat("<text x='", kPlotLeft, "' y='", kLegendTop + 70, "'>The caches were filled with made-up entries.</text>\n");
+    svg += Cat("<text x='", kPlotLeft, "' y='", kLegendTop + 70,
+               "'>The caches were filled with made-up entries.</text>\n");
   return SvgImage(static_cast<size_t>(kChartWidth) * panels, static_cast<size_t>(kLegendTop) + 80,
                   "<style>text{font:11px sans-serif;fill:#444}.name{font-weight:bold;fill:#111}.end{text-anchor:end}"
                   ".mid{text-anchor:middle}.grid{stroke:#ddd}polyline{fill:none;stroke-width:2}"

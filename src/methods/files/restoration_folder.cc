@@ -24,7 +24,8 @@ float ReadScale(const std::string& folder) {
     const Json config = ParseJson(ReadTextFile(folder + "/adapter_config.json"), 8);
     for (const char* option : {"use_dora", "rank_pattern", "alpha_pattern"}) {
       const Json value = config.value(option, Json());
-      if (!value.empty() && value != false) RefuseFolder(folder, Cat("uses ", option, ", which kvsift does not support"));
+      if (!value.empty() && value != false)
+        RefuseFolder(folder, Cat("uses ", option, ", which kvsift does not support"));
     }
     const auto rank = config.at("r").get<double>();
     const auto scale = static_cast<float>(config.at("lora_alpha").get<double>() /
@@ -63,7 +64,8 @@ Restoration LoadRestoration(const std::string& folder, const ModelFacts& model) 
       {"mlp.down_proj", "ffn_down"}};
   const float scale = ReadScale(folder);
   Restoration restoration{ReadMatrix(TensorFile(folder + "/restore_embeddings.safetensors"), "restore_embeddings"), {}};
-  if (restoration.embeddings.columns() != model.layers[0].input_size) RefuseFolder(folder, "is for a model of another width");
+  if (restoration.embeddings.columns() != model.layers[0].input_size)
+    RefuseFolder(folder, "is for a model of another width");
   if (restoration.embeddings.rows() > kMaxRestoredEntries)
     RefuseFolder(folder, Cat("has more than ", kMaxRestoredEntries, " embeddings"));
   const TensorFile file(folder + "/adapter_model.safetensors");

@@ -47,7 +47,8 @@ PerHead<float> ReadTsv(const std::string& path) {
     cells.imbue(std::locale::classic());
     std::vector<float>& row = table.emplace_back();
     while (!cells.eof()) {
-      if (!(cells >> row.emplace_back())) RefuseSideFile(path, Cat("has something other than numbers on line ", number));
+      if (!(cells >> row.emplace_back()))
+        RefuseSideFile(path, Cat("has something other than numbers on line ", number));
     }
   }
   return table;
@@ -70,8 +71,8 @@ PerHead<std::vector<float>> ReadPublishedFilters(const std::string& path, const 
 template <typename T>
 void RequireShape(const PerHead<T>& table, const std::string& path, const ModelFacts& model) {
   if (std::ranges::equal(table, model.layers, {}, &std::vector<T>::size, &LayerShape::kv_heads)) return;
-  RefuseSideFile(path, Cat("does not fit this model, which has ", model.layers.size(), " layers of ", model.layers[0].kv_heads,
-                 " KV heads"));
+  RefuseSideFile(path, Cat("does not fit this model, which has ", model.layers.size(), " layers of ",
+                           model.layers[0].kv_heads, " KV heads"));
 }
 
 }  // namespace

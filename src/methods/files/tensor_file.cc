@@ -27,7 +27,8 @@ std::string ReadBytes(const std::string& path, size_t offset, size_t count) {
   const File file = OpenForReading(path, "side file");
   std::error_code fault;
   const size_t size = std::filesystem::file_size(path, fault);
-  if (fault || offset > size || count > size - offset) RefuseTensors(path, "is cut off, damaged or another kind of file");
+  if (fault || offset > size || count > size - offset)
+    RefuseTensors(path, "is cut off, damaged or another kind of file");
   std::string bytes(count, '\0');
   if (fseeko(file.get(), static_cast<off_t>(offset), SEEK_SET) != 0 ||
       std::fread(bytes.data(), 1, count, file.get()) != count) {
@@ -115,17 +116,19 @@ const TensorFile::Place& TensorFile::Find(const std::string& name) const {
 
 size_t TensorFile::Length(const std::string& name, size_t dimension) const {
   const TensorShape& shape = Find(name).shape;
-  if (dimension >= shape.size() || shape[dimension] == 0) RefuseTensors(path_, Cat("has the wrong shape for ", Quote(name)));
+  if (dimension >= shape.size() || shape[dimension] == 0)
+    RefuseTensors(path_, Cat("has the wrong shape for ", Quote(name)));
   return shape[dimension];
 }
 
 std::vector<float> TensorFile::Read(const std::string& name, const TensorShape& shape) const {
   const Place& place = Find(name);
   if (place.shape != shape) {
-    RefuseTensors(path_,
-         Cat("does not fit this model: ", Quote(name), " has the shape ", Show(place.shape), ", not ", Show(shape)));
+    RefuseTensors(path_, Cat("does not fit this model: ", Quote(name), " has the shape ", Show(place.shape), ", not ",
+                             Show(shape)));
   }
-  if (BytesOf(place.type) == 0) RefuseTensors(path_, Cat("holds ", Quote(name), " as ", Quote(place.type), ", not as floats"));
+  if (BytesOf(place.type) == 0)
+    RefuseTensors(path_, Cat("holds ", Quote(name), " as ", Quote(place.type), ", not as floats"));
   if (place.end < place.begin || place.end - place.begin != Elements(shape) * BytesOf(place.type) ||
       place.begin > SIZE_MAX - data_offset_) {
     RefuseTensors(path_, Cat("is damaged at ", Quote(name)));

@@ -56,12 +56,12 @@ class Cur final : public Scorer {
 
 Method MakeCur(Arguments& arguments) {
   const CurParams params{arguments.Count({"num_sinks", "First tokens that always stay.", 4}),
-                      arguments.Choice({"leverage_type", "How a key's share and its value's combine.", "kv_product"},
-                                       {"kv_product", "kv_avg", "key", "value"}),
-                      arguments.Flag({"use_local_approximation", "Take shares within windows.", true}),
-                      arguments.Count({"local_window_size", "Entries in such a window.", 16}, 1),
-                      arguments.Flag({"use_random_leverage", "First project onto 20 random directions.", false}),
-                      arguments.Count({"seed", "Another seed draws other directions.", 0})};
+                         arguments.Choice({"leverage_type", "How a key's share and its value's combine.", "kv_product"},
+                                          {"kv_product", "kv_avg", "key", "value"}),
+                         arguments.Flag({"use_local_approximation", "Take shares within windows.", true}),
+                         arguments.Count({"local_window_size", "Entries in such a window.", 16}, 1),
+                         arguments.Flag({"use_random_leverage", "First project onto 20 random directions.", false}),
+                         arguments.Count({"seed", "Another seed draws other directions.", 0})};
   return {.scorer = std::make_shared<Cur>(params), .sinks = params.sinks};
 }
 

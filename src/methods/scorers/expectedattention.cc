@@ -21,7 +21,8 @@ using StatisticsSource = std::function<std::vector<QueryStatistics>(const HeadVi
 
 class ExpectedAttention final : public Scorer {
  public:
-  ExpectedAttention(ExpectationParams params, StatisticsSource source) : params_(std::move(params)), source_(std::move(source)) {}
+  ExpectedAttention(ExpectationParams params, StatisticsSource source)
+      : params_(std::move(params)), source_(std::move(source)) {}
 
   void Score(const HeadView& head, std::span<float> scores) const override {
     std::ranges::fill(scores, 0.0F);
