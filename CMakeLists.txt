@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(kvsift VERSION 0.1.0 LANGUAGES CXX)
 
 option(KVSIFT_BUILD_TESTS "Build the tests and the kernel benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(KVSIFT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -9,6 +10,10 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(KVSIFT_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 find_package(llama REQUIRED)
 find_package(hwy 1.2 REQUIRED)
@@ -44,6 +49,10 @@ unite_by_folder(kvsift)
 # Highway includes each kernel file once per instruction set. Untuned, they would make the tests take an hour.
 file(GLOB kernels CONFIGURE_DEPENDS src/kernels/*.cc)
 set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CONFIG:Debug>:-Og>)
+if(KVSIFT_SANITIZE)
+  # That one check would keep their vectors out of registers, and make the tests take three times as long.
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize-address-use-after-scope")
+endif()
 
 # The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
 # The other targets listed would compile to the same code as one that stays.

@@ -27,7 +27,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src apps tests bench -name '*.cc' -o -name '*.h')
 
-.PHONY: all configure sanitized demo test models bench quality lint format clean no-llama
+.PHONY: all configure sanitized demo test test-sanitized models bench quality lint format clean no-llama
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -93,10 +93,18 @@ build/models/llama-1b-shape.gguf: tools/random_model.py | build/python/.ready
 demo: all build/python/.ready build/models/demo.gguf
 	@$(PYTHON) -m tools.demo build/kvsift build/models/demo.gguf
 
-test: all build/python/.ready models
+# Tests run side by side, so their threads must not spin while they wait.
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
+
+test: all build/python/.ready build/services/.ready models
 	$(BUILD)
-	$(BIN)ctest --preset release
-	$(PYTHON) -m pytest
+	$(BIN)ctest --preset release --parallel $(JOBS)
+	$(PYTEST)
+	$(MAKE) test-sanitized
+
+test-sanitized: sanitized build/python/.ready build/services/.ready models
+	$(BIN)ctest --preset sanitize --parallel $(JOBS)
+	KVSIFT_SANITIZED=1 $(PYTEST) tests/server
 
 bench: all build/models/llama-1b-shape.gguf
 	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,8192,16384,32768 --fill -p 2 -n 2 -r 8 \
@@ -116,8 +124,8 @@ lint: configure build/lint/.ready build/python/.ready
 	$(LINT)/ruff format --check
 	$(LINT)/ruff check
 	$(LINT)/mypy --python-executable $(PYTHON)
-	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(LINT)/clang-tidy --quiet -p build \
-	  --extra-arg=-idirafter$(CURDIR)/$(ENV)/include
+	$(LINT)/python $(LINT)/run-clang-tidy -quiet -hide-progress -j $(JOBS) -p build -clang-tidy-binary $(LINT)/clang-tidy \
+	  -extra-arg=-idirafter$(CURDIR)/$(ENV)/include
 
 format: build/lint/.ready
 	@$(LINT)/clang-format -i $(CXX_FILES)

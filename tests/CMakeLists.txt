@@ -18,5 +18,16 @@ unite_by_folder(kvsift_tests)
 # The tests' own code needs no tuning, and compiles faster without.
 target_compile_options(kvsift_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 
-include(GoogleTest)
-gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 600)
+if(KVSIFT_SANITIZE)
+  # A process takes long to start, and a case of a property ten times as long to run.
+  set(shards 7)
+  foreach(shard RANGE 1 ${shards})
+    math(EXPR index "${shard} - 1")
+    add_test(NAME shard_${shard} COMMAND kvsift_tests --gtest_brief=1)
+    set_property(TEST shard_${shard} PROPERTY ENVIRONMENT "RC_PARAMS=seed=1 max_success=5" GTEST_TOTAL_SHARDS=${shards}
+                                                          GTEST_SHARD_INDEX=${index})
+  endforeach()
+else()
+  include(GoogleTest)
+  gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 600)
+endif()

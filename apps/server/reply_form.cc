@@ -17,18 +17,18 @@ std::string RandomId() {
   return id;
 }
 
-Json CandidateJson(const Candidate& candidate) {
-  return {{"id", candidate.token},
-          {"token", candidate.bytes},
-          {"bytes", std::vector<uint8_t>(candidate.bytes.begin(), candidate.bytes.end())},
-          {"logprob", candidate.log_probability}};
+Json TokenJson(const WeighedToken& token) {
+  return {{"id", token.token},
+          {"token", token.bytes},
+          {"bytes", std::vector<uint8_t>(token.bytes.begin(), token.bytes.end())},
+          {"logprob", token.log_probability}};
 }
 
 Json Probabilities(std::span<const DrawnToken> tokens) {
   Json list = Json::array();
   for (const DrawnToken& token : tokens) {
-    Json& others = list.emplace_back(CandidateJson(token.drawn))["top_logprobs"] = Json::array();
-    for (const Candidate& other : token.alternatives) others.push_back(CandidateJson(other));
+    Json& others = list.emplace_back(TokenJson(token.drawn))["top_logprobs"] = Json::array();
+    for (const WeighedToken& other : token.alternatives) others.push_back(TokenJson(other));
   }
   return list;
 }

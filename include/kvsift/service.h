@@ -47,15 +47,15 @@ struct Request {
   bool splits_reasoning = true;  ///< In a chat's reply, sets an opening <think> block apart.
 };
 
-struct Candidate {
+struct WeighedToken {
   Token token;
   std::string bytes;
   float log_probability;  ///< The model's own, before any sampler; 0 unless the request has `alternatives`.
 };
 
 struct DrawnToken {
-  Candidate drawn;
-  std::vector<Candidate> alternatives;  ///< The likeliest first.
+  WeighedToken drawn;
+  std::vector<WeighedToken> alternatives;  ///< The likeliest first.
 };
 
 /// A reply, or what has been added to one. The texts are valid UTF-8.

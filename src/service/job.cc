@@ -45,15 +45,15 @@ DrawnToken Job::Weigh(Token token) const {
   const float highest = std::ranges::max(logits);
   double sum = 0;
   for (const float logit : logits) sum += std::exp(logit - highest);
-  const auto candidate = [&, offset = highest + static_cast<float>(std::log(sum))](Token one) {
-    return Candidate{one, vocabulary.Piece(one), logits[one] - offset};
+  const auto weigh = [&, offset = highest + static_cast<float>(std::log(sum))](Token one) {
+    return WeighedToken{one, vocabulary.Piece(one), logits[one] - offset};
   };
   std::vector<Token> ranked(logits.size());
   std::iota(ranked.begin(), ranked.end(), 0);
   const auto end = ranked.begin() + static_cast<ptrdiff_t>(std::min(*order_.alternatives, ranked.size()));
   std::ranges::partial_sort(ranked, end, std::greater(), [&](Token one) { return logits[one]; });
-  DrawnToken described{candidate(token)};
-  std::transform(ranked.begin(), end, std::back_inserter(described.alternatives), candidate);
+  DrawnToken described{weigh(token)};
+  std::transform(ranked.begin(), end, std::back_inserter(described.alternatives), weigh);
   return described;
 }
 
