@@ -93,8 +93,8 @@ build/models/llama-1b-shape.gguf: tools/random_model.py | build/python/.ready
 demo: all build/python/.ready build/models/demo.gguf
 	@$(PYTHON) -m tools.demo build/kvsift build/models/demo.gguf
 
-# Tests run side by side, so their threads must not spin while they wait.
-PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
+# Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
+PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
 
 test: all build/python/.ready build/services/.ready models
 	$(BUILD)

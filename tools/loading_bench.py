@@ -48,9 +48,8 @@ def main() -> None:
                 answer = run(args.program, "ask", "-m", args.model, "--cache", path, "-q", "Who cooks?", "-n", 1)
                 times.append(answer["timings"]["load_ms"])
             median = statistics.median(times)
-            print(
-                f"loaded from {source} in {median:.0f} ms ({min(times):.0f} to {max(times):.0f}): {reading / median:.0f}x"
-            )
+            spread = f"{min(times):.0f} to {max(times):.0f}"
+            print(f"loaded from {source} in {median:.0f} ms ({spread}): {reading / median:.0f}x faster")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ Json ToJson(const CacheFileInfo& info) {
 std::string Summary(const CacheFileInfo& info) {
   const CacheStats& stats = info.stats;
   std::string rope;
-  for (const auto& [name, value] : info.rope) rope += (rope.empty() ? "" : ", ") + name + ' ' + value;
+  for (const auto& [name, value] : info.rope) rope.append(rope.empty() ? "" : ", ").append(name).append(" " + value);
   return "file     " + info.kind + ", format version " + std::to_string(info.version) + ", " +
          FormatBytes(info.file_bytes) + "\nmodel    " + info.model_name + " (" + info.architecture + "), fingerprint " +
          info.fingerprint + "\nRoPE     " + rope + "\nmethod   " + stats.method +

@@ -16,6 +16,14 @@ constexpr std::chrono::seconds kPingInterval(15);
 
 std::string Event(const std::string& data) { return "data: " + data + "\n\n"; }
 
+std::string EventsFor(const Update& update, Ticket& ticket, ReplyForm& form) {
+  const Reply reply = update.is_done ? ticket.Finish() : Reply();
+  std::string events;
+  for (const Json& event : form.Events(update, update.is_done ? &reply : nullptr)) events += Event(apps::Dump(event));
+  if (update.is_done && form.ends_with_done()) events += Event("[DONE]");
+  return events;
+}
+
 void Stream(Ticket& ticket, ReplyForm& form, const Sender& send) {
   for (Clock::time_point last_sent = Clock::now();;) {
     std::string events;
@@ -23,11 +31,7 @@ void Stream(Ticket& ticket, ReplyForm& form, const Sender& send) {
     try {
       const std::optional<Update> update = ticket.Next(kPoll);
       is_done = update && update->is_done;
-      const Reply reply = is_done ? ticket.Finish() : Reply();
-      for (const Json& event : update ? form.Events(*update, is_done ? &reply : nullptr) : std::vector<Json>()) {
-        events += Event(apps::Dump(event));
-      }
-      if (is_done && form.ends_with_done()) events += Event("[DONE]");
+      if (update) events = EventsFor(*update, ticket, form);
     } catch (const std::exception&) {
       events = Event(AnswerForException().body);
       is_done = true;

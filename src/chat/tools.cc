@@ -41,7 +41,7 @@ std::string CallsRule(const Chat& chat, SchemaGrammar& grammar) {
   }
   if (calls.empty())
     throw InputError(Cat("tool_choice needs a tool that is not in tools: ", Quote(chat.required_tool), "."));
-  const std::string call = Cat("ws (", Join(calls, " | "), ") ", SchemaGrammar::Literal(Cat("}\n", kCallEnd)));
+  std::string call = Cat("ws (", Join(calls, " | "), ") ", SchemaGrammar::Literal(Cat("}\n", kCallEnd)));
   if (!chat.allows_several_calls) return call;
   return Cat(call, " (", SchemaGrammar::Literal(Cat('\n', kCallStart)), ' ', call, ")*");
 }

@@ -13,7 +13,7 @@ Transcript::Transcript(const Vocabulary& vocabulary, std::span<const Token> toke
 
 std::string Transcript::BytesOf(const Vocabulary& vocabulary, Token token) {
   constexpr char kNeverInUtf8 = '\xFF';
-  const std::string piece = vocabulary.Piece(token);
+  std::string piece = vocabulary.Piece(token);
   if (!piece.empty() && piece.find(kNeverInUtf8) == std::string::npos) return piece;
   return kNeverInUtf8 + std::to_string(token) + kNeverInUtf8;
 }

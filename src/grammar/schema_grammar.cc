@@ -237,7 +237,7 @@ class SchemaGrammar::Converter {
     for (auto property = properties.rbegin(); property != properties.rend(); ++property) {
       const std::string member = Rule(Cat(Literal(DumpJson(property.key())), R"( ":" ws )", Convert(property.value())));
       const bool is_required = required.contains(property.key());
-      from = Rule(Cat(member, ' ', after, is_required ? "" : " | " + from));
+      from = Rule(Cat(member, ' ', after, is_required ? "" : Cat(" | ", from)));
       after = Rule(Cat(R"(("," ws )", member, is_required ? ") " : ")? ", after));
     }
     return Cat(R"("{" ws )", from, R"( "}")");

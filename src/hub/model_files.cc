@@ -22,7 +22,7 @@ struct Part {
 Part PartOf(const std::string& path) {
   if (path.size() < kSplitPattern.size()) return {};
   const std::string end = path.substr(path.size() - kSplitPattern.size());
-  const auto fits = [](unsigned char letter, char wanted) {
+  const auto fits = [](unsigned char letter, unsigned char wanted) {
     return wanted == '0' ? std::isdigit(letter) != 0 : letter == wanted;
   };
   if (!std::ranges::equal(end, kSplitPattern, fits)) return {};

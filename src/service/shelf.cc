@@ -242,7 +242,7 @@ bool Shelf::Reclaim() {
   std::unique_lock lock(mutex_);
   const auto idle = std::ranges::find_if(entries_, [](const Handle& entry) { return entry->sequence != nullptr; });
   if (idle == entries_.end()) return false;
-  const Handle entry = *idle;
+  const Handle entry = *idle;  // NOLINT(performance-unnecessary-copy-initialization): it outlives the lock.
   lock.unlock();
   MoveToDisk(entry, disk);
   return true;

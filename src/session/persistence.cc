@@ -1,6 +1,7 @@
 // Sequence::Save and Load. docs/files.md gives the layout.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "runtime/engine.h"
 #include "session/sequence.h"
@@ -25,7 +26,7 @@ void Sequence::Load(ByteReader& in) {
   const size_t vocabulary = model_.info().vocabulary;
   const auto read_tokens = [&] {
     std::vector<Token> tokens = in.Array<Token>("the tokens' count");
-    const auto is_known = [&](Token token) { return token >= 0 && static_cast<size_t>(token) < vocabulary; };
+    const auto is_known = [&](Token token) { return token >= 0 && std::cmp_less(token, vocabulary); };
     RequireSound(std::ranges::all_of(tokens, is_known), "a token");
     return tokens;
   };

@@ -18,10 +18,11 @@ std::string Opening() { return ReadTextFile(KVSIFT_SOURCE_DIR "/examples/station
 TEST(Document, ASecondQuestionGetsTheAnswerThatItGetsAlone) {
   const Sampling sampling{.max_tokens = 24, .temperature = 0, .ignore_eos = true};
   for (const Compression& compression : {Compression{.ratio = 0.5}, Compression{.budget = 200, .chunk = 128}}) {
-    Document both(DemoModel(), Opening(), compression);
-    both.Ask("Why are there no trees?", sampling);
-    Document alone(DemoModel(), Opening(), compression);
-    EXPECT_EQ(both.Ask("Describe the island.", sampling).tokens, alone.Ask("Describe the island.", sampling).tokens);
+    Document both(Babbler(), Opening(), compression);
+    const Generation first = both.Ask("Why are there no trees?", sampling);
+    const Generation second = both.Ask("Describe the island.", sampling);
+    EXPECT_NE(second.tokens, first.tokens);
+    EXPECT_EQ(second.tokens, Document(Babbler(), Opening(), compression).Ask("Describe the island.", sampling).tokens);
   }
 }
 

@@ -173,7 +173,7 @@ INSTANTIATE_TEST_SUITE_P(
 TEST_P(CacheFileFuzz, AResealedFileIsRefusedOrWorks) {
   const std::string good = Saved(SessionOf(GetParam(), 80));
   const std::vector<size_t> counts = CountsIn(good);
-  std::mt19937 random(testing::UnitTest::GetInstance()->random_seed() * GTEST_FLAG_GET(shuffle));
+  std::mt19937 random(GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 0);
   size_t refused = 0;
   size_t used = 0;
   for (size_t run = 0; run < 300; ++run) {

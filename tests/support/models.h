@@ -12,9 +12,9 @@ inline const Model& TinyModel() {
   return model;
 }
 
-/// `make models` writes it.
+/// `make models` writes it. One thread, since tests run side by side.
 inline const Model& DemoModel() {
-  static const Model model(KVSIFT_SOURCE_DIR "/build/models/demo.gguf");
+  static const Model model(KVSIFT_SOURCE_DIR "/build/models/demo.gguf", {.threads = 1});
   return model;
 }
 
