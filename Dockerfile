@@ -1,20 +1,18 @@
-# docs/server.md shows how to run it.
+#   docker build -t kvsift .
+#   docker run -p 127.0.0.1:8080:8080 -v kvsift:/data kvsift serve -hf USER/REPO --budget 2048 --cache-dir caches
 FROM mambaorg/micromamba:2 AS build
 USER root
 RUN apt-get update && apt-get install -y --no-install-recommends make
-WORKDIR /opt/kvsift
+WORKDIR /src
 COPY Makefile ./
 COPY env env
-RUN make build/env/.ready
+RUN make toolchain
 COPY . .
-RUN make && rm -r build/env/lib/gcc && find build/env/lib -name '*.a' -delete
+RUN make install PREFIX=/opt/kvsift
 
 FROM debian:bookworm-slim
-# The program finds its libraries where it was built, and so do libcurl its certificates and libedit its terminals.
-COPY --from=build /opt/kvsift/build/env/lib /opt/kvsift/build/env/lib
-COPY --from=build /opt/kvsift/build/env/ssl /opt/kvsift/build/env/ssl
-COPY --from=build /opt/kvsift/build/env/share/terminfo /opt/kvsift/build/env/share/terminfo
-COPY --from=build /opt/kvsift/build/kvsift /usr/local/bin/kvsift
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -r /var/lib/apt/lists
+COPY --from=build /opt/kvsift /usr/local
 RUN useradd --create-home --home-dir /data kvsift
 USER kvsift
 WORKDIR /data

@@ -1,5 +1,7 @@
 # make           builds build/kvsift
 # make demo      answers three questions from a compressed document
+# make install   installs the program and the C++ library in PREFIX [/usr/local]
+# make wheel     writes the Python package to build/dist
 # make test      runs every test, and then the unit and server tests under ASan and UBSan
 # make lint      checks format, C++ and Python; `make format` rewrites
 # make bench     measures a model shaped like Llama-3.2-1B against stock llama.cpp
@@ -19,15 +21,20 @@ else ifneq ($(CONDA),)
   TOOLCHAIN := $(ENV)/.ready
   BIN := $(CURDIR)/$(ENV)/bin/
   TOOLCHAIN_FLAGS := -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)ninja -DCMAKE_CXX_COMPILER=$(BIN)g++
+  # The tests build the library twice more, in other folders, for pip.
+  # conda writes each environment's path into its compiler, so that is known by its version.
+  CCACHE_OPTIONS := base_dir=/;compiler_check=%compiler% -dumpfullversion;max_size=1G
+  export KVSIFT_CCACHE := $(BIN)ccache;$(CCACHE_OPTIONS);cache_dir=$(CURDIR)/build/ccache
 endif
 PREFIXES := $(subst :,;,$(CMAKE_PREFIX_PATH))$(if $(ENV),;$(CURDIR)/$(ENV))
 PYTHON := build/python/bin/python
 LINT := build/lint/bin
+PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
-CXX_FILES = $(shell find include src apps tests bench -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h')
 
-.PHONY: all configure sanitized demo test test-sanitized models bench quality lint format clean no-llama
+.PHONY: all toolchain configure install python wheel sanitized demo test test-sanitized models bench quality lint format clean no-llama
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -64,13 +71,33 @@ else
 	python3 -m venv --clear $(@D) && $(PYTHON) -m pip install --quiet -r $< && touch $@
 endif
 
+build/python/.ray: env/ray.txt build/python/.ready
+	$(PYTHON) -m pip install --quiet -r $< && touch $@
+
 # CMake remembers where it found each library, so other prefixes need a fresh configuration.
 CONFIGURE = if [ ! -f $(2)/CMakeCache.txt ] || [ "$$(cat $(2)/.prefixes 2>/dev/null)" != "$(PREFIXES)" ]; then \
-	  rm -f $(2)/.prefixes && $(BIN)cmake --preset $(1) --fresh $(TOOLCHAIN_FLAGS) "-DCMAKE_PREFIX_PATH=$(PREFIXES)" && \
+	  rm -f $(2)/.prefixes && $(BIN)cmake --preset $(1) --fresh $(TOOLCHAIN_FLAGS) "-DCMAKE_PREFIX_PATH=$(PREFIXES)" $(3) && \
 	  echo "$(PREFIXES)" > $(2)/.prefixes; fi
 
 configure: $(TOOLCHAIN)
-	@$(call CONFIGURE,release,build)
+	@$(call CONFIGURE,release,build,"-DCMAKE_CXX_COMPILER_LAUNCHER=$(KVSIFT_CCACHE)")
+
+# For cmake/pip_toolchain.cmake.
+toolchain: $(TOOLCHAIN)
+	@echo "compiler=$(if $(BIN),$(BIN)g++)" && echo "prefixes=$(PREFIXES)"
+
+install: configure
+	$(BUILD) --target kvsift_installable
+	$(BIN)cmake --install build --prefix "$(abspath $(PREFIX))"
+
+# The package in build/site, which follows edits to its Python files.
+python: configure build/python/.ready
+	@grep -qx KVSIFT_BUILD_PYTHON:BOOL=ON build/CMakeCache.txt || \
+	  $(BIN)cmake -B build -DKVSIFT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(PYTHON)
+	$(BUILD) --target kvsift_python
+
+wheel: build/python/.ready
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist .
 
 sanitized: $(TOOLCHAIN)
 	@$(call CONFIGURE,sanitize,build/sanitize)
@@ -96,7 +123,7 @@ demo: all build/python/.ready build/models/demo.gguf
 # Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
 PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
 
-test: all build/python/.ready build/services/.ready models
+test: python build/python/.ray build/services/.ready models
 	$(BUILD)
 	$(BIN)ctest --preset release --parallel $(JOBS)
 	$(PYTEST)
@@ -119,7 +146,7 @@ quality: all $(CALIBRATED)
 	  --samples 9 --questions 4 -n 10 --method "$$(cat bench/quality-methods.txt)" --ratio 0.5,0.75 --chunk 0 -o build/quality
 
 # conda's compiler searches its environment unasked, so clang-tidy must be told where that is.
-lint: configure build/lint/.ready build/python/.ready
+lint: python build/python/.ray build/lint/.ready
 	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT)/ruff format --check
 	$(LINT)/ruff check

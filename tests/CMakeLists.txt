@@ -18,6 +18,12 @@ unite_by_folder(kvsift_tests)
 # The tests' own code needs no tuning, and compiles faster without.
 target_compile_options(kvsift_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 
+# tests/install builds them; this shows them to clang-tidy.
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/cpp/*.cc)
+add_library(kvsift_examples OBJECT EXCLUDE_FROM_ALL ${examples})
+target_include_directories(kvsift_examples PRIVATE ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(kvsift_examples PROPERTIES UNITY_BUILD OFF)
+
 if(KVSIFT_SANITIZE)
   # A process takes long to start, and a case of a property ten times as long to run.
   set(shards 7)

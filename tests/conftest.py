@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -45,3 +46,19 @@ class Program:
 @pytest.fixture(scope="session")
 def kvsift():
     return Program()
+
+
+@pytest.fixture(scope="session")
+def ray_environment():
+    """Keeps Ray on loopback. It asks cloud providers who they are even with reports off, so it gets a dead proxy."""
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{dead.getsockname()[1]}"
+        yield {
+            "http_proxy": proxy,
+            "https_proxy": proxy,
+            "no_proxy": "127.0.0.1,localhost",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "PYTHONPATH": str(ROOT / "build/site"),
+        }

@@ -81,7 +81,9 @@ def main() -> None:
             limit = context * cache["full_bytes"] // cache["tokens_seen"]
             texts = [document(probe, number, args.tokens) for number in range(args.clients)]
         for flags in args.kvsift or ["--method none"]:
-            command = [args.program, "serve", "-m", args.model, "--port", 0, "--kv-memory", limit, "--cache-size", 1]
+            command = [args.program, "serve", "-m", args.model, "--port", 0]
+            if args.sessions and len(servers) == len(stock_names):
+                command += ["--kv-memory", limit, "--cache-size", 1]
             servers[f"kvsift {flags}"] = stack.enter_context(ServerProcess([*command, *shlex.split(flags)]))
 
         rounds: dict[str, list[float]] = {name: [] for name in servers}

@@ -5,9 +5,11 @@
 #include <map>
 
 #include "commands.h"
+#include "completion.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
 #include "kvsift/hub.h"
+#include "kvsift/system.h"
 #include "terminal.h"
 
 namespace kvsift::cli {
@@ -46,8 +48,7 @@ void AddChoice(CLI::App& app, const std::string& names, Value& value, const std:
 
 void AddCacheTypes(CLI::App& app, CacheType& keys, CacheType& values) {
   std::map<std::string, CacheType> types;
-  for (const CacheType type : {CacheType::kF32, CacheType::kF16, CacheType::kQ8, CacheType::kQ4})
-    types[CacheTypeName(type)] = type;
+  for (const CacheType type : kCacheTypes) types[CacheTypeName(type)] = type;
   const std::string fallback = keys == CacheType::kF32 ? " [f32]" : " [f16]";
   AddChoice(app, "--cache-type-k", keys, types, "Or -ctk. How keys are stored" + fallback);
   AddChoice(app, "--cache-type-v", values, types, "Or -ctv. How values are stored" + fallback);
@@ -134,7 +135,7 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
 }
 
 void DefineAsk(CLI::App& app, Flags& flags) {
-  flags.sampling = {.max_tokens = 512, .temperature = 0};
+  flags.sampling = AnswerSampling();
   app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input");
   AddTexts(app, "-q,--question", flags.questions, "A question; repeat for more")->required();
   app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
@@ -327,21 +328,40 @@ void DefineTune(CLI::App& app, Flags& flags) {
 }
 
 /// CLI11 cannot have both -c and -ctk, so llama.cpp's longer single-dash flags are spelt out for it.
-/// Returns the arguments last first, as CLI11 takes them.
-std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> arguments) {
-  const std::map<std::string, std::string> long_names = {
+const std::map<std::string, std::string>& LongNames() {
+  static const std::map<std::string, std::string> long_names = {
       {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-ub", "--ubatch-size"}, {"-sys", "--system-prompt"},
       {"-np", "--parallel"},      {"-cb", "--cont-batching"}, {"-hf", "--hf-repo"},     {"-hfr", "--hf-repo"},
       {"-hff", "--hf-file"},      {"-hft", "--hf-token"}};
+  return long_names;
+}
+
+/// Returns the arguments last first, as CLI11 takes them.
+std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> arguments) {
   const auto commands = app.get_subcommands(
       [&](const CLI::App* command) { return !arguments.empty() && command->check_name(arguments.front()); });
   for (size_t i = 1; !commands.empty() && i < arguments.size(); ++i) {
-    if (long_names.contains(arguments[i])) arguments[i] = long_names.at(arguments[i]);
+    if (LongNames().contains(arguments[i])) arguments[i] = LongNames().at(arguments[i]);
     const CLI::Option* option = commands.front()->get_option_no_throw(arguments[i]);
     if (option != nullptr && option->get_items_expected_min() > 0) ++i;  // Its value is the user's text.
   }
   std::ranges::reverse(arguments);
   return arguments;
+}
+
+std::vector<CommandWords> WordsOf(const CLI::App& app) {
+  std::vector<CommandWords> commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    CommandWords& words = commands.emplace_back(command->get_name());
+    for (const CLI::Option* option : command->get_options()) {
+      for (const std::string& name : option->get_snames()) words.flags.push_back('-' + name);
+      for (const std::string& name : option->get_lnames()) words.flags.push_back("--" + name);
+    }
+    for (const auto& [name, long_name] : LongNames()) {
+      if (command->get_option_no_throw(long_name) != nullptr) words.flags.push_back(name);
+    }
+  }
+  return commands;
 }
 
 void FindModel(Flags& flags) {
@@ -379,11 +399,17 @@ int Dispatch(int argc, char** argv) {
   };
   CLI::App app("KV-cache compression for GGUF models, on llama.cpp.", "kvsift");
   app.require_subcommand(0, 1);
+  app.set_version_flag("--version", std::string("kvsift ") + Version());
   for (Command& command : commands) {
     CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
     subcommand.add_flag("--json", command.flags.json, "Print one JSON object");
     command.define(subcommand, command.flags);
   }
+  std::string shell;
+  app.add_subcommand("completion", "Print a script that completes commands, flags and methods")
+      ->add_option("shell", shell)
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}));
   try {
     app.parse(SpellOut(app, {argv + 1, argv + argc}));
   } catch (const CLI::Success& help) {
@@ -392,6 +418,10 @@ int Dispatch(int argc, char** argv) {
     std::string message = error.what();
     std::ranges::replace(message, '\n', ' ');
     throw InputError(message + " (see --help)");
+  }
+  if (!shell.empty()) {
+    Print(CompletionScript(shell, WordsOf(app)));
+    return 0;
   }
   for (Command& command : commands) {
     if (!app.got_subcommand(command.name)) continue;

@@ -16,6 +16,8 @@ std::optional<std::string> EditLine(const char* prompt) {
   // In the C locale, libedit would drop every character outside ASCII.
   [[maybe_unused]] static const bool has_locale =
       (std::setlocale(LC_CTYPE, "") != nullptr && MB_CUR_MAX > 1) || std::setlocale(LC_CTYPE, "C.UTF-8") != nullptr;
+  // An ncurses that has been installed with kvsift still looks where it was built.
+  setenv("TERMINFO_DIRS", ":/etc/terminfo:/lib/terminfo:/usr/share/terminfo", 0);
   rl_outstream = stderr;
   const std::unique_ptr<char, decltype(&std::free)> line(readline(prompt), std::free);
   if (!line) return std::nullopt;

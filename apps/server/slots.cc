@@ -5,7 +5,6 @@
 #include <charconv>
 #include <chrono>
 #include <filesystem>
-#include <format>
 
 #include "kvsift/error.h"
 #include "server/request.h"
@@ -32,8 +31,9 @@ fs::path FolderOf(const Backend& backend, const std::string& owner) {
   if (owner.empty()) return backend.options.slot_folder;
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(owner.data()), owner.size(), digest.data());
+  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string name = "key-";
-  for (const unsigned char byte : std::span(digest).first(16)) name += std::format("{:02x}", byte);
+  for (const unsigned char byte : std::span(digest).first(16)) name += {kDigits[byte >> 4], kDigits[byte & 15]};
   return fs::path(backend.options.slot_folder) / name;
 }
 

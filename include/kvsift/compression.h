@@ -1,4 +1,5 @@
 #pragma once
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -9,6 +10,7 @@ namespace kvsift {
 
 /// How the cache stores keys or values. kQ8 and kQ4 are llama.cpp's q8_0 and q4_0: 8.5 and 4.5 bits per channel.
 enum class CacheType : uint8_t { kF16, kF32, kQ8, kQ4 };
+inline constexpr std::array kCacheTypes = {CacheType::kF16, CacheType::kF32, CacheType::kQ8, CacheType::kQ4};
 
 /// llama.cpp's name for it, such as "q8_0".
 const char* CacheTypeName(CacheType type);

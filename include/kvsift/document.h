@@ -15,6 +15,9 @@ struct PromptOptions {
   std::string answer_prefix;  ///< Forced at the start of each answer, and not returned.
 };
 
+/// Greedy, and of at most 512 tokens. A Sampling of your own starts from llama.cpp's defaults, which are neither.
+inline Sampling AnswerSampling() { return {.max_tokens = 512, .temperature = 0}; }
+
 /// A text that is read and compressed once, and then answers any number of questions.
 /// A method that needs the question, or works only while decoding, reads it again for each. No answer affects another.
 /// Use it from one thread at a time.
@@ -31,6 +34,9 @@ class Document {
   /// Throws InputError if `path` cannot be written, or if the method reads the text for each question.
   void Save(const std::string& path, const Observer& observer = {});
 
+  /// A copy for another thread. It shares the cache if the text has been read, and its timings start at zero.
+  Document Fork() const;
+
   /// Throws the InputError that Ask would, without the wait.
   void CheckQuestion(std::string_view question) const;
 
@@ -40,16 +46,18 @@ class Document {
   /// Reads the text, unless that is done or must wait for a question. After an exception it can be called again.
   void Read(const Observer& observer = {});
 
-  Generation Ask(std::string_view question, const Sampling& sampling = {.temperature = 0},
-                 const Observer& observer = {});
+  /// Reads the text first if need be. Whatever it throws, the document can answer the next question.
+  Generation Ask(std::string_view question, const Sampling& sampling = AnswerSampling(), const Observer& observer = {});
 
   /// Answers up to 16 questions at a time, as Session::GenerateTogether does. Under a budget or a memory limit it takes
   /// only as many at a time as have room for their longest answers. A bad question is refused before any is answered.
-  std::vector<Generation> AskAll(std::span<const std::string> questions, const Sampling& sampling = {.temperature = 0},
+  std::vector<Generation> AskAll(std::span<const std::string> questions, const Sampling& sampling = AnswerSampling(),
                                  const Observer& observer = {});
 
   /// The cache as it stood after compression; with a pass per question, the latest.
   const CacheStats& stats() const { return stats_; }
+  /// The same; empty until then.
+  KeptMap kept_map() const;
   /// With the method filled in.
   const Compression& compression() const;
   /// Reading and all the answers so far.
@@ -68,6 +76,7 @@ class Document {
   std::vector<Token> suffix_;
   size_t pinned_ = 0;
   CacheStats stats_;
+  KeptMap latest_map_;  // Only with a pass per question.
   Timings timings_;
 };
 

@@ -102,12 +102,16 @@ struct EvalReport {
 };
 
 /// Measures how well methods answer. Each context is read once, for all the methods that compress after reading.
+/// Use it from one thread at a time.
 class Evaluation {
  public:
   /// Reads and checks all the inputs, and does not run the model. Throws InputError; a bad line is named by its number.
   Evaluation(const Model& model, const EvalOptions& options);
   Evaluation(Evaluation&&) noexcept;
   ~Evaluation();
+
+  /// In all shards together.
+  size_t samples() const;
 
   /// Writes this shard's questions as JSONL that TaskOptions::data takes.
   void WriteSamples(const std::string& path) const;

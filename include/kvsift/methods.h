@@ -17,9 +17,10 @@ struct MethodInfo {
   std::string summary;
   std::string arxiv;  ///< The paper's identifier, if it has one.
   std::vector<ParameterInfo> parameters;
+  std::string class_name;  ///< As kvpress spells it, such as "SnapKVPress"; a registered scorer's own name.
 };
 
-/// Every method that an expression can name.
+/// Every method that an expression can name, with registered scorers last.
 std::vector<MethodInfo> ListMethods();
 
 }  // namespace kvsift

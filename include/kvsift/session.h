@@ -10,26 +10,13 @@
 #include <vector>
 
 #include "kvsift/compression.h"
+#include "kvsift/kept.h"
 #include "kvsift/model.h"
 #include "kvsift/sampling.h"
 
 namespace kvsift {
 
 class Sequence;
-
-struct CacheStats {
-  std::string method;
-  size_t tokens_seen = 0;
-  double entries_mean = 0;          ///< Per head.
-  double ratio = 0;                 ///< The fraction of entries removed.
-  size_t bytes = 0;                 ///< Allocated, with page rounding, tags and recorded queries.
-  size_t peak_bytes = 0;            ///< The most that the session and its forks have held together.
-  size_t full_bytes = 0;            ///< What llama.cpp's f16 cache needs for `tokens_seen`.
-  size_t context_used = 0;          ///< Positions taken: `tokens_seen`, or fewer where keys are re-rotated.
-  bool saw_question = false;        ///< The cache was compressed for one question, and is good for no other.
-  std::vector<size_t> lazy_layers;  ///< Those in which every head keeps only its first and newest tokens.
-  size_t streaming_heads = 0;       ///< All the heads that do.
-};
 
 /// Tokens and the time they took, compression included.
 struct Rate {
@@ -64,15 +51,13 @@ struct Generation {
   StopReason stop = StopReason::kEndOfText;
 };
 
-/// Source indices of the entries held, ascending, by layer and KV head.
-using KeptSets = std::vector<std::vector<std::vector<uint32_t>>>;
-
 /// One sequence of tokens and its compressed cache. Use a session from one thread at a time; forks are independent.
 ///
 /// InputError leaves the session as it was. Any other exception undoes the forward pass that it interrupted, so the
 /// session stays usable and `stats().tokens_seen` says how far it got. Keep a fork to undo more.
 class Session {
  public:
+  /// Throws InputError if the compression is faulty, or does not suit the model.
   explicit Session(const Model& model, const Compression& compression = {});
   /// For kvsift's own use.
   explicit Session(std::unique_ptr<Sequence> sequence);
@@ -87,7 +72,7 @@ class Session {
   /// A method that needs a question takes the last tokens for one.
   void Read(std::span<const Token> tokens, size_t pinned = 0, const Observer& observer = {});
 
-  /// The same for plain text, after the model's start token, which is pinned.
+  /// The same for plain text. An empty session first gets the model's start token, which is pinned.
   void ReadText(std::string_view text, const Observer& observer = {});
 
   /// Reads a document and then a question. A method that needs the question compresses for it, and refuses an empty
@@ -97,6 +82,9 @@ class Session {
 
   /// Adds tokens, such as a question, that a ratio does not apply to. A budget still does.
   void Append(std::span<const Token> tokens, const Observer& observer = {});
+
+  /// The same for plain text.
+  void AppendText(std::string_view text, const Observer& observer = {});
 
   /// Feeds tokens one at a time as if they had been generated, and passes on the logits after each.
   void Force(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& on_logits = {});
@@ -120,6 +108,7 @@ class Session {
   CacheStats stats() const;
   Timings timings() const;
   KeptSets kept() const;
+  KeptMap kept_map() const;
 
  private:
   friend class Document;

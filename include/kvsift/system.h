@@ -3,6 +3,9 @@
 
 namespace kvsift {
 
+/// Such as "0.1.0".
+const char* Version();
+
 struct SystemInfo {
   std::string kernels;        ///< The instruction set that kvsift's attention runs on.
   std::string ggml_features;  ///< Those that the linked ggml was built with.

@@ -10,6 +10,7 @@
 #include <string>
 #include <thread>
 
+#include "base/arithmetic.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 
@@ -35,10 +36,13 @@ size_t PeakResidentBytes() { return ProcBytes("/proc/self/status", "VmHWM:").val
 
 void ResetPeakResidentBytes() { std::ofstream("/proc/self/clear_refs") << 5; }
 
-std::optional<size_t> AvailableBytes() {
+std::optional<size_t> AvailableBytes(const std::string& container_limit) {
   const std::optional<size_t> ram = ProcBytes("/proc/meminfo", "MemAvailable:");
   if (!ram) return std::nullopt;
-  return *ram + ProcBytes("/proc/meminfo", "SwapFree:").value_or(0);
+  const size_t free = *ram + ProcBytes("/proc/meminfo", "SwapFree:").value_or(0);
+  // With no limit, the file says "max".
+  size_t limit = 0;
+  return std::ifstream(container_limit) >> limit ? std::min(free, Excess(limit, AnonymousBytes())) : free;
 }
 
 void TrimHeap() {

@@ -6,8 +6,8 @@
 
 namespace kvsift {
 
-/// The RAM and swap that the system could still hand out, where it says.
-std::optional<size_t> AvailableBytes();
+/// The RAM and swap that the system could still hand out, where it says; and no more than a container may take.
+std::optional<size_t> AvailableBytes(const std::string& container_limit = "/sys/fs/cgroup/memory.max");
 
 /// The part of what this process has in RAM that no file backs, or 0 where the system does not say.
 size_t AnonymousBytes();

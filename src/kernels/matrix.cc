@@ -112,6 +112,13 @@ std::vector<float> Matrix::ColumnSums() const {
   return {sums.begin(), sums.end()};
 }
 
+std::vector<float> Matrix::Packed() const {
+  std::vector<float> values;
+  values.reserve(rows_ * columns_);
+  for (size_t row = 0; row < rows_; ++row) values.insert(values.end(), (*this)[row].begin(), (*this)[row].end());
+  return values;
+}
+
 Matrix operator*(const Matrix& left, const Matrix& right) {
   Matrix result(left.rows(), right.columns());
   HWY_DYNAMIC_DISPATCH(MultiplyImpl)(left, right, result);

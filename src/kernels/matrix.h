@@ -25,6 +25,8 @@ class Matrix {
   Matrix Transposed() const;
   Matrix Columns(size_t begin, size_t count) const;
   std::vector<float> ColumnSums() const;
+  /// The rows one after another, without their padding.
+  std::vector<float> Packed() const;
 
  private:
   size_t rows_ = 0;

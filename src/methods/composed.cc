@@ -38,6 +38,6 @@ Method MakeComposed(Arguments& arguments) {
 
 }  // namespace
 
-MethodSpec ComposedSpec() { return {"composed", "Applies several methods in turn.", "", MakeComposed}; }
+MethodSpec ComposedSpec() { return {"Composed", "Applies several methods in turn.", "", MakeComposed}; }
 
 }  // namespace kvsift

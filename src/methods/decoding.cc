@@ -54,16 +54,16 @@ Method MakeDecoding(Arguments& arguments) {
 }
 
 MethodSpec DecodingSpec() {
-  return {"decoding", "Leaves the prompt whole, and cuts with another method at intervals while decoding.", "",
+  return {"Decoding", "Leaves the prompt whole, and cuts with another method at intervals while decoding.", "",
           MakeDecoding};
 }
 
 MethodSpec CompressionRatioDecodingSpec() {
-  return {"compressionratiodecoding", "As decoding, to a share of the tokens seen.", "", MakeByRatio};
+  return {"CompressionRatioDecoding", "As decoding, to a share of the tokens seen.", "", MakeByRatio};
 }
 
 MethodSpec PrefillDecodingSpec() {
-  return {"prefilldecoding", "One method for the prompt, and another while decoding.", "", MakeBothPhases};
+  return {"PrefillDecoding", "One method for the prompt, and another while decoding.", "", MakeBothPhases};
 }
 
 }  // namespace kvsift

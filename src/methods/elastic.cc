@@ -41,7 +41,7 @@ Method MakeElastic(Arguments& arguments) {
 }  // namespace
 
 MethodSpec ElasticSpec() {
-  return {"elastic", "Merges the prompt into its most attended entries, then evicts at a fixed slot.", "2407.18121",
+  return {"Elastic", "Merges the prompt into its most attended entries, then evicts at a fixed slot.", "2407.18121",
           MakeElastic};
 }
 

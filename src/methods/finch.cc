@@ -43,7 +43,7 @@ Method MakeFinch(Arguments& arguments) {
 }  // namespace
 
 MethodSpec FinchSpec() {
-  return {"finch", "Reads in chunks and carries on what the question attends to.", "2408.00167", MakeFinch};
+  return {"Finch", "Reads in chunks and carries on what the question attends to.", "2408.00167", MakeFinch};
 }
 
 }  // namespace kvsift

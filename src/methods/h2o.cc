@@ -25,11 +25,11 @@ Method MakeH2o(Arguments& arguments) {
 }  // namespace
 
 MethodSpec H2oSpec() {
-  return {"h2o", "Keeps the newest entries and those that have drawn the most attention.", "2306.14048", MakeH2o};
+  return {"H2O", "Keeps the newest entries and those that have drawn the most attention.", "2306.14048", MakeH2o};
 }
 
 MethodSpec H2oElasticSpec() {
-  return {"h2oelastic", "h2o(recent=1, sinks=1, heads=model): the ElasticCache paper's baseline.", "2407.18121",
+  return {"H2OElastic", "h2o(recent=1, sinks=1, heads=model): the ElasticCache paper's baseline.", "2407.18121",
           [](Arguments& /*arguments*/) { return HeavyHitters(Sharing::kModel, 1, 1); }};
 }
 

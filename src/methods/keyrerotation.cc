@@ -14,7 +14,7 @@ Method MakeKeyRerotation(Arguments& arguments) {
 }  // namespace
 
 MethodSpec KeyRerotationSpec() {
-  return {"keyrerotation", "Gives another method's survivors consecutive positions, so a text may outgrow the context.",
+  return {"KeyRerotation", "Gives another method's survivors consecutive positions, so a text may outgrow the context.",
           "", MakeKeyRerotation};
 }
 

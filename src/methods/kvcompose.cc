@@ -120,7 +120,7 @@ Method MakeKvCompose(Arguments& arguments) {
 }  // namespace
 
 MethodSpec KvComposeSpec() {
-  return {"kvcompose", "Keeps what a second copy of the text attends to, with a count per layer.", "2509.05165",
+  return {"KVCompose", "Keeps what a second copy of the text attends to, with a count per layer.", "2509.05165",
           MakeKvCompose};
 }
 

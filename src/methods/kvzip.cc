@@ -76,7 +76,7 @@ Method MakeKvZip(Arguments& arguments) {
 }
 
 MethodSpec KvZipSpec() {
-  return {"kvzip", "Keeps what the model attends to when it is asked to repeat the text.", "2505.23416", MakeKvZip};
+  return {"KVzip", "Keeps what the model attends to when it is asked to repeat the text.", "2505.23416", MakeKvZip};
 }
 
 }  // namespace kvsift

@@ -15,7 +15,7 @@ Method MakeLocal(Arguments& arguments) {
 }  // namespace
 
 MethodSpec LocalSpec() {
-  return {"local", "Keeps the first token and the newest, at the same ratio while decoding.", "2407.18121", MakeLocal};
+  return {"Local", "Keeps the first token and the newest, at the same ratio while decoding.", "2407.18121", MakeLocal};
 }
 
 }  // namespace kvsift

@@ -3,7 +3,7 @@
 namespace kvsift {
 
 MethodSpec NoneSpec() {
-  return {"none", "Keeps every entry.", "", [](Arguments& /*arguments*/) { return Method(); }};
+  return {"None", "Keeps every entry.", "", [](Arguments& /*arguments*/) { return Method(); }};
 }
 
 }  // namespace kvsift

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
+#include <mutex>
+#include <utility>
 
 #include "base/strings.h"
 #include "kvsift/error.h"
@@ -67,7 +70,27 @@ KVSIFT_METHODS(KVSIFT_DECLARE)
 namespace {
 
 #define KVSIFT_CALL(spec) spec(),
-std::vector<MethodSpec> Specs() { return {KVSIFT_METHODS(KVSIFT_CALL)}; }
+const std::vector<MethodSpec>& BuiltIn() {
+  static const std::vector<MethodSpec> specs = {KVSIFT_METHODS(KVSIFT_CALL)};
+  return specs;
+}
+
+struct AddedMethods {
+  std::mutex mutex;
+  std::map<std::string, MethodSpec> by_plain_name;
+};
+
+AddedMethods& Added() {
+  static AddedMethods added;
+  return added;
+}
+
+std::vector<MethodSpec> Specs() {
+  std::vector<MethodSpec> specs = BuiltIn();
+  const std::scoped_lock lock(Added().mutex);
+  for (const auto& [name, spec] : Added().by_plain_name) specs.push_back(spec);
+  return specs;
+}
 
 std::string PlainName(std::string_view name) {
   std::string plain = Lowercase(name);
@@ -88,6 +111,16 @@ std::optional<double> TakeRatio(const std::string& name, Expression& call) {
 
 }  // namespace
 
+void AddMethod(MethodSpec spec) {
+  const std::string name = PlainName(spec.name);
+  const auto is_same = [&](const MethodSpec& other) { return PlainName(other.name) == name; };
+  if (name.empty() || name == "kvgrad" || std::ranges::any_of(BuiltIn(), is_same)) {
+    throw InputError(Cat("the name ", Quote(spec.name), " belongs to a built-in method. Choose another."));
+  }
+  const std::scoped_lock lock(Added().mutex);
+  Added().by_plain_name[name] = std::move(spec);
+}
+
 Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts* model) {
   if (expression.kind != Expression::Kind::kWord) {
     throw InputError(
@@ -98,7 +131,7 @@ Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts
     throw InputError("kvgrad needs a backward pass, which llama.cpp does not offer for inference. Use kvzip.");
   std::vector<std::string> names;
   for (const MethodSpec& spec : Specs()) {
-    if (names.emplace_back(spec.name) != name) continue;
+    if (names.emplace_back(PlainName(spec.name)) != name) continue;
     Expression call = expression;
     const std::optional<double> ratio = TakeRatio(name, call);
     Arguments arguments(name, &call, compat, model);
@@ -117,10 +150,10 @@ Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts
 std::vector<MethodInfo> ListMethods() {
   std::vector<MethodInfo> methods;
   for (const MethodSpec& spec : Specs()) {
-    Arguments arguments(std::string(spec.name), nullptr, Compat::kNone, nullptr);
+    Arguments arguments(spec.name, nullptr, Compat::kNone, nullptr);
     spec.make(arguments);
-    methods.push_back(
-        {std::string(spec.name), std::string(spec.summary), std::string(spec.arxiv), arguments.declared()});
+    const char* suffix = methods.size() < BuiltIn().size() ? "Press" : "";
+    methods.push_back({Lowercase(spec.name), spec.summary, spec.arxiv, arguments.declared(), spec.name + suffix});
   }
   return methods;
 }

@@ -1,16 +1,20 @@
 #pragma once
-#include <string_view>
+#include <functional>
+#include <string>
 
 #include "methods/arguments.h"
 
 namespace kvsift {
 
 struct MethodSpec {
-  std::string_view name;  // kvpress's class name in lower case, without "Press".
-  std::string_view summary;
-  std::string_view arxiv;
-  Method (*make)(Arguments&);
+  std::string name;  // kvpress's class name, without "Press".
+  std::string summary;
+  std::string arxiv;
+  std::function<Method(Arguments&)> make;
 };
+
+/// Adds a method to the built-in ones, or replaces one that was added. Throws InputError.
+void AddMethod(MethodSpec spec);
 
 /// Throws InputError, with the nearest valid name where one is misspelt.
 /// With no `model`, no side file is read, and the result only shows that the expression is valid.

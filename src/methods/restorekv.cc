@@ -17,7 +17,7 @@ Method MakeRestoreKv(Arguments& arguments) {
 }  // namespace
 
 MethodSpec RestoreKvSpec() {
-  return {"restorekv", "kvzip, with a few trained entries that sum up what goes.", "2608.01247", MakeRestoreKv};
+  return {"RestoreKV", "kvzip, with a few trained entries that sum up what goes.", "2608.01247", MakeRestoreKv};
 }
 
 }  // namespace kvsift

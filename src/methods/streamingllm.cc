@@ -16,7 +16,7 @@ Method MakeStreamingLlm(Arguments& arguments) {
 }  // namespace
 
 MethodSpec StreamingLlmSpec() {
-  return {"streamingllm", "Keeps the first tokens and the newest.", "2309.17453", MakeStreamingLlm};
+  return {"StreamingLLM", "Keeps the first tokens and the newest.", "2309.17453", MakeStreamingLlm};
 }
 
 }  // namespace kvsift

@@ -42,7 +42,7 @@ Method MakeThink(Arguments& arguments) {
 }  // namespace
 
 MethodSpec ThinkSpec() {
-  return {"think", "Removes the weakest channels of the prompt's keys, and no entry.", "2407.21018", MakeThink};
+  return {"ThinK", "Removes the weakest channels of the prompt's keys, and no entry.", "2407.21018", MakeThink};
 }
 
 }  // namespace kvsift

@@ -10,12 +10,23 @@
 #include <utility>
 
 #include "base/byte_stream.h"
+#include "base/machine.h"
 #include "base/strings.h"
 
 namespace kvsift {
 namespace {
 
 constexpr size_t kMaxErrorBytes = size_t{1} << 20;
+
+/// A libcurl that has been installed with kvsift still looks for certificates where it was built.
+std::optional<std::string> CertificatesFile() {
+  if (auto chosen = Environment({"CURL_CA_BUNDLE", "SSL_CERT_FILE"})) return chosen;
+  for (const char* path : {curl_version_info(CURLVERSION_NOW)->cainfo, "/etc/ssl/certs/ca-certificates.crt",
+                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (path != nullptr && access(path, R_OK) == 0) return path;
+  }
+  return std::nullopt;
+}
 
 class Transfer {
  public:
@@ -29,6 +40,7 @@ class Transfer {
     Set(CURLOPT_USERAGENT, "kvsift");
     Set(CURLOPT_FOLLOWLOCATION, request.follows_redirects ? 1L : 0L);
     Set(CURLOPT_NOSIGNAL, 1L);
+    if (const auto certificates = CertificatesFile()) Set(CURLOPT_CAINFO, certificates->c_str());
     Set(CURLOPT_CONNECTTIMEOUT, request.patience_seconds);
     Set(CURLOPT_LOW_SPEED_TIME, request.patience_seconds);
     Set(CURLOPT_LOW_SPEED_LIMIT, 1L);

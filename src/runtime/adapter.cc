@@ -23,7 +23,7 @@ bool WriteGguf(const std::string& path, const std::string& architecture, std::sp
   const auto add = [&](const std::string& name, const Matrix& matrix) {
     ggml_tensor* tensor = ggml_new_tensor_2d(tensors.get(), GGML_TYPE_F32, static_cast<int64_t>(matrix.columns()),
                                              static_cast<int64_t>(matrix.rows()));
-    tensor->data = values.emplace_back(Packed(matrix)).data();
+    tensor->data = values.emplace_back(matrix.Packed()).data();
     gguf_add_tensor(gguf.get(), ggml_set_name(tensor, name.c_str()));
   };
   for (const LowRankChange& change : changes) {
@@ -34,12 +34,6 @@ bool WriteGguf(const std::string& path, const std::string& architecture, std::sp
 }
 
 }  // namespace
-
-std::vector<float> Packed(const Matrix& matrix) {
-  std::vector<float> values;
-  for (size_t row = 0; row < matrix.rows(); ++row) values.insert(values.end(), matrix[row].begin(), matrix[row].end());
-  return values;
-}
 
 ScopedAdapter::ScopedAdapter(llama_model& model, llama_context& context, const std::string& architecture,
                              std::span<const LowRankChange> changes)

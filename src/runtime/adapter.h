@@ -22,7 +22,4 @@ class ScopedAdapter {
   llama_adapter_lora* adapter_;
 };
 
-/// The rows one after another, without their padding.
-std::vector<float> Packed(const Matrix& matrix);
-
 }  // namespace kvsift

@@ -59,6 +59,8 @@ void* CpuFunctionAddress(const char* name) {
   return address;
 }
 
+const char* Version() { return KVSIFT_VERSION; }
+
 SystemInfo DescribeSystem() {
   const std::vector<std::string> features = GgmlFeatures();
   const std::string kernels = KernelTarget();

@@ -157,7 +157,7 @@ void Engine::ForwardAdapted(KvCache& cache, const Restoration& restoration, int3
   }
   const std::scoped_lock lock(parts_->mutex);
   const ScopedAdapter adapter(weights(), *parts_->context->get(), info_.architecture, restoration.adapter);
-  std::vector<float> embeddings = Packed(restoration.embeddings);
+  std::vector<float> embeddings = restoration.embeddings.Packed();
   const std::vector<Token> stand_ins(count);
   RunHooked(std::array{ForwardShare{&cache, stand_ins, first_position}}, embeddings.data(), stop);
 }

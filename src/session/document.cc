@@ -45,6 +45,18 @@ Document::Document(Session read, std::string_view answer_prefix)
       suffix_(Joined(session_.sequence_->turn_end(), model_.Tokenize(answer_prefix))),
       stats_(session_.stats()) {}
 
+Document Document::Fork() const {
+  Document fork(session_.Fork(), "");
+  fork.context_ = context_;
+  fork.suffix_ = suffix_;
+  fork.pinned_ = pinned_;
+  fork.stats_ = stats_;
+  fork.latest_map_ = latest_map_;
+  return fork;
+}
+
+KeptMap Document::kept_map() const { return ReadsPerQuestion() ? latest_map_ : session_.kept_map(); }
+
 const Compression& Document::compression() const { return session_.sequence_->policy().asked; }
 
 std::vector<Token> Document::QuestionTokens(std::string_view question) const {
@@ -91,7 +103,8 @@ Session Document::ForkFor(std::span<const Token> question, const Observer& obser
   const Policy& policy = session_.sequence_->policy();
   if (policy.TakesQuestion()) {
     fork.ReadWithQuestion(context_, question, pinned_, observer);
-    stats_ = fork.stats();
+    latest_map_ = fork.kept_map();
+    stats_ = latest_map_.stats;
     fork.sequence_->ReserveForAnswer(0);
   } else {
     if (policy.WaitsForDecode()) fork.Read(context_, pinned_, observer);
@@ -120,7 +133,10 @@ std::vector<Generation> Document::AskAll(std::span<const std::string> questions,
     for (const auto& question : waiting.first(QuestionsAtOnce(waiting, sampling)))
       forks.push_back(ForkFor(question, observer));
     std::ranges::move(Session::GenerateTogether(forks, sampling, answering), std::back_inserter(answers));
-    if (session_.sequence_->policy().WaitsForDecode()) stats_ = forks.back().stats();
+    if (session_.sequence_->policy().WaitsForDecode()) {
+      latest_map_ = forks.back().kept_map();
+      stats_ = latest_map_.stats;
+    }
     // The forks spent the same seconds on their answers.
     timings_.predicted.seconds += forks.back().timings().predicted.seconds;
     for (const Session& fork : forks)

@@ -46,6 +46,15 @@ CacheStats Sequence::Stats() const {
   return stats;
 }
 
+std::vector<std::string> Sequence::Pieces() const {
+  const Vocabulary& vocabulary = model_.engine().vocabulary();
+  std::vector<std::string> pieces(tokens_.size());
+  std::ranges::transform(tokens_, pieces.begin(), [&](Token token) {
+    return vocabulary.has_tokenizer() ? vocabulary.Spelling(token) : Cat(' ', token);
+  });
+  return pieces;
+}
+
 size_t Sequence::MeanScoredEntries(const Method& method) const {
   size_t entries = 0;
   size_t heads = 0;

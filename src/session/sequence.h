@@ -19,6 +19,8 @@ class Sequence {
   Sequence(Model model, Policy policy, std::shared_ptr<PagePool> pool = nullptr);
 
   CacheStats Stats() const;
+  /// Each token as people should see it.
+  std::vector<std::string> Pieces() const;
 
   // reading.cc
   /// Reads `context` and compresses it. `question` guides a method that takes one, and otherwise follows the cut.

@@ -28,7 +28,14 @@ void Session::Read(std::span<const Token> tokens, size_t pinned, const Observer&
 void Session::ReadText(std::string_view text, const Observer& observer) {
   const Model& model = sequence_->model();
   sequence_->RequireMayFit(text.size());
-  Read(model.TokenizePrompt(text), model.TokenizePrompt("").size(), observer);
+  const std::vector<Token> tokens = sequence_->tokens().empty() ? model.TokenizePrompt(text) : model.Tokenize(text);
+  Read(tokens, sequence_->tokens().empty() ? model.TokenizePrompt("").size() : 0, observer);
+}
+
+void Session::AppendText(std::string_view text, const Observer& observer) {
+  const Model& model = sequence_->model();
+  sequence_->RequireMayFit(text.size());
+  Append(sequence_->tokens().empty() ? model.TokenizePrompt(text) : model.Tokenize(text), observer);
 }
 
 void Session::ReadWithQuestion(std::span<const Token> tokens, std::span<const Token> question, size_t pinned,
@@ -67,5 +74,7 @@ KeptSets Session::kept() const {
   for (const HeadId id : cache.head_ids()) kept[id.layer].push_back(cache.Sources(id));
   return kept;
 }
+
+KeptMap Session::kept_map() const { return {sequence_->model().info().name, stats(), sequence_->Pieces(), kept()}; }
 
 }  // namespace kvsift

@@ -39,7 +39,7 @@ std::optional<size_t> OptionalCount(const Json& json) {
 }
 
 CacheType TypeNamed(const std::string& name) {
-  for (const CacheType type : {CacheType::kF16, CacheType::kF32, CacheType::kQ8, CacheType::kQ4}) {
+  for (const CacheType type : kCacheTypes) {
     if (name == CacheTypeName(type)) return type;
   }
   throw DamagedData(Cat("it has the unknown cache type ", Quote(name)));
@@ -141,11 +141,9 @@ void WriteSealed(std::FILE* file, const Json& header, const std::function<void(c
 }  // namespace
 
 void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label) {
-  const Vocabulary& vocabulary = sequence.model().engine().vocabulary();
   std::vector<uint16_t> lengths;
   std::string text;
-  for (const Token token : sequence.tokens()) {
-    const std::string piece = vocabulary.has_tokenizer() ? vocabulary.Spelling(token) : Cat(' ', token);
+  for (const std::string& piece : sequence.Pieces()) {
     lengths.push_back(static_cast<uint16_t>(piece.size()));
     text.append(piece, 0, lengths.back());
   }

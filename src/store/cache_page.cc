@@ -1,4 +1,4 @@
-// DrawCacheFile.
+// KeptMap::Html and DrawCacheFile.
 #include <algorithm>
 
 #include "base/arithmetic.h"
@@ -48,7 +48,7 @@ std::string Escaped(std::string_view text) {
   return escaped + EscapeMarkup(text);
 }
 
-std::string ShadedText(const CacheFileInfo& info) {
+std::string ShadedText(const KeptMap& info) {
   std::vector<size_t> keepers(info.pieces.size());
   size_t heads = 0;
   for (const auto& layer : info.kept) {
@@ -73,7 +73,7 @@ std::string ShadedText(const CacheFileInfo& info) {
   return spans;
 }
 
-std::string HeadMap(const CacheFileInfo& info) {
+std::string HeadMap(const KeptMap& info) {
   std::string rows = "<tr><th>Layer";
   size_t widest = 0;
   for (const auto& layer : info.kept) widest = std::max(widest, layer.size());
@@ -89,17 +89,19 @@ std::string HeadMap(const CacheFileInfo& info) {
 
 }  // namespace
 
+std::string KeptMap::Html() const {
+  return Cat(kStart, Style(), "<h1>What the cache kept</h1>\n<p>", EscapeMarkup(stats.method), " on ",
+             EscapeMarkup(model_name), ": ", static_cast<size_t>(stats.entries_mean), " of ", stats.tokens_seen,
+             " tokens per head, in ", FormatBytes(stats.bytes), " where the full cache takes ",
+             FormatBytes(stats.full_bytes), ".</p>\n<main><section><h2>The text</h2>\n",
+             "<p>Kept by <span class=s0>no head</span>, <span class=s1>a few</span>, <span class=s5>half</span>, ",
+             "<span class=s10>nearly all</span>. Point at a word for its count.</p>\n<div id=text>", ShadedText(*this),
+             "</div></section>\n<section><h2>Entries in each head</h2>\n<table id=heads>", HeadMap(*this),
+             "</table></section></main>\n</html>\n");
+}
+
 void DrawCacheFile(const CacheFileInfo& info, const std::string& page_path) {
-  const CacheStats& stats = info.stats;
-  AtomicFile(page_path).Commit(
-      Cat(kStart, Style(), "<h1>What the cache kept</h1>\n<p>", EscapeMarkup(stats.method), " on ",
-          EscapeMarkup(info.model_name), ": ", static_cast<size_t>(stats.entries_mean), " of ", stats.tokens_seen,
-          " tokens per head, in ", FormatBytes(stats.bytes), " where the full cache takes ",
-          FormatBytes(stats.full_bytes), ".</p>\n<main><section><h2>The text</h2>\n",
-          "<p>Kept by <span class=s0>no head</span>, <span class=s1>a few</span>, <span class=s5>half</span>, ",
-          "<span class=s10>nearly all</span>. Point at a word for its count.</p>\n<div id=text>", ShadedText(info),
-          "</div></section>\n<section><h2>Entries in each head</h2>\n<table id=heads>", HeadMap(info),
-          "</table></section></main>\n</html>\n"));
+  AtomicFile(page_path).Commit(info.Html());
 }
 
 }  // namespace kvsift

@@ -5,6 +5,10 @@ import signal
 import subprocess
 import time
 
+import pytest
+
+import kvsift as package
+
 NOTE = "The ferry leaves at nine.\n\nThe keeper's dog is named Pepper.\nThe lamp is green.\n"
 QUESTION = "What is the dog's name?"
 
@@ -86,3 +90,23 @@ def test_make_says_how_to_get_llama_cpp(kvsift):
     assert result.returncode != 0
     assert "micromamba" in first
     assert "CMAKE_PREFIX_PATH" in second
+
+
+def test_the_version_is_the_packages(kvsift):
+    assert kvsift.run("--version").stdout == f"kvsift {package.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("co", "compress completion"),
+        ("ask -ct", "-ctk -ctv"),
+        ("inspect --ht", "--html"),
+        ("run --method kn", "knorm"),
+        ("ask -f x", ""),
+    ],
+)
+def test_completion_in_bash(kvsift, line, offered):
+    script = kvsift.run("completion", "bash").stdout
+    script += f"COMP_WORDS=(kvsift {line}); COMP_CWORD={len(line.split())}; _kvsift; echo ${{COMPREPLY[*]}}"
+    assert subprocess.check_output(["bash", "-c", script], text=True).strip() == offered

@@ -187,6 +187,8 @@ Evaluation::Evaluation(const Model& model, const EvalOptions& options) {
 Evaluation::Evaluation(Evaluation&&) noexcept = default;
 Evaluation::~Evaluation() = default;
 
+size_t Evaluation::samples() const { return plan_->sources.size(); }
+
 void Evaluation::WriteSamples(const std::string& path) const {
   const AtomicFile file(path);
   std::string lines;

@@ -13,7 +13,7 @@ Method MakeAdaKv(Arguments& arguments) {
 }  // namespace
 
 MethodSpec AdaKvSpec() {
-  return {"adakv", "Lets a layer's heads compete for its entries, by another method's scores.", "2407.11550",
+  return {"AdaKV", "Lets a layer's heads compete for its entries, by another method's scores.", "2407.11550",
           MakeAdaKv};
 }
 

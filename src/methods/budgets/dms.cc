@@ -51,7 +51,7 @@ Method MakeDms(Arguments& arguments) {
 }  // namespace
 
 MethodSpec DmsSpec() {
-  return {"dms", "Evicts whatever another method scores below a threshold.", "2506.05345", MakeDms};
+  return {"DMS", "Evicts whatever another method scores below a threshold.", "2506.05345", MakeDms};
 }
 
 }  // namespace kvsift

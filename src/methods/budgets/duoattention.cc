@@ -56,7 +56,7 @@ Method MakeDuoAttention(Arguments& arguments) {
 }  // namespace
 
 MethodSpec DuoAttentionSpec() {
-  return {"duoattention", "Cuts the heads that calibration found not to look far back.", "2410.10819",
+  return {"DuoAttention", "Cuts the heads that calibration found not to look far back.", "2410.10819",
           MakeDuoAttention};
 }
 

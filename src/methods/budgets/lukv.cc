@@ -70,7 +70,7 @@ Method MakeLuKv(Arguments& arguments) {
 }  // namespace
 
 MethodSpec LuKvSpec() {
-  return {"lukv", "Gives each head the share of another method's entries that a profile found best.", "2602.08585",
+  return {"LUKV", "Gives each head the share of another method's entries that a profile found best.", "2602.08585",
           MakeLuKv};
 }
 

@@ -44,7 +44,7 @@ Method MakePerLayerCompression(Arguments& arguments) {
 }  // namespace
 
 MethodSpec PerLayerCompressionSpec() {
-  return {"perlayercompression", "Gives another method a ratio for each layer.", "", MakePerLayerCompression};
+  return {"PerLayerCompression", "Gives another method a ratio for each layer.", "", MakePerLayerCompression};
 }
 
 }  // namespace kvsift

@@ -41,7 +41,7 @@ Method MakePyramidKv(Arguments& arguments) {
 }  // namespace
 
 MethodSpec PyramidKvSpec() {
-  return {"pyramidkv", "snapkv, with more entries in the early layers and fewer in the late.", "2406.02069",
+  return {"PyramidKV", "snapkv, with more entries in the early layers and fewer in the late.", "2406.02069",
           MakePyramidKv};
 }
 

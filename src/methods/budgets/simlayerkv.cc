@@ -81,7 +81,7 @@ Method MakeSimLayerKv(Arguments& arguments) {
 }  // namespace
 
 MethodSpec SimLayerKvSpec() {
-  return {"simlayerkv", "Cuts the layers that attend almost only to the first and the newest tokens.", "2410.13846",
+  return {"SimLayerKV", "Cuts the layers that attend almost only to the first and the newest tokens.", "2410.13846",
           MakeSimLayerKv};
 }
 

@@ -64,7 +64,7 @@ Method MakeCam(Arguments& arguments) {
 }  // namespace
 
 MethodSpec CamSpec() {
-  return {"cam", "As decoding, but spreads some evicted values over the entries after them.", "", MakeCam};
+  return {"CAM", "As decoding, but spreads some evicted values over the entries after them.", "", MakeCam};
 }
 
 }  // namespace kvsift

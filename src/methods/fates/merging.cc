@@ -82,7 +82,7 @@ Method MakeMerging(Arguments& arguments) {
 }  // namespace
 
 MethodSpec MergingSpec() {
-  return {"merging", "Blends each value that another method evicts into that of the most similar key.", "2406.13035",
+  return {"Merging", "Blends each value that another method evicts into that of the most similar key.", "2406.13035",
           MakeMerging};
 }
 

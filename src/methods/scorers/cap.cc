@@ -73,7 +73,7 @@ Method MakeCap(Arguments& arguments) {
 }  // namespace
 
 MethodSpec CapSpec() {
-  return {"cap", "Keeps the values that add most to what likely queries can retrieve.", "2604.25975", MakeCap};
+  return {"Cap", "Keeps the values that add most to what likely queries can retrieve.", "2604.25975", MakeCap};
 }
 
 }  // namespace kvsift

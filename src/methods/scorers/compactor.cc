@@ -43,7 +43,7 @@ Method MakeCompactor(Arguments& arguments) {
 }  // namespace
 
 MethodSpec CompactorSpec() {
-  return {"compactor", "Blends noncausalattn with leveragescore.", "2507.08143", MakeCompactor};
+  return {"Compactor", "Blends noncausalattn with leveragescore.", "2507.08143", MakeCompactor};
 }
 
 }  // namespace kvsift

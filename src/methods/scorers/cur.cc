@@ -68,7 +68,7 @@ Method MakeCur(Arguments& arguments) {
 }  // namespace
 
 MethodSpec CurSpec() {
-  return {"cur", "Keeps the entries whose key and value are long beside their neighbours'.", "2509.15038", MakeCur};
+  return {"CUR", "Keeps the entries whose key and value are long beside their neighbours'.", "2509.15038", MakeCur};
 }
 
 }  // namespace kvsift

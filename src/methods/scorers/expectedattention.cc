@@ -101,12 +101,12 @@ Method MakeWithStats(Arguments& arguments) {
 }  // namespace
 
 MethodSpec ExpectedAttentionSpec() {
-  return {"expectedattention", "Keeps what future queries are expected to attend to, if they are like the text's.", "",
+  return {"ExpectedAttention", "Keeps what future queries are expected to attend to, if they are like the text's.", "",
           MakeExpectedAttention};
 }
 
 MethodSpec ExpectedAttentionStatsSpec() {
-  return {"expectedattentionstats", "expectedattention with the queries' statistics from a side file.", "",
+  return {"ExpectedAttentionStats", "expectedattention with the queries' statistics from a side file.", "",
           MakeWithStats};
 }
 

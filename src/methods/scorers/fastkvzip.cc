@@ -121,7 +121,7 @@ Method MakeFastKvZip(Arguments& arguments) {
 }  // namespace
 
 MethodSpec FastKvZipSpec() {
-  return {"fastkvzip", "Predicts KVzip's score from each token's hidden state, by trained gates.", "2601.17668",
+  return {"FastKVzip", "Predicts KVzip's score from each token's hidden state, by trained gates.", "2601.17668",
           MakeFastKvZip};
 }
 

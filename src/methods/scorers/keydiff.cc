@@ -20,7 +20,7 @@ Method MakeKeyDiff(Arguments& /*arguments*/) { return {.scorer = std::make_share
 }  // namespace
 
 MethodSpec KeyDiffSpec() {
-  return {"keydiff", "Keeps the keys that differ most from their mean direction.", "2504.15364", MakeKeyDiff};
+  return {"KeyDiff", "Keeps the keys that differ most from their mean direction.", "2504.15364", MakeKeyDiff};
 }
 
 }  // namespace kvsift

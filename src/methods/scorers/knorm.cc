@@ -30,6 +30,6 @@ Method MakeKnorm(Arguments& arguments) {
 
 }  // namespace
 
-MethodSpec KnormSpec() { return {"knorm", "Keeps the keys with the smallest L2 norm.", "2406.11430", MakeKnorm}; }
+MethodSpec KnormSpec() { return {"Knorm", "Keeps the keys with the smallest L2 norm.", "2406.11430", MakeKnorm}; }
 
 }  // namespace kvsift

@@ -64,7 +64,7 @@ Method MakeKvZap(Arguments& arguments) {
 }  // namespace
 
 MethodSpec KvZapSpec() {
-  return {"kvzap", "Predicts KVzip+'s score from each token's hidden state, by a trained network.", "2601.07891",
+  return {"KVzap", "Predicts KVzip+'s score from each token's hidden state, by a trained network.", "2601.07891",
           MakeKvZap};
 }
 

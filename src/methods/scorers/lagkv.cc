@@ -77,7 +77,7 @@ Method MakeLagKv(Arguments& arguments) {
 }  // namespace
 
 MethodSpec LagKvSpec() {
-  return {"lagkv", "Keeps the entries that stand out against the next partition's range.", "2504.04704", MakeLagKv};
+  return {"LagKV", "Keeps the entries that stand out against the next partition's range.", "2504.04704", MakeLagKv};
 }
 
 }  // namespace kvsift

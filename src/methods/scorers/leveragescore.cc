@@ -57,7 +57,7 @@ Method MakeLeverageScore(Arguments& arguments) {
 }  // namespace
 
 MethodSpec LeverageScoreSpec() {
-  return {"leveragescore", "Keeps the keys that are outliers before RoPE.", "2507.08143", MakeLeverageScore};
+  return {"LeverageScore", "Keeps the keys that are outliers before RoPE.", "2507.08143", MakeLeverageScore};
 }
 
 }  // namespace kvsift

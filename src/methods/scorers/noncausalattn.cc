@@ -96,7 +96,7 @@ Method MakeNonCausalAttn(Arguments& arguments) {
 }  // namespace
 
 MethodSpec NonCausalAttnSpec() {
-  return {"noncausalattn", "Keeps what draws attention when a chunk's tokens all see one another.", "2507.08143",
+  return {"NonCausalAttn", "Keeps what draws attention when a chunk's tokens all see one another.", "2507.08143",
           MakeNonCausalAttn};
 }
 

@@ -19,7 +19,7 @@ Method MakeObservedAttention(Arguments& /*arguments*/) {
 }  // namespace
 
 MethodSpec ObservedAttentionSpec() {
-  return {"observedattention", "Keeps what draws the most attention per query that could see it.", "2306.14048",
+  return {"ObservedAttention", "Keeps what draws the most attention per query that could see it.", "2306.14048",
           MakeObservedAttention};
 }
 

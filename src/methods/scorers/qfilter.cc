@@ -32,7 +32,7 @@ Method MakeQFilter(Arguments& arguments) {
 }  // namespace
 
 MethodSpec QFilterSpec() {
-  return {"qfilter", "Keeps the keys that point the way the head's queries usually do.", "2503.02812", MakeQFilter};
+  return {"QFilter", "Keeps the keys that point the way the head's queries usually do.", "2503.02812", MakeQFilter};
 }
 
 }  // namespace kvsift

@@ -22,6 +22,6 @@ Method MakeRandom(Arguments& arguments) {
 
 }  // namespace
 
-MethodSpec RandomSpec() { return {"random", "Keeps random entries; a baseline.", "", MakeRandom}; }
+MethodSpec RandomSpec() { return {"Random", "Keeps random entries; a baseline.", "", MakeRandom}; }
 
 }  // namespace kvsift

@@ -53,6 +53,6 @@ Method MakeSnapKv(Arguments& arguments) {
           .recent = window};
 }
 
-MethodSpec SnapKvSpec() { return {"snapkv", "Keeps what the newest queries attend to.", "2404.14469", MakeSnapKv}; }
+MethodSpec SnapKvSpec() { return {"SnapKV", "Keeps what the newest queries attend to.", "2404.14469", MakeSnapKv}; }
 
 }  // namespace kvsift

@@ -17,7 +17,7 @@ Method MakeTova(Arguments& /*arguments*/) {
 }  // namespace
 
 MethodSpec TovaSpec() {
-  return {"tova", "Keeps what the last query attends to, in all of a layer's heads.", "2401.06104", MakeTova};
+  return {"TOVA", "Keeps what the last query attends to, in all of a layer's heads.", "2401.06104", MakeTova};
 }
 
 }  // namespace kvsift

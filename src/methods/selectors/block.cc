@@ -48,7 +48,7 @@ Method MakeBlock(Arguments& arguments) {
 }  // namespace
 
 MethodSpec BlockSpec() {
-  return {"block", "Applies another method block by block, after the whole text is read.", "2504.15364", MakeBlock};
+  return {"Block", "Applies another method block by block, after the whole text is read.", "2504.15364", MakeBlock};
 }
 
 }  // namespace kvsift

@@ -89,7 +89,7 @@ Method MakeChunk(Arguments& arguments) {
 }  // namespace
 
 MethodSpec ChunkSpec() {
-  return {"chunk", "Runs another method on each segment alone, so that each keeps its share.", "", MakeChunk};
+  return {"Chunk", "Runs another method on each segment alone, so that each keeps its share.", "", MakeChunk};
 }
 
 }  // namespace kvsift

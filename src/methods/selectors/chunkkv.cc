@@ -68,7 +68,7 @@ Method MakeChunkKv(Arguments& arguments) {
 }  // namespace
 
 MethodSpec ChunkKvSpec() {
-  return {"chunkkv", "Keeps whole runs of tokens, by another method's mean score.", "2502.00299", MakeChunkKv};
+  return {"ChunkKV", "Keeps whole runs of tokens, by another method's mean score.", "2502.00299", MakeChunkKv};
 }
 
 }  // namespace kvsift

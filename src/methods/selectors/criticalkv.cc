@@ -75,12 +75,12 @@ Method MakeAdaptive(Arguments& arguments) {
 }  // namespace
 
 MethodSpec CriticalKvSpec() {
-  return {"criticalkv", "Weighs part of another method's choice by each value's effect on the output.", "2502.03805",
+  return {"CriticalKV", "Weighs part of another method's choice by each value's effect on the output.", "2502.03805",
           MakeCriticalKv};
 }
 
 MethodSpec CriticalAdaKvSpec() {
-  return {"criticaladakv", "criticalkv with adakv's counts.", "2502.03805", MakeAdaptive};
+  return {"CriticalAdaKV", "criticalkv with adakv's counts.", "2502.03805", MakeAdaptive};
 }
 
 }  // namespace kvsift

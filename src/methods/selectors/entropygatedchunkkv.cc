@@ -99,7 +99,7 @@ Method MakeEntropyGatedChunkKv(Arguments& arguments) {
 }  // namespace
 
 MethodSpec EntropyGatedChunkKvSpec() {
-  return {"entropygatedchunkkv", "chunkkv, but a chunk that owes its score to a few tokens keeps only those.", "",
+  return {"EntropyGatedChunkKV", "chunkkv, but a chunk that owes its score to a few tokens keeps only those.", "",
           MakeEntropyGatedChunkKv};
 }
 

@@ -1,0 +1,9 @@
+# Under pip, the compiler and the libraries come from where `make` takes them.
+execute_process(COMMAND make --silent --no-print-directory toolchain WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+                OUTPUT_VARIABLE toolchain COMMAND_ERROR_IS_FATAL ANY)
+if(toolchain MATCHES "compiler=([^\n]+)")
+  set(CMAKE_CXX_COMPILER ${CMAKE_MATCH_1} CACHE FILEPATH "")
+endif()
+if(toolchain MATCHES "prefixes=([^\n]+)")
+  list(PREPEND CMAKE_PREFIX_PATH ${CMAKE_MATCH_1})
+endif()

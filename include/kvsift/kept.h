@@ -1,0 +1,38 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kvsift {
+
+struct CacheStats {
+  std::string method;
+  size_t tokens_seen = 0;
+  double entries_mean = 0;          ///< Per head.
+  double ratio = 0;                 ///< The fraction of entries removed.
+  size_t bytes = 0;                 ///< Allocated, with page rounding, tags and recorded queries.
+  size_t peak_bytes = 0;            ///< The most that the session and its forks have held together.
+  size_t full_bytes = 0;            ///< What llama.cpp's f16 cache needs for `tokens_seen`.
+  size_t context_used = 0;          ///< Positions taken: `tokens_seen`, or fewer where keys are re-rotated.
+  bool saw_question = false;        ///< The cache was compressed for one question, and is good for no other.
+  std::vector<size_t> lazy_layers;  ///< Those in which every head keeps only its first and newest tokens.
+  size_t streaming_heads = 0;       ///< All the heads that do.
+};
+
+/// Source indices of the entries held, ascending, by layer and KV head.
+using KeptSets = std::vector<std::vector<std::vector<uint32_t>>>;
+
+/// What a cache holds of its text.
+struct KeptMap {
+  std::string model_name;
+  CacheStats stats;
+  std::vector<std::string> pieces;  ///< Each token's bytes, which may end within a character.
+  KeptSets kept;
+
+  /// One page that needs no other file: the text, shaded by the heads that kept each token, and a map of layers by
+  /// heads.
+  std::string Html() const;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,77 @@
+#include "bindings.h"
+
+namespace kvsift::python {
+namespace {
+
+using Tokens = std::vector<Token>;
+
+void BindModel(nb::module_& module) {
+  const auto load = [](Model* self, const Path& path, const ModelOptions& options) { new (self) Model(path, options); };
+  const auto detokenize = [](const Model& self, const Tokens& tokens) {
+    const std::string text = self.Detokenize(tokens);
+    return nb::bytes(text.data(), text.size());
+  };
+  nb::class_<Model>(module, "Model")
+      .def("__init__", load, WithoutGil())
+      .def_prop_ro("info", &Model::info)
+      .def("tokenize", &Model::Tokenize, WithoutGil())
+      .def("tokenize_formatted", &Model::TokenizeFormatted, WithoutGil())
+      .def("detokenize", detokenize);
+}
+
+void BindSession(nb::module_& module) {
+  const auto read_text = [](Session& self, std::string_view text, const Watcher& on) { self.ReadText(text, on); };
+  const auto read = [](Session& self, const Tokens& tokens, const Watcher& on) { self.Read(tokens, 0, on); };
+  const auto append_text = [](Session& self, std::string_view text, const Watcher& on) { self.AppendText(text, on); };
+  const auto append = [](Session& self, const Tokens& tokens, const Watcher& on) { self.Append(tokens, on); };
+  const auto generate = [](Session& self, const Sampling& how, const Watcher& on) { return self.Generate(how, on); };
+  const auto logits = [](const Session& self) {
+    return nb::ndarray<nb::numpy, const float, nb::ndim<1>>(self.logits().data(), {self.logits().size()});
+  };
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const Model&, const Compression&>(), WithoutGil())
+      .def_static(
+          "load", [](const Model& model, const Path& path) { return Session::Load(model, path); }, WithoutGil())
+      .def(
+          "save", [](const Session& self, const Path& path) { self.Save(path); }, WithoutGil())
+      .def("fork", &Session::Fork, WithoutGil())
+      .def("read_text", read_text, WithoutGil())
+      .def("read", read, WithoutGil())
+      .def("append_text", append_text, WithoutGil())
+      .def("append", append, WithoutGil())
+      .def("generate", generate, WithoutGil())
+      .def("logits", logits, nb::rv_policy::copy)
+      .def("stats", &Session::stats)
+      .def("timings", &Session::timings)
+      .def("kept_map", &Session::kept_map);
+}
+
+void BindDocument(nb::module_& module) {
+  const auto load = [](const Model& model, const Path& path, std::string_view answer_prefix) {
+    return Document::Load(model, path, answer_prefix);
+  };
+  const auto save = [](Document& self, const Path& path, const Watcher& on) { self.Save(path, on); };
+  const auto read = [](Document& self, const Watcher& on) { self.Read(on); };
+  const auto ask = [](Document& self, const std::vector<std::string>& questions, const Sampling& how,
+                      const Watcher& on) { return self.AskAll(questions, how, on); };
+  nb::class_<Document>(module, "Document")
+      .def(nb::init<const Model&, std::string_view, const Compression&, const PromptOptions&>(), WithoutGil())
+      .def_static("load", load, WithoutGil())
+      .def("save", save, WithoutGil())
+      .def("fork", &Document::Fork, WithoutGil())
+      .def("read", read, WithoutGil())
+      .def("ask_all", ask, WithoutGil())
+      .def("stats", &Document::stats, nb::rv_policy::copy)
+      .def("timings", &Document::timings, nb::rv_policy::copy)
+      .def("kept_map", &Document::kept_map);
+}
+
+}  // namespace
+
+void BindSessions(nb::module_& module) {
+  BindModel(module);
+  BindSession(module);
+  BindDocument(module);
+}
+
+}  // namespace kvsift::python
