@@ -22,6 +22,8 @@ if(KVSIFT_SANITIZE)
 endif()
 
 find_package(llama REQUIRED)
+cmake_path(GET llama_LIBRARY PARENT_PATH llama_folder)
+find_library(MTMD_LIBRARY mtmd REQUIRED HINTS ${llama_folder})
 find_package(hwy 1.2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.11 REQUIRED)
@@ -47,7 +49,7 @@ add_library(kvsift STATIC ${sources})
 add_library(kvsift::kvsift ALIAS kvsift)
 target_compile_features(kvsift PUBLIC cxx_std_20)
 target_include_directories(kvsift PUBLIC include PRIVATE src)
-set(dependencies llama CURL::libcurl Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json OpenSSL::Crypto
+set(dependencies ${MTMD_LIBRARY} llama CURL::libcurl Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json OpenSSL::Crypto
                  pugixml::pugixml Threads::Threads)
 target_link_libraries(kvsift PRIVATE ${dependencies})
 target_include_directories(kvsift SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -1,6 +1,7 @@
 """Downloads SmolLM2-135M-Instruct (Hugging Face, Apache-2.0) and writes it as a GGUF file."""
 
 import argparse
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,19 @@ import gguf
 import ml_dtypes  # noqa: F401  (Importing it teaches NumPy the checkpoint's bfloat16.)
 import numpy as np
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from tools.gguf_file import save
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+Weights = dict[str, NDArray[Any]]
 
-def download_json(name: str) -> Any:
-    return json.loads(Path(hf_hub_download(REPOSITORY, name)).read_bytes())
+
+@functools.cache
+def download_json(name: str, repository: str = REPOSITORY) -> Any:
+    return json.loads(Path(hf_hub_download(repository, name)).read_bytes())
 
 
 def add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -50,18 +55,22 @@ def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_chat_template(download_json("tokenizer_config.json")["chat_template"])
 
 
-def add_weights(writer: gguf.GGUFWriter, config: dict[str, Any], kind: gguf.GGMLQuantizationType) -> None:
+def download_weights(repository: str = REPOSITORY) -> Weights:
+    return load_file(hf_hub_download(repository, "model.safetensors"))
+
+
+def add_weights(writer: gguf.GGUFWriter, config: dict[str, Any], weights: Weights, kind: gguf.GGMLQuantizationType) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     width = config["hidden_size"]
     pairs = width // config["num_attention_heads"] // 2
-    for source, stored in load_file(hf_hub_download(REPOSITORY, "model.safetensors")).items():
+    for source, stored in weights.items():
         weight = stored.astype(np.float32)
         if source.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring channels; the checkpoint pairs each with one half a head away.
             weight = weight.reshape(-1, 2, pairs, width).swapaxes(1, 2).reshape(weight.shape)
         name = names.get_name(source, try_suffixes=[".weight"])
         if name is None:
-            raise ValueError(f"{REPOSITORY} has a tensor that a Llama does not: {source}")
+            raise ValueError(f"the model has a tensor that a Llama does not: {source}")
         if weight.ndim == 1:
             writer.add_tensor(name, weight)
         else:
@@ -79,7 +88,7 @@ def main() -> None:
     writer.add_file_type(gguf.LlamaFileType.ALL_F32 if args.type == "f32" else gguf.LlamaFileType.MOSTLY_Q8_0)
     add_shape(writer, config)
     add_tokenizer(writer, config)
-    add_weights(writer, config, gguf.GGMLQuantizationType[args.type.upper()])
+    add_weights(writer, config, download_weights(), gguf.GGMLQuantizationType[args.type.upper()])
     save(writer, args.output)
 
 

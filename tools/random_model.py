@@ -19,11 +19,13 @@ class Shape:
     heads: int = 4
     kv_heads: int = 2
     head_size: int = 32
+    value_size: int | None = None
     rotary_size: int | None = None
     vocabulary: int = 256
     context: int = 4096
     rope_base: float = 10000.0
     quantized: bool = False
+    last_norm: str = "output_norm"
 
 
 LLAMA_1B = Shape(
@@ -49,9 +51,11 @@ class RandomModel:
         self.writer = gguf.GGUFWriter(None, shape.architecture)
         self.add_metadata()
         self.add_matrix("token_embd", shape.vocabulary, shape.width)
-        self.add_vector("output_norm.weight", shape.width)
+        self.add_vector(f"{shape.last_norm}.weight", shape.width)
         for layer in range(shape.layers):
-            self.add_layer(f"blk.{layer}")
+            self.add_vector(f"blk.{layer}.attn_norm.weight", shape.width)
+            self.add_attention(f"blk.{layer}")
+            self.add_feed_forward(f"blk.{layer}")
 
     def add_metadata(self) -> None:
         shape, writer = self.shape, self.writer
@@ -65,7 +69,7 @@ class RandomModel:
         writer.add_head_count(shape.heads)
         writer.add_head_count_kv(shape.kv_heads)
         writer.add_key_length(shape.head_size)
-        writer.add_value_length(shape.head_size)
+        writer.add_value_length(shape.value_size or shape.head_size)
         writer.add_rope_dimension_count(shape.rotary_size or shape.head_size)
         writer.add_rope_freq_base(shape.rope_base)
         writer.add_layer_norm_rms_eps(1e-5)
@@ -73,26 +77,25 @@ class RandomModel:
     def add_tokenizer(self) -> None:
         self.writer.add_tokenizer_model("none")
 
-    def add_layer(self, block: str) -> None:
+    def add_attention(self, block: str) -> None:
         shape = self.shape
-        self.add_vector(f"{block}.attn_norm.weight", shape.width)
         self.add_matrix(f"{block}.attn_q", shape.heads * shape.head_size, shape.width)
         self.add_matrix(f"{block}.attn_k", shape.kv_heads * shape.head_size, shape.width)
         self.add_matrix(f"{block}.attn_v", shape.kv_heads * shape.head_size, shape.width)
         self.add_matrix(f"{block}.attn_output", shape.width, shape.heads * shape.head_size)
-        self.add_vector(f"{block}.ffn_norm.weight", shape.width)
-        if shape.architecture == "phi3":
-            self.add_matrix(f"{block}.ffn_up", 2 * shape.feed_forward, shape.width)
-        else:
-            self.add_matrix(f"{block}.ffn_gate", shape.feed_forward, shape.width)
-            self.add_matrix(f"{block}.ffn_up", shape.feed_forward, shape.width)
+
+    def add_feed_forward(self, block: str, norm: str = "ffn_norm") -> None:
+        shape = self.shape
+        self.add_vector(f"{block}.{norm}.weight", shape.width)
+        self.add_matrix(f"{block}.ffn_gate", shape.feed_forward, shape.width)
+        self.add_matrix(f"{block}.ffn_up", shape.feed_forward, shape.width)
         self.add_matrix(f"{block}.ffn_down", shape.width, shape.feed_forward)
 
     def add_vector(self, name: str, size: int, low: float = 0.7, high: float = 1.3) -> None:
         self.writer.add_tensor(name, self.random.uniform(low, high, size).astype(np.float32))
 
-    def add_matrix(self, name: str, rows: int, columns: int) -> None:
-        weight = self.random.standard_normal((rows, columns), dtype=np.float32) * np.float32(columns**-0.5)
+    def add_matrix(self, name: str, *shape: int) -> None:
+        weight = self.random.standard_normal(shape, dtype=np.float32) * np.float32(shape[-1] ** -0.5)
         kind = gguf.GGMLQuantizationType.Q8_0 if self.shape.quantized else gguf.GGMLQuantizationType.F32
         self.writer.add_tensor(f"{name}.weight", gguf.quantize(weight, kind), raw_dtype=kind)
 

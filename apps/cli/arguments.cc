@@ -54,6 +54,41 @@ void AddCacheTypes(CLI::App& app, CacheType& keys, CacheType& values) {
   AddChoice(app, "--cache-type-v", values, types, "Or -ctv. How values are stored" + fallback);
 }
 
+/// For a flag that may be repeated. Bound to a vector, "[a,b]" would be taken for two values.
+CLI::Option* AddTexts(CLI::App& app, const std::string& names, std::vector<std::string>& texts,
+                      const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          names, [&texts](const std::string& text) { texts.push_back(text); }, help)
+      ->trigger_on_parse();
+}
+
+size_t GpuLayers(const std::string& text) {
+  if (text == "all" || text == "auto" || text == "-1") return kAllLayers;
+  std::string digits = text;
+  if (!WholeNumber()(digits).empty()) throw InputError("-ngl must be a number of layers, or all.");
+  return std::stoull(digits);
+}
+
+/// As in llama.cpp, "FILE:SCALE" if `is_scaled`.
+LoraAdapter AdapterOf(const std::string& text, bool is_scaled) {
+  if (!is_scaled) return {text};
+  const size_t colon = text.rfind(':');
+  LoraAdapter adapter{text.substr(0, colon)};
+  if (colon == std::string::npos || !CLI::detail::lexical_cast(text.substr(colon + 1), adapter.scale))
+    throw InputError("--lora-scaled must be FILE:SCALE, such as style.gguf:0.5.");
+  return adapter;
+}
+
+void AddAdapters(CLI::App& app, const std::string& name, bool is_scaled, Flags& flags, const std::string& help) {
+  const auto add = [&flags, is_scaled](const std::string& list) {
+    for (const std::string& text : CLI::detail::split(list, ',')) flags.model.adapters.push_back(AdapterOf(text, is_scaled));
+  };
+  app.add_option_function<std::string>(name, add, help)->trigger_on_parse();
+}
+
+void AddImages(CLI::App& app, Flags& flags) { AddTexts(app, "--image", flags.images, "A picture, which goes before the text; repeat for more"); }
+
 void AddModel(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Model");
   app.add_option("-m,--model", flags.model_path, "GGUF file")->envname("LLAMA_ARG_MODEL");
@@ -67,6 +102,14 @@ void AddModel(CLI::App& app, Flags& flags) {
   AddCount(app, "-c,--ctx-size", flags.model.context, "Longest sequence; reserves no memory [the model's]")
       ->envname("LLAMA_ARG_CTX_SIZE");
   AddCount(app, "--ubatch-size", flags.model.micro_batch, "Or -ub. Tokens per forward pass [512]");
+  const auto set_layers = [&](const std::string& text) { flags.model.gpu_layers = GpuLayers(text); };
+  app.add_option_function<std::string>("--gpu-layers,--n-gpu-layers", set_layers, "Or -ngl. Layers on the GPU, with their caches, or all [0]")
+      ->type_name("N")
+      ->envname("LLAMA_ARG_N_GPU_LAYERS");
+  AddAdapters(app, "--lora", false, flags, "LoRA adapters in GGUF, with commas or repeated");
+  AddAdapters(app, "--lora-scaled", true, flags, "The same as FILE:SCALE");
+  app.add_option("--mmproj", flags.model.projector, "Or -mm. The model's projector, for images")->envname("LLAMA_ARG_MMPROJ");
+  AddCount(app, "--image-max-tokens", flags.model.image_max_tokens, "Where the projector takes any resolution [its own]");
 }
 
 /// The flags of a compression beside its method and its size.
@@ -76,15 +119,6 @@ void AddSchedule(CLI::App& app, Compression& compression) {
   AddChoice(app, "--compat", compression.compat, {{"kvpress", Compat::kKvpress}, {"none", Compat::kNone}},
             "kvpress: its defaults and rounding, and no protections");
   AddCacheTypes(app, compression.key_type, compression.value_type);
-}
-
-/// For a flag that may be repeated. Bound to a vector, "[a,b]" would be taken for two values.
-CLI::Option* AddTexts(CLI::App& app, const std::string& names, std::vector<std::string>& texts,
-                      const std::string& help) {
-  return app
-      .add_option_function<std::string>(
-          names, [&texts](const std::string& text) { texts.push_back(text); }, help)
-      ->trigger_on_parse();
 }
 
 void AddPrompt(CLI::App& app, PromptOptions& prompt) {
@@ -139,16 +173,18 @@ void DefineAsk(CLI::App& app, Flags& flags) {
   app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input");
   AddTexts(app, "-q,--question", flags.questions, "A question; repeat for more")->required();
   app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
+  AddImages(app, flags);
   AddPrompt(app, flags.prompt);
   app.add_option("--cache", flags.cache, "What `kvsift compress` wrote, in place of -f")
-      ->excludes("--file", "--system-prompt", "--chat-template");
+      ->excludes("--file", "--image", "--system-prompt", "--chat-template");
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);
 }
 
 void DefineCompress(CLI::App& app, Flags& flags) {
-  app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input")->required();
+  app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input");
+  AddImages(app, flags);
   app.add_option("-o,--output", flags.output, "The .kvs file to write")->required();
   AddPrompt(app, flags.prompt);
   AddModel(app, flags);
@@ -162,6 +198,7 @@ void DefineInspect(CLI::App& app, Flags& flags) {
 
 void DefineChat(CLI::App& app, Flags& flags) {
   app.remove_option(app.get_option("--json"));
+  AddImages(app, flags);
   AddPrompt(app, flags.prompt);
   AddModel(app, flags);
   AddCompression(app, flags.compression);
@@ -227,6 +264,7 @@ void DefineCalibrate(CLI::App& app, Flags& flags) {
 
 void DefineCheck(CLI::App& app, Flags& flags) {
   app.add_option("-f,--file", flags.file, "Text to test with [random tokens]");
+  AddImages(app, flags);
   AddCount(app, "--prefill", flags.check.prefill, "Tokens to read [2000]");
   AddCount(app, "-n,--predict", flags.check.steps, "Decode steps [64]");
   AddCacheTypes(app, flags.check.key_type, flags.check.value_type);
@@ -332,7 +370,7 @@ const std::map<std::string, std::string>& LongNames() {
   static const std::map<std::string, std::string> long_names = {
       {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-ub", "--ubatch-size"}, {"-sys", "--system-prompt"},
       {"-np", "--parallel"},      {"-cb", "--cont-batching"}, {"-hf", "--hf-repo"},     {"-hfr", "--hf-repo"},
-      {"-hff", "--hf-file"},      {"-hft", "--hf-token"}};
+      {"-hff", "--hf-file"},      {"-hft", "--hf-token"}, {"-ngl", "--gpu-layers"}, {"-mm", "--mmproj"}};
   return long_names;
 }
 

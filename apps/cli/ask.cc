@@ -31,12 +31,13 @@ void RequireAgrees(const Compression& asked, const Compression& saved) {
 
 int Ask(const Flags& flags) {
   const bool is_saved = !flags.cache.empty();
-  if (!is_saved && flags.file.empty()) throw InputError("give a document, with --file or --cache.");
-  const std::string text = is_saved ? "" : ReadTextFile(flags.file);
-  const Model model(flags.model_path, flags.model);
+  if (!is_saved && flags.file.empty() && flags.images.empty()) throw InputError("give a document, with --file, --image or --cache.");
+  const std::string text = flags.file.empty() ? "" : ReadTextFile(flags.file);
+  const std::vector<Image> images = LoadImages(flags);
+  const Model model = LoadModel(flags);
   const auto start = std::chrono::steady_clock::now();
   Document document = is_saved ? Document::Load(model, flags.cache, flags.prompt.answer_prefix)
-                               : Document(model, text, flags.compression, flags.prompt);
+                               : Document(model, text, flags.compression, flags.prompt, images);
   const std::chrono::duration<double, std::milli> load_time = std::chrono::steady_clock::now() - start;
   if (is_saved) RequireAgrees(flags.compression, document.compression());
   for (const std::string& question : flags.questions) document.CheckQuestion(question);

@@ -47,7 +47,7 @@ Json AttentionOf(const BenchReport& report) {
 }  // namespace
 
 int Bench(const Flags& flags) {
-  const Model model(flags.model_path, flags.model);
+  const Model model = LoadModel(flags);
   BenchOptions options = flags.bench;
   options.compression = flags.compression;
   const BenchReport report = BenchAgainstStock(model, options, TerminalObserver("timing", false));

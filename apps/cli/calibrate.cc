@@ -10,7 +10,7 @@ namespace kvsift::cli {
 int Calibrate(const Flags& flags) {
   RequireNotAnInput("-o", flags.output, {flags.file, flags.model_path});
   const std::string text = ReadTextFile(flags.file);
-  const Model model(flags.model_path, flags.model);
+  const Model model = LoadModel(flags);
   const size_t tokens =
       kvsift::Calibrate(model, text, flags.output, flags.calibration, TerminalObserver("calibrating", false));
   if (flags.json) PrintJson({{"file", flags.output}, {"tokens", tokens}});

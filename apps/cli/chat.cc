@@ -18,6 +18,7 @@ namespace {
 constexpr const char* kHelp = R"(/regen       answer the last message again
 /undo        take back the last message and its answer
 /read FILE   put a text file before the next message
+/image FILE  put a picture there, given --mmproj
 /save FILE   write the conversation and its cache
 /load FILE   go on with a saved one
 /stats       show the cache and the speed
@@ -51,18 +52,33 @@ ServiceOptions OptionsOf(const Flags& flags) {
   return options;
 }
 
+Json MessageJson(const Message& message) {
+  Json json = {{"role", kRoles.at(static_cast<size_t>(message.role))}, {"content", message.content}};
+  for (const auto& [offset, image] : message.images) json["images"].push_back({{"offset", offset}, {"url", image.DataUrl()}});
+  return json;
+}
+
+Message MessageOf(const Json& json) {
+  const auto* role = std::ranges::find(kRoles, json.at("role").get<std::string>());
+  Message message{role != kRoles.end() ? static_cast<Role>(role - kRoles.begin()) : Role::kUser, json.at("content")};
+  for (const Json& image : json.value("images", Json::array()))
+    message.images.push_back({image.at("offset"), Image::FromDataUrl(image.at("url").get<std::string>())});
+  return message;
+}
+
 /// Every action leaves the conversation as it was if it throws.
 class Conversation {
  public:
   Conversation(const Model& model, const Flags& flags)
-      : service_(model, OptionsOf(flags)), request_{.sampling = flags.sampling, .splits_reasoning = false} {
+      : takes_images_(model.info().takes_images), service_(model, OptionsOf(flags)), request_{.sampling = flags.sampling, .splits_reasoning = false} {
     if (!flags.prompt.system.empty()) messages_.push_back({Role::kSystem, flags.prompt.system});
+    for (const std::string& path : flags.images) Show(path);
   }
 
   void Say(const std::string& text) {
     std::vector<Message> messages = messages_;
-    messages.push_back({Role::kUser, attached_ + text});
-    if (Answer(std::move(messages))) attached_.clear();
+    messages.emplace_back(attached_).content += text;
+    if (Answer(std::move(messages))) attached_ = {};
   }
 
   void Regenerate() {
@@ -73,18 +89,25 @@ class Conversation {
   }
 
   void Undo() {
-    if (attached_.empty()) {
+    const bool is_bare = attached_.content.empty() && attached_.images.empty();
+    if (is_bare) {
       RequireTurn("undo");
       messages_.resize(messages_.size() - 2);
     }
-    Note(attached_.empty() ? "took back the last message" : "took back what was read");
-    attached_.clear();
+    Note(is_bare ? "took back the last message" : "took back what was read");
+    attached_ = {};
   }
 
   void Attach(const std::string& path) {
     if (path == "-") throw InputError("/read takes a file, since standard input is the conversation.");
     const std::string text = ReadTextFile(path);
-    attached_ += text.substr(0, text.find_last_not_of(" \t\n") + 1) + "\n\n";
+    attached_.content += text.substr(0, text.find_last_not_of(" \t\n") + 1) + "\n\n";
+    Note("it goes before your next message");
+  }
+
+  void Show(const std::string& path) {
+    if (!takes_images_) throw InputError("an image needs the model's projector: give its file with --mmproj.");
+    attached_.images.push_back({attached_.content.size(), Image::Load(path)});
     Note("it goes before your next message");
   }
 
@@ -95,11 +118,8 @@ class Conversation {
     request.prompt = kvsift::Chat{.messages = messages_, .opens_reply = false};
     request.sampling = {.max_tokens = 0};
     service_.Submit(request).Finish();
-    Json note = {{"messages", Json::array()}, {"attached", attached_}};
-    for (const Message& message : messages_) {
-      note["messages"].push_back(
-          {{"role", kRoles.at(static_cast<size_t>(message.role))}, {"content", message.content}});
-    }
+    Json note = {{"messages", Json::array()}, {"attached", MessageJson(attached_)}};
+    for (const Message& message : messages_) note["messages"].push_back(MessageJson(message));
     Note("saved " + std::to_string(service_.SaveSlot(0, "", path, apps::Dump(note)).tokens) + " tokens");
   }
 
@@ -107,13 +127,9 @@ class Conversation {
     const SlotFile file = service_.RestoreSlot(0, "", path);
     std::vector<Message> messages;
     try {
-      const Json note = apps::Parse(file.note, "its note", 3);
-      for (const Json& message : note.at("messages")) {
-        const auto* role = std::ranges::find(kRoles, message.at("role").get<std::string>());
-        messages.push_back(
-            {role != kRoles.end() ? static_cast<Role>(role - kRoles.begin()) : Role::kUser, message.at("content")});
-      }
-      attached_ = note.at("attached");
+      const Json note = apps::Parse(file.note, "its note", 5);
+      for (const Json& message : note.at("messages")) messages.push_back(MessageOf(message));
+      attached_ = MessageOf(note.at("attached"));
     } catch (const std::exception&) {
       throw InputError("the file holds a cache, but no conversation that /save wrote.");
     }
@@ -166,10 +182,11 @@ class Conversation {
     return true;
   }
 
+  bool takes_images_;
   Service service_;
   Request request_;
   std::vector<Message> messages_;
-  std::string attached_;
+  Message attached_;  // The start of the next one.
   Reply last_;
 };
 
@@ -184,7 +201,8 @@ bool Obey(Conversation& conversation, const std::string& line) {
   const std::map<std::string, std::function<void()>> actions = {{"/regen", [&] { conversation.Regenerate(); }},
                                                                 {"/undo", [&] { conversation.Undo(); }},
                                                                 {"/read", [&] { conversation.Attach(path()); }},
-                                                                {"/save", [&] { conversation.Save(path()); }},
+                                                                {"/image", [&] { conversation.Show(path()); }},
+{"/save", [&] { conversation.Save(path()); }},
                                                                 {"/load", [&] { conversation.Load(path()); }},
                                                                 {"/stats", [&] { conversation.ShowStats(); }},
                                                                 {"/help", [] { Note(kHelp); }}};
@@ -197,7 +215,7 @@ bool Obey(Conversation& conversation, const std::string& line) {
 }  // namespace
 
 int Chat(const Flags& flags) {
-  const Model model(flags.model_path, flags.model);
+  const Model model = LoadModel(flags);
   Conversation conversation(model, flags);
   if (isatty(STDIN_FILENO) != 0) Note("Type a message, or /help.");
   while (const std::optional<std::string> line = ReadMessage()) {

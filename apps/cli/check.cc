@@ -11,7 +11,7 @@ namespace {
 
 Model LoadOrReport(const Flags& flags) {
   try {
-    return Model(flags.model_path, flags.model);
+    return LoadModel(flags);
   } catch (const UnsupportedModel& error) {
     if (flags.json) PrintJson({{"supported", false}, {"reason", error.what()}, {"max_relative_error", nullptr}});
     throw;
@@ -23,6 +23,7 @@ Model LoadOrReport(const Flags& flags) {
 int Check(const Flags& flags) {
   CheckOptions options = flags.check;
   if (!flags.file.empty()) options.text = ReadTextFile(flags.file);
+  options.images = LoadImages(flags);
   const Model model = LoadOrReport(flags);
   const CheckResult result = CheckAgainstStock(model, options, TerminalObserver("checking", false));
   std::ostringstream reason;
@@ -36,6 +37,7 @@ int Check(const Flags& flags) {
                {"stock_relative_error", result.stock_error},
                {"tolerance", result.tolerance},
                {"architecture", model.info().architecture},
+               {"gpu_layers", model.info().gpu_layers},
                {"prompt_n", result.prefill},
                {"predicted_n", result.steps}});
   } else {

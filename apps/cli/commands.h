@@ -35,6 +35,7 @@ struct Flags {
   std::string output;
   std::string text;
   std::vector<std::string> questions;
+  std::vector<std::string> images;
   bool json = false;
   bool markdown = false;
 };

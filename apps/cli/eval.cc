@@ -15,7 +15,7 @@ int Eval(const Flags& flags) {
   std::vector<std::string> inputs = options.tasks.data;
   inputs.insert(inputs.end(), {flags.file, flags.model_path, options.tasks.squad, options.tasks.hotpotqa});
   RequireNotAnInput("--write-samples", flags.output, inputs);
-  const Model model(flags.model_path, flags.model);
+  const Model model = LoadModel(flags);
   const Evaluation evaluation(model, options);
   if (!flags.output.empty()) {
     evaluation.WriteSamples(flags.output);

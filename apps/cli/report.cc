@@ -1,6 +1,8 @@
 #include "report.h"
 
+#include <algorithm>
 #include <filesystem>
+#include <iterator>
 
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
@@ -24,12 +26,24 @@ void RequireNotAnInput(const std::string& flag, const std::string& output, const
   }
 }
 
+Model LoadModel(const Flags& flags) {
+  Model model(flags.model_path, flags.model);
+  if (const std::string path = apps::DescribePath(model.info(), flags.model); !path.empty()) Note(path);
+  return model;
+}
+
+std::vector<Image> LoadImages(const Flags& flags) {
+  std::vector<Image> images;
+  std::ranges::transform(flags.images, std::back_inserter(images), Image::Load);
+  return images;
+}
+
 void NoteStop(StopReason reason) {
   if (reason == StopReason::kContextFull) Note("note: the text stops here because the context is full.");
 }
 
 void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats) {
-  if (!DescribeSystem().ggml_is_vectorized) {
+  if (!DescribeSystem().ggml_is_vectorized && model.info().gpu_layers < model.info().layers) {
     Note(
         "note: this ggml does not use the CPU's AVX2, which slows the weights; for full speed, build llama.cpp on "
         "this machine and run `make CMAKE_PREFIX_PATH=ITS_PREFIX`.");
@@ -54,7 +68,7 @@ void NoteSummary(const CacheStats& stats, const Timings& timings) {
     speeds += (speeds.empty() ? "; decode " : ", decode ") + Fixed(timings.predicted.per_second(), 1) + " tokens/s";
   }
   Note(stats.method + ": " + std::to_string(stats.tokens_seen) + " tokens seen, " + Fixed(stats.entries_mean, 0) +
-       " entries kept per head, " + FormatBytes(stats.bytes) + " (peak " + FormatBytes(stats.peak_bytes) + ", full " +
+       " entries kept per head, " + FormatBytes(stats.bytes) + (stats.device_bytes > 0 ? " with " + FormatBytes(stats.device_bytes) + " on the GPU" : "") + " (peak " + FormatBytes(stats.peak_bytes) + ", full " +
        FormatBytes(stats.full_bytes) + ")" + speeds);
 }
 

@@ -14,6 +14,10 @@ const char* StopName(StopReason reason);
 void RequireNotAnInput(const std::string& flag, const std::string& output, const std::vector<std::string>& inputs);
 
 /// Warns if a text ended for another reason than the model's choice or the user's limit.
+/// Says where it runs, if -ngl is given.
+Model LoadModel(const Flags& flags);
+std::vector<Image> LoadImages(const Flags& flags);
+
 void NoteStop(StopReason reason);
 
 /// Says on stderr what slows this set-up or escapes its flags. It follows the results, so that a failure stays one

@@ -11,7 +11,7 @@ int Run(const Flags& flags) {
   std::string text = flags.file.empty() ? flags.text : ReadTextFile(flags.file);
   // As in llama.cpp: the line end that an editor adds is not part of the prompt.
   if (!flags.file.empty() && text.ends_with('\n')) text.pop_back();
-  const Model model(flags.model_path, flags.model);
+  const Model model = LoadModel(flags);
   Session session(model, flags.compression);
 
   const Observer observer = TerminalObserver("reading", !flags.json);

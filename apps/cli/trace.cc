@@ -40,7 +40,7 @@ TokenLists ReadTokenLists(const std::string& path) {
 
 int Trace(const Flags& flags) {
   TokenLists lists = ReadTokenLists(flags.file);
-  const Model model(flags.model_path, flags.model);
+  const Model model = LoadModel(flags);
   Compression compression = flags.compression;
   if (lists.contains("replay_prefix")) compression.replay_prefix = lists["replay_prefix"];
   Session session(model, compression);

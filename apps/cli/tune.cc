@@ -9,7 +9,7 @@ int Tune(const Flags& flags) {
   options.prompt = flags.prompt;
   options.Validate();
   const std::string text = ReadTextFile(flags.file);
-  const Model model(flags.model_path, flags.model);
+  const Model model = LoadModel(flags);
   const Tuning tuning = kvsift::Tune(model, text, options, TrialObserver("tuning"));
   const EvalRow& choice = tuning.choice;
   if (flags.json) {

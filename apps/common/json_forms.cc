@@ -17,6 +17,7 @@ Json ToJson(const CacheStats& stats) {
           {"entries_mean", stats.entries_mean},
           {"ratio", stats.ratio},
           {"bytes", stats.bytes},
+          {"device_bytes", stats.device_bytes},
           {"peak_bytes", stats.peak_bytes},
           {"full_bytes", stats.full_bytes},
           {"context_used", stats.context_used},
@@ -32,6 +33,14 @@ Json ToJson(const Timings& timings) {
           {"predicted_n", timings.predicted.tokens},
           {"predicted_ms", 1000 * timings.predicted.seconds},
           {"predicted_per_second", timings.predicted.per_second()}};
+}
+
+std::string DescribePath(const ModelInfo& info, const ModelOptions& options) {
+  if (options.gpu_layers == 0) return "";
+  if (info.gpu_layers == 0) return "note: the cache and attention run on the CPU, since no GPU was found or -ngl is too low.";
+  const size_t layers = info.layers + info.sliding_layers;
+  return "the cache and attention of " + std::to_string(info.gpu_layers) + " of " + std::to_string(layers) + " layers run on " +
+         info.gpus + (info.gpu_layers < layers ? ", and the rest on the CPU" : "");
 }
 
 }  // namespace kvsift::apps

@@ -17,4 +17,7 @@ Json Parse(std::string_view text, std::string_view name, size_t depth);
 Json ToJson(const CacheStats& stats);
 Json ToJson(const Timings& timings);
 
+/// One line that says where the model runs, if a GPU was asked for; else empty.
+std::string DescribePath(const ModelInfo& info, const ModelOptions& options);
+
 }  // namespace kvsift::apps

@@ -6,19 +6,35 @@
 namespace kvsift::server {
 namespace {
 
-std::string ContentOf(Fields& message, bool may_be_absent) {
-  const Json* content = message.Find("content");
-  if (content == nullptr && may_be_absent) return "";
-  if (content == nullptr || !content->is_array()) return message.RequiredText("content");
-  std::string text;
-  for (Fields& part : message.Objects("content")) {
+Image ImageOf(Fields& part) {
+  Fields address(part.Required("image_url"), part.PathOf("image_url"));
+  Image image = Image::FromDataUrl(address.RequiredText("url"), address.PathOf("url"));
+  // OpenAI's hint at a resolution, which here is the projector's.
+  address.Allow({"detail"});
+  address.Finish();
+  return image;
+}
+
+Message WithContent(Fields& fields, Role role) {
+  const Json* content = fields.Find("content");
+  if (content == nullptr && role == Role::kAssistant) return {role, ""};
+  if (content == nullptr || !content->is_array()) return {role, fields.RequiredText("content")};
+  Message message{role, ""};
+  bool follows_text = false;
+  for (Fields& part : fields.Objects("content")) {
     const std::string type = part.RequiredText("type");
-    if (type != "text") part.Fail("type", "is " + apps::Dump(type.substr(0, 40)) + ", and only text is supported");
-    text += (text.empty() ? "" : "\n") + part.RequiredText("text");
+    if (type == "image_url") {
+      message.images.push_back({message.content.size(), ImageOf(part)});
+    } else if (type == "text") {
+      message.content += (follows_text ? "\n" : "") + part.RequiredText("text");
+    } else {
+      part.Fail("type", "is " + apps::Dump(type.substr(0, 40)) + ", and only text and image_url are supported");
+    }
+    follows_text = type == "text" && !message.content.empty();
     part.Allow({"cache_control"});
     part.Finish();
   }
-  return text;
+  return message;
 }
 
 /// Tools, calls and choices all wrap their substance in the same way.
@@ -38,7 +54,7 @@ Message MessageOf(Fields& fields) {
                                              {"tool", Role::kTool}};
   const auto role = roles.find(fields.RequiredText("role"));
   if (role == roles.end()) fields.Fail("role", "must be system, developer, user, assistant or tool");
-  Message message{role->second, ContentOf(fields, role->second == Role::kAssistant)};
+  Message message = WithContent(fields, role->second);
   if (message.role == Role::kAssistant) {
     for (Fields& call : fields.Objects("tool_calls")) {
       Fields function = FunctionOf(call);

@@ -54,7 +54,7 @@ Answer Properties(const Backend& backend, const Call& /*call*/) {
                       {"total_slots", options.service.slots},
                       {"model_alias", options.alias},
                       {"model_path", options.model_path},
-                      {"modalities", {{"vision", false}, {"audio", false}}},
+                      {"modalities", {{"vision", info.takes_images}, {"audio", false}}},
                       {"media_marker", ""},
                       {"endpoint_slots", options.lists_slots},
                       {"endpoint_props", false},

@@ -25,6 +25,7 @@ void Serve(const ServerOptions& options, const ModelOptions& model_options,
 
   Listener listener(options);
   const Model model(options.model_path, model_options);
+  if (const std::string path = apps::DescribePath(model.info(), model_options); !path.empty()) log(path);
   Service service(model, options.service);
   const Backend backend{options, model, service};
   listener.Open(backend);

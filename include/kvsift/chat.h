@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "kvsift/image.h"
+
 namespace kvsift {
 
 enum class Role : uint8_t { kSystem, kUser, kAssistant, kTool };
@@ -12,11 +14,17 @@ struct ToolCall {
   std::string arguments;  ///< A JSON object.
 };
 
+struct MessageImage {
+  size_t offset;  ///< It stands before this byte of the message's content.
+  Image image;
+};
+
 /// Its text is never read as control tokens, whatever it spells.
 struct Message {
   Role role = Role::kUser;
   std::string content;
   std::vector<ToolCall> tool_calls = {};  ///< Only an assistant's.
+  std::vector<MessageImage> images = {};  ///< In order; only a user's or a tool's.
 };
 
 struct Tool {

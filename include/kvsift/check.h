@@ -3,6 +3,7 @@
 #include <string>
 
 #include "kvsift/compression.h"
+#include "kvsift/image.h"
 #include "kvsift/session.h"
 
 namespace kvsift {
@@ -13,6 +14,7 @@ struct CheckOptions {
   std::string text;  ///< Repeated as needed. Empty takes seeded random tokens.
   CacheType key_type = CacheType::kF32;
   CacheType value_type = CacheType::kF32;
+  std::vector<Image> images = {};  ///< They go in the middle of the prefill, and add to it.
 };
 
 /// Errors are the largest relative L2 distance of a row of logits from stock's with an f32 cache and no flash
@@ -22,7 +24,7 @@ struct CheckResult {
   size_t steps;
   double error;        ///< kvsift's, with the method `none`.
   double stock_error;  ///< Stock's own, with its default f16 cache and flash attention.
-  double tolerance;    ///< 1e-3 where nothing is rounded; with quantised weights or an f16 cache, 3x `stock_error`.
+  double tolerance;    ///< 1e-3 where nothing is rounded; with quantised weights, an f16 cache or a GPU, 3x `stock_error`.
 
   bool passed() const { return error <= tolerance; }
 };

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kvsift/image.h"
 #include "kvsift/session.h"
 
 namespace kvsift {
@@ -25,8 +26,9 @@ class Document {
  public:
   /// Tokenises and checks the text, but does not read it yet. Throws InputError.
   /// By default it keeps half of the cache, chosen by kvzip; the method "none" keeps all.
+  /// Any `images` come before the text, which may then be empty, and are compressed with it.
   Document(const Model& model, std::string_view text, const Compression& compression = {},
-           const PromptOptions& prompt = {});
+           const PromptOptions& prompt = {}, std::span<const Image> images = {});
 
   /// A document that Save wrote, ready for questions. Throws InputError as Session::Load does.
   static Document Load(const Model& model, const std::string& path, std::string_view answer_prefix = "");

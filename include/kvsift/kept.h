@@ -1,6 +1,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,10 +19,19 @@ struct CacheStats {
   bool saw_question = false;        ///< The cache was compressed for one question, and is good for no other.
   std::vector<size_t> lazy_layers;  ///< Those in which every head keeps only its first and newest tokens.
   size_t streaming_heads = 0;       ///< All the heads that do.
+  size_t device_bytes = 0;          ///< The part of `bytes` that is on GPUs.
 };
 
 /// Source indices of the entries held, ascending, by layer and KV head.
 using KeptSets = std::vector<std::vector<std::vector<uint32_t>>>;
+
+/// An image, or a tile of one, as the model's encoder saw it.
+struct KeptTile {
+  size_t first_token;
+  size_t tokens;
+  size_t columns;                          ///< Its tokens fill a grid row by row; 0 if they form none.
+  std::shared_ptr<const std::string> bmp;  ///< A small copy, as a BMP file.
+};
 
 /// What a cache holds of its text.
 struct KeptMap {
@@ -29,8 +39,9 @@ struct KeptMap {
   CacheStats stats;
   std::vector<std::string> pieces;  ///< Each token's bytes, which may end within a character.
   KeptSets kept;
+  std::vector<KeptTile> tiles = {};
 
-  /// One page that needs no other file: the text, shaded by the heads that kept each token, and a map of layers by
+  /// One page that needs no other file: the text and images, shaded by the heads that kept each token, and a map of layers by
   /// heads.
   std::string Html() const;
 };

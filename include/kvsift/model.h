@@ -12,16 +12,30 @@ namespace kvsift {
 class Engine;
 using Token = int32_t;
 
+/// A LoRA adapter in GGUF form.
+struct LoraAdapter {
+  std::string path;
+  float scale = 1;
+};
+
+inline constexpr size_t kAllLayers = 1 << 20;
+
 struct ModelOptions {
   size_t threads = 0;        ///< 0 takes one per physical core.
   size_t context = 0;        ///< The most positions in a sequence; 0 takes the model's. It reserves no memory.
   size_t micro_batch = 512;  ///< Tokens in one forward pass.
+  /// How many of the last layers go to a GPU, with their caches, counted as llama.cpp's -ngl does. With no GPU at hand,
+  /// all stay on the CPU; ModelInfo says which it is.
+  size_t gpu_layers = 0;
+  std::vector<LoraAdapter> adapters = {};
+  std::string projector = {};   ///< The model's mmproj file, which images need.
+  size_t image_max_tokens = 0;  ///< For a projector that takes any resolution; 0 takes its own limit.
 };
 
 struct ModelInfo {
   std::string name;  ///< As the file gives it; may be empty.
   std::string architecture;
-  size_t layers = 0;
+  size_t layers = 0;  ///< Those that attend to all tokens, which methods compress.
   size_t vocabulary = 0;
   size_t trained_context = 0;
   size_t context = 0;
@@ -33,6 +47,12 @@ struct ModelInfo {
   std::string chat_template;  ///< The model's Jinja source; may be empty.
   std::string start_text;     ///< The spelling of the tokens that begin and end a sequence.
   std::string end_text;
+  size_t sliding_layers = 0;  ///< Those that attend only to a window of the newest tokens.
+  size_t window = 0;
+  size_t recurrent_bytes = 0;  ///< A hybrid model's state, per sequence.
+  size_t gpu_layers = 0;       ///< Of all the attention layers, those whose cache and attention are on a GPU.
+  std::string gpus = {};       ///< Their names.
+  bool takes_images = false;
 };
 
 /// A loaded GGUF model. Copies share it, and sessions keep it alive.

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from . import _native
 from ._calls import Turn, run
-from ._options import ModelOptions, Path, fill
+from ._options import ModelOptions, Path, fill, plain
 
 
 class Model:
@@ -16,7 +16,7 @@ class Model:
         fill(options, ModelOptions, native_options)
         # OpenMP keeps a team for each thread that has run the model, and the caller's would spin beside the next.
         self._native = run(Turn(), lambda _: _native.Model(path, native_options))
-        self._options = options
+        self._options = plain(options, ModelOptions)
         self.path = os.path.abspath(path)
         self.info = self._native.info
 

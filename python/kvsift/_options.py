@@ -17,6 +17,10 @@ class ModelOptions(TypedDict, total=False):
     threads: int
     context: int
     micro_batch: int
+    gpu_layers: int
+    adapters: Sequence[Path | tuple[Path, float]]
+    projector: Path
+    image_max_tokens: int
 
 
 class CacheOptions(TypedDict, total=False):
@@ -89,6 +93,11 @@ def _bytes(size: Any) -> Any:
     return _native.parse_bytes(size) if isinstance(size, str) else size
 
 
+def _adapter(adapter: Any) -> tuple[str, float]:
+    path, scale = adapter if isinstance(adapter, tuple) else (adapter, 1.0)
+    return os.path.abspath(path), scale
+
+
 def _each(convert: Callable[[Any], Any]) -> Callable[[Iterable[Any]], list[Any]]:
     def convert_all(items: Iterable[Any]) -> list[Any]:
         if isinstance(items, str):
@@ -105,6 +114,8 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "json_schema": lambda schema: schema if isinstance(schema, str) else json.dumps(schema),
     "logit_bias": lambda biases: list(dict(biases).items()),
     "data": _each(os.fspath),
+    "adapters": _each(_adapter),
+    "projector": os.path.abspath,
     "squad": os.fspath,
     "hotpotqa": os.fspath,
     "folder": os.fspath,

@@ -104,15 +104,19 @@ class Session(_Cache[_native.Session]):
 class Document(_Cache[_native.Document]):
     """A text that is compressed once, when first needed, and answers any number of questions. None affects another.
 
-    By default kvzip keeps half of it, and answers are greedy and at most 512 tokens long.
+    By default kvzip keeps half of it, and answers are greedy and at most 512 tokens long. Any images come before
+    the text, and need a model with a projector.
     """
 
-    def __init__(self, model: Model, text: str, press: Press | None = None, **options: Unpack[DocumentOptions]) -> None:
+    def __init__(self, model: Model, text: str = "", press: Press | None = None, *, images: Sequence[Path | bytes] = (), **options: Unpack[DocumentOptions]) -> None:
         if not isinstance(text, str):
             raise TypeError(f"a document is a str, not a {type(text).__name__}; read_text() reads a file")
         compression, prompt = _compression(press), _native.PromptOptions()
         fill(options, DocumentOptions, compression, prompt)
-        self._own(_native.Document(model._native, text, compression, prompt))
+        if isinstance(images, str | bytes):
+            raise TypeError("images is a list of paths, or of files' bytes")
+        opened = [_native.Image(image) if isinstance(image, bytes) else _native.Image.load(image) for image in images]
+        self._own(_native.Document(model._native, text, compression, prompt, opened))
 
     @classmethod
     def load(cls, model: Model, path: Path, *, answer_prefix: str = "") -> Self:

@@ -12,6 +12,19 @@ void DefineCacheType(nb::class_<Compression>& compression, const char* name, Cac
   compression.def_prop_rw(name, [field](const Compression& self) { return CacheTypeName(self.*field); }, set);
 }
 
+using Adapters = std::vector<std::pair<std::string, float>>;
+
+Adapters AdaptersOf(const ModelOptions& self) {
+  Adapters adapters;
+  for (const auto& [path, scale] : self.adapters) adapters.emplace_back(path, scale);
+  return adapters;
+}
+
+void SetAdapters(ModelOptions& self, const Adapters& adapters) {
+  self.adapters.clear();
+  for (const auto& [path, scale] : adapters) self.adapters.push_back({path, scale});
+}
+
 void SetCompat(Compression& self, const std::string& text) {
   if (text != "kvpress" && text != "none") throw InputError("compat must be kvpress or none.");
   self.compat = text == "kvpress" ? Compat::kKvpress : Compat::kNone;
@@ -24,7 +37,11 @@ void BindOptions(nb::module_& module) {
       .def(nb::init())
       .def_rw("threads", &ModelOptions::threads)
       .def_rw("context", &ModelOptions::context)
-      .def_rw("micro_batch", &ModelOptions::micro_batch);
+      .def_rw("micro_batch", &ModelOptions::micro_batch)
+      .def_rw("gpu_layers", &ModelOptions::gpu_layers)
+      .def_rw("projector", &ModelOptions::projector)
+      .def_rw("image_max_tokens", &ModelOptions::image_max_tokens)
+      .def_prop_rw("adapters", AdaptersOf, SetAdapters);
 
   nb::class_<Compression> compression(module, "Compression");
   compression.def(nb::init())

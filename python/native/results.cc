@@ -44,7 +44,8 @@ void BindResults(nb::module_& module) {
       .def_ro("parameters", &ModelInfo::parameters)
       .def_ro("trained_context", &ModelInfo::trained_context)
       .def_ro("context", &ModelInfo::context)
-      .def_ro("threads", &ModelInfo::threads);
+      .def_ro("threads", &ModelInfo::threads)
+.def_ro("sliding_layers", &ModelInfo::sliding_layers).def_ro("window", &ModelInfo::window).def_ro("recurrent_bytes", &ModelInfo::recurrent_bytes).def_ro("gpu_layers", &ModelInfo::gpu_layers).def_ro("gpus", &ModelInfo::gpus).def_ro("takes_images", &ModelInfo::takes_images);
 
   Record<CacheStats>(module, "CacheStats", "The fields of `cache` in the command's JSON.")
       .def_ro("method", &CacheStats::method)
@@ -52,6 +53,7 @@ void BindResults(nb::module_& module) {
       .def_ro("entries_mean", &CacheStats::entries_mean)
       .def_ro("ratio", &CacheStats::ratio)
       .def_ro("bytes", &CacheStats::bytes)
+      .def_ro("device_bytes", &CacheStats::device_bytes)
       .def_ro("peak_bytes", &CacheStats::peak_bytes)
       .def_ro("full_bytes", &CacheStats::full_bytes)
       .def_ro("context_used", &CacheStats::context_used)

@@ -54,8 +54,15 @@ void BindDocument(nb::module_& module) {
   const auto read = [](Document& self, const Watcher& on) { self.Read(on); };
   const auto ask = [](Document& self, const std::vector<std::string>& questions, const Sampling& how,
                       const Watcher& on) { return self.AskAll(questions, how, on); };
+  const auto open = [](Document* self, const Model& model, std::string_view text, const Compression& compression,
+                       const PromptOptions& prompt, const std::vector<Image>& images) {
+    new (self) Document(model, text, compression, prompt, images);
+  };
+  nb::class_<Image>(module, "Image")
+      .def("__init__", [](Image* self, const nb::bytes& file) { new (self) Image({file.c_str(), file.size()}); })
+      .def_static("load", [](const Path& path) { return Image::Load(path); });
   nb::class_<Document>(module, "Document")
-      .def(nb::init<const Model&, std::string_view, const Compression&, const PromptOptions&>(), WithoutGil())
+      .def("__init__", open, WithoutGil())
       .def_static("load", load, WithoutGil())
       .def("save", save, WithoutGil())
       .def("fork", &Document::Fork, WithoutGil())

@@ -57,4 +57,11 @@ std::string GitBlobId(ByteReader reader) {
   return Digest(EVP_sha1(), start, std::move(reader));
 }
 
+std::string Base64(std::string_view bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4, '\0');
+  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), reinterpret_cast<const unsigned char*>(bytes.data()),
+                  static_cast<int>(bytes.size()));
+  return text;
+}
+
 }  // namespace kvsift

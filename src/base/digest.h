@@ -19,4 +19,6 @@ std::string Sha256(ByteReader reader);
 /// The name that git gives to a file with this content.
 std::string GitBlobId(ByteReader reader);
 
+std::string Base64(std::string_view bytes);
+
 }  // namespace kvsift

@@ -14,7 +14,6 @@
 #include "kvsift/text.h"
 
 namespace kvsift {
-namespace {
 
 std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes) {
   std::string bytes;
@@ -26,13 +25,11 @@ std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes) {
       throw InputError(Cat("cannot read ", name, ": ", cause, "."));
     }
     if (bytes.size() > max_bytes) {
-      throw InputError(Cat(name, " is larger than the limit of ", FormatBytes(max_bytes), " for a text."));
+      throw InputError(Cat(name, " is larger than the limit of ", FormatBytes(max_bytes), "."));
     }
   }
   return bytes;
 }
-
-}  // namespace
 
 File OpenForReading(const std::string& path, std::string_view kind) {
   std::error_code ignored;

@@ -39,7 +39,7 @@ void AttentionPlan::AddParts(HeadRows rows, size_t begin, size_t end, size_t par
 void AttentionPlan::AddAlone(HeadRows rows, const HeadLoad& load, size_t most_rows) {
   for (size_t row = 0; row < rows.end; row += most_rows) {
     const HeadRows some{rows.sequence, rows.head, row, std::min(rows.end, row + most_rows)};
-    const size_t entries = load.entries - load.tokens + DivideUp(some.end, group_);
+    const size_t entries = load.sees_ahead ? load.entries : load.entries - load.tokens + DivideUp(some.end, group_);
     const size_t parts = load.is_indivisible ? 1 : PartsFor(some.size(), entries);
     if (parts == 1) {
       tasks.push_back({some, 0, entries});

@@ -41,6 +41,7 @@ struct HeadLoad {
   size_t state_floats;  // Per row.
   size_t shared = 0;    // Entries, in whole pages, that are the very ones of the sequence before.
   bool is_indivisible = false;
+  bool sees_ahead = false;
 };
 
 /// Cuts one layer's attention into tasks for threads to take in turn. The result depends on the arguments alone,

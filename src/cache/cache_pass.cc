@@ -25,6 +25,9 @@ void MakeRoom(Buffer& buffer, size_t size) {
 
 void CachePass::PlanLayer(size_t layer, size_t threads) {
   const LayerShape& shape = members_.front().cache->shape().layers[layer];
+  if (shape.device != nullptr) return;
+  // Forks read their common pages as one job, which knows only the first one's slots and positions.
+  const bool may_share = shape.window == 0 && shape.slopes.empty();
   loads_.clear();
   for (size_t head = 0; head < shape.kv_heads; ++head) {
     PagedHead before{};
@@ -33,7 +36,7 @@ void CachePass::PlanLayer(size_t layer, size_t threads) {
       // A weight is known only with its whole row, so the entries of a head that records mass are not divided.
       const bool has_mass = member.cache->records_mass();
       const size_t stride = StateStride(pages.layout);
-      loads_.push_back({member.tokens, pages.size, stride, CommonEntries(before, pages), has_mass});
+      loads_.push_back({member.tokens, pages.size, stride, may_share ? CommonEntries(before, pages) : 0, has_mass, member.sees_ahead});
       const size_t entries = RoundUp(pages.size, kWidestVector);
       const size_t scratch =
           has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);
@@ -49,14 +52,15 @@ void CachePass::PlanLayer(size_t layer, size_t threads) {
 void CachePass::Begin(std::span<const PassShare> shares, size_t threads) {
   members_.clear();
   mass_offsets_.clear();
-  records_inputs_ = false;
+  records_inputs_ = records_queries_ = false;
   size_t tokens = 0;
   size_t mass_entries = 0;
   for (const PassShare& share : shares) {
     const KvCache& cache = *share.cache;
-    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size()});
+    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), share.sees_ahead});
     tokens += share.tokens;
     records_inputs_ = records_inputs_ || cache.inputs().recorded() > 0;
+    records_queries_ = records_queries_ || cache.queries().recorded() > 0;
     for (size_t index = 0; cache.records_mass() && index < cache.head_ids().size(); ++index) {
       mass_offsets_.push_back(mass_entries);
       mass_entries += cache.Pages(cache.head_ids()[index]).size;
@@ -114,11 +118,9 @@ void CachePass::RecordInputs(size_t layer, Rows<const float> inputs) const {
   }
 }
 
-void CachePass::AttendAndRecordMass(const AttendJob& job, size_t mass_offset, float* scratch, float* states) {
-  float* mass = scratch;
-  std::fill_n(mass, job.entry_end, 0.0F);
-  AttendWithMass(job, nullptr, scratch + RoundUp(job.entry_end, kWidestVector), states, mass);
-  for (size_t slot = 0; slot < job.entry_end; ++slot) {
+void CachePass::AddMass(size_t share, HeadId head, std::span<const float> mass) {
+  const size_t mass_offset = mass_offsets_[members_[share].first_mass_offset + head.index];
+  for (size_t slot = 0; slot < mass.size(); ++slot) {
     // Not NaN, which has no whole number; the pass is refused by its logits then.
     const float units = mass[slot] > 0 ? mass[slot] * kMassUnits : 0;
     std::atomic_ref(mass_[mass_offset + slot]).fetch_add(static_cast<int64_t>(units), std::memory_order_relaxed);
@@ -144,13 +146,16 @@ AttendJob CachePass::JobFor(size_t layer, HeadRows rows, Rows<const float> queri
   const Member& member = members_[rows.sequence];
   const LayerShape& shape = member.cache->shape().layers[layer];
   const PagedHead head = member.cache->Pages(member.cache->Id(layer, rows.head));
+  AttentionRules rules = shape.RulesFrom(rows.head * shape.group);
+  rules.sees_ahead = member.sees_ahead;
   return {.head = head,
           .queries = queries.From(member.first_token, rows.head * shape.group),
           .group = shape.group,
           .first_visible = head.size - member.tokens + 1,
           .scale = shape.scale,
           .row_begin = rows.begin,
-          .row_end = rows.end};
+          .row_end = rows.end,
+          .rules = rules};
 }
 
 void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {
@@ -169,8 +174,10 @@ void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> outp
     job.entry_end = task.entry_end;
     float* scratch = own_states + kMaxJobRows * StateStride(job.head.layout);
     if (member.cache->records_mass()) {
-      const size_t index = member.cache->Id(layer, task.rows.head).index;
-      AttendAndRecordMass(job, mass_offsets_[member.first_mass_offset + index], scratch, own_states);
+      const std::span mass(scratch, job.entry_end);
+      std::ranges::fill(mass, 0.0F);
+      AttendWithMass(job, nullptr, scratch + RoundUp(mass.size(), kWidestVector), own_states, mass.data());
+      AddMass(task.rows.sequence, member.cache->Id(layer, task.rows.head), mass);
     } else {
       kvsift::Attend(job, scratch, task.split ? split_states_.data() + task.state_offset : own_states);
     }

@@ -21,6 +21,7 @@ struct Worker {
 struct PassShare {
   KvCache* cache;
   size_t tokens;
+  bool sees_ahead = false;  // They all see each other.
 };
 
 /// The caches' side of one forward pass. For each layer, a team calls WriteKeys and WriteValues, waits for all its
@@ -39,6 +40,12 @@ class CachePass {
   bool RecordsInputs() const { return records_inputs_; }
   void RecordInputs(size_t layer, Rows<const float> inputs) const;
 
+  /// For a layer whose attention runs elsewhere. One thread passes its queries, if they are wanted; and for a share
+  /// that records mass, the attention that each of a head's entries drew.
+  bool RecordsQueries() const { return records_queries_; }
+  void RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const;
+  void AddMass(size_t share, HeadId head, std::span<const float> mass);
+
   /// After a pass that succeeded: adds the attention that it recorded to the entries' mass.
   void Commit();
 
@@ -48,6 +55,7 @@ class CachePass {
     size_t tokens;
     size_t first_token;
     size_t first_mass_offset;
+    bool sees_ahead;
   };
 
   struct Layer {
@@ -58,12 +66,11 @@ class CachePass {
   using EntryWriter = void (*)(const PagedHead&, size_t slot, const float*);
   void PlanLayer(size_t layer, size_t threads);
   void Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const;
-  void RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const;
   AttendJob JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const;
-  void AttendAndRecordMass(const AttendJob& job, size_t mass_offset, float* scratch, float* states);
 
   std::vector<Member> members_;
   bool records_inputs_ = false;
+  bool records_queries_ = false;
   std::vector<Layer> layers_;
   std::vector<HeadLoad> loads_;
   /// Per head and entry, in fixed point, where the order in which threads add does not change the sum.

@@ -15,8 +15,7 @@
 namespace kvsift {
 
 struct HeadView::Copy {
-  hwy::AlignedVector<std::byte> storage;
-  std::vector<std::byte*> pages;
+  LooseHead entries;
   std::vector<uint32_t> slots;  // In the cache's own head.
   TokenRange tokens;
   std::map<std::string, std::vector<float>> logs;
@@ -36,6 +35,7 @@ SlotRange HeadView::SlotsOf(TokenRange tokens) const {
 const EntryNotes& HeadView::notes(size_t slot) const { return cache_->Notes(id_, copy_ ? copy_->slots[slot] : slot); }
 
 Matrix HeadView::Keys(SlotRange slots) const {
+  if (is_on_device()) return cache_->on_device(layer())->Read(EntryPart::kKey, head(), SlotsFrom(slots.begin, slots.end));
   Matrix keys(slots.size(), shape().key_size);
   hwy::AlignedVector<float> page(UnpackedFloats(pages_.layout));
   for (size_t slot = slots.begin; slot < slots.end; ++slot) {
@@ -47,25 +47,26 @@ Matrix HeadView::Keys(SlotRange slots) const {
 }
 
 Matrix HeadView::Values(SlotRange slots) const {
+  if (is_on_device()) return cache_->on_device(layer())->Read(EntryPart::kValue, head(), SlotsFrom(slots.begin, slots.end));
   Matrix values(slots.size(), shape().value_size);
   for (size_t row = 0; row < values.rows(); ++row) ReadValue(pages_, slots.begin + row, values[row].data());
   return values;
 }
 
-void HeadView::KeyNorms(std::span<float> norms) const { kvsift::KeyNorms(pages_, norms); }
+void HeadView::KeyNorms(std::span<float> norms) const { kvsift::KeyNorms(WithKeys().pages_, norms); }
 
 std::vector<float> HeadView::ValueNorms() const {
   std::vector<float> norms(size());
-  std::vector<float> value(shape().value_size);
-  for (size_t slot = 0; slot < size(); ++slot) {
-    ReadValue(pages_, slot, value.data());
-    norms[slot] = Norm(value);
+  constexpr size_t kAtOnce = 2048;
+  for (size_t first = 0; first < size(); first += kAtOnce) {
+    const Matrix values = Values({first, std::min(size(), first + kAtOnce)});
+    for (size_t row = 0; row < values.rows(); ++row) norms[first + row] = Norm(values[row]);
   }
   return norms;
 }
 
 void HeadView::ProjectKeys(std::span<const float> direction, std::span<float> products) const {
-  kvsift::ProjectKeys(pages_, direction.data(), products);
+  kvsift::ProjectKeys(WithKeys().pages_, direction.data(), products);
 }
 
 void HeadView::ReadQuery(size_t source, size_t member, std::span<float> query) const {
@@ -119,8 +120,9 @@ void HeadView::RecentAttention(const Voters& voters, std::span<float> weights) c
 
   const size_t group = voters.member ? 1 : shape().group;
   const Matrix queries = Queries({size() - count, size()});
+  const HeadView keys = WithKeys();
   const AttendJob job{
-      .head = pages_,
+      .head = keys.pages_,
       .queries = {&queries[0][voters.member.value_or(0) * shape().key_size], queries.stride(), shape().key_size},
       .group = group,
       .first_visible = size() - count + 1,
@@ -128,8 +130,9 @@ void HeadView::RecentAttention(const Voters& voters, std::span<float> weights) c
       .row_begin = 0,
       .row_end = count * group,
       .entry_begin = 0,
-      .entry_end = size()};
-  hwy::AlignedVector<float> scratch(MassScratchFloats(pages_.layout, size()));
+      .entry_end = size(),
+      .rules = shape().RulesFrom(head() * shape().group + voters.member.value_or(0))};
+  hwy::AlignedVector<float> scratch(MassScratchFloats(job.head.layout, size()));
   AttendWithMass(job, QueryFactors(voters.weight, count).data(), scratch.data(), nullptr, weights.data(),
                  voters.takes_maximum ? Tally::kMaximum : Tally::kSum);
   if (voters.takes_maximum) return;
@@ -147,25 +150,20 @@ std::vector<float> HeadView::Logged(const std::string& key) const {
   return values;
 }
 
-HeadView HeadView::Subset(std::vector<uint32_t> slots) const {
-  HeadView subset = *this;
-  subset.copy_ = std::make_shared<Copy>();
-  Copy& copy = *subset.copy_;
-  const size_t page_bytes = pages_.layout.bytes();
-  copy.storage.resize(DivideUp(slots.size(), kPageEntries) * page_bytes);
-  for (size_t at = 0; at < copy.storage.size(); at += page_bytes) copy.pages.push_back(&copy.storage[at]);
-  subset.pages_ = {pages_.layout, copy.pages.data(), slots.size(), pages_.rope};
-  GatherEntries(pages_, slots, 0, subset.pages_);
+HeadView HeadView::WithKeys() const { return is_on_device() ? KeySubset(SlotsFrom(0, size())) : *this; }
+
+HeadView HeadView::CopyOf(std::vector<uint32_t> slots, bool with_values) const {
+  LooseHead entries = copy_ ? LooseHead(pages_.layout, slots.size(), pages_.rope) : cache_->Copy(id_, slots, with_values);
+  if (copy_) GatherEntries(pages_, slots, 0, entries.head());
   for (uint32_t& slot : slots) slot = copy_ ? copy_->slots[slot] : slot;
-  copy.slots = std::move(slots);
-  copy.tokens = tokens();
+  HeadView subset = *this;
+  subset.copy_ = std::make_shared<Copy>(Copy{std::move(entries), std::move(slots), tokens(), {}});
+  subset.pages_ = subset.copy_->entries.head();
   return subset;
 }
 
 HeadView HeadView::Segment(SlotRange slots) const {
-  std::vector<uint32_t> listed(slots.size());
-  std::iota(listed.begin(), listed.end(), slots.begin);
-  HeadView segment = Subset(std::move(listed));
+  HeadView segment = Subset(SlotsFrom(slots.begin, slots.end));
   if (slots.size() > 0) segment.copy_->tokens = {source(slots.begin), source(slots.end - 1) + 1};
   return segment;
 }

@@ -86,7 +86,9 @@ class HeadView {
   std::vector<float> Logged(const std::string& key) const;
 
   /// A head of just these slots, which ascend. It copies their entries.
-  HeadView Subset(std::vector<uint32_t> slots) const;
+  HeadView Subset(std::vector<uint32_t> slots) const { return CopyOf(std::move(slots), true); }
+  /// The same where no value will be read.
+  HeadView KeySubset(std::vector<uint32_t> slots) const { return CopyOf(std::move(slots), false); }
   /// The same for a run of slots, as if its tokens were the whole sequence.
   HeadView Segment(SlotRange slots) const;
   /// Makes Logged give `values` for `key`. Only for a subset or a segment.
@@ -95,6 +97,10 @@ class HeadView {
  private:
   struct Copy;
 
+  bool is_on_device() const { return !copy_ && cache_->on_device(id_.layer) != nullptr; }
+  /// The same head, with its keys on the host for as long as the view lives.
+  HeadView WithKeys() const;
+  HeadView CopyOf(std::vector<uint32_t> slots, bool with_values) const;
   std::vector<float> QueryFactors(QueryWeight weight, size_t count) const;
 
   const KvCache* cache_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "kvsift/error.h"
+
 namespace kvsift {
 namespace {
 
@@ -35,10 +37,14 @@ KvCache::KvCache(CacheShape shape, std::shared_ptr<PagePool> pool)
     first_head_.push_back(ids_.size());
     for (size_t head = 0; head < shape_.layers[layer].kv_heads; ++head) {
       ids_.push_back({layer, head, ids_.size()});
-      const PageList pages(pool_, shape_.layout(layer).bytes());
-      heads_.push_back({pages, PageList(pool_, kNotesPerPage * sizeof(EntryNotes)), pages});
+      heads_.push_back({PageList(pool_, shape_.host_layout(layer).bytes()),
+                        PageList(pool_, kNotesPerPage * sizeof(EntryNotes)),
+                        PageList(pool_, shape_.layout(layer).bytes())});
     }
+    const LayerShape& of_layer = shape_.layers[layer];
+    devices_.emplace_back(of_layer.device == nullptr ? nullptr : of_layer.device->Allocate(shape_.layout(layer), std::vector<size_t>(of_layer.kv_heads), pool_));
   }
+  if (!shape_.bounded.sliding.empty()) bounded_.sliding.emplace_back(shape_.Sliding(), pool_);
 }
 
 size_t KvCache::entries() const {
@@ -66,6 +72,9 @@ size_t KvCache::bytes() const {
   for (const auto& [key, log] : logs_) {
     for (const HeadLog& head : log.heads) total += head.bytes();
   }
+  for (const DeviceLayerPtr& layer : devices_) total += layer ? layer->bytes() : 0;
+  for (const KvCache& sliding : bounded_.sliding) total += sliding.bytes();
+  if (bounded_.recurrent) total += shape_.bounded.recurrent_bytes;
   return total + queries_.bytes() + inputs_.bytes();
 }
 
@@ -73,9 +82,15 @@ void KvCache::PrepareNotes(Head& head, size_t begin, size_t end) const {
   if (shape_.has_notes && begin < end) head.notes.PrepareWrite(begin / kNotesPerPage, DivideUp(end, kNotesPerPage));
 }
 
+void KvCache::RequireNotTorn() const {
+  if (is_torn_) throw Error("the GPU failed while this session's keys were being moved, so its cache is lost.");
+}
+
 void KvCache::Extend(size_t tokens, int32_t first_position, Recording recording) {
+  RequireNotTorn();
   records_mass_ = recording.mass;
   if (!recording.windows) ForgetWindows();
+  size_t layers_grown = 0;
   try {
     for (Head& head : heads_) {
       head.pages.PrepareWrite(head.size / kPageEntries, DivideUp(head.size + tokens, kPageEntries));
@@ -85,7 +100,15 @@ void KvCache::Extend(size_t tokens, int32_t first_position, Recording recording)
       queries_.PrepareWrite();
       inputs_.PrepareWrite();
     }
+    PrepareRecurrent();
+    for (; layers_grown < devices_.size(); ++layers_grown) {
+      if (devices_[layers_grown]) devices_[layers_grown]->Extend(tokens);
+    }
+    for (KvCache& sliding : bounded_.sliding) sliding.Extend(tokens, first_position, {});
   } catch (...) {
+    for (const DeviceLayerPtr& layer : std::span(devices_).first(layers_grown)) {
+      if (layer) layer->DropNewest(tokens);
+    }
     Retract(0);
     throw;
   }
@@ -104,7 +127,20 @@ void KvCache::Extend(size_t tokens, int32_t first_position, Recording recording)
   }
 }
 
+void KvCache::PlaceNewest(std::span<const int32_t> positions) {
+  for (const HeadId id : ids_) {
+    const PagedHead head = Pages(id);
+    for (size_t i = 0; i < positions.size(); ++i) head.tag(head.size - positions.size() + i).position = positions[i];
+  }
+  for (KvCache& sliding : bounded_.sliding) sliding.PlaceNewest(positions);
+}
+
 void KvCache::Retract(size_t tokens) {
+  next_recurrent_ = nullptr;
+  for (KvCache& sliding : bounded_.sliding) sliding.Retract(std::min(tokens, sliding.heads_.front().size));
+  for (const DeviceLayerPtr& layer : devices_) {
+    if (layer) layer->DropNewest(tokens);
+  }
   for (Head& head : heads_) {
     head.size -= tokens;
     head.prompt_entries = std::min(head.prompt_entries, tokens_seen_ - tokens);

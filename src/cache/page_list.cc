@@ -51,6 +51,11 @@ void PageList::PrepareWrite(size_t begin, size_t end) {
   while (pages_.size() < end) pages_.push_back(pool_->Allocate(page_bytes_));
 }
 
+void PageList::DropFirst(size_t pages) {
+  for (size_t index = 0; index < pages; ++index) pool_->Release(pages_[index]);
+  pages_.erase(pages_.begin(), pages_.begin() + static_cast<std::ptrdiff_t>(pages));
+}
+
 void PageList::Truncate(size_t pages) {
   for (; pages_.size() > pages; pages_.pop_back()) pool_->Release(pages_.back());
   if (pages_.size() < pages_.capacity() / 3) pages_.shrink_to_fit();

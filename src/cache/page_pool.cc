@@ -61,7 +61,7 @@ PagePool::Slab& PagePool::SlabWithRoom(size_t page_bytes) {
   return slabs_.emplace(slab.base, std::move(slab)).first->second;
 }
 
-std::byte* PagePool::Allocate(size_t bytes) {
+std::unique_lock<std::mutex> PagePool::AwaitRoom(size_t bytes) {
   std::unique_lock lock(mutex_);
   for (bool may_reclaim = reclaim_ != nullptr; may_reclaim && bytes > limit_ - bytes_; lock.lock()) {
     lock.unlock();
@@ -70,6 +70,23 @@ std::byte* PagePool::Allocate(size_t bytes) {
   if (bytes > limit_ - bytes_) {
     throw MemoryError(Cat("the cache needs more than its limit of ", FormatBytes(limit_), ". Raise --kv-memory."));
   }
+  return lock;
+}
+
+PagePool::Lease PagePool::Charge(const std::shared_ptr<PagePool>& pool, size_t bytes) {
+  {
+    const std::unique_lock lock = pool->AwaitRoom(bytes);
+    pool->bytes_ += bytes;
+    pool->peak_bytes_ = std::max(pool->peak_bytes_, pool->bytes_);
+  }
+  return {nullptr, [pool, bytes](void* /*nothing*/) {
+            const std::scoped_lock lock(pool->mutex_);
+            pool->bytes_ -= bytes;
+          }};
+}
+
+std::byte* PagePool::Allocate(size_t bytes) {
+  const std::unique_lock lock = AwaitRoom(bytes);
   Slab& slab = SlabWithRoom(bytes);
   last_used_ = &slab;
   while (slab.references[slab.search_from] != 0) ++slab.search_from;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -28,6 +29,10 @@ class PagePool {
   void Release(std::byte* page);
   bool IsShared(std::byte* page);
 
+  /// Counts bytes that lie elsewhere, such as on a device, for as long as the result lives. Throws MemoryError.
+  using Lease = std::shared_ptr<void>;
+  static Lease Charge(const std::shared_ptr<PagePool>& pool, size_t bytes);
+
   size_t limit() const { return limit_; }
   size_t bytes() const;
   size_t peak_bytes() const;
@@ -46,6 +51,8 @@ class PagePool {
     void ReturnToSystem(size_t index) const;
   };
 
+  /// Returns the lock, once `bytes` more are within the limit.
+  std::unique_lock<std::mutex> AwaitRoom(size_t bytes);
   Slab& SlabOf(std::byte* page);
   Slab& SlabWithRoom(size_t page_bytes);
 

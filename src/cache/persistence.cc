@@ -13,7 +13,8 @@ constexpr size_t kTagBytes = PageLayout::kMovesOffset;
 
 constexpr int64_t kLastPosition = int64_t{1} << 30;
 
-bool IsPosition(int64_t position) { return position >= 0 && position <= kLastPosition; }
+/// A sliding layer's may be negative, once the others have been renumbered.
+bool IsPosition(int64_t position) { return position >= -kLastPosition / 2 && position <= kLastPosition; }
 
 /// Clears the slots from `used` on, in `rows` rows that each have `width` bytes for every slot of a page.
 void ClearSlots(std::byte* first_row, size_t rows, size_t width, size_t used) {
@@ -93,13 +94,18 @@ std::vector<uint32_t> KvCache::LoadSources(ByteReader& in, size_t tokens) {
 }
 
 void KvCache::Save(const ByteWriter& out) const {
+  RequireNotTorn();
   for (const HeadId id : ids_) out.Array(Sources(id));
   for (const HeadId id : ids_) {
     const Head& head = heads_[id.index];
     out.Number(head.prompt_entries);
     out.Array(head.channels);
     out.Number(head.pages.short_pages());
-    SaveEntries(out, Pages(id));
+    if (devices_[id.layer]) {
+      SaveEntries(out, Copy(id, SlotsFrom(0, head.size)).head());
+    } else {
+      SaveEntries(out, Pages(id));
+    }
     out.Number(head.original_entries);
     SaveEntries(out, {shape_.layout(id.layer), head.original.data(), head.original_entries});
     for (size_t slot = 0; shape_.has_notes && slot < head.size; ++slot) out.Bytes(&Notes(id, slot), sizeof(EntryNotes));
@@ -113,6 +119,8 @@ void KvCache::Save(const ByteWriter& out) const {
     out.Number(log.end);
     for (const HeadLog& head : log.heads) out.Array(head.Read());
   }
+  for (const KvCache& sliding : bounded_.sliding) sliding.Save(out);
+  if (shape_.bounded.recurrent_bytes > 0 && tokens_seen_ > 0) bounded_.recurrent->Save(out);
 }
 
 void KvCache::LoadHead(ByteReader& in, HeadId id, std::span<const uint32_t> sources) {
@@ -122,7 +130,17 @@ void KvCache::LoadHead(ByteReader& in, HeadId id, std::span<const uint32_t> sour
   head.channels = in.Array<uint16_t>("a key's width");
   RequireSound(AscendsBelow(head.channels, layout.key_size), "a key's channel");
   const size_t narrow = in.Number(head.channels.empty() ? 0 : sources.size() / kPageEntries, "the narrow pages' count");
-  LoadEntries(in, head.pages, {layout, nullptr, sources.size(), nullptr, narrow, head.channels}, sources);
+  if (DeviceLayer* device = on_device(id.layer)) {
+    RequireSound(narrow == 0, "the narrow pages' count");
+    PageList staged(std::make_shared<PagePool>(), layout.bytes());
+    LoadEntries(in, staged, {layout, nullptr, sources.size()}, sources);
+    Upload({layout, staged.data(), sources.size()}, *device, id.head, SlotsFrom(0, sources.size()));
+    const size_t pages = DivideUp(sources.size(), kPageEntries);
+    head.pages.PrepareWrite(0, pages);
+    for (size_t page = 0; page < pages; ++page) std::memcpy(head.pages.data()[page], staged.data()[page], kTagBytes);
+  } else {
+    LoadEntries(in, head.pages, {layout, nullptr, sources.size(), nullptr, narrow, head.channels}, sources);
+  }
   head.size = sources.size();
   head.original_entries = in.Number(narrow > 0 ? 0 : std::min(kPageEntries, head.size), "the unrotated keys' count");
   LoadEntries(in, head.original, {layout, nullptr, head.original_entries}, sources);
@@ -138,6 +156,12 @@ void KvCache::Load(ByteReader& in, size_t tokens) {
   tokens_seen_ = tokens;
   std::vector<std::vector<uint32_t>> sources(ids_.size());
   for (std::vector<uint32_t>& head : sources) head = LoadSources(in, tokens);
+  for (size_t layer = 0; layer < devices_.size(); ++layer) {
+    if (!devices_[layer]) continue;
+    std::vector<size_t> sizes;
+    for (const HeadId id : head_ids({layer, layer + 1})) sizes.push_back(sources[id.index].size());
+    devices_[layer] = DeviceLayerPtr(shape_.layers[layer].device->Allocate(shape_.layout(layer), sizes, pool_));
+  }
   for (const HeadId id : ids_) LoadHead(in, id, sources[id.index]);
   queries_.Load(in, tokens);
   inputs_.Load(in, tokens);
@@ -151,6 +175,19 @@ void KvCache::Load(ByteReader& in, size_t tokens) {
       RequireSound(!log.follows_entries || values.size() <= heads_[id.index].size, "a log's length");
       log.heads[id.index].Write(0, values);
     }
+  }
+  for (KvCache& sliding : bounded_.sliding) {
+    sliding.Load(in, tokens);
+    const size_t size = sliding.heads_.front().size;
+    const auto is_plain = [&](const Head& head) {
+      return head.size == size && head.channels.empty() && head.original_entries == 0;
+    };
+    RequireSound(size >= std::min(tokens, shape_.bounded.window()) && std::ranges::all_of(sliding.heads_, is_plain),
+                 "a window's length");
+  }
+  if (shape_.bounded.recurrent_bytes > 0 && tokens > 0) {
+    bounded_.recurrent = shape_.bounded.make_recurrent(pool_);
+    bounded_.recurrent->Load(in);
   }
 }
 

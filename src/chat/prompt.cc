@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/files.h"
 #include "base/strings.h"
 #include "chat/question.h"
 #include "chat/tools.h"
@@ -12,13 +13,34 @@ namespace kvsift {
 namespace {
 
 constexpr size_t kMaxMessages = 65536;
+constexpr size_t kMaxImages = 256;
+/// Where an image stands in a turn's text. UTF-8 has no such byte.
+constexpr char kImageMark = '\xFE';
 
 struct Layout {
   std::vector<Turn> turns;
   std::vector<Passage> passages;
   size_t tools_bytes = 0;  // At the end of the system prompt.
   std::string reply_start;
+  std::vector<Image> images;
 };
+
+std::string MarkedText(Message message, std::vector<Image>& images) {
+  RequireUtf8(message.content, "the text");
+  if (!message.images.empty() && message.role != Role::kUser && message.role != Role::kTool)
+    throw InputError("only a user's or a tool's message may have an image.");
+  if (images.size() + message.images.size() > kMaxImages) throw InputError(Cat("a chat may have at most ", kMaxImages, " images."));
+  std::string marked;
+  size_t done = 0;
+  for (const auto& [offset, image] : message.images) {
+    if (offset < done || offset > message.content.size()) throw InputError("a message's images must lie in its content, in order.");
+    marked.append(message.content, done, offset - done).push_back(kImageMark);
+    done = offset;
+    images.push_back(image);
+  }
+  message.content.replace(0, done, marked);
+  return MessageText(message);
+}
 
 Layout LayOut(const ChatTemplate& format, const Chat& chat) {
   if (chat.messages.empty() || chat.messages.size() > kMaxMessages) {
@@ -33,10 +55,10 @@ Layout LayOut(const ChatTemplate& format, const Chat& chat) {
   Role previous = Role::kSystem;
   for (const Message& message : chat.messages) {
     if (message.role == Role::kTool && previous == Role::kTool) {
-      turns.back().text += '\n' + MessageText(message);
+      turns.back().text += '\n' + MarkedText(message, layout.images);
     } else {
       const char* role = std::array{"system", "user", "assistant", "user"}.at(static_cast<size_t>(message.role));
-      turns.push_back({role, MessageText(message)});
+      turns.push_back({role, MarkedText(message, layout.images)});
     }
     previous = message.role;
   }
@@ -56,11 +78,23 @@ Layout LayOut(const ChatTemplate& format, const Chat& chat) {
 /// Tokenises passages as llama.cpp would their joined text, but finds control tokens only in the template's.
 class Joiner {
  public:
-  explicit Joiner(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
+  Joiner(const Engine& engine, std::span<const Image> images) : engine_(engine), vocabulary_(engine.vocabulary()), waiting_(images) {}
 
   size_t offset() const { return offset_; }
 
+  size_t images_end() const { return images_end_; }
+  const ImageParts& images() const { return images_; }
+
   void AddText(std::string_view text) {
+    for (size_t at = 0; !waiting_.empty() && (at = text.find(kImageMark)) != std::string_view::npos;) {
+      AddText(text.substr(0, at));
+      EndRun(false);
+      engine_.AppendImage(waiting_.front(), tokens_, images_);
+      waiting_ = waiting_.subspan(1);
+      ends_.resize(tokens_.size(), images_end_ = ++offset_);
+      strips_start_ = false;
+      text.remove_prefix(at + 1);
+    }
     run_ += text;
     offset_ += text.size();
   }
@@ -109,7 +143,11 @@ class Joiner {
     run_.clear();
   }
 
+  const Engine& engine_;
   const Vocabulary& vocabulary_;
+  std::span<const Image> waiting_;
+  ImageParts images_;
+  size_t images_end_ = 0;
   std::vector<Token> tokens_;
   std::vector<size_t> ends_;
   std::string run_;  // The text since the last control token.
@@ -122,22 +160,25 @@ class Joiner {
 std::string RenderChat(const ChatTemplate& format, const Chat& chat) {
   const Layout layout = LayOut(format, chat);
   std::string text;
-  for (const Passage& passage : layout.passages) text += passage.text;
+  for (const Passage& passage : layout.passages) {
+    for (const char byte : passage.text) text += byte == kImageMark ? std::string_view("<__media__>") : std::string_view(&byte, 1);
+  }
   return text + layout.reply_start;
 }
 
-ServedPrompt ChatPrompt(const Vocabulary& vocabulary, const ChatTemplate& format, const Chat& chat) {
+ServedPrompt ChatPrompt(const Engine& engine, const ChatTemplate& format, const Chat& chat) {
+  const Vocabulary& vocabulary = engine.vocabulary();
   const Layout layout = LayOut(format, chat);
-  Joiner joiner(vocabulary);
+  Joiner joiner(engine, layout.images);
   std::vector<TokenRange> texts;  // In bytes.
   for (const Passage& passage : layout.passages) {
     if (passage.turn) texts.push_back({joiner.offset(), joiner.offset() + passage.text.size()});
     passage.turn ? joiner.AddText(passage.text) : joiner.AddTemplate(passage.text);
   }
   joiner.AddText(layout.reply_start);
-  ServedPrompt prompt{.tokens = joiner.Finish(), .reply_start = layout.reply_start, .is_chat = true};
+  ServedPrompt prompt{.tokens = joiner.Finish(), .images = joiner.images(), .reply_start = layout.reply_start, .is_chat = true};
   if (prompt.tokens.empty()) throw InputError("the prompt is empty.");
-  prompt.transcript = Transcript(vocabulary, prompt.tokens);
+  prompt.transcript = Transcript(vocabulary, prompt.tokens, prompt.images);
   prompt.turn_end = vocabulary.WithControl(format.Render(std::array{Turn{"user", "text"}}, true).back().text);
   if (texts.empty()) return prompt;
 
@@ -146,7 +187,8 @@ ServedPrompt ChatPrompt(const Vocabulary& vocabulary, const ChatTemplate& format
     prompt.system_end = joiner.TokensWithin(std::max(texts[0].begin, Excess(texts[0].end, layout.tools_bytes)));
     prompt.frame_end = joiner.TokensWithin(texts.size() > 1 ? texts[1].begin : texts[0].end);
   }
-  const TokenRange last{joiner.TokensWithin(texts.back().begin), joiner.TokensWithin(texts.back().end)};
+  // An image belongs to the document.
+  const TokenRange last{joiner.TokensWithin(std::max(texts.back().begin, joiner.images_end())), joiner.TokensWithin(texts.back().end)};
   prompt.question_start = std::max(prompt.frame_end, QuestionStart(prompt.transcript, last));
   return prompt;
 }

@@ -13,6 +13,7 @@ namespace kvsift {
 /// A request's tokens, and where its parts lie among them.
 struct ServedPrompt {
   std::vector<Token> tokens;
+  ImageParts images = {};
   Transcript transcript;
   size_t template_end = 0;  // The first text starts here.
   size_t system_end = 0;    // Of the system prompt's text; `template_end` if there is none.
@@ -26,7 +27,7 @@ struct ServedPrompt {
 
 /// Each throws InputError.
 std::string RenderChat(const ChatTemplate& format, const Chat& chat);
-ServedPrompt ChatPrompt(const Vocabulary& vocabulary, const ChatTemplate& format, const Chat& chat);
+ServedPrompt ChatPrompt(const Engine& engine, const ChatTemplate& format, const Chat& chat);
 ServedPrompt PlainPrompt(const Vocabulary& vocabulary, std::vector<Token> tokens, bool is_exact);
 
 }  // namespace kvsift

@@ -4,15 +4,16 @@
 
 namespace kvsift {
 
-Transcript::Transcript(const Vocabulary& vocabulary, std::span<const Token> tokens) {
+Transcript::Transcript(const Vocabulary& vocabulary, std::span<const Token> tokens, const ImageParts& images) {
   for (const Token token : tokens) {
-    text_ += BytesOf(vocabulary, token);
+    text_ += BytesOf(vocabulary, token, images);
     ends_.push_back(static_cast<uint32_t>(text_.size()));
   }
 }
 
-std::string Transcript::BytesOf(const Vocabulary& vocabulary, Token token) {
+std::string Transcript::BytesOf(const Vocabulary& vocabulary, Token token, const ImageParts& images) {
   constexpr char kNeverInUtf8 = '\xFF';
+  if (ImageParts::IsPatch(token)) return ImageParts::PatchOf(token) > 0 ? "" : kNeverInUtf8 + images.Of(token).id + kNeverInUtf8;
   std::string piece = vocabulary.Piece(token);
   if (!piece.empty() && piece.find(kNeverInUtf8) == std::string::npos) return piece;
   return kNeverInUtf8 + std::to_string(token) + kNeverInUtf8;

@@ -6,18 +6,20 @@
 #include <string>
 #include <vector>
 
+#include "runtime/vision/image_parts.h"
 #include "runtime/vocabulary.h"
 
 namespace kvsift {
 
 /// Tokens as the bytes that they stand for. A model often draws other tokens than its text is later split into, so
-/// prompts are compared with caches in this form. A control token has bytes that no text can have.
+/// prompts are compared with caches in this form. A control token has bytes that no text can have. So has an image
+/// part's first patch; its others have none, so that no offset lies within a part.
 class Transcript {
  public:
   Transcript() = default;
-  Transcript(const Vocabulary& vocabulary, std::span<const Token> tokens);
+  Transcript(const Vocabulary& vocabulary, std::span<const Token> tokens, const ImageParts& images = {});
 
-  static std::string BytesOf(const Vocabulary& vocabulary, Token token);
+  static std::string BytesOf(const Vocabulary& vocabulary, Token token, const ImageParts& images = {});
 
   const std::string& text() const { return text_; }
   size_t tokens() const { return ends_.size() - 1; }

@@ -7,6 +7,7 @@
 #include "kvsift/error.h"
 #include "runtime/engine.h"
 #include "runtime/stock_session.h"
+#include "session/sequence.h"
 
 namespace kvsift {
 namespace {
@@ -50,24 +51,34 @@ std::vector<Token> TestTokens(const Model& model, const std::string& text, size_
 CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, const Observer& observer) {
   if (options.prefill == 0) throw InputError("the check needs a prefill of at least one token.");
   CheckResult result{.steps = std::min(options.steps, model.info().context / 2)};
-  result.prefill = std::min(options.prefill, model.info().context - result.steps);
-  const std::vector<Token> tokens = TestTokens(model, options.text, result.prefill + result.steps);
+  std::vector<Token> pictured;
+  ImageParts images;
+  for (const Image& image : options.images) model.engine().AppendImage(image, pictured, images);
+  if (pictured.size() + result.steps >= model.info().context) throw InputError("the images do not fit the context.");
+  result.prefill = std::min(options.prefill, model.info().context - result.steps - pictured.size());
+  std::vector<Token> tokens = TestTokens(model, options.text, result.prefill + result.steps);
+  const TokenRange among{result.prefill / 2, result.prefill / 2 + pictured.size()};
+  tokens.insert(tokens.begin() + static_cast<ptrdiff_t>(among.begin), pictured.begin(), pictured.end());
+  result.prefill += pictured.size();
 
-  Session session(model, {.key_type = options.key_type, .value_type = options.value_type});
+  Sequence session(model, ResolvePolicy({.key_type = options.key_type, .value_type = options.value_type}, model.engine().facts()));
+  session.SetImages(images);
   StockSession reference(model, tokens.size(), false, CacheType::kF32);
   StockSession usual(model, tokens.size(), true, Peer(model, options));
   for (size_t done = 0; done < tokens.size();) {
-    const size_t count = std::clamp<size_t>(Excess(result.prefill, done), 1, model.engine().micro_batch());
+    size_t count = std::clamp<size_t>(Excess(result.prefill, done), 1, model.engine().micro_batch());
+    // Stock predicts nothing after an image, so a batch takes them all and the next token.
+    if (done + count > among.begin && done <= among.end) count = std::max(count, among.end + 1 - done);
     const auto batch = std::span(tokens).subspan(done, count);
     session.Append(batch, {.stop = observer.stop});
-    const std::span<const float> expected = reference.Feed(batch);
+    const std::span<const float> expected = reference.Feed(batch, &images);
     result.error = std::max(result.error, RelativeError(session.logits(), expected));
-    result.stock_error = std::max(result.stock_error, RelativeError(usual.Feed(batch), expected));
+    result.stock_error = std::max(result.stock_error, RelativeError(usual.Feed(batch, &images), expected));
     done += count;
     if (observer.on_progress) observer.on_progress(done, tokens.size());
   }
   const bool is_exact =
-      model.engine().HasF32Weights() && options.key_type == CacheType::kF32 && options.value_type == CacheType::kF32;
+      model.engine().HasF32Weights() && model.info().gpu_layers == 0 && options.key_type == CacheType::kF32 && options.value_type == CacheType::kF32;
   result.tolerance = is_exact ? kExactTolerance : std::max(kExactTolerance, kNoiseMargin * result.stock_error);
   return result;
 }

@@ -40,7 +40,7 @@ struct Panel {
         multiply_keys(MultiplierFor<KeyPass>(whole.head.layout.key_type, rows)),
         multiply_values(MultiplierFor<ValuePass>(whole.head.layout.value_type, rows)) {
     for (size_t row = 0; row < rows; ++row)
-      entry_ends[row] = std::min(whole.entry_end, whole.first_visible + (first + row) / whole.group);
+      entry_ends[row] = whole.rules.sees_ahead ? whole.entry_end : std::min(whole.entry_end, whole.own_slot(first + row) + 1);
   }
 
   size_t entry_end() const { return entry_ends[rows - 1]; }
@@ -49,9 +49,40 @@ struct Panel {
 /// A panel's queries are packed twice: for ordinary pages, and then for narrow ones or those with moved keys.
 constexpr size_t PackedFloats(const PageLayout& layout) { return 2 * layout.key_stride(); }
 
-/// A block of f32 keys, for the pages whose keys have moved.
+/// A block of f32 keys, for the pages whose keys have moved; and then one of latent values.
 constexpr size_t MovedFloats(const PageLayout& layout) {
+  if (layout.is_latent) return kBlockEntries * (layout.key_stride() + layout.value_stride());
   return layout.has_moves ? kBlockEntries * layout.key_stride() : 0;
+}
+
+/// Turns a page's keys, as [channel][entry], into its values as [entry][channel].
+void ValuesOfKeys(const PageLayout& layout, const float* keys, size_t entries, float* values) {
+  const Floats d;
+  const auto steps = hn::Mul(hn::Iota(Integers(), 0), hn::Set(Integers(), kPageEntries));
+  for (size_t c = 0; c < layout.value_stride(); c += kLanes) {
+    const auto is_channel = hn::FirstN(d, Excess(layout.value_size, c));
+    for (size_t entry = 0; entry < entries; ++entry) {
+      StoreFloats(hn::MaskedGatherIndex(is_channel, d, keys + c * kPageEntries + entry, steps),
+                  values + entry * layout.value_stride() + c);
+    }
+  }
+}
+
+void CapLogits(float soft_cap, size_t count, float* logits) {
+  const Floats d;
+  const Vector one = hn::Set(d, 1);
+  const Vector cap = hn::Set(d, soft_cap * std::numbers::log2e_v<float>);
+  for (size_t j = 0; j < count; j += kLanes) {
+    const Vector logit = LoadFloats(logits + j);
+    const Vector fall = Exp2NonPositive(hn::Mul(hn::Abs(logit), hn::Set(d, -2 / soft_cap)));
+    StoreFloats(hn::CopySign(hn::Div(hn::Mul(cap, hn::Sub(one, fall)), hn::Add(one, fall)), logit), logits + j);
+  }
+}
+
+/// What a row's sink adds to its sum of weights, which are relative to `highest`.
+float SinkWeight(const AttendJob& job, size_t row, float highest) {
+  const float* sinks = job.rules.sinks;
+  return sinks == nullptr ? 0 : std::exp2(sinks[row % job.group] * std::numbers::log2e_v<float> - highest);
 }
 
 /// Logits are in base 2, which saves a product in every exponential.
@@ -86,19 +117,28 @@ class BlockWalk {
       : job_(job),
         keys_(job.head.layout.keys()),
         values_(job.head.layout.values()),
+        value_channels_(job.head.layout.value_stride()),
         state_stride_(StateStride(job.head.layout)),
         second_half_(values_.offset + keys_.end() - keys_.offset),
         block_entries_(block_entries),
-        moved_keys_(moved_keys) {}
+        moved_keys_(moved_keys),
+        latent_values_(job.head.layout.is_latent ? moved_keys + block_entries * keys_.channels : nullptr),
+        has_rules_(job.rules.window > 0 || job.rules.soft_cap > 0 || job.rules.slopes != nullptr) {}
 
-  void Open(size_t first) {
+  void Open(size_t first, bool with_values) {
     first_ = first;
     moved_pages_ = 0;
-    if (!job_.head.layout.has_moves) return;
-    for (size_t entry = 0; entry < Visible(job_.entry_end); entry += kPageEntries) {
-      if (!HasMovedKeys(job_.head, first + entry)) continue;
-      UnpackKeys(job_.head, first + entry, moved_keys_ + entry * keys_.channels);
-      moved_pages_ |= 1U << (entry / kPageEntries);
+    const PageLayout& layout = job_.head.layout;
+    const bool unpacks_values = layout.is_latent && with_values;
+    if (!layout.has_moves && !unpacks_values) return;
+    const size_t entries = Visible(job_.entry_end);
+    for (size_t entry = 0; entry < entries; entry += kPageEntries) {
+      if (!unpacks_values && !HasMovedKeys(job_.head, first + entry)) continue;
+      float* keys = moved_keys_ + entry * keys_.channels;
+      UnpackKeys(job_.head, first + entry, keys);
+      if (layout.has_moves) moved_pages_ |= 1U << (entry / kPageEntries);
+      if (unpacks_values)
+        ValuesOfKeys(layout, keys, std::min(kPageEntries, entries - entry), latent_values_ + entry * value_channels_);
     }
   }
 
@@ -111,15 +151,19 @@ class BlockWalk {
     const size_t entries = Visible(panel.entry_end());
     for (size_t entry = 0; entry < entries; entry += kPageEntries) ComputeLogits(panel, queries, entry, weights);
     for (size_t row = 0; row < panel.rows; ++row) {
-      WeighRow(Visible(panel.entry_ends[row]), RoundUp(entries, kPageEntries), weights + row * kBlockEntries,
-               states + row * state_stride_);
+      float* logits = weights + row * kBlockEntries;
+      size_t visible = Visible(panel.entry_ends[row]);
+      if (HWY_UNLIKELY(has_rules_)) visible = ApplyRules(panel.first_row + row, visible, logits);
+      WeighRow(visible, RoundUp(entries, kPageEntries), logits, states + row * state_stride_);
     }
     for (size_t entry = 0; with_values && entry < entries; entry += kPageEntries) {
       panel.multiply_values({.left = weights + entry,
-                             .right = job_.head.page(first_ + entry) + values_.offset,
+                             .right = latent_values_ != nullptr
+                                          ? reinterpret_cast<const std::byte*>(latent_values_ + entry * value_channels_)
+                                          : job_.head.page(first_ + entry) + values_.offset,
                              .upcoming = Upcoming(entry) + second_half_,
                              .depth = std::min(kPageEntries, entries - entry),
-                             .columns = values_.channels,
+                             .columns = value_channels_,
                              .result = states,
                              .result_stride = state_stride_});
     }
@@ -155,13 +199,32 @@ class BlockWalk {
     multiply(product);
   }
 
+  /// Returns `visible`, or 0 if the row's window starts after them all.
+  HWY_NOINLINE size_t ApplyRules(size_t row, size_t visible, float* logits) const {
+    const size_t hidden = Visible(job_.first_seen(row));
+    if (hidden >= visible) return 0;
+    const AttentionRules& rules = job_.rules;
+    if (rules.soft_cap > 0) CapLogits(rules.soft_cap, visible, logits);
+    if (rules.slopes != nullptr) {
+      const float slope = rules.slopes[row % job_.group] * std::numbers::log2e_v<float>;
+      const int32_t position = job_.head.tag(job_.own_slot(row)).position;
+      for (size_t page = 0; page < visible; page += kPageEntries) {
+        const EntryTag* tags = &job_.head.tag(first_ + page);
+        for (size_t j = 0; j < std::min(kPageEntries, visible - page); ++j)
+          logits[page + j] -= slope * static_cast<float>(std::abs(position - tags[j].position));
+      }
+    }
+    std::fill_n(logits, hidden, kNoLogit);
+    return visible;
+  }
+
   /// One step of the online softmax. Turns a row's logits into weights relative to its highest logit so far. That
   /// seldom rises, so most steps need nothing across the lanes.
   HWY_INLINE void WeighRow(size_t visible, size_t padded, float* logits, float* state) const {
     const Floats d;
     if (HWY_UNLIKELY(visible < padded)) std::fill(logits + visible, logits + padded, visible == 0 ? 0 : kNoLogit);
     if (HWY_UNLIKELY(visible == 0)) return;
-    float* totals = state + values_.channels;
+    float* totals = state + value_channels_;
     float& highest = totals[kWidestVector];
     Vector base = hn::Set(d, highest);
     Vector most = base;
@@ -170,7 +233,7 @@ class BlockWalk {
     if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(most, base)))) {
       most = hn::MaxOfLanes(d, most);
       const Vector factor = Exp2NonPositive(hn::Sub(base, most));
-      for (size_t c = 0; c <= values_.channels; c += kLanes)
+      for (size_t c = 0; c <= value_channels_; c += kLanes)
         StoreFloats(hn::Mul(LoadFloats(state + c), factor), state + c);
       base = most;
       highest = hn::GetLane(most);
@@ -189,10 +252,13 @@ class BlockWalk {
   const AttendJob& job_;
   PageSection keys_;
   PageSection values_;
+  size_t value_channels_;
   size_t state_stride_;
   size_t second_half_;  // Where fetching goes on, once a page's keys have been read.
   size_t block_entries_;
   float* moved_keys_;
+  float* latent_values_;
+  bool has_rules_;
   size_t first_ = 0;
   uint32_t moved_pages_ = 0;  // A bit for each page of the block that is read from `moved_keys_`.
 };
@@ -223,13 +289,15 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
     panels[i] = Panel(job, job.row_begin + i * kPanelRows);
     PackQueries(panels[i], queries + i * kPanelRows * PackedFloats(layout));
   }
-  // With few rows memory is the limit, and a page at a time keeps the pauses in fetching short.
-  const size_t block_entries = count == 1 ? kPageEntries : kBlockEntries;
+  // With few rows memory is the limit, and a page at a time keeps the pauses in fetching short. Latent entries are
+  // so wide that a page fills the fastest cache.
+  const size_t block_entries = count == 1 || layout.is_latent ? kPageEntries : kBlockEntries;
   const size_t panel_queries = kPanelRows * PackedFloats(layout);
   const size_t panel_states = kPanelRows * StateStride(layout);
   BlockWalk walk(job, block_entries, moved_keys);
-  for (size_t first = job.entry_begin; first < job.entry_end; first += block_entries) {
-    walk.Open(first);
+  const size_t begin = std::max(job.entry_begin, RoundDown(job.first_seen(job.row_begin), kPageEntries));
+  for (size_t first = begin; first < job.entry_end; first += block_entries) {
+    walk.Open(first, true);
     for (size_t i = 0; i < count; ++i)
       walk.Attend(panels[i], queries + i * panel_queries, true, weights, states + i * panel_states);
   }
@@ -271,7 +339,7 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
     ClearStates(layout, panel.rows, panel_states);
     PackQueries(panel, queries);
     for (size_t block = 0; block < panel.entry_end(); block += kBlockEntries) {
-      walk.Open(block);
+      walk.Open(block, states != nullptr);
       walk.Attend(panel, queries, states != nullptr, weights_of(block), panel_states);
       for (size_t row = 0; row < panel.rows; ++row) weights_of(block)[kBlockFloats + row] = highest(row);
     }
@@ -279,7 +347,7 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
       float* factors = weights_of(block) + kBlockFloats;
       for (size_t row = 0; row < panel.rows; ++row) {
         const float rebase = hn::GetLane(Exp2NonPositive(hn::Set(Floats(), factors[row] - highest(row))));
-        factors[row] = rebase / TotalWeight(layout, panel_states + row * stride);
+        factors[row] = rebase / (TotalWeight(layout, panel_states + row * stride) + SinkWeight(job, first + row, highest(row)));
         if (token_factors != nullptr) factors[row] *= token_factors[(first + row) / job.group];
       }
       tally_columns(weights_of(block), factors, panel.rows, std::min(kBlockEntries, panel.entry_end() - block),
@@ -298,7 +366,7 @@ void FinishAttentionImpl(const AttendJob& job, const float* states, size_t parts
       highest = std::max(highest, HighestLogit(layout, states + part * part_stride));
     HWY_ALIGN float sum[kMaxHeadSize];
     std::fill_n(sum, values, 0.0F);
-    float total = 0;
+    float total = SinkWeight(job, row, highest);
     for (size_t part = 0; part < parts; ++part) {
       const float* state = states + part * part_stride;
       const float factor = std::exp2(HighestLogit(layout, state) - highest);

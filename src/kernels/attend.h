@@ -19,6 +19,15 @@ struct Rows {
   Rows From(size_t token, size_t head) const { return {at(token, head), token_stride, head_stride}; }
 };
 
+/// What some models add to plain causal attention. The lists have a float for each query head of the group.
+struct AttentionRules {
+  size_t window = 0;              // Above 0, a token sees only this many entries up to its own.
+  float soft_cap = 0;             // Above 0, logits become cap * tanh(logit / cap).
+  const float* slopes = nullptr;  // ALiBi: what a logit loses per position of distance.
+  const float* sinks = nullptr;   // A logit that takes its share of the softmax, and has no value.
+  bool sees_ahead = false;        // A token sees all the later entries too.
+};
+
 /// Causal attention of some queries over part of one KV head. Row r is query head `r % group` of token `r / group`.
 struct AttendJob {
   PagedHead head;
@@ -30,8 +39,11 @@ struct AttendJob {
   size_t row_end;
   size_t entry_begin;  // A multiple of kPageEntries.
   size_t entry_end;
+  AttentionRules rules = {};
 
   size_t rows() const { return row_end - row_begin; }
+  size_t own_slot(size_t row) const { return first_visible + row / group - 1; }
+  size_t first_seen(size_t row) const { return rules.window == 0 ? 0 : Excess(own_slot(row) + 1, rules.window); }
 };
 
 /// A row's unfinished attention is its weighted sum of values, then a vector that adds up to its sum of weights,

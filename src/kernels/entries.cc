@@ -165,6 +165,7 @@ void ReadKey(const PagedHead& head, size_t slot, float* key) {
 }
 
 void WriteValue(const PagedHead& head, size_t slot, const float* value) {
+  if (head.layout.is_latent) return;
   WriteRow(head, head.layout.values(), slot, value);
   if (!head.layout.has_residuals) return;
   float residual[kMaxHeadSize];
@@ -174,6 +175,12 @@ void WriteValue(const PagedHead& head, size_t slot, const float* value) {
 }
 
 void ReadValue(const PagedHead& head, size_t slot, float* value) {
+  if (head.layout.is_latent) {
+    float key[kMaxHeadSize];
+    ReadKey(head, slot, key);
+    std::copy_n(key, head.layout.value_size, value);
+    return;
+  }
   ReadRow(head, head.layout.values(), slot, value);
   if (!head.layout.has_residuals) return;
   float residual[kMaxHeadSize];

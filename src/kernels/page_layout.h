@@ -64,6 +64,8 @@ struct PageLayout {
   /// What rounding took from each value comes next, in q4_0. Attention ignores it, but ReadValue adds it, so that many
   /// small changes to a quantised value neither vanish nor pile up error.
   bool has_residuals = false;
+  /// A value is the first channels of its key, so none is stored. `value_type` must be f32, as attention unpacks them.
+  bool is_latent = false;
 
   static constexpr size_t kMovesOffset = kPageEntries * sizeof(EntryTag);
 
@@ -75,11 +77,11 @@ struct PageLayout {
     return {CacheType::kQ4, kMovesOffset + (has_moves ? kPageEntries * sizeof(int32_t) : 0),
             has_residuals ? value_stride() : 0};
   }
-  constexpr PageSection values() const { return {value_type, residuals().end(), value_stride()}; }
+  constexpr PageSection values() const { return {value_type, residuals().end(), is_latent ? 0 : value_stride()}; }
   constexpr PageSection keys() const { return {key_type, values().end(), key_stride()}; }
   constexpr size_t bytes() const { return keys().end(); }
   constexpr PageLayout Narrowed(size_t channels) const {
-    return {key_type, value_type, channels, value_size, has_moves, has_residuals};
+    return {key_type, value_type, channels, value_size, has_moves, has_residuals, is_latent};
   }
 };
 

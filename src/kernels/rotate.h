@@ -8,12 +8,13 @@
 
 namespace kvsift {
 
-/// How a layer's keys turn with their position. Channels past the rotary pairs do not.
+/// How a layer's keys turn with their position. Channels outside the rotary pairs do not.
 struct Rope {
   std::vector<double> frequencies;  // Radians per position, one per pair, after any scaling. Empty: no RoPE.
   bool pairs_are_halves = false;    // (i, i + pairs) as in NEOX, rather than (2i, 2i + 1).
+  size_t offset = 0;                // The channels before the pairs.
 
-  size_t first_channel(size_t pair) const { return pairs_are_halves ? pair : 2 * pair; }
+  size_t first_channel(size_t pair) const { return offset + (pairs_are_halves ? pair : 2 * pair); }
   size_t channel_gap() const { return pairs_are_halves ? frequencies.size() : 1; }
 };
 

@@ -245,6 +245,11 @@ void Arguments::RequireInputs() const {
   }
 }
 
+void Arguments::RequireOwnValues() const {
+  if (model_ != nullptr && std::ranges::any_of(model_->layers, &LayerShape::is_latent))
+    Fail("it changes values alone, and in this model's latent attention they are part of the keys.");
+}
+
 std::string Arguments::LogKey() const { return is_called() ? ToString(*call_) : method_; }
 
 void Arguments::RejectUnused() const {

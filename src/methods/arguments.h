@@ -67,6 +67,8 @@ class Arguments {
   std::vector<Rope> Ropes() const;
   std::function<Matrix(size_t layer)> OutputWeights() const;
   void RequireInputs() const;
+  /// For a method that changes values and not their keys.
+  void RequireOwnValues() const;
 
   /// A name for a log that depends on all the arguments.
   std::string LogKey() const;

@@ -7,8 +7,8 @@ namespace kvsift {
 void Turn(const Rope& rope, const Turns& turns, size_t size, std::span<float> row) {
   for (size_t first = 0; first < row.size(); first += size) {
     for (size_t pair = 0; pair < turns.size(); ++pair) {
-      float& x = row[first + (rope.pairs_are_halves ? pair : 2 * pair)];
-      float& y = row[first + (rope.pairs_are_halves ? pair + turns.size() : 2 * pair + 1)];
+      float& x = row[first + rope.first_channel(pair)];
+      float& y = row[first + rope.first_channel(pair) + rope.channel_gap()];
       const float turned_x = x * turns[pair].real() - y * turns[pair].imag();
       y = x * turns[pair].imag() + y * turns[pair].real();
       x = turned_x;

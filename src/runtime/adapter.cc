@@ -35,9 +35,9 @@ bool WriteGguf(const std::string& path, const std::string& architecture, std::sp
 
 }  // namespace
 
-ScopedAdapter::ScopedAdapter(llama_model& model, llama_context& context, const std::string& architecture,
+ScopedAdapter::ScopedAdapter(llama_model& model, llama_context& context, const Loras& lasting, const std::string& architecture,
                              std::span<const LowRankChange> changes)
-    : context_(&context) {
+    : context_(&context), lasting_(&lasting) {
   // llama.cpp takes adapters only from files, so this one gets a file in memory.
   const File file(fdopen(memfd_create("adapter", MFD_CLOEXEC), "w"));
   const std::string path = file ? Cat("/proc/self/fd/", fileno(file.get())) : "";
@@ -46,12 +46,11 @@ ScopedAdapter::ScopedAdapter(llama_model& model, llama_context& context, const s
   TakeLoggedError();
   adapter_ = llama_adapter_lora_init(&model, path.c_str());
   if (adapter_ == nullptr) throw InputError(Cat("the adapter does not fit the model (", TakeLoggedError(), ")."));
-  float scale = 1;
-  llama_set_adapters_lora(context_, &adapter_, 1, &scale);
+  lasting.Apply(context, adapter_);
 }
 
 ScopedAdapter::~ScopedAdapter() {
-  llama_set_adapters_lora(context_, nullptr, 0, nullptr);
+  lasting_->Apply(*context_);
   llama_adapter_lora_free(adapter_);
 }
 

@@ -4,6 +4,7 @@
 
 #include "llama.h"
 #include "methods/signals.h"
+#include "runtime/lora.h"
 
 namespace kvsift {
 
@@ -11,7 +12,7 @@ namespace kvsift {
 class ScopedAdapter {
  public:
   /// Throws InputError if they do not fit the model.
-  ScopedAdapter(llama_model& model, llama_context& context, const std::string& architecture,
+  ScopedAdapter(llama_model& model, llama_context& context, const Loras& lasting, const std::string& architecture,
                 std::span<const LowRankChange> changes);
   ScopedAdapter(const ScopedAdapter&) = delete;
   ScopedAdapter& operator=(const ScopedAdapter&) = delete;
@@ -19,6 +20,7 @@ class ScopedAdapter {
 
  private:
   llama_context* context_;
+  const Loras* lasting_;
   llama_adapter_lora* adapter_;
 };
 

@@ -3,6 +3,7 @@
 #include <deque>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "cache/cache_pass.h"
 #include "ggml-cpp.h"
@@ -10,12 +11,13 @@
 
 namespace kvsift {
 
-/// Takes over attention. llama.cpp's evaluation callback shows every node before the graph runs; the hook turns each
-/// layer's two cache stores and its attention into custom operations on kvsift's cache. So the graph runs in one
-/// piece, on ggml's threads, and keys and values arrive as f32 and never enter llama.cpp's cache.
+/// Takes over attention. llama.cpp's evaluation callback shows every node before the graph runs. On the CPU, the hook
+/// turns each layer's cache stores and its attention into custom operations on kvsift's cache. So the graph runs in one
+/// piece, on ggml's threads, and keys and values arrive as f32 and never enter llama.cpp's cache. A GPU has no custom
+/// operations: there the graph pauses at each attention, for one of kvsift's own.
 class AttentionHook {
  public:
-  explicit AttentionHook(std::span<const GraphLayer> layers);
+  explicit AttentionHook(const GraphSurvey& survey);
   AttentionHook(const AttentionHook&) = delete;
   AttentionHook& operator=(const AttentionHook&) = delete;
 
@@ -26,28 +28,42 @@ class AttentionHook {
   void Inspect(const ggml_tensor& node);
   /// Whether every operation ran once since Begin. If not, the pass's results are void.
   bool RanWhole() const;
-  void Commit() { pass_.Commit(); }
+  void Commit() { cut_.pass.Commit(); }
+  /// After a pass whose numbers were not finite.
+  void Wipe() const;
 
  private:
-  struct Operation {
-    AttentionHook* hook;
-    size_t layer;
-    LayerShape shape;
-    const ggml_tensor* prototype = nullptr;  // A custom node whose `op_params` call this operation.
+  /// The layers that methods cut, or the sliding ones.
+  struct Side {
+    CachePass pass;
+    std::vector<PassShare> shares;
+    size_t layers = 0;
   };
 
-  const Operation* Add(size_t layer, const LayerShape& shape, ggml_custom_op_t function);
-  static const Operation* Enter(void* data, int64_t tokens, int thread);
+  struct Layer {
+    AttentionHook* hook;
+    Side* side;
+    size_t index;  // In its side.
+    GraphLayer graph;
+
+    const ggml_tensor* attention = nullptr;  // A custom node whose `op_params` call Attend for it.
+  };
+
+  const ggml_tensor* Prototype(Layer& layer, ggml_custom_op_t function);
+  bool VisitAttention(ggml_tensor& node);
+  static const Layer* Enter(void* data, int64_t tokens, int thread);
   static void StoreKeys(ggml_tensor* node, int thread, int threads, void* data);
   static void StoreValues(ggml_tensor* node, int thread, int threads, void* data);
   static void Attend(ggml_tensor* node, int thread, int threads, void* data);
 
   ggml_context_ptr prototypes_;
-  std::deque<Operation> operations_;
-  std::unordered_map<const ggml_tensor*, const Operation*> stores_;      // By the cache tensor written.
-  std::unordered_map<const ggml_tensor*, const Operation*> attentions_;  // By the key tensor read.
-  std::unordered_map<const ggml_tensor*, size_t> layers_by_value_weights_;
-  CachePass pass_;
+  Side cut_;
+  Side sliding_;
+  std::deque<Layer> layers_;
+  std::unordered_map<const ggml_tensor*, const ggml_tensor*> stores_;  // Prototypes, by the cache tensor written.
+  std::unordered_map<const ggml_tensor*, const Layer*> by_cache_;      // By its keys, and by its values.
+  std::unordered_map<const ggml_tensor*, size_t> by_value_weights_;
+  std::unordered_set<const ggml_tensor*> recurrent_;
   size_t tokens_ = 0;
   size_t operations_run_ = 0;
   size_t inputs_recorded_ = 0;

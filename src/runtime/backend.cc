@@ -16,10 +16,6 @@ namespace {
 
 thread_local std::string logged_error;
 
-void KeepFirstError(ggml_log_level level, const char* text, void* /*unused*/) {
-  if (level == GGML_LOG_LEVEL_ERROR && logged_error.empty()) logged_error = text;
-}
-
 std::vector<std::string> GgmlFeatures() {
   const auto list = CpuFunction<std::remove_pointer_t<ggml_backend_get_features_t>>("ggml_backend_get_features");
   std::vector<std::string> names;
@@ -43,6 +39,10 @@ ggml_backend_dev_t Start() {
 ggml_backend_dev_t CpuDevice() {
   static ggml_backend_dev_t cpu = Start();
   return cpu;
+}
+
+void KeepFirstError(ggml_log_level level, const char* text, void* /*unused*/) {
+  if (level == GGML_LOG_LEVEL_ERROR && logged_error.empty()) logged_error = text;
 }
 
 std::string TakeLoggedError() {

@@ -8,6 +8,9 @@ namespace kvsift {
 /// Starts llama.cpp, once, and returns its CPU device. Its log is silenced, but for what TakeLoggedError keeps.
 ggml_backend_dev_t CpuDevice();
 
+/// The callback behind that, for another library's log.
+void KeepFirstError(ggml_log_level level, const char* text, void* unused);
+
 /// The first error that llama.cpp has logged on this thread since the last call, as one line.
 std::string TakeLoggedError();
 

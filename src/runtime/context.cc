@@ -1,5 +1,6 @@
 #include "runtime/context.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/strings.h"
@@ -9,11 +10,11 @@
 namespace kvsift {
 
 Context::Context(llama_model& model, llama_context_params params, const ThreadTeam& team)
-    : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))), ids_(params.n_seq_max) {
+    : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))),
+ has_axes_(llama_model_rope_type(&model) == LLAMA_ROPE_TYPE_MROPE || llama_model_rope_type(&model) == LLAMA_ROPE_TYPE_IMROPE), ids_(params.n_seq_max) {
   std::iota(ids_.begin(), ids_.end(), 0);
   params.n_batch = params.n_ubatch;
   params.n_threads = params.n_threads_batch = static_cast<int32_t>(team.size());
-  params.op_offload = false;
   TakeLoggedError();
   context_.reset(llama_init_from_model(&model, params));
   if (!context_)
@@ -39,11 +40,24 @@ void Context::Add(std::span<const Token> tokens, int32_t first_position, bool pr
   last_tokens_.push_back(static_cast<int32_t>(tokens_.size()) - 1);
 }
 
-void Context::Run(float* embeddings) {
+void Context::Place(std::span<const PatchPlace> places, int32_t start) {
+  positions_.clear();
+  for (const auto axis : {&PatchPlace::time, &PatchPlace::row, &PatchPlace::column}) {
+    for (const PatchPlace& place : places) positions_.push_back(start + place.*axis);
+  }
+}
+
+void Context::Run(const float* embeddings) {
+  // Embeddings need a position on each of four axes, one axis after another. The last is unused.
+  const size_t count = tokens_.size();
+  if (embeddings != nullptr && has_axes_) {
+    while (positions_.size() < 3 * count) positions_.push_back(llama_pos{positions_[positions_.size() - count]});
+    positions_.resize(4 * count);
+  }
   TakeLoggedError();
   const int32_t status = llama_decode(context_.get(), {.n_tokens = static_cast<int32_t>(tokens_.size()),
                                                        .token = embeddings == nullptr ? tokens_.data() : nullptr,
-                                                       .embd = embeddings,
+                                                       .embd = const_cast<float*>(embeddings),
                                                        .pos = positions_.data(),
                                                        .n_seq_id = id_counts_.data(),
                                                        .seq_id = id_lists_.data(),

@@ -6,6 +6,7 @@
 #include "kvsift/model.h"
 #include "llama-cpp.h"
 #include "runtime/thread_team.h"
+#include "runtime/vision/image_parts.h"
 
 namespace kvsift {
 
@@ -19,8 +20,10 @@ class Context {
   void Clear();
   /// Adds the tokens of one more sequence. A batch holds at most a micro-batch.
   void Add(std::span<const Token> tokens, int32_t first_position, bool predicts = true);
+  /// For a batch of patches under multi-axis RoPE: gives each its place, counted from `start`.
+  void Place(std::span<const PatchPlace> places, int32_t start);
   /// With `embeddings`, a row of them stands in for each token. Throws Cancelled if the abort callback stopped it.
-  void Run(float* embeddings = nullptr);
+  void Run(const float* embeddings = nullptr);
   /// What a sequence of the batch predicts after its last token. Valid until the next Run.
   std::span<const float> Logits(size_t sequence) const;
 
@@ -33,6 +36,7 @@ class Context {
  private:
   llama_context_ptr context_;
   size_t vocabulary_;
+  bool has_axes_;
   std::vector<llama_seq_id> ids_;
   std::vector<int32_t> last_tokens_;  // Per sequence.
   // Per token.

@@ -3,36 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
 #include <utility>
 
 #include "base/digest.h"
-#include "base/machine.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "runtime/adapter.h"
 #include "runtime/engine_parts.h"
-#include "runtime/model_facts.h"
 #include "runtime/weights.h"
 
 namespace kvsift {
 namespace {
-
-constexpr size_t kMaxContext = size_t{1} << 30;
-constexpr size_t kMaxMicroBatch = 8192;
-
-void Validate(const ModelOptions& options) {
-  if (options.threads > GGML_MAX_N_THREADS) {
-    throw InputError(Cat("the number of threads must be at most ", GGML_MAX_N_THREADS, ", got ", options.threads, "."));
-  }
-  if (options.context > kMaxContext) {
-    throw InputError(Cat("the context must be at most ", kMaxContext, " tokens, got ", options.context, "."));
-  }
-  if (options.micro_batch < 1 || options.micro_batch > kMaxMicroBatch) {
-    throw InputError(
-        Cat("the micro-batch must be from 1 to ", kMaxMicroBatch, " tokens, got ", options.micro_batch, "."));
-  }
-}
 
 /// Counts rather than stops early, so that the loop is vectorised.
 bool AllFinite(std::span<const float> values) {
@@ -40,49 +21,6 @@ bool AllFinite(std::span<const float> values) {
 }
 
 }  // namespace
-
-Engine::Engine(const std::string& path, const ModelOptions& options) : micro_batch_(options.micro_batch) {
-  Validate(options);
-  llama_model_ptr loaded = LoadWeights(path);
-  info_ = Describe(*loaded);
-  info_.context = options.context > 0 ? options.context : std::min(info_.trained_context, kMaxContext);
-  info_.threads = options.threads > 0 ? options.threads : std::min<size_t>(PhysicalCores(), GGML_MAX_N_THREADS);
-  const auto refuse_if = [&](std::string_view objection) {
-    if (objection.empty()) return;
-    throw UnsupportedModel(
-        Cat("the ", info_.architecture, " model ", Quote(path), " is not supported: it has ", objection, "."));
-  };
-  refuse_if(KindObjection(*loaded));
-  parts_ = std::make_unique<Parts>(std::move(loaded), info_.threads);
-
-  llama_context_params params = llama_context_default_params();
-  params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch_);
-  params.n_seq_max = static_cast<uint32_t>(pass_sequences());
-  params.kv_unified = true;
-  params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
-  params.cb_eval_user_data = params.abort_callback_data = parts_.get();
-  params.abort_callback = [](void* parts) { return static_cast<Parts*>(parts)->stop.stop_requested(); };
-  params.cb_eval = [](ggml_tensor* node, bool asks, void* data) noexcept {
-    Parts& parts = *static_cast<Parts*>(data);
-    try {
-      if (asks && parts.hook) return parts.hook->Visit(*node);
-      asks ? parts.survey.Visit(*node) : parts.hook->Inspect(*node);
-    } catch (const std::bad_alloc&) {
-      parts.survey_failed = true;
-    }
-    return !asks;  // After a node has run, false would end the pass.
-  };
-  parts_->context = std::make_unique<Context>(weights(), params, parts_->team);
-  refuse_if(parts_->context->memory() == nullptr ? "no key-value cache" : "");
-
-  parts_->context->Decode(std::array<Token, 1>{0}, 0);
-  if (parts_->survey_failed) throw std::bad_alloc();
-  refuse_if(parts_->survey.Objection());
-  parts_->hook = std::make_unique<AttentionHook>(parts_->survey.layers());
-  facts_ = GatherFacts(parts_->survey, info_.architecture, std::filesystem::absolute(path));
-  info_.layers = facts_.layers.size();
-  info_.vocabulary = vocabulary().size();
-}
 
 Engine::~Engine() = default;
 
@@ -94,6 +32,8 @@ bool Engine::HasF32Weights() const {
   return llama_model_size(&weights()) == sizeof(float) * llama_model_n_params(&weights());
 }
 
+size_t Engine::input_width() const { return llama_model_n_embd_inp(&weights()); }
+
 const std::string& Engine::fingerprint() const {
   const std::scoped_lock lock(parts_->fingerprint_mutex);
   if (parts_->fingerprint.empty()) parts_->fingerprint = facts_.fingerprint();
@@ -104,15 +44,39 @@ std::map<std::string, std::string> Engine::rope_settings() const {
   std::map<std::string, std::string> settings = MetadataUnder(weights(), info_.architecture + ".rope.");
   std::string frequencies;
   // To six digits, so that machines agree.
-  for (const Rope& rope : facts_.ropes) {
+  std::vector<Rope> ropes = facts_.ropes;
+  ropes.insert(ropes.end(), facts_.bounded.sliding_ropes.begin(), facts_.bounded.sliding_ropes.end());
+  for (const Rope& rope : ropes) {
     for (const double frequency : rope.frequencies) frequencies += std::to_string(std::log(frequency));
     frequencies += rope.pairs_are_halves ? 'h' : 'n';
   }
   settings["frequencies"] = QuickDigest(frequencies);
+  if (info_.window > 0) settings["window"] = std::to_string(info_.window);
   return settings;
 }
 
-void Engine::RunHooked(std::span<const ForwardShare> shares, float* embeddings, const std::stop_token& stop) {
+void Engine::AppendImage(const Image& image, std::vector<Token>& tokens, ImageParts& parts) const {
+  if (!parts_->projector) throw InputError("an image needs the model's projector: give its file with --mmproj.");
+  parts_->projector->Append(image, tokens, parts);
+}
+
+std::string Engine::ProjectorIdentity() const { return parts_->projector ? parts_->projector->identity() : ""; }
+
+size_t Engine::RowsCopied() const {
+  size_t rows = 0;
+  for (const auto& [memory, gpu] : parts_->gpus) rows += gpu->rows_copied();
+  return rows;
+}
+
+const float* Engine::EmbeddingsOf(const ForwardShare& share, const std::stop_token& stop) const {
+  const ImagePart& part = share.images->Of(share.tokens[0]);
+  if (!part.content) throw Error("the session would have to read an image again, and no longer has it.");
+  if (part.content->image) parts_->projector->Encode(part, stop);
+  const std::vector<float>& embeddings = part.content->embeddings;
+  return &embeddings[embeddings.size() / part.tokens * ImageParts::PatchOf(share.tokens[0])];
+}
+
+void Engine::RunHooked(std::span<const ForwardShare> shares, const float* embeddings, const std::stop_token& stop) {
   Context& context = *parts_->context;
   parts_->stop = stop;
   // An empty scratch cache accepts any first position.
@@ -125,39 +89,57 @@ void Engine::RunHooked(std::span<const ForwardShare> shares, float* embeddings, 
     caches.at(i) = {shares[i].cache, shares[i].tokens.size()};
     context.Add(shares[i].tokens, shares[i].first_position, predicts(i));
   }
+  const ForwardShare& first = shares.front();
+  if (const Token patch = first.tokens[0]; ImageParts::IsPatch(patch)) {
+    const ImagePart& part = first.images->Of(patch);
+    caches[0].sees_ahead = part.sees_ahead;
+    if (const std::span places = part.content->places; !places.empty()) {
+      context.Place(places.subspan(ImageParts::PatchOf(patch), first.tokens.size()),
+                    std::max(0, first.images->PartStart(patch, first.first_position)));
+    }
+  }
+  if (std::exchange(parts_->last_pass_tokens, first.tokens.size()) > 1 && first.tokens.size() == 1) {
+    for (const auto& [memory, gpu] : parts_->gpus) gpu->Trim();
+  }
   parts_->hook->Begin(std::span(caches).first(shares.size()), info_.threads);
+  parts_->recurrent->Enter(first.cache->bounded().recurrent.get());
+  parts_->failure = nullptr;
   context.Run(embeddings);
+  if (parts_->failure) std::rethrow_exception(parts_->failure);
   if (!parts_->hook->RanWhole())
     throw Error(Cat("the ", info_.architecture, " model's graph changed after it was loaded."));
   for (size_t i = 0; i < shares.size(); ++i) {
     if (predicts(i) && !AllFinite(context.Logits(i))) {
+      parts_->hook->Wipe();
       throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
     }
     if (shares[i].logits != nullptr) shares[i].logits->reserve(info_.vocabulary);
   }
+  parts_->hook->Commit();
+  for (const ForwardShare& share : shares) parts_->recurrent->Leave(share.cache->CommitPass());
 }
 
 void Engine::Forward(std::span<const ForwardShare> shares, const std::stop_token& stop) {
+  const float* embeddings = ImageParts::IsPatch(shares[0].tokens[0]) ? EmbeddingsOf(shares[0], stop) : nullptr;
   const std::scoped_lock lock(parts_->mutex);
-  RunHooked(shares, nullptr, stop);
+  RunHooked(shares, embeddings, stop);
   for (size_t i = 0; i < shares.size(); ++i) {
     if (shares[i].logits == nullptr) continue;
     const std::span<const float> logits = parts_->context->Logits(i);
     shares[i].logits->assign(logits.begin(), logits.end());
   }
-  parts_->hook->Commit();
 }
 
 void Engine::ForwardAdapted(KvCache& cache, const Restoration& restoration, int32_t first_position,
                             const std::stop_token& stop) {
   const size_t count = restoration.embeddings.rows();
   if (count > micro_batch_ ||
-      std::cmp_not_equal(restoration.embeddings.columns(), llama_model_n_embd_inp(&weights()))) {
+      restoration.embeddings.columns() != input_width()) {
     throw InputError(Cat("the ", count, " embeddings do not fit the model's width, or its micro-batch."));
   }
   const std::scoped_lock lock(parts_->mutex);
-  const ScopedAdapter adapter(weights(), *parts_->context->get(), info_.architecture, restoration.adapter);
-  std::vector<float> embeddings = restoration.embeddings.Packed();
+  const ScopedAdapter adapter(weights(), *parts_->context->get(), parts_->loras, info_.architecture, restoration.adapter);
+  const std::vector<float> embeddings = restoration.embeddings.Packed();
   const std::vector<Token> stand_ins(count);
   RunHooked(std::array{ForwardShare{&cache, stand_ins, first_position}}, embeddings.data(), stop);
 }

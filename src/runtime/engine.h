@@ -11,6 +11,7 @@
 #include "cache/kv_cache.h"
 #include "kvsift/model.h"
 #include "methods/signals.h"
+#include "runtime/vision/image_parts.h"
 #include "runtime/vocabulary.h"
 
 struct llama_model;
@@ -26,6 +27,7 @@ struct ForwardShare {
   std::span<const Token> tokens;
   int32_t first_position;
   std::vector<float>* logits = nullptr;  // Gets those after the last token, unless null.
+  const ImageParts* images = nullptr;    // Needed if the tokens are patches. Those share a pass with no others.
 };
 
 /// A model that runs on kvsift's caches. It holds no sequence's state, so one serves every session.
@@ -40,12 +42,22 @@ class Engine {
   const Vocabulary& vocabulary() const;
   llama_model& weights() const;
   size_t micro_batch() const { return micro_batch_; }
-  size_t pass_sequences() const { return std::min(kMaxPassSequences, micro_batch_); }
+  /// 1 for a hybrid model, whose recurrent layers hold one sequence's state at a time.
+  size_t pass_sequences() const { return pass_sequences_; }
   bool HasF32Weights() const;
+  /// Of an embedding that stands in for a token.
+  size_t input_width() const;
   /// Read from the model's files on first use, which may throw Error.
   const std::string& fingerprint() const;
   /// The model's RoPE metadata, and a digest of the frequencies that came of it.
   std::map<std::string, std::string> rope_settings() const;
+
+  /// Appends an image's patches and the tokens around them. Throws InputError, also if there is no projector.
+  void AppendImage(const Image& image, std::vector<Token>& tokens, ImageParts& parts) const;
+  /// Tells projectors apart; empty if there is none.
+  std::string ProjectorIdentity() const;
+  /// The keys and values that have been copied between the host and GPUs.
+  size_t RowsCopied() const;
 
   /// Runs up to `pass_sequences()` sequences, of a micro-batch in all, in one pass over the weights. Forks of one cache
   /// should be neighbours. If it throws, no logits have changed and the new entries are void.
@@ -63,13 +75,22 @@ class Engine {
   friend class StockSession;
   struct Parts;
 
+  // engine_setup.cc
+  void RefuseIf(std::string_view objection, const std::string& path) const;
+  void OpenContext(bool uses_gpu);
+  /// Finds what the survey's pass cannot show.
+  void CompleteSurvey(const std::string& path);
+
+  /// Encodes the share's image if need be, and returns the embeddings of its patches.
+  const float* EmbeddingsOf(const ForwardShare& share, const std::stop_token& stop) const;
   /// The caller holds the lock.
-  void RunHooked(std::span<const ForwardShare> shares, float* embeddings, const std::stop_token& stop);
+  void RunHooked(std::span<const ForwardShare> shares, const float* embeddings, const std::stop_token& stop);
 
   std::unique_ptr<Parts> parts_;
   ModelInfo info_;
   ModelFacts facts_;
   size_t micro_batch_;
+  size_t pass_sequences_ = 1;
 };
 
 }  // namespace kvsift

@@ -21,13 +21,14 @@ ChannelOrder OrderOf(const ModelFacts& facts, const std::string& architecture) {
 }  // namespace
 
 ModelFacts GatherFacts(const GraphSurvey& survey, const std::string& architecture, const std::string& path) {
-  ModelFacts facts{.ropes = survey.Ropes(),
-                   .fingerprint = [path] { return Fingerprint(path); },
+  ModelFacts facts{.fingerprint = [path] { return Fingerprint(path); },
                    .has_unknown_rope = survey.HasUnknownRope()};
   std::vector<std::string> output_names;
   for (const GraphLayer& layer : survey.layers()) {
-    facts.layers.push_back(layer.shape);
-    if (layer.output_weights != nullptr) output_names.emplace_back(layer.output_weights->name);
+    const bool slides = layer.shape.window > 0;
+    (slides ? facts.bounded.sliding : facts.layers).push_back(layer.shape);
+    if (layer.rope && survey.CanMoveKeys()) (slides ? facts.bounded.sliding_ropes : facts.ropes).push_back(*layer.rope);
+    if (!slides && layer.output_weights != nullptr) output_names.emplace_back(layer.output_weights->name);
   }
   facts.channel_order = OrderOf(facts, architecture);
   if (output_names.size() == facts.layers.size()) {

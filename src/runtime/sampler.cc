@@ -53,7 +53,9 @@ llama_sampler* Penalties(const Sampling& sampling, std::span<const Token> histor
   const size_t window = sampling.repeat_last_n < 0 ? longest : std::min<size_t>(sampling.repeat_last_n, longest);
   llama_sampler* penalties = llama_sampler_init_penalties(static_cast<int32_t>(window), sampling.repeat_penalty,
                                                           sampling.frequency_penalty, sampling.presence_penalty);
-  for (const Token token : history.last(std::min(window, history.size()))) llama_sampler_accept(penalties, token);
+  for (const Token token : history.last(std::min(window, history.size()))) {
+    if (!ImageParts::IsPatch(token)) llama_sampler_accept(penalties, token);
+  }
   return penalties;
 }
 

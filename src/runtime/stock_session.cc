@@ -1,18 +1,14 @@
 #include "runtime/stock_session.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "kvsift/error.h"
+#include "runtime/cache_types.h"
 #include "runtime/engine_parts.h"
 
 namespace kvsift {
 namespace {
-
-ggml_type TypeOf(CacheType type) {
-  return std::array{GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}.at(static_cast<size_t>(type));
-}
 
 llama_context_params StockParams(const Engine& engine, size_t capacity, bool flash_attention, CacheType type) {
   llama_context_params params = llama_context_default_params();
@@ -20,6 +16,9 @@ llama_context_params StockParams(const Engine& engine, size_t capacity, bool fla
   params.n_ubatch = static_cast<uint32_t>(engine.micro_batch());
   params.flash_attn_type = flash_attention ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
   params.type_k = params.type_v = TypeOf(type);
+  // As in llama.cpp's own programs.
+  params.swa_full = false;
+  params.op_offload = engine.info().gpu_layers > 0;
   return params;
 }
 
@@ -30,6 +29,7 @@ StockSession::StockSession(const Model& model, size_t capacity, bool flash_atten
   const Engine& engine = model.engine();
   context_ = std::make_unique<Context>(engine.weights(), StockParams(engine, capacity, flash_attention, type),
                                        engine.parts_->team);
+  engine.parts_->loras.Apply(*context_->get());
 }
 
 bool StockSession::CanQuantize(const Model& model) {
@@ -39,8 +39,10 @@ bool StockSession::CanQuantize(const Model& model) {
   });
 }
 
-size_t StockSession::Bytes(CacheType type, size_t f16_bytes) {
-  return ggml_row_size(TypeOf(type), static_cast<int64_t>(f16_bytes / sizeof(ggml_fp16_t)));
+size_t StockSession::Bytes(const Model& model, CacheType type, size_t tokens) {
+  const size_t recurrent = model.info().recurrent_bytes;
+  const size_t elements = (FullBytes(model.engine().facts(), tokens) - recurrent) / sizeof(ggml_fp16_t);
+  return ggml_row_size(TypeOf(type), static_cast<int64_t>(elements)) + recurrent;
 }
 
 void StockSession::Fill(size_t tokens) {
@@ -65,12 +67,19 @@ void StockSession::Fill(size_t tokens) {
 
 StockSession::~StockSession() = default;
 
-std::span<const float> StockSession::Feed(std::span<const Token> tokens) {
+std::span<const float> StockSession::Feed(std::span<const Token> tokens, const ImageParts* images) {
   const Engine& engine = model_.engine();
   const std::scoped_lock lock(engine.parts_->mutex);
   std::span<const float> logits;
   while (!tokens.empty()) {
-    const size_t count = std::min(tokens.size(), engine.micro_batch());
+    if (ImageParts::IsPatch(tokens[0])) {
+      const ImagePart& part = images->Of(tokens[0]);
+      next_position_ = engine.parts_->projector->FeedStock(part, *context_->get(), next_position_);
+      tokens = tokens.subspan(part.tokens);
+      logits = {};
+      continue;
+    }
+    const size_t count = ImageParts().Batch(tokens, engine.micro_batch());
     logits = context_->Decode(tokens.first(count), next_position_);
     next_position_ += static_cast<int32_t>(count);
     tokens = tokens.subspan(count);
@@ -78,8 +87,20 @@ std::span<const float> StockSession::Feed(std::span<const Token> tokens) {
   return logits;
 }
 
-void StockSession::Rewind(size_t tokens) {
-  next_position_ = static_cast<int32_t>(tokens);
+StockSession::Mark StockSession::Here() const {
+  Mark mark{next_position_};
+  if (next_position_ == 0 || model_.engine().facts().bounded.empty()) return mark;
+  std::vector<uint8_t>& state = mark.bounded_state;
+  state.resize(llama_state_seq_get_size_ext(context_->get(), 0, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY));
+  llama_state_seq_get_data_ext(context_->get(), state.data(), state.size(), 0, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
+  return mark;
+}
+
+void StockSession::Rewind(const Mark& mark) {
+  const std::vector<uint8_t>& state = mark.bounded_state;
+  if (!state.empty() && llama_state_seq_set_data_ext(context_->get(), state.data(), state.size(), 0, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY) == 0)
+    throw Error("llama.cpp cannot go back in its cache.");
+  next_position_ = mark.position;
   llama_memory_seq_rm(context_->memory(), 0, next_position_, -1);
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "kvsift/compression.h"
 #include "kvsift/model.h"
@@ -10,6 +11,7 @@
 namespace kvsift {
 
 class Context;
+class ImageParts;
 
 /// A sequence on llama.cpp's own cache and attention, with the model's weights and threads: the reference that
 /// `check`, `bench` and `eval` compare with.
@@ -20,15 +22,21 @@ class StockSession {
 
   /// Whether llama.cpp can quantise the model's cache: its heads must be whole blocks.
   static bool CanQuantize(const Model& model);
-  /// What a cache of this type takes where an f16 one takes `f16_bytes`.
-  static size_t Bytes(CacheType type, size_t f16_bytes);
+  /// What a cache of this type needs.
+  static size_t Bytes(const Model& model, CacheType type, size_t tokens);
 
-  /// Returns the logits after the last token, which are valid until the next call.
-  std::span<const float> Feed(std::span<const Token> tokens);
+  /// Returns the logits after the last token, which are valid until the next call; after an image, none.
+  std::span<const float> Feed(std::span<const Token> tokens, const ImageParts* images = nullptr);
   /// Starts an empty session with `tokens` entries of zeros, without running the model.
   void Fill(size_t tokens);
-  /// Forgets all but the first `tokens`.
-  void Rewind(size_t tokens);
+
+  /// A place to go back to, with what the sliding and recurrent layers held there.
+  struct Mark {
+    int32_t position = 0;
+    std::vector<uint8_t> bounded_state = {};
+  };
+  Mark Here() const;
+  void Rewind(const Mark& mark);
 
  private:
   Model model_;

@@ -8,19 +8,33 @@
 #include "gguf.h"
 #include "kvsift/error.h"
 #include "runtime/backend.h"
+#include "runtime/long_rope.h"
 
 namespace kvsift {
 
-llama_model_ptr LoadWeights(const std::string& path) {
+void RequireGguf(const std::string& path, std::string_view kind) {
   std::string magic(4, '\0');
-  magic.resize(std::fread(magic.data(), 1, magic.size(), OpenForReading(path, "model").get()));
-  if (magic != GGUF_MAGIC) throw InputError(Cat(Quote(path), " is not a GGUF model."));
+  magic.resize(std::fread(magic.data(), 1, magic.size(), OpenForReading(path, kind).get()));
+  if (magic != GGUF_MAGIC) throw InputError(Cat(Quote(path), " is not a GGUF ", kind, "."));
+}
 
+bool UsesGpu(const ModelOptions& options) {
+  CpuDevice();
+  return options.gpu_layers > 0 && (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU) != nullptr ||
+                                    ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_IGPU) != nullptr);
+}
+
+llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options) {
+  RequireGguf(path, "model");
   CpuDevice();
   std::array<ggml_backend_dev_t, 1> no_accelerators{};
   llama_model_params params = llama_model_default_params();
-  params.devices = no_accelerators.data();
-  params.n_gpu_layers = 0;
+  params.devices = UsesGpu(options) ? nullptr : no_accelerators.data();
+  params.n_gpu_layers = static_cast<int32_t>(UsesGpu(options) ? std::min(options.gpu_layers, kAllLayers) : 0);
+  // An empty key ends the list.
+  const std::array<llama_model_kv_override, 2> overrides = {
+      LongRopeChoice(path, options.context).value_or(llama_model_kv_override())};
+  params.kv_overrides = overrides.data();
   TakeLoggedError();
   llama_model_ptr model(llama_model_load_from_file(path.c_str(), params));
   if (model) return model;
@@ -68,10 +82,10 @@ ModelInfo Describe(const llama_model& model) {
 }
 
 std::string_view KindObjection(const llama_model& model) {
-  if (llama_model_is_recurrent(&model) || llama_model_is_hybrid(&model)) return "recurrent layers";
+  if (llama_model_is_recurrent(&model)) return "only recurrent layers, and so no cache to compress";
   if (llama_model_has_encoder(&model)) return "an encoder";
   if (llama_model_is_diffusion(&model)) return "diffusion decoding";
-  if (llama_model_n_swa(&model) > 0) return "sliding-window attention";
+  if (llama_model_is_hybrid(&model) && llama_model_n_swa(&model) > 0) return "both recurrent layers and sliding windows";
   if (Metadata(model, Metadata(model, "general.architecture") + ".attention.causal") == "false") {
     return "attention that is not causal";
   }

@@ -8,8 +8,14 @@
 
 namespace kvsift {
 
-/// Loads a GGUF file for the CPU. Throws InputError with the cause.
-llama_model_ptr LoadWeights(const std::string& path);
+/// Throws InputError, calling the file a `kind`, unless it opens and starts as a GGUF file does.
+void RequireGguf(const std::string& path, std::string_view kind);
+
+/// Whether the options ask for a GPU, and there is one.
+bool UsesGpu(const ModelOptions& options);
+
+/// Throws InputError with the cause.
+llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options);
 
 /// A metadata value, or "" if the key is missing.
 std::string Metadata(const llama_model& model, const std::string& key);

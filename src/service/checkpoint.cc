@@ -18,21 +18,22 @@ Checkpoint::Checkpoint(Scope scope, std::string text, const Sequence& sequence)
       text_(std::move(text)),
       stats_(sequence.Stats()),
       has_logits_(!sequence.logits().empty()) {
-  Index(sequence.model().engine().vocabulary(), sequence.tokens(), sequence.RewindLimit());
+  Index(sequence.model().engine().vocabulary(), sequence.tokens(), sequence.images(), sequence.RewindLimit());
 }
 
 Checkpoint::Checkpoint(Scope scope, std::string text, const CacheFile& file, const Model& model)
     : scope_(std::move(scope)), text_(std::move(text)), stats_(file.info().stats), has_logits_(file.has_logits()) {
-  Index(model.engine().vocabulary(), file.Tokens(model), file.rewind_limit());
+  const Sequence::Contents contents = file.Contents(model);
+  Index(model.engine().vocabulary(), contents.tokens, contents.images, file.rewind_limit());
 }
 
-void Checkpoint::Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, size_t rewind_limit) {
+void Checkpoint::Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, const ImageParts& images, size_t rewind_limit) {
   if (!scope_.is_only_chats()) tokens_ = tokens;
   text_.shrink_to_fit();
   std::string_view left = text_;
   ends_ = {static_cast<uint32_t>(left.size())};
   for (size_t count = tokens.size(); count > rewind_limit; --count) {
-    const std::string bytes = Transcript::BytesOf(vocabulary, tokens[count - 1]);
+    const std::string bytes = Transcript::BytesOf(vocabulary, tokens[count - 1], images);
     if (!left.ends_with(bytes)) break;
     left.remove_suffix(bytes.size());
     ends_.push_back(static_cast<uint32_t>(left.size()));

@@ -129,6 +129,7 @@ void Job::Unpark(size_t slot) {
   reply_.slot = slot;
   const CacheFile file(std::move(parked_), "a waiting request's cache");
   sequence_ = std::make_unique<Sequence>(file.Load(model_, order_.policy, shelf_.pool()));
+  sequence_->SetImages(order_.prompt.images);
 }
 
 }  // namespace kvsift

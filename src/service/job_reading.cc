@@ -40,6 +40,7 @@ void Job::StartFrom(const Shelf::Match& match) {
     sequence_ = std::make_unique<Sequence>(model_, order_.policy, shelf_.pool());
   }
   sequence_->SetTurnEnd(order_.prompt.turn_end);
+  sequence_->SetImages(order_.prompt.images);
   sequence_->PinFrame(order_.pinned);
   reply_.cached_tokens = read_;
   reply_.timings.prompt = {};
@@ -47,11 +48,13 @@ void Job::StartFrom(const Shelf::Match& match) {
 
 std::vector<size_t> Job::Stops(size_t shared_tokens) const {
   const ServedPrompt& prompt = order_.prompt;
-  // A cache that is never cut can go back to any token.
-  if (!order_.policy.method.scorer) return {};
+  // A cache that is never cut can go back to any token, unless some of its layers forget by themselves.
+  if (!order_.policy.method.scorer && order_.policy.shape.bounded.empty()) return {};
   std::vector<size_t> wanted = {prompt.system_end, prompt.question_start};
   // An earlier prompt went the same way up to here, but its checkpoints lie too far on.
   if (shared_tokens < prompt.question_start) wanted.push_back(Excess(shared_tokens, kSharedWords));
+  // Not within an image.
+  for (size_t& stop : wanted) stop = prompt.transcript.TokensWithin(prompt.transcript.Offset(stop));
   std::ranges::sort(wanted);
   std::erase_if(wanted, [&](size_t stop) { return stop >= prompt.tokens.size(); });
   return wanted;

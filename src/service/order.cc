@@ -92,7 +92,7 @@ ServedPrompt OrderDesk::PromptOf(const Request& request, const Policy& policy) c
   size_t bytes = 0;
   for (const Message& message : chat.messages) bytes += Trim(message.content).size();
   require_may_fit(bytes);
-  return ChatPrompt(vocabulary, format_, chat);
+  return ChatPrompt(model_.engine(), format_, chat);
 }
 
 void OrderDesk::FitToMemory(Policy& policy, const ServedPrompt& prompt) const {

@@ -83,7 +83,8 @@ SlotFile Service::RestoreSlot(size_t slot, const std::string& owner, const std::
   const Model& model = parts_->model;
   const CacheFile file(path);
   const CacheFileInfo& info = file.info();
-  const Transcript transcript(model.engine().vocabulary(), file.Tokens(model));
+  const Sequence::Contents contents = file.Contents(model);
+  const Transcript transcript(model.engine().vocabulary(), contents.tokens, contents.images);
   const std::string& pins = file.label().scope;
   const Scope scope(model, ResolvePolicy(info.compression, model.engine().facts()), owner,
                     pins.empty() ? "text" : pins);

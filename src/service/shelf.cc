@@ -117,6 +117,8 @@ std::optional<Sequence> Shelf::Open(const Handle& entry, const Policy& policy) {
 Shelf::Handle Shelf::Add(const Scope& scope, std::string text, Sequence sequence, Place place) {
   // Only the same prompt again needs them, and they are as large as a short cache.
   if (place != Place::kPrompt) sequence.ForgetLogits();
+  // A prompt that can start from it brings them again.
+  sequence.ForgetImages();
   const Handle entry(new Entry{{scope, std::move(text), sequence}, place});
   entry->awaits_archive = archive_ && sequence.tokens().size() >= kLeastArchived;
   entry->sequence = std::make_shared<Sequence>(std::move(sequence));

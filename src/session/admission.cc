@@ -40,8 +40,12 @@ void Sequence::RequireFits(size_t tokens, size_t peak_entries, bool renumbers) c
 }
 
 void Sequence::RequireReadable(std::span<const Token> context, std::span<const Token> question, size_t pinned) const {
-  model_.engine().vocabulary().RequireValid(context);
-  model_.engine().vocabulary().RequireValid(question);
+  for (const std::span<const Token> part : {context, question}) {
+    for (const Token& token : part) {
+      const bool is_patch = ImageParts::IsPatch(token) && images_.Has(token) && images_.Of(token).content;
+      if (!is_patch) model_.engine().vocabulary().RequireValid({&token, 1});
+    }
+  }
   if (policy_.asked.replay_prefix) model_.engine().vocabulary().RequireValid(*policy_.asked.replay_prefix);
   if (pinned > context.size()) throw InputError(Cat("cannot pin ", pinned, " of ", context.size(), " tokens."));
   const bool is_guided = policy_.TakesQuestion() && !context.empty();
@@ -55,8 +59,8 @@ void Sequence::RequireReadable(std::span<const Token> context, std::span<const T
   const auto keep = context.empty() ? policy.budget : policy.KeepAfterReading(tokens_.size() + tokens);
   const size_t peak = PeakEntries(policy, cache_.mean_entries(), tokens, keep);
   RequireFits(tokens, peak, policy.ExtendsContext());
-  const size_t bytes =
-      (peak + ReplayedEntries(policy, tokens_.size() + tokens, keep)) * policy.shape.page_row_bytes() / kPageEntries;
+  const size_t entries = peak + ReplayedEntries(policy, tokens_.size() + tokens, keep);
+  const size_t bytes = entries * policy.shape.page_row_bytes() / kPageEntries;
   const bool has_learned_positions = model_.engine().facts().ropes.empty();
   if (keep && !policy.method.replays.empty() && has_learned_positions &&
       ContextUsed() + tokens + kReplayPromptRoom >= model_.info().trained_context) {
@@ -69,7 +73,7 @@ void Sequence::RequireReadable(std::span<const Token> context, std::span<const T
   }
   // The system would grant the pages, and kill the process when it came to touch them.
   const size_t available = AvailableBytes().value_or(bytes);
-  if (Excess(bytes, cache_.bytes()) > available) {
+  if (Excess(entries * policy.shape.host_row_bytes() / kPageEntries, cache_.bytes() - cache_.device_bytes()) > available) {
     throw MemoryError(Cat("too little memory: the cache needs ", FormatBytes(bytes), " and the machine has ",
                           FormatBytes(available), " free. Bound it with --kv-memory."));
   }

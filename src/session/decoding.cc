@@ -49,7 +49,7 @@ void Sequence::StepTogether(std::span<Sequence* const> sequences, std::span<cons
       const bool records = policy.budget || policy.decode_rule() != DecodeRule::kAppend || sequence->AwaitsVerdict();
       const bool has_mass = method.mass_of_last_queries ? !sequence->tokens_.empty() : method.needs_mass;
       sequence->RequireContextRoom(1);
-      sequence->NextBatch(1, records);
+      sequence->NextBatch(tokens.subspan(opened, 1), records);
       std::optional<ForwardShare> replay;
       if (spare_shares > 0 && spare_tokens > 0) replay = sequence->OpenReplayShare(spare_tokens);
       shares[count++] = sequence->OpenPass(tokens.subspan(opened, 1), {records, has_mass});
@@ -140,6 +140,8 @@ void Sequence::Settle(const std::stop_token& stop) {
 }
 
 std::optional<size_t> Sequence::RoomForAnswers() const {
+  // A byte limit has room for the bounded layers of just one fork.
+  if (!cache_.shape().bounded.empty() && policy_.byte_limit != PagePool::kNoLimit) return 0;
   if (policy_.budget) return Excess(*policy_.budget + policy_.answer_room, cache_.mean_entries());
   if (policy_.byte_limit == PagePool::kNoLimit) return std::nullopt;
   return Excess(policy_.byte_limit, cache_.bytes()) / cache_.shape().page_row_bytes() * kPageEntries;

@@ -26,14 +26,18 @@ Compression WithDefaultMethod(Compression compression) {
 }  // namespace
 
 Document::Document(const Model& model, std::string_view text, const Compression& compression,
-                   const PromptOptions& prompt)
+                   const PromptOptions& prompt, std::span<const Image> images)
     : model_(model), session_(model, WithDefaultMethod(compression)) {
-  if (Trim(text).empty()) throw InputError("the document is empty.");
+  if (Trim(text).empty() && images.empty()) throw InputError("the document is empty.");
   session_.sequence_->RequireMayFit(Trim(text).size() + prompt.system.size());
   const ChatFrame frame = MakeChatFrame(model.engine(), prompt.system, prompt.chat_template);
   session_.sequence_->SetTurnEnd(frame.suffix);
   pinned_ = frame.prefix.size();
-  context_ = Joined(frame.prefix, model.Tokenize(Trim(text)));
+  context_ = frame.prefix;
+  ImageParts parts;
+  for (const Image& image : images) model.engine().AppendImage(image, context_, parts);
+  session_.sequence_->SetImages(std::move(parts));
+  context_ = Joined(std::move(context_), model.Tokenize(Trim(text)));
   suffix_ = Joined(frame.suffix, model.Tokenize(prompt.answer_prefix));
   if (!session_.sequence_->policy().TakesQuestion()) session_.sequence_->RequireReadable(context_, {}, pinned_);
 }

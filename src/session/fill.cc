@@ -14,6 +14,7 @@ void Sequence::Fill(size_t tokens) {
         std::min(total - tokens_.size(), policy_.chunk > 0 ? policy_.chunk : model_.engine().micro_batch());
     cache_.Extend(count, next_position_, {});
     WriteNoise(cache_, count, model_.engine().Parallel());
+    cache_.CommitPass();
     tokens_.resize(tokens_.size() + count);
     next_position_ += static_cast<int32_t>(count);
     // So that no replay reads them.

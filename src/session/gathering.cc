@@ -65,7 +65,7 @@ size_t Sequence::Restore(const Restoration& restoration, const std::stop_token& 
     throw;
   }
   // They stand for no token, so the last one takes their places in the history.
-  tokens_.resize(tokens_.size() + count, Token{tokens_.back()});
+  tokens_.resize(tokens_.size() + count, std::max(Token{tokens_.back()}, 0));
   next_position_ += static_cast<int32_t>(count);
   pinned_.push_back({tokens_.size() - count, tokens_.size()});
   for (const auto& replay : policy_.method.replays) cache_.OpenLog(replay->key, true).end = tokens_.size();

@@ -8,12 +8,13 @@
 namespace kvsift {
 
 PieceReplay::PieceReplay(std::shared_ptr<const Replay> replay, TokenRange piece, std::vector<Token> tokens,
-                         KvCache fork, int32_t first_position, size_t batch)
+                         ImageParts images, KvCache fork, int32_t first_position, size_t batch)
     : replay_(std::move(replay)),
       piece_(piece),
       tokens_(std::move(tokens)),
+      images_(std::move(images)),
       fork_(std::move(fork)),
-      first_position_(first_position) {
+      next_position_(first_position) {
   fork_.ResizeWindows(batch, replay_->weight == QueryWeight::kOverInputNorm ? batch : 0);
   // Or the sequence, which goes on, would have to copy them.
   fork_.DropNotes();
@@ -23,10 +24,11 @@ PieceReplay::PieceReplay(std::shared_ptr<const Replay> replay, TokenRange piece,
 }
 
 ForwardShare PieceReplay::Open(size_t most) {
-  open_ = std::min({most, remaining(), fork_.queries().window()});
-  const int32_t position = first_position_ + static_cast<int32_t>(done_);
-  fork_.Extend(open_, position, {.windows = true});
-  return {&fork_, std::span(tokens_).subspan(done_, open_), position};
+  most = std::min({most, remaining(), fork_.queries().window()});
+  open_ = images_.Batch(std::span(tokens_).subspan(done_, most), most);
+  const auto batch = std::span(tokens_).subspan(done_, open_);
+  images_.Extend(fork_, batch, next_position_, {.windows = true});
+  return {&fork_, batch, std::exchange(next_position_, next_position_ + images_.Positions(batch)), nullptr, &images_};
 }
 
 void PieceReplay::Tally(const ParallelFor& parallel) {

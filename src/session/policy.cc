@@ -41,7 +41,8 @@ CacheShape ShapeFor(const Policy& policy, const ModelFacts& model) {
       .has_notes = method.needs_mass || method.StoresScores(),
       .ropes = moves_keys ? model.ropes : std::vector<Rope>(),
       .has_moves = moves_keys && IsQuantized(policy.asked.key_type),
-      .has_residuals = method.At(Moment::kDecoding).adds_to_values && IsQuantized(policy.asked.value_type)};
+      .has_residuals = method.At(Moment::kDecoding).adds_to_values && IsQuantized(policy.asked.value_type),
+      .bounded = model.bounded};
   for (const auto& recorder : method.recorders) {
     const size_t window = recorder->lag + policy.record_step;
     if (recorder->reads_queries) shape.query_window = std::max(shape.query_window, window);
@@ -155,7 +156,7 @@ Policy ResolvePolicy(const Compression& compression, const ModelFacts& model) {
   Method& method = policy.method;
   const bool keeps_windows =
       compression.budget || compression.kv_memory || method.schedule.decode != DecodeRule::kAppend;
-  policy.record_step = keeps_windows ? kShortRecordStep : kRecordStep;
+  policy.record_step = std::max(keeps_windows ? kShortRecordStep : kRecordStep, model.image_block);
   if (compression.ratio == 0) {
     method.gate = nullptr;
     method.schedule.has_own_rule = false;
@@ -167,6 +168,9 @@ Policy ResolvePolicy(const Compression& compression, const ModelFacts& model) {
   policy.is_endless =
       compression.endless && (compression.budget || compression.kv_memory) && method.scorer && !model.ropes.empty();
   policy.shape = ShapeFor(policy, model);
+  policy.shape.RequireStorable();
+  if (method.NarrowsKeys() && !policy.shape.CanNarrow())
+    throw InputError("think cannot narrow keys that are on a GPU, or that hold the values too, as latent ones do.");
   RequireLayersExist(compression, policy);
   ResolveSize(policy);
   return policy;
@@ -175,7 +179,7 @@ Policy ResolvePolicy(const Compression& compression, const ModelFacts& model) {
 Policy SharedPolicy(std::span<const Policy> policies, const ModelFacts& model) {
   Policy shared{.asked = policies.front().asked,
                 .name = "none",
-                .record_step = kRecordStep,
+                .record_step = std::max(kRecordStep, model.image_block),
                 .protects = policies.front().protects};
   // So that it records while it reads, and keeps its windows afterwards.
   shared.method.schedule.waits_for_decode = true;

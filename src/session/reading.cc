@@ -38,6 +38,10 @@ void Sequence::EndPrompt() {
   if (policy_.WaitsForDecode()) return;
   policy_.CutsAfterPrompt() ? Digest(true) : DropLogs();
   cache_.ForgetWindows();
+  // Only a replay reads a token again.
+  size_t replayed = policy_.method.replays.empty() && !policy_.method.decode_stage ? tokens_.size() : cut_end_;
+  for (const auto& [key, log] : cache_.logs()) replayed = std::min(replayed, log.end);
+  images_.Forget(std::span(tokens_).first(replayed));
 }
 
 void Sequence::Append(std::span<const Token> tokens, const Observer& observer) {
@@ -78,8 +82,8 @@ void Sequence::Feed(std::span<const Token> tokens, std::optional<size_t> keep, b
       report(read_share + (tokens.size() - read_share - 1) * done / total);
     };
   }
-  for (size_t begin = 0; begin < tokens.size(); begin += chunk) {
-    const size_t end = std::min(tokens.size(), begin + chunk);
+  for (size_t begin = 0, end = 0; begin < tokens.size(); begin = end) {
+    end = begin + images_.Boundary(tokens.subspan(begin), std::min(tokens.size() - begin, chunk));
     MakeRoom();
     Forward(tokens.subspan(begin, end - begin), keep || policy_.CutsAfterPrompt(), observer.stop, [&](size_t done) {
       const bool is_last = begin + done == tokens.size();
@@ -108,7 +112,7 @@ void Sequence::ReadWithQuestion(std::span<const Token> context, std::span<const 
   const size_t share = Excess(*keep, question.size());
   const size_t stride = policy_.is_endless ? std::min(policy_.chunk, EndlessStride()) : policy_.chunk;
   for (size_t done = 0; done < context.size();) {
-    const auto chunk = context.subspan(done, std::min(stride, context.size() - done));
+    const auto chunk = context.subspan(done, images_.Boundary(context.subspan(done), std::min(stride, context.size() - done)));
     MakeRoom();
     Forward(chunk, false, observer.stop);
     done += chunk.size();
@@ -124,14 +128,19 @@ void Sequence::ReadWithQuestion(std::span<const Token> context, std::span<const 
 void Sequence::CutByProbe(std::span<const Token> question, size_t keep, const std::stop_token& stop) {
   if (cache_.mean_entries() <= keep) return;
   const size_t before = tokens_.size();
+  BoundedState bounded = cache_.bounded();
+  const auto take_back = [&] {
+    TakeBack(tokens_.size() - before);
+    cache_.SetBounded(std::move(bounded));
+  };
   try {
     Forward(question, true, stop);
     Evict(MakeCut(keep + question.size(), Moment::kChunk), {.stop = stop});
   } catch (...) {
-    TakeBack(tokens_.size() - before);
+    take_back();
     throw;
   }
-  TakeBack(question.size());
+  take_back();
   Renumber(Moment::kPromptEnd);
 }
 

@@ -1,5 +1,6 @@
 // When the text is read again for a method that scores by a replay: all at a cut, or beside the decode steps before it.
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/strings.h"
@@ -26,7 +27,7 @@ std::vector<Token> Sequence::ReplayPrompt(const Replay& replay, size_t begin) co
   std::vector<Token> prompt =
       is_worded ? vocabulary.Plain("\n\n" + words) : policy_.asked.replay_prefix.value_or(std::vector<Token>());
   const auto cue = std::span(tokens_).first(begin).last(std::min(kCueTokens, begin - template_end_));
-  prompt.insert(prompt.end(), cue.begin(), cue.end());
+  std::ranges::remove_copy_if(cue, std::back_inserter(prompt), ImageParts::IsPatch);
   if (is_worded) {
     const std::vector<Token> end = turn_end_.empty() ? vocabulary.Plain("\n") : turn_end_;
     prompt.insert(prompt.end(), end.begin(), end.end());
@@ -63,7 +64,7 @@ PieceReplay Sequence::StartReplay(const std::shared_ptr<const Replay>& replay) {
   const TokenRange piece{left.begin, left.begin + PieceLength(*replay, left.size(), tokens.size())};
   tokens.insert(tokens.end(), &tokens_[piece.begin], tokens_.data() + piece.end);
   const size_t batch = std::min(policy_.record_step, model_.engine().micro_batch());
-  return {replay, piece, std::move(tokens), cache_, next_position_, batch};
+  return {replay, piece, std::move(tokens), images_, cache_, next_position_, batch};
 }
 
 void Sequence::FinishReplay(PieceReplay replaying, const Observer& observer) {
@@ -121,7 +122,8 @@ std::optional<ForwardShare> Sequence::OpenReplayShare(size_t most_tokens) {
         waiting - (replaying_ && &replaying_->replay() == replay.get() ? replaying_->piece().size() : 0);
     if (later >= LeastReplay(budget)) backlog += later + later / 4;
   }
-  if (!replaying_) return std::nullopt;
+  // Patches cannot share a pass with tokens, so they wait for the cut.
+  if (!replaying_ || replaying_->is_at_image()) return std::nullopt;
   return replaying_->Open(std::min(most_tokens, DivideUp(replaying_->remaining() + backlog, steps)));
 }
 

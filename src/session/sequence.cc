@@ -34,9 +34,10 @@ CacheStats Sequence::Stats() const {
                    .ratio = seen > 0 ? 1 - mean / static_cast<double>(seen) : 0,
                    .bytes = cache_.bytes(),
                    .peak_bytes = cache_.pool().peak_bytes(),
-                   .full_bytes = cache_.shape().FullBytes(seen),
+                   .full_bytes = FullBytes(model_.engine().facts(), seen),
                    .context_used = ContextUsed(),
-                   .saw_question = policy_.TakesQuestion()};
+                   .saw_question = policy_.TakesQuestion(),
+ .device_bytes = cache_.device_bytes()};
   for (size_t layer = 0; layer < cache_.shape().layers.size(); ++layer) {
     const auto heads = LayerOf(std::span(cache_.head_ids()), cache_, layer);
     const auto streaming = std::ranges::count_if(heads, [&](HeadId id) { return gates_.Streams(id.index); });
@@ -49,7 +50,8 @@ CacheStats Sequence::Stats() const {
 std::vector<std::string> Sequence::Pieces() const {
   const Vocabulary& vocabulary = model_.engine().vocabulary();
   std::vector<std::string> pieces(tokens_.size());
-  std::ranges::transform(tokens_, pieces.begin(), [&](Token token) {
+  std::ranges::transform(tokens_, pieces.begin(), [&](Token token) -> std::string {
+    if (ImageParts::IsPatch(token)) return ImageParts::PatchOf(token) == 0 ? "[image]" : "";
     return vocabulary.has_tokenizer() ? vocabulary.Spelling(token) : Cat(' ', token);
   });
   return pieces;
@@ -73,8 +75,8 @@ void Sequence::RequireContextRoom(size_t tokens) const {
   }
 }
 
-size_t Sequence::NextBatch(size_t tokens, bool records) {
-  const size_t batch = std::min(tokens, model_.engine().micro_batch());
+size_t Sequence::NextBatch(std::span<const Token> tokens, bool records) {
+  const size_t batch = images_.Batch(tokens, model_.engine().micro_batch());
   if (!records) return batch;
   if (RoomInWindows() < batch) Digest(false);
   return std::min(batch, RoomInWindows());
@@ -83,17 +85,20 @@ size_t Sequence::NextBatch(size_t tokens, bool records) {
 ForwardShare Sequence::OpenPass(std::span<const Token> tokens, Recording recording) {
   // Room first, so that nothing can fail once the cache has grown.
   if (const size_t needed = tokens_.size() + tokens.size(); needed > tokens_.capacity()) tokens_.reserve(2 * needed);
-  cache_.Extend(tokens.size(), next_position_, recording);
+  images_.Extend(cache_, tokens, next_position_, recording);
   peak_bytes_ = std::max(peak_bytes_, cache_.bytes());
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
-  return {&cache_, tokens, std::exchange(next_position_, next_position_ + static_cast<int32_t>(tokens.size())),
-          &logits_};
+  const int32_t positions = images_.Positions(tokens);
+  first_position_ -= static_cast<int32_t>(tokens.size()) - positions;
+  return {&cache_, tokens, std::exchange(next_position_, next_position_ + positions), &logits_, &images_};
 }
 
 void Sequence::UndoPass(size_t tokens) {
   cache_.Retract(tokens);
+  const int32_t positions = images_.Positions(std::span(tokens_).last(tokens));
   tokens_.resize(tokens_.size() - tokens);
-  next_position_ -= static_cast<int32_t>(tokens);
+  next_position_ -= positions;
+  first_position_ += static_cast<int32_t>(tokens) - positions;
 }
 
 void Sequence::Forward(std::span<const Token> tokens, bool records, const std::stop_token& stop,
@@ -106,7 +111,7 @@ void Sequence::Forward(std::span<const Token> tokens, bool records, const std::s
   for (size_t done = 0; done < tokens.size();) {
     if (stop.stop_requested()) throw Cancelled();
     const bool has_mass = done >= first_with_mass;
-    const auto batch = tokens.subspan(done, NextBatch((has_mass ? tokens.size() : first_with_mass) - done, records));
+    const auto batch = tokens.subspan(done, NextBatch(tokens.first(has_mass ? tokens.size() : first_with_mass).subspan(done), records));
     const ForwardShare share = OpenPass(batch, {records, has_mass});
     try {
       model_.engine().Forward(share, stop);
@@ -115,8 +120,17 @@ void Sequence::Forward(std::span<const Token> tokens, bool records, const std::s
       throw;
     }
     done += batch.size();
+    NoteTiles();
     if (on_batch) on_batch(done);
   }
+}
+
+void Sequence::NoteTiles() {
+  const Token last = tokens_.back();
+  if (!ImageParts::IsPatch(last)) return;
+  const ImagePart& part = images_.Of(last);
+  if (ImageParts::PatchOf(last) + 1 < part.tokens) return;
+  for (const KeptTile& tile : part.content->tiles) tiles_.emplace_back(tile).first_token += Excess(tokens_.size(), part.tokens);
 }
 
 void Sequence::TakeBack(size_t tokens) {
@@ -124,6 +138,7 @@ void Sequence::TakeBack(size_t tokens) {
   UndoPass(tokens);
   cut_end_ = std::min(cut_end_, tokens_.size());
   logits_.clear();
+  std::erase_if(tiles_, [&](const KeptTile& tile) { return tile.first_token + tile.tokens > tokens_.size(); });
 }
 
 void Sequence::CutTo(size_t keep, Moment moment, const std::stop_token& stop) {

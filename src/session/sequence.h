@@ -29,6 +29,10 @@ class Sequence {
   /// The tokens that end a user's turn, for a method that asks the model to repeat the text.
   void SetTurnEnd(std::vector<Token> tokens) { turn_end_ = std::move(tokens); }
 
+  /// What the patches among the tokens stand for: those to come, and any that it has read.
+  void SetImages(ImageParts images) { images_ = std::move(images); }
+  void ForgetImages() { images_.ForgetAll(); }
+
   // turns.cc
   /// Protects the template's prefix and whatever else frames a conversation, which need not have been read yet.
   void PinFrame(std::vector<TokenRange> ranges);
@@ -44,6 +48,13 @@ class Sequence {
   void Save(const ByteWriter& out) const;
   /// Fills an empty sequence that has the saved one's policy. Throws DamagedData or MemoryError, and is then void.
   void Load(ByteReader& in);
+  /// What Save writes first, which can be read without the model.
+  struct Contents {
+    std::vector<Token> tokens;
+    ImageParts images = {};
+    std::vector<KeptTile> tiles = {};
+  };
+  static Contents LoadContents(ByteReader& in, const Model* model);
 
   // gathering.cc
   /// Frees what was gathered for later cuts. The tokens so far then count as not judged.
@@ -88,6 +99,9 @@ class Sequence {
   const GateState& gates() const { return gates_; }
   const std::vector<Token>& tokens() const { return tokens_; }
   const std::vector<Token>& turn_end() const { return turn_end_; }
+  const ImageParts& images() const { return images_; }
+  /// Those that have been read whole.
+  const std::vector<KeptTile>& tiles() const { return tiles_; }
   const std::vector<float>& logits() const { return logits_; }
   /// The most that this sequence has held after a pass, without its replays.
   size_t peak_bytes() const { return peak_bytes_; }
@@ -149,13 +163,14 @@ class Sequence {
 
   // sequence.cc
   void RequireContextRoom(size_t tokens) const;
-  size_t NextBatch(size_t tokens, bool records);
+  size_t NextBatch(std::span<const Token> tokens, bool records);
   /// Adds tokens for a forward pass to run. If that fails, UndoPass takes them back.
   ForwardShare OpenPass(std::span<const Token> tokens, Recording recording);
   void UndoPass(size_t tokens);
   /// Runs any number of tokens, a micro-batch at a time. `records`: in the windows. `on_batch` gets the count done.
   void Forward(std::span<const Token> tokens, bool records, const std::stop_token& stop,
                const std::function<void(size_t)>& on_batch = {});
+  void NoteTiles();
   void TakeBack(size_t tokens);
   void CutTo(size_t keep, Moment moment, const std::stop_token& stop);
   Cut MakeCut(size_t keep, Moment moment) const;
@@ -170,6 +185,8 @@ class Sequence {
   KvCache cache_;
   GateState gates_;
   std::vector<Token> tokens_;
+  ImageParts images_;
+  std::vector<KeptTile> tiles_;
   std::vector<TokenRange> pinned_;
   std::vector<Token> turn_end_;
   size_t template_end_ = 0;  // The first text starts here.
@@ -177,7 +194,7 @@ class Sequence {
   size_t cut_end_ = 0;       // Every head holds all the tokens from this one on.
   size_t peak_bytes_ = 0;
   std::vector<float> logits_;
-  int32_t first_position_ = 0;
+  int32_t first_position_ = 0;  // It moves back for patches that share positions, so that each counts in the context.
   int32_t next_position_ = 0;
   size_t passes_since_cut_ = 0;  // Since the last of all the layers at once.
   /// While the layers take turns at being cut: the steps made of this round, and the layers done.

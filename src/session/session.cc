@@ -75,6 +75,6 @@ KeptSets Session::kept() const {
   return kept;
 }
 
-KeptMap Session::kept_map() const { return {sequence_->model().info().name, stats(), sequence_->Pieces(), kept()}; }
+KeptMap Session::kept_map() const { return {sequence_->model().info().name, stats(), sequence_->Pieces(), kept(), sequence_->tiles()}; }
 
 }  // namespace kvsift

@@ -44,7 +44,7 @@ void Sequence::ReadTurn(std::span<const Token> tokens, const Observer& observer)
 
 size_t Sequence::RewindLimit() const {
   if (policy_.method.needs_mass || policy_.TakesQuestion()) return tokens_.size();
-  size_t limit = cut_end_;
+  size_t limit = std::max(cut_end_, cache_.RetractLimit());
   for (const auto& [key, log] : cache_.logs()) limit = std::max(limit, log.end);
   return std::min(limit, tokens_.size());
 }
@@ -59,7 +59,9 @@ void Sequence::Rewind(size_t tokens) {
   for (TokenRange& range : pinned_) range.end = std::min(range.end, tokens);
 }
 
-size_t Sequence::EndlessStride() const { return std::clamp<size_t>(model_.info().context / 8, 1, kMaxStride); }
+size_t Sequence::EndlessStride() const {
+  return std::max(std::clamp<size_t>(model_.info().context / 8, 1, kMaxStride), model_.engine().facts().image_block);
+}
 
 void Sequence::MakeRoom() {
   // One stride for the tokens to come, and one for their replay.

@@ -236,11 +236,12 @@ void CacheFile::ReadBody(const std::function<void(ByteReader&)>& read, std::vect
 void CacheFile::RequireMadeBy(const Model& model) const {
   if (info_.fingerprint != model.engine().fingerprint()) {
     throw InputError(
-        Cat(name_, " was made with another model, or another quantisation of it: ", Quote(info_.model_name),
+        Cat(name_, " was made with another model, quantisation or LoRA adapter: ", Quote(info_.model_name),
             " with fingerprint ", Quote(info_.fingerprint), ". This one has ", model.engine().fingerprint(), "."));
   }
   if (info_.rope != model.engine().rope_settings()) {
-    throw InputError(Cat(name_, " was made with other RoPE settings than this model has: ", DumpJson(info_.rope), "."));
+    throw InputError(Cat(name_, " was made with other RoPE settings than this model has: ", DumpJson(info_.rope),
+ model.info().architecture == "phi3" ? ". Its long RoPE depends on -c." : "."));
   }
   if (info_.stats.context_used > model.info().context) {
     throw InputError(Cat(name_, " takes ", info_.stats.context_used, " positions, which is more than the context of ",
@@ -252,7 +253,9 @@ CacheFileInfo CacheFile::Describe() const {
   CacheFileInfo info = info_;
   ReadBody(
       [&](ByteReader& in) {
-        in.Array<Token>("the tokens' count");
+        Sequence::Contents contents = Sequence::LoadContents(in, nullptr);
+        RequireSound(contents.tokens.size() == info.pieces.size(), "the tokens' count");
+        info.tiles = std::move(contents.tiles);
         for (const size_t heads : kv_heads_) {
           auto& layer = info.kept.emplace_back();
           while (layer.size() < heads) layer.push_back(KvCache::LoadSources(in, info.pieces.size()));
@@ -262,15 +265,14 @@ CacheFileInfo CacheFile::Describe() const {
   return info;
 }
 
-std::vector<Token> CacheFile::Tokens(const Model& model) const {
+Sequence::Contents CacheFile::Contents(const Model& model) const {
   RequireMadeBy(model);
-  std::vector<Token> tokens;
+  Sequence::Contents contents;
   ReadBody([&](ByteReader& in) {
-    tokens = in.Array<Token>("the tokens' count");
-    RequireSound(tokens.size() == info_.stats.tokens_seen, "the tokens' count");
+    contents = Sequence::LoadContents(in, &model);
+    RequireSound(contents.tokens.size() == info_.stats.tokens_seen, "the tokens' count");
   });
-  model.engine().vocabulary().RequireValid(tokens);
-  return tokens;
+  return contents;
 }
 
 Sequence CacheFile::Load(const Model& model) const {

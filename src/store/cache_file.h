@@ -43,8 +43,8 @@ class CacheFile {
 
   void RequireMadeBy(const Model& model) const;
   CacheFileInfo Describe() const;
-  /// The model's vocabulary has them all.
-  std::vector<Token> Tokens(const Model& model) const;
+  /// Each token is a patch, or in the model's vocabulary.
+  Sequence::Contents Contents(const Model& model) const;
   Sequence Load(const Model& model) const;
   /// For a caller that has resolved the file's compression already.
   Sequence Load(const Model& model, Policy policy, std::shared_ptr<PagePool> pool) const;

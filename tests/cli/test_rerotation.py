@@ -10,6 +10,7 @@ import gguf
 import numpy as np
 import pytest
 
+from tools.model_families import Fused
 from tools.random_model import RandomModel, Shape
 
 F32 = ["-ctk", "f32", "-ctv", "f32"]
@@ -24,7 +25,7 @@ def neox():
 
 
 def partial():
-    return RandomModel(Shape("phi3", layers=1, rotary_size=16))
+    return Fused("phi3", layers=1, rotary_size=16, vocabulary=256)
 
 
 def llama3_factors():

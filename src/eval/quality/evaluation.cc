@@ -27,7 +27,7 @@ Json OrNull(const std::optional<T>& value) {
 Sample WithQuestionInContext(const Sample& sample, size_t index) {
   Question question = sample.questions[index];
   const std::string text = std::exchange(question.text, "");
-  return {Cat(Trim(sample.context), "\n\n", Trim(text)), {question}};
+  return {Cat(Trim(sample.context), "\n\n", Trim(text)), {question}, sample.images};
 }
 
 }  // namespace
@@ -126,7 +126,7 @@ void Evaluation::Plan::RunSample(const SampleSource& source, Journal& journal, c
 
 Json Evaluation::Plan::Conditions() const {
   const Compression& compression = options.compression;
-  return {{"model", model.engine().facts().fingerprint()},
+  return {{"model", model.engine().facts().fingerprint() + model.engine().ProjectorIdentity()},
           {"ctx_size", model.info().context},
           {"chunk", OrNull(compression.chunk)},
           {"min_tokens", compression.min_tokens},

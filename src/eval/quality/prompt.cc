@@ -38,6 +38,8 @@ Prompt Prompter::Tokenize(const Sample& sample) const {
     return prompt;
   }
   Prompt prompt{frame_.prefix, frame_.prefix.size()};
+  for (const std::string& path : sample.images) model_.engine().AppendImage(Image::Load(path), prompt.context, prompt.images);
+  prompt.text_start = prompt.context.size();
   Extend(prompt.context, model_.Tokenize(Trim(sample.context)));
   for (const Question& question : sample.questions) {
     std::vector<Token> tokens = model_.Tokenize(question.text.empty() ? "" : Cat("\n\n", Trim(question.text)));
@@ -56,12 +58,12 @@ Prompt Prompter::Make(const Sample& sample) const {
   if (prompt.turns.empty() && prompt.continuation.size() < 2) throw InputError("the task needs a greater --length.");
   const size_t excess = Excess(prompt.Length(), model_.info().context);
   if (excess == 0) return prompt;
-  const size_t text = prompt.context.size() - prompt.pinned;
+  const size_t text = prompt.context.size() - prompt.text_start;
   if (!truncates_ || excess >= text) {
     throw InputError(Cat("with its answer it takes ", prompt.Length(), " tokens, and the context has ",
                          model_.info().context, truncates_ ? "." : ". --truncate cuts out the middle."));
   }
-  const auto middle = prompt.context.begin() + static_cast<std::ptrdiff_t>(prompt.pinned + (text - excess) / 2);
+  const auto middle = prompt.context.begin() + static_cast<std::ptrdiff_t>(prompt.text_start + (text - excess) / 2);
   prompt.context.erase(middle, middle + static_cast<std::ptrdiff_t>(excess));
   prompt.is_truncated = true;
   return prompt;

@@ -20,6 +20,8 @@ struct Prompt {
   std::vector<Turn> turns = {};
   std::vector<Token> continuation = {};  // To be predicted, if there are no turns.
   bool is_truncated = false;
+  ImageParts images = {};
+  size_t text_start = pinned;  // After any images.
 
   /// The most positions that it can take.
   size_t Length() const;

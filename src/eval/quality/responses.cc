@@ -31,7 +31,8 @@ Responder::Responder(Model model, const Prompt& prompt, std::vector<Token> turn_
 
 void Responder::Check(const Model& model, const Prompt& prompt, const Contender& contender) {
   if (!contender.policy) return;
-  const Sequence sequence(model, *contender.policy);
+  Sequence sequence(model, *contender.policy);
+  sequence.SetImages(prompt.images);
   const std::span<const Token> context = prompt.context;
   const size_t stand_in = contender.policy->StandInTokens(context.size(), prompt.pinned);
   if (prompt.turns.empty())
@@ -51,6 +52,7 @@ bool Responder::Shares(const Policy& policy) const {
 
 Sequence Responder::Start(const Policy& policy) const {
   Sequence sequence(model_, policy);
+  sequence.SetImages(prompt_->images);
   sequence.SetTurnEnd(prompt_->turns.empty() ? std::vector<Token>() : turn_end_);
   return sequence;
 }
@@ -106,11 +108,11 @@ Response Responder::RespondWithStock(CacheType type) const {
   StockSession session(model_, prompt_->Length(), true, type);
   const auto feed = [&](std::span<const Token> some) {
     if (observer_.stop.stop_requested()) throw Cancelled();
-    return session.Feed(some);
+    return session.Feed(some, &prompt_->images);
   };
   feed(prompt_->context);
-  const size_t full_bytes = CacheShape{model_.engine().facts().layers}.FullBytes(tokens);
-  Response response{{tokens, StockSession::Bytes(type, full_bytes), full_bytes}, {}, {}};
+  const StockSession::Mark read = session.Here();
+  Response response{{tokens, StockSession::Bytes(model_, type, tokens), FullBytes(model_.engine().facts(), tokens)}, {}, {}};
   for (const Prompt::Turn& turn : prompt_->turns) {
     TextStream answer;
     std::span<const float> logits = feed(turn.tokens);
@@ -122,7 +124,7 @@ Response Responder::RespondWithStock(CacheType type) const {
     }
     answer.Finish();
     response.answers.emplace_back(answer.text());
-    session.Rewind(tokens);
+    session.Rewind(read);
   }
   for (size_t i = 0; i + 1 < prompt_->continuation.size(); ++i) {
     const std::span<const float> logits = feed({&prompt_->continuation[i], 1});

@@ -19,7 +19,7 @@ constexpr size_t kDecodeCacheBytes = size_t{256} << 20;
 
 CacheShape ShapeFor(const RigOptions& options) {
   const size_t layers =
-      options.tokens == 1 ? DivideUp(kDecodeCacheBytes, CacheShape{{options.layer}}.FullBytes(kDepth)) : 1;
+      options.tokens == 1 ? DivideUp(kDecodeCacheBytes, FullBytes({&options.layer, 1}, kDepth)) : 1;
   return {.layers = std::vector(layers, options.layer),
           .key_type = options.type,
           .value_type = options.type,

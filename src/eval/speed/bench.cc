@@ -210,7 +210,7 @@ Bases WarmUp(const Model& model, size_t tokens, const std::stop_token& stop) {
   const size_t loaded = ResidentBytes();
   Session(model).Read(RandomTokens(model, std::min(tokens, micro_batch)), 0, {.stop = stop});
   TrimHeap();
-  return {Excess(loaded, CacheShape{model.engine().facts().layers}.FullBytes(micro_batch)), ResidentBytes()};
+  return {Excess(loaded, model.info().gpu_layers > 0 ? 0 : FullBytes(model.engine().facts(), micro_batch)), ResidentBytes()};
 }
 
 std::vector<BenchRow> BenchDepth(const Model& model, const BenchOptions& options, size_t depth, const Bases& bases,
@@ -266,7 +266,8 @@ BenchReport BenchAgainstStock(const Model& model, const BenchOptions& options, c
   for (const size_t depth : options.depths) {
     std::ranges::move(BenchDepth(model, options, depth, bases, observer), std::back_inserter(report.rows));
   }
-  if (options.times_kernels) TimeKernels(model, observer.stop, report);
+  // They are the CPU's.
+  if (options.times_kernels && model.info().gpu_layers == 0) TimeKernels(model, observer.stop, report);
   if (chart) chart->Commit(report.Chart());
   return report;
 }

@@ -25,8 +25,11 @@ class Stock final : public Runner {
     if (!session_) {
       session_ = std::make_unique<StockSession>(model_, capacity_, flash_attention_, type_);
       session_->Fill(filled);
+      filled_ = session_->Here();
     }
-    session_->Rewind(depth_ = filled);
+    session_->Rewind(filled_);
+    depth_ = filled;
+    read_.reset();
   }
 
   void Read(std::span<const Token> tokens, const Observer& observer) override {
@@ -41,10 +44,13 @@ class Stock final : public Runner {
   }
 
   size_t cache_bytes() const override {
-    return StockSession::Bytes(type_, CacheShape{model_.engine().facts().layers}.FullBytes(depth_));
+    return StockSession::Bytes(model_, type_, depth_);
   }
 
-  void PrepareDecode(size_t /*sequences*/) override { session_->Rewind(depth_); }
+  void PrepareDecode(size_t /*sequences*/) override {
+    if (!read_) read_ = session_->Here();
+    session_->Rewind(*read_);
+  }
 
   void Decode(std::span<const Token> tokens, const std::function<void()>& on_step) override {
     for (const Token& token : tokens) {
@@ -59,6 +65,8 @@ class Stock final : public Runner {
   bool flash_attention_;
   CacheType type_;
   std::unique_ptr<StockSession> session_;
+  StockSession::Mark filled_;
+  std::optional<StockSession::Mark> read_;
   size_t depth_ = 0;
 };
 

@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/strings.h"
+#include "kvsift/image.h"
 
 namespace kvsift {
 namespace {
@@ -185,16 +186,18 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
     try {
       const Fields fields(line);
       const std::string context = fields.Text({"context"});
-      if (Trim(context).empty()) throw InputError("it has no \"context\"");
+      std::vector<std::string> images = fields.Texts({"image", "images"});
+      if (Trim(context).empty() && images.empty()) throw InputError("it has no \"context\"");
+      for (std::string& image : images) image = std::filesystem::absolute(std::filesystem::path(path).parent_path() / image);
       Question question = ReadQuestion(fields, task, answer_prefix);
       const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
       if (usual != question.metric) {
         throw InputError(Cat("it is scored by ", MetricName(question.metric), ", and earlier lines of its task by ",
                              MetricName(usual), R"(; are its "answers" missing?)"));
       }
-      std::shared_ptr<Sample>& sample = by_context[Digest(context)];
+      std::shared_ptr<Sample>& sample = by_context[Digest(context) + Join(images, std::string(1, '\0'))];
       if (!sample) {
-        sample = std::make_shared<Sample>(Sample{context, {}});
+        sample = std::make_shared<Sample>(Sample{context, {}, images});
         sources.push_back({.id = "", .origin = origin, .make = [sample] { return *sample; }});
       }
       sample->questions.push_back(std::move(question));
@@ -206,6 +209,11 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
     const Sample sample = source.make();
     std::string content = sample.context;
     for (const Question& question : sample.questions) content += DumpJson(QuestionJson(question));
+    try {
+      for (const std::string& image : sample.images) content += Digest(Image::Load(image).bytes());
+    } catch (const InputError& error) {
+      throw InputError(Cat(source.origin, ": ", error.what()));
+    }
     source.id = "data " + Digest(content);
   }
   return sources;
@@ -216,6 +224,7 @@ std::string DatasetLines(const Sample& sample) {
   for (const Question& question : sample.questions) {
     Json json = QuestionJson(question);
     json["context"] = sample.context;
+    if (!sample.images.empty()) json["image"] = sample.images;
     lines += DumpJson(json) + "\n";
   }
   return lines;

@@ -24,6 +24,7 @@ struct Question {
 struct Sample {
   std::string context;
   std::vector<Question> questions;
+  std::vector<std::string> images = {};  // The paths of those that come before the text.
 };
 
 /// A sample that is made only when it is needed, since thousands of long ones would fill the memory.

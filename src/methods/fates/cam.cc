@@ -46,6 +46,7 @@ struct SpreadValues {
 };
 
 Method MakeCam(Arguments& arguments) {
+  arguments.RequireOwnValues();
   Method method = MakeDecoding(arguments);
   if (method.budget || method.fate || method.needs_mass) {
     arguments.Fail(

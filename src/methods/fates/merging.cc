@@ -69,6 +69,7 @@ struct MergeValues {
 };
 
 Method MakeMerging(Arguments& arguments) {
+  arguments.RequireOwnValues();
   Method method = arguments.InnerRanking("press");
   if (method.fate) arguments.Fail("it needs a method that drops what it evicts, as in merging(snapkv).");
   method.fate = MergeValues{

@@ -64,6 +64,7 @@ Restoration LoadRestoration(const std::string& folder, const ModelFacts& model) 
       {"mlp.down_proj", "ffn_down"}};
   const float scale = ReadScale(folder);
   Restoration restoration{ReadMatrix(TensorFile(folder + "/restore_embeddings.safetensors"), "restore_embeddings"), {}};
+  if (!model.bounded.empty()) RefuseFolder(folder, "cannot be fitted to a model with sliding or recurrent layers");
   if (restoration.embeddings.columns() != model.layers[0].input_size)
     RefuseFolder(folder, "is for a model of another width");
   if (restoration.embeddings.rows() > kMaxRestoredEntries)

@@ -1,0 +1,240 @@
+#include "runtime/gpu/gpu_attention.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "runtime/gpu/gpu_layer.h"
+
+namespace kvsift {
+namespace {
+
+/// A pass's tokens take turns, so that no mask or matrix of weights has more numbers than this.
+constexpr size_t kMostWeights = size_t{1} << 25;
+constexpr size_t kTensorsPerCall = 80;
+/// The place of a row that the sequence does not hold: after any token.
+constexpr float kNever = 1e9F;
+
+/// Neighbouring heads, and the rows that attention reads of each.
+struct Call {
+  size_t first_head;
+  size_t heads;
+  size_t first_row;
+  size_t stride;
+  size_t rows;
+  ggml_tensor* mass = nullptr;
+};
+
+/// One sequence's attention in one layer.
+class Attender {
+ public:
+  Attender(const GpuAttention& work, const PassShare& share, size_t first_token)
+      : work_(work),
+        share_(share),
+        first_token_(first_token),
+        shape_(share.cache->shape().layers[work.layer]),
+        layer_(static_cast<const GpuLayer&>(*share.cache->on_device(work.layer))),
+        lock_(layer_.block().gpu->mutex()),
+        store_(layer_.block().store) {}
+
+  void Run(const std::function<void(size_t head, std::span<const float>)>& on_mass) const {
+    std::vector<Call> calls = Calls();
+    size_t widest = 1;
+    for (const Call& call : calls)
+      widest = std::max(widest, call.rows * (NeedsWeights() ? call.heads * shape_.group : MaskHeads(call)));
+    const size_t step = std::max<size_t>(kMostWeights / widest, 1);
+    for (size_t first = 0; first < share_.tokens; first += step) {
+      GpuGraph graph(*layer_.block().gpu, (calls.size() + 1) * kTensorsPerCall);
+      if (first == 0) Append(graph);
+      for (Call& call : calls) Attend(graph, {first, std::min(share_.tokens, first + step)}, call);
+      graph.Run();
+      for (const Call& call : calls) {
+        if (call.mass != nullptr) ReportMass(call, on_mass);
+      }
+    }
+  }
+
+ private:
+  /// Flash attention keeps its weights to itself, and its mask is too coarse for ALiBi.
+  bool NeedsWeights() const { return share_.cache->records_mass() || !shape_.slopes.empty(); }
+  size_t SizeOf(size_t head) const { return store_.plan().stems()[head] + layer_.columns().size(); }
+  size_t RowIn(const Call& call, size_t member, size_t slot) const {
+    return layer_.Row(call.first_head + member, slot) - call.first_row - member * call.stride;
+  }
+
+  /// One mask serves heads whose stems are equally long.
+  size_t MaskHeads(const Call& call) const {
+    const auto stems = std::span(store_.plan().stems()).subspan(call.first_head, call.heads);
+    return std::ranges::count(stems, stems[0]) == std::ssize(stems) ? 1 : call.heads;
+  }
+
+  std::vector<Call> Calls() const {
+    const RowPlan& plan = store_.plan();
+    const size_t columns = RoundUp(std::ranges::max(layer_.columns()) + 1, plan.granule());
+    // ggml takes one list of sinks for all of a call's KV heads, and each head has positions of its own.
+    const bool are_apart = !shape_.sinks.empty() || !shape_.slopes.empty();
+    std::vector<Call> calls;
+    for (const RowPlan::Band& band : plan.bands()) {
+      const size_t stride = band.stem + plan.columns();
+      const size_t heads = are_apart ? 1 : band.heads;
+      for (size_t i = 0; i < band.heads; i += heads)
+        calls.push_back({band.first_head + i, heads, band.first_row + i * stride, stride, band.stem + columns});
+    }
+    return calls;
+  }
+
+  void Append(GpuGraph& graph) const {
+    std::vector<int32_t> rows;
+    for (size_t token = 0; token < share_.tokens; ++token) {
+      for (size_t head = 0; head < shape_.kv_heads; ++head)
+        rows.push_back(layer_.Row(head, SizeOf(head) - share_.tokens + token));
+    }
+    ggml_tensor* places = graph.Indices(rows);
+    const auto append = [&](EntryPart part, const ggml_tensor& scratch) {
+      ggml_tensor* stored = store_.tensor(part);
+      ggml_tensor* added = ggml_view_2d(graph, graph.Borrow(scratch), stored->ne[0], std::ssize(rows),
+                                        stored->ne[0] * sizeof(float), first_token_ * scratch.nb[1]);
+      // A backend may want a view to start at a rounder address.
+      if (first_token_ > 0) added = ggml_cont(graph, added);
+      graph.Add(ggml_set_rows(graph, stored, layer_.IsSpread(part) ? graph.Spread(added) : added, places));
+    };
+    append(EntryPart::kKey, work_.new_keys);
+    if (!shape_.is_latent) append(EntryPart::kValue, work_.new_values);
+  }
+
+  /// [row, token, 1, head]: each row's value less each token's.
+  static ggml_tensor* Differences(GpuGraph& graph, const Call& call, std::span<const float> of_rows,
+                                  std::span<const float> of_tokens) {
+    ggml_tensor* rows = graph.Floats({call.rows, 1, 1, of_rows.size() / call.rows}, of_rows);
+    if (of_tokens.size() > 1) rows = ggml_repeat_4d(graph, rows, rows->ne[0], std::ssize(of_tokens), 1, rows->ne[3]);
+    return ggml_sub(graph, rows, graph.Floats({1, of_tokens.size(), 1, 1}, of_tokens));
+  }
+
+  /// It is made on the device, from each row's place in the sequence, since it is as large as the tokens times the rows.
+  ggml_tensor* Mask(GpuGraph& graph, TokenRange tokens, const Call& call) const {
+    std::vector<float> places(call.rows * MaskHeads(call), kNever);
+    for (size_t member = 0; member < places.size() / call.rows; ++member) {
+      const size_t head = call.first_head + member;
+      const size_t size = SizeOf(head);
+      for (size_t slot = 0; slot < size; ++slot)
+        places[member * call.rows + RowIn(call, member, slot)] = -static_cast<float>(size - slot);
+    }
+    std::vector<float> own(tokens.size());
+    std::iota(own.begin(), own.end(), -static_cast<float>(share_.tokens - tokens.begin));
+    ggml_tensor* ahead = Differences(graph, call, places, own);
+    ggml_tensor* hidden =
+        ggml_relu(graph, share_.sees_ahead ? ggml_scale_bias(graph, ahead, 1, -static_cast<float>(share_.tokens)) : ahead);
+    if (shape_.window > 0) {
+      ggml_tensor* behind = ggml_scale_bias(graph, ahead, -1, 1 - static_cast<float>(shape_.window));
+      hidden = ggml_add(graph, hidden, ggml_relu(graph, behind));
+    }
+    ggml_tensor* mask = ggml_scale(graph, hidden, -kNever);
+    return shape_.slopes.empty() ? mask : ggml_sub(graph, Biases(graph, tokens, call), ggml_neg(graph, mask));
+  }
+
+  /// ALiBi's, as [row, token, query head].
+  ggml_tensor* Biases(GpuGraph& graph, TokenRange tokens, const Call& call) const {
+    const PagedHead head = share_.cache->Pages(share_.cache->Id(work_.layer, call.first_head));
+    const auto position = [&](size_t slot) {
+      return static_cast<float>(head.tag(slot).position - head.tag(head.size - 1).position);
+    };
+    std::vector<float> of_rows(call.rows);
+    for (size_t slot = 0; slot < head.size; ++slot) of_rows[RowIn(call, 0, slot)] = position(slot);
+    std::vector<float> own;
+    for (size_t token = tokens.begin; token < tokens.end; ++token) own.push_back(position(head.size - share_.tokens + token));
+    ggml_tensor* slopes =
+        graph.Floats({1, 1, shape_.group, 1}, std::span(shape_.slopes).subspan(call.first_head * shape_.group, shape_.group));
+    ggml_tensor* distances = ggml_neg(graph, ggml_abs(graph, Differences(graph, call, of_rows, own)));
+    return ggml_mul(graph, ggml_repeat_4d(graph, distances, distances->ne[0], distances->ne[1], slopes->ne[2], 1), slopes);
+  }
+
+  ggml_tensor* Stored(GpuGraph& graph, EntryPart part, const Call& call) const {
+    ggml_tensor* all = store_.tensor(shape_.is_latent ? EntryPart::kKey : part);
+    const size_t head_bytes = call.stride * all->nb[1];
+    return graph.View(all, {part == EntryPart::kKey ? shape_.key_size : shape_.value_size, call.rows, 1, call.heads},
+                      {all->nb[1], head_bytes, head_bytes}, call.first_row * all->nb[1]);
+  }
+
+  /// Gives [channel, query head, token, KV head], as flash attention does.
+  ggml_tensor* AttendByWeights(GpuGraph& graph, ggml_tensor* queries, ggml_tensor* mask, ggml_tensor* sinks,
+                               Call& call) const {
+    ggml_tensor* logits = ggml_mul_mat(graph, Stored(graph, EntryPart::kKey, call), ggml_cont(graph, queries));
+    ggml_mul_mat_set_prec(logits, GGML_PREC_F32);
+    if (shape_.soft_cap > 0) logits = ggml_tanh(graph, ggml_scale(graph, logits, shape_.scale / shape_.soft_cap));
+    ggml_tensor* weights = ggml_soft_max_ext(graph, logits, mask, shape_.soft_cap > 0 ? shape_.soft_cap : shape_.scale, 0);
+    ggml_soft_max_add_sinks(weights, sinks);
+    if (share_.cache->records_mass()) {
+      ggml_tensor* by_query = ggml_reshape_3d(graph, weights, weights->ne[0], weights->ne[1] * weights->ne[2], weights->ne[3]);
+      call.mass = graph.Output(ggml_sum_rows(graph, ggml_cont(graph, ggml_transpose(graph, by_query))));
+    }
+    ggml_tensor* values = Stored(graph, EntryPart::kValue, call);
+    if (ggml_is_quantized(values->type)) values = ggml_cast(graph, values, GGML_TYPE_F32);
+    ggml_tensor* sums = ggml_mul_mat(graph, ggml_cont(graph, ggml_transpose(graph, values)), weights);
+    ggml_mul_mat_set_prec(sums, GGML_PREC_F32);
+    return ggml_permute(graph, sums, 0, 2, 1, 3);
+  }
+
+  void Attend(GpuGraph& graph, TokenRange tokens, Call& call) const {
+    // llama.cpp's queries are [channel, token, head], and its output is [channel, head, token].
+    const ggml_tensor& given = *work_.node.src[0];
+    const ggml_tensor& output = work_.node;
+    const size_t group = shape_.group;
+    const size_t token = first_token_ + tokens.begin;
+    const size_t head = call.first_head * group;
+    ggml_tensor* queries = graph.View(graph.Borrow(given), {shape_.key_size, tokens.size(), group, call.heads},
+                                      {given.nb[1], given.nb[2], group * given.nb[2]}, token * given.nb[1] + head * given.nb[2]);
+    queries = layer_.IsSpread(EntryPart::kKey) ? graph.Spread(queries) : ggml_cont(graph, queries);
+    ggml_tensor* mask = Mask(graph, tokens, call);
+    ggml_tensor* sinks = shape_.sinks.empty() ? nullptr : graph.Floats({group, 1, 1, 1}, std::span(shape_.sinks).subspan(head, group));
+    ggml_tensor* sums = nullptr;
+    if (!NeedsWeights()) {
+      sums = ggml_flash_attn_ext(graph, queries, Stored(graph, EntryPart::kKey, call), Stored(graph, EntryPart::kValue, call),
+                                 ggml_cast(graph, mask, GGML_TYPE_F16), shape_.scale, 0, shape_.soft_cap);
+      ggml_flash_attn_ext_set_prec(sums, GGML_PREC_F32);
+      ggml_flash_attn_ext_add_sinks(sums, sinks);
+    }
+    if (sums == nullptr || !graph.Supports(sums)) sums = AttendByWeights(graph, queries, mask, sinks, call);
+    if (layer_.IsSpread(EntryPart::kValue)) sums = graph.Spread(sums);
+    graph.Add(ggml_cpy(graph, sums,
+                       graph.View(graph.Borrow(output), {shape_.value_size, group, tokens.size(), call.heads},
+                                  {output.nb[1], output.nb[2], group * output.nb[1]}, token * output.nb[2] + head * output.nb[1])));
+  }
+
+  void ReportMass(const Call& call, const std::function<void(size_t, std::span<const float>)>& on_mass) const {
+    const std::vector<float> by_row = Fetch(*call.mass);
+    for (size_t member = 0; member < call.heads; ++member) {
+      std::vector<float> mass(SizeOf(call.first_head + member));
+      for (size_t slot = 0; slot < mass.size(); ++slot) mass[slot] = by_row[member * call.rows + RowIn(call, member, slot)];
+      on_mass(call.first_head + member, mass);
+    }
+  }
+
+  const GpuAttention& work_;
+  const PassShare& share_;
+  size_t first_token_;
+  const LayerShape& shape_;
+  const GpuLayer& layer_;
+  std::scoped_lock<std::mutex> lock_;
+  const RowStore& store_;
+};
+
+}  // namespace
+
+void AttendOnGpu(const GpuAttention& work, std::span<const PassShare> shares, CachePass& pass) {
+  size_t first_token = 0;
+  for (size_t index = 0; index < shares.size(); first_token += shares[index++].tokens) {
+    Attender(work, shares[index], first_token).Run([&](size_t head, std::span<const float> mass) {
+      pass.AddMass(index, shares[index].cache->Id(work.layer, head), mass);
+    });
+  }
+}
+
+void WipeNewest(const PassShare& share, size_t layer) {
+  const KvCache& cache = *share.cache;
+  const LooseHead zeros(cache.shape().layout(layer), share.tokens, nullptr);
+  for (const HeadId id : cache.head_ids({layer, layer + 1})) {
+    const size_t size = cache.Pages(id).size;
+    Upload(zeros.head(), *cache.on_device(layer), id.head, SlotsFrom(size - share.tokens, size));
+  }
+}
+
+}  // namespace kvsift

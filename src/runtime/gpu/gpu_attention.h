@@ -1,0 +1,25 @@
+#pragma once
+#include <functional>
+#include <span>
+
+#include "cache/cache_pass.h"
+#include "ggml.h"
+
+namespace kvsift {
+
+/// One layer of a pass, on a GPU. All of the tensors lie there.
+struct GpuAttention {
+  size_t layer;
+  const ggml_tensor& node;  // llama.cpp's flash attention, which has not run.
+  /// Its scratch cache, whose first rows hold the pass's tokens in f32.
+  const ggml_tensor& new_keys;
+  const ggml_tensor& new_values;
+};
+
+/// Appends the new keys and values to the shares' caches, and writes the node's output. Throws Error.
+void AttendOnGpu(const GpuAttention& work, std::span<const PassShare> shares, CachePass& pass);
+
+/// For a pass whose numbers were not finite. Its rows stay in memory that forks read, and a mask cannot hide a NaN.
+void WipeNewest(const PassShare& share, size_t layer);
+
+}  // namespace kvsift

@@ -1,0 +1,54 @@
+#include "runtime/lora.h"
+
+#include <array>
+#include <cmath>
+#include <filesystem>
+
+#include "base/digest.h"
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "runtime/backend.h"
+#include "runtime/fingerprint.h"
+#include "runtime/weights.h"
+
+namespace kvsift {
+
+Loras::Loras(llama_model& model, std::span<const LoraAdapter> adapters) {
+  for (const LoraAdapter& adapter : adapters) {
+    const std::string name = Cat("the adapter ", Quote(adapter.path));
+    if (!std::isfinite(adapter.scale)) throw InputError(Cat(name, " needs a finite scale."));
+    RequireGguf(adapter.path, "adapter");
+    TakeLoggedError();
+    const auto& loaded = loaded_.emplace_back(llama_adapter_lora_init(&model, adapter.path.c_str()));
+    if (!loaded) throw InputError(Cat(name, " is damaged, or is for another model (", TakeLoggedError(), ")."));
+    if (llama_adapter_get_alora_n_invocation_tokens(loaded.get()) > 0)
+      throw InputError(Cat(name, " is an activated LoRA, which starts within a prompt. kvsift takes only plain ones."));
+    files_.push_back({std::filesystem::absolute(adapter.path), adapter.scale});
+  }
+}
+
+void Loras::Apply(llama_context& context, llama_adapter_lora* extra) const {
+  std::vector<llama_adapter_lora*> adapters;
+  std::vector<float> scales;
+  for (size_t i = 0; i < loaded_.size(); ++i) {
+    adapters.push_back(loaded_[i].get());
+    scales.push_back(files_[i].scale);
+  }
+  if (extra != nullptr) {
+    adapters.push_back(extra);
+    scales.push_back(1);
+  }
+  llama_set_adapters_lora(&context, adapters.data(), adapters.size(), scales.data());
+}
+
+std::string Loras::Fingerprint() const {
+  std::string all;
+  for (size_t i = 0; i < loaded_.size(); ++i) {
+    std::array<char, 64> alpha{};
+    llama_adapter_meta_val_str(loaded_[i].get(), "adapter.lora.alpha", alpha.data(), alpha.size());
+    all += Cat(kvsift::Fingerprint(files_[i].path), ' ', alpha.data(), ' ', files_[i].scale, ';');
+  }
+  return all.empty() ? "" : "+lora-" + QuickDigest(all).substr(0, 16);
+}
+
+}  // namespace kvsift

@@ -1,0 +1,27 @@
+#pragma once
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kvsift/model.h"
+#include "llama-cpp.h"
+
+namespace kvsift {
+
+/// The LoRA adapters that a model was loaded with. The model must outlive them.
+class Loras {
+ public:
+  /// Throws InputError.
+  Loras(llama_model& model, std::span<const LoraAdapter> adapters);
+
+  /// Makes them the context's, with `extra` if that is not null.
+  void Apply(llama_context& context, llama_adapter_lora* extra = nullptr) const;
+  /// What follows the model's own fingerprint; empty if there are none. It reads their files.
+  std::string Fingerprint() const;
+
+ private:
+  std::vector<LoraAdapter> files_;
+  std::vector<llama_adapter_lora_ptr> loaded_;
+};
+
+}  // namespace kvsift

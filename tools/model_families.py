@@ -1,0 +1,248 @@
+"""Writes a tiny model of each architecture that kvsift is tested on, with random weights and the babbler's tokens."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from tools.babbler_model import SHAPE, Babbler
+from tools.gguf_file import save
+from tools.random_projectors import PROJECTORS
+
+WIDTH = SHAPE.width
+WINDOW = 96
+EXPERTS = 4
+
+
+class Family(Babbler):
+    """Subclasses change the layers."""
+
+    def __init__(self, architecture: str, **shape: Any) -> None:
+        super().__init__(replace(SHAPE, architecture=architecture, **shape))
+
+    def set(self, key: str, value: float | list[int]) -> None:
+        name = f"{self.shape.architecture}.{key}"
+        if isinstance(value, list):
+            self.writer.add_array(name, value)
+        elif isinstance(value, float):
+            self.writer.add_float32(name, value)
+        else:
+            self.writer.add_uint32(name, value)
+
+    def add_norms(self, size: int, *names: str) -> None:
+        for layer in range(self.shape.layers):
+            for name in names:
+                self.add_vector(f"blk.{layer}.{name}_norm.weight", size)
+
+    def add_experts(self, block: str) -> None:
+        self.add_matrix(f"{block}.ffn_gate_inp", EXPERTS, WIDTH)
+        for part in ("gate", "up", "down"):
+            self.add_matrix(f"{block}.ffn_{part}_exps", EXPERTS, WIDTH, WIDTH)
+
+    def set_experts(self) -> None:
+        self.set("expert_count", EXPERTS)
+        self.set("expert_used_count", 2)
+        self.set("expert_feed_forward_length", WIDTH)
+
+
+def llama3() -> Family:
+    model = Family("llama", heads=8, kv_heads=1, head_size=80)
+    model.add_vector("rope_freqs.weight", 40, 1, 8)
+    return model
+
+
+def mistral() -> Family:
+    model = Family("mistral3")
+    model.writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+    model.writer.add_rope_scaling_factor(16.0)
+    model.writer.add_rope_scaling_orig_ctx_len(256)
+    model.set("attention.temperature_scale", 0.1)
+    return model
+
+
+def qwen2(architecture: str = "qwen2") -> Family:
+    model = Family(architecture)
+    for layer in range(2):
+        for part, size in {"q": 128, "k": 64, "v": 64}.items():
+            model.add_vector(f"blk.{layer}.attn_{part}.bias", size, -1, 1)
+    return model
+
+
+def qwen2vl() -> Family:
+    model = qwen2("qwen2vl")
+    model.set("rope.dimension_sections", [4, 6, 6, 0])
+    return model
+
+
+def qwen3() -> Family:
+    model = Family("qwen3", heads=3, kv_heads=3, head_size=128)
+    model.add_norms(128, "attn_q", "attn_k")
+    return model
+
+
+def qwen3moe() -> Family:
+    class Experts(Family):
+        def add_feed_forward(self, block: str, norm: str = "ffn_norm") -> None:
+            self.add_vector(f"{block}.{norm}.weight", WIDTH)
+            self.add_experts(block)
+
+    model = Experts("qwen3moe")
+    model.set_experts()
+    model.add_norms(32, "attn_q", "attn_k")
+    return model
+
+
+class Fused(Family):
+    def add_feed_forward(self, block: str, norm: str = "ffn_norm") -> None:
+        self.add_vector(f"{block}.{norm}.weight", WIDTH)
+        self.add_matrix(f"{block}.ffn_up", 2 * WIDTH, WIDTH)
+        self.add_matrix(f"{block}.ffn_down", WIDTH, WIDTH)
+
+
+def phi3(short: float = 1, long: float = 4) -> Family:
+    model = Fused("phi3", rotary_size=24)
+    model.writer.add_rope_scaling_orig_ctx_len(1024)
+    model.writer.add_rope_scaling_attn_factors(1.2)
+    model.add_vector("rope_factors_short.weight", 12, short, short)
+    model.add_vector("rope_factors_long.weight", 12, long, long)
+    return model
+
+
+def gemma2() -> Family:
+    model = Family("gemma2", layers=4)
+    model.add_norms(WIDTH, "post_attention", "post_ffw")
+    model.set("attention.sliding_window", WINDOW)
+    model.set("attn_logit_softcapping", 2.0)
+    return model
+
+
+def gemma3(layers: int = 6) -> Family:
+    model = Family("gemma3", layers=layers)
+    model.add_norms(WIDTH, "post_attention", "post_ffw")
+    model.add_norms(32, "attn_q", "attn_k")
+    model.set("attention.sliding_window", WINDOW)
+    model.set("rope.freq_base_swa", 1000.0)
+    return model
+
+
+def gpt_oss() -> Family:
+    class Sinks(Family):
+        def add_feed_forward(self, block: str, norm: str = "post_attention_norm") -> None:
+            self.add_vector(f"{block}.attn_output.bias", WIDTH, -0.1, 0.1)
+            self.add_vector(f"{block}.attn_sinks.weight", self.shape.heads, 1, 6)
+            self.add_vector(f"{block}.{norm}.weight", WIDTH)
+            self.add_experts(block)
+            self.add_vector(f"{block}.ffn_gate_inp.bias", EXPERTS)
+            for part in ("gate", "up", "down"):
+                self.writer.add_tensor(f"{block}.ffn_{part}_exps.bias", np.zeros((EXPERTS, WIDTH), np.float32))
+
+    model = Sinks("gpt-oss", layers=4)
+    model.add_matrix("output", SHAPE.vocabulary, WIDTH)
+    model.set_experts()
+    model.set("attention.sliding_window", WINDOW)
+    return model
+
+
+def smollm3() -> Family:
+    return Family("smollm3", layers=4)
+
+
+def lfm2() -> Family:
+    class Convolutions(Family):
+        def add_attention(self, block: str) -> None:
+            if block in ("blk.1", "blk.3"):
+                super().add_attention(block)
+                for part in "qk":
+                    self.add_vector(f"{block}.attn_{part}_norm.weight", 32)
+                return
+            self.add_matrix(f"{block}.shortconv.conv", WIDTH, 3)
+            self.add_matrix(f"{block}.shortconv.in_proj", 3 * WIDTH, WIDTH)
+            self.add_matrix(f"{block}.shortconv.out_proj", WIDTH, WIDTH)
+
+    model = Convolutions("lfm2", layers=4, last_norm="token_embd_norm")
+    del model.writer.kv_data[0]["lfm2.attention.head_count_kv"]
+    model.set("attention.head_count_kv", [0, 2, 0, 2])
+    model.set("shortconv.l_cache", 3)
+    return model
+
+
+def qwen35() -> Family:
+    class DeltaNet(Family):
+        def add_attention(self, block: str) -> None:
+            if block in ("blk.1", "blk.3"):
+                for part, rows in {"q": 256, "k": 64, "v": 64, "output": WIDTH}.items():
+                    self.add_matrix(f"{block}.attn_{part}", rows, WIDTH)
+                for part in "qk":
+                    self.add_vector(f"{block}.attn_{part}_norm.weight", 32)
+                return
+            for name, rows in {"attn_qkv": 256, "attn_gate": 128, "ssm_beta": 4, "ssm_alpha": 4, "ssm_out": 128}.items():
+                self.add_matrix(f"{block}.{name}", rows, WIDTH)
+            self.add_matrix(f"{block}.ssm_conv1d", 256, 4)
+            self.add_vector(f"{block}.ssm_dt.bias", 4)
+            self.add_vector(f"{block}.ssm_a", 4, -0.05, -0.002)
+            self.add_vector(f"{block}.ssm_norm.weight", 32)
+
+        def add_feed_forward(self, block: str, norm: str = "post_attention_norm") -> None:
+            super().add_feed_forward(block, norm)
+
+    model = DeltaNet("qwen35", layers=4, rotary_size=16)
+    model.set("rope.dimension_sections", [3, 3, 2, 0])
+    model.set("full_attention_interval", 2)
+    sizes = {"conv_kernel": 4, "inner_size": 128, "state_size": 32, "time_step_rank": 4, "group_count": 2}
+    for name, size in sizes.items():
+        model.set(f"ssm.{name}", size)
+    return model
+
+
+def deepseek2() -> Family:
+    rank, rotary, head = 64, 32, 32
+
+    class Latent(Family):
+        def add_attention(self, block: str) -> None:
+            heads = self.shape.heads
+            self.add_matrix(f"{block}.attn_q_a", rank, WIDTH)
+            self.add_vector(f"{block}.attn_q_a_norm.weight", rank)
+            self.add_matrix(f"{block}.attn_q_b", heads * (head + rotary), rank)
+            self.add_matrix(f"{block}.attn_kv_a_mqa", rank + rotary, WIDTH)
+            self.add_vector(f"{block}.attn_kv_a_norm.weight", rank)
+            self.add_matrix(f"{block}.attn_k_b", heads, rank, head)
+            self.add_matrix(f"{block}.attn_v_b", heads, head, rank)
+            self.add_matrix(f"{block}.attn_output", WIDTH, heads * head)
+
+    model = Latent("deepseek2", kv_heads=1, head_size=rank + rotary, value_size=rank, rotary_size=rotary)
+    model.set_experts()
+    model.set("leading_dense_block_count", 2)
+    model.set("expert_shared_count", 1)
+    model.set("expert_weights_scale", 1.0)
+    sizes = {"q_lora_rank": rank, "kv_lora_rank": rank, "key_length_mla": head + rotary, "value_length_mla": head}
+    for name, size in sizes.items():
+        model.set(f"attention.{name}", size)
+    return model
+
+
+def alibi() -> Family:
+    return Family("refact", heads=6, kv_heads=2, width=192)
+
+
+FAMILIES: list[Callable[[], Family]] = [
+    *(llama3, mistral, qwen2, qwen2vl, qwen3, qwen3moe, phi3, gemma2, gemma3, gpt_oss),
+    *(smollm3, lfm2, qwen35, deepseek2, alibi),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    for make in FAMILIES:
+        make().save(folder / f"{make.__name__}.gguf")
+    for projector in PROJECTORS:
+        save(projector(), folder / f"{projector.__name__}-mmproj.gguf")
+
+
+if __name__ == "__main__":
+    main()
