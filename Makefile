@@ -103,7 +103,7 @@ sanitized: $(TOOLCHAIN)
 	@$(call CONFIGURE,sanitize,build/sanitize)
 	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target kvsift_cli kvsift_tests
 
-models: build/models/demo.gguf build/models/demo-f32.gguf build/models/babbler.gguf
+models: build/models/demo.gguf build/models/demo-f32.gguf build/models/babbler.gguf build/models/families/.ready
 
 build/models/demo.gguf: tools/convert_demo_model.py | build/python/.ready
 	$(PYTHON) -m tools.convert_demo_model --type q8_0 $@
@@ -114,6 +114,13 @@ build/models/demo-f32.gguf: tools/convert_demo_model.py | build/python/.ready
 build/models/babbler.gguf: tools/babbler_model.py tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.babbler_model $@
 
+build/models/families/.ready: $(addprefix tools/,model_families.py random_projectors.py babbler_model.py random_model.py) \
+		| build/python/.ready
+	$(PYTHON) -m tools.model_families $(@D) && touch $@
+
+build/models/real/.ready: tools/convert_real_models.py | build/python/.ready
+	$(PYTHON) -m tools.convert_real_models --longest-edge 512 $(@D) && touch $@
+
 build/models/llama-1b-shape.gguf: tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.random_model $@
 
@@ -121,7 +128,7 @@ demo: all build/python/.ready build/models/demo.gguf
 	@$(PYTHON) -m tools.demo build/kvsift build/models/demo.gguf
 
 # Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
-PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
+PYTEST = GGML_DISABLE_VULKAN=1 LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
 
 test: python build/python/.ray build/services/.ready models
 	$(BUILD)

@@ -49,6 +49,7 @@ from ._press import BasePress
 __all__ = {presses.__all__}
 """
 
+
 def native_stub() -> str:
     generator = StubGen(_native)
     generator.put(_native)

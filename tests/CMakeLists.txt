@@ -29,11 +29,16 @@ if(KVSIFT_SANITIZE)
   set(shards 7)
   foreach(shard RANGE 1 ${shards})
     math(EXPR index "${shard} - 1")
-    add_test(NAME shard_${shard} COMMAND kvsift_tests --gtest_brief=1)
+    add_test(NAME shard_${shard} COMMAND kvsift_tests --gtest_brief=1 --gtest_filter=-Gpu*)
     set_property(TEST shard_${shard} PROPERTY ENVIRONMENT "RC_PARAMS=seed=1 max_success=5" GTEST_TOTAL_SHARDS=${shards}
                                                           GTEST_SHARD_INDEX=${index})
   endforeach()
 else()
   include(GoogleTest)
-  gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 600)
+  gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST TEST_FILTER -Gpu*
+                       PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 600)
+  # One process, since Mesa takes long to compile each shader. ggml uses a software device only when it is named.
+  add_test(NAME Gpu COMMAND kvsift_tests --gtest_filter=Gpu*)
+  set_tests_properties(Gpu PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1;GGML_VK_VISIBLE_DEVICES=0" COST 100
+                                      ENVIRONMENT_MODIFICATION GGML_DISABLE_VULKAN=unset:)
 endif()

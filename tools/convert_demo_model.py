@@ -59,7 +59,9 @@ def download_weights(repository: str = REPOSITORY) -> Weights:
     return load_file(hf_hub_download(repository, "model.safetensors"))
 
 
-def add_weights(writer: gguf.GGUFWriter, config: dict[str, Any], weights: Weights, kind: gguf.GGMLQuantizationType) -> None:
+def add_weights(
+    writer: gguf.GGUFWriter, config: dict[str, Any], weights: Weights, kind: gguf.GGMLQuantizationType
+) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     width = config["hidden_size"]
     pairs = width // config["num_attention_heads"] // 2

@@ -23,7 +23,9 @@ def add_tokenizer(writer: gguf.GGUFWriter, repository: str, splitter: str, start
     writer.add_tokenizer_pre(splitter)
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL for token in tokens])
-    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]])
+    writer.add_token_merges(
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    )
     writer.add_bos_token_id(ids[start])
     writer.add_eos_token_id(ids[end])
     writer.add_add_bos_token(False)
@@ -75,13 +77,17 @@ def smolvlm_projector(longest_edge: int) -> gguf.GGUFWriter:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, encoder.layers)
     for source, weight in download_weights(SMOLVLM).items():
         if source.startswith(("model.vision_model.", "model.connector.")):
-            writer.add_tensor(names.get_name(source, try_suffixes=[".weight", ".bias"]) or source, weight.astype(np.float32))
+            writer.add_tensor(
+                names.get_name(source, try_suffixes=[".weight", ".bias"]) or source, weight.astype(np.float32)
+            )
     return writer
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--longest-edge", type=int, default=2048, help="What SmolVLM scales a picture to, in tiles of 512")
+    parser.add_argument(
+        "--longest-edge", type=int, default=2048, help="What SmolVLM scales a picture to, in tiles of 512"
+    )
     parser.add_argument("folder", type=Path)
     args = parser.parse_args()
     save(gpt2(), args.folder / "gpt2.gguf")

@@ -112,6 +112,14 @@ def phi3(short: float = 1, long: float = 4) -> Family:
     return model
 
 
+def phi3_short() -> Family:
+    return phi3(long=1)
+
+
+def phi3_long() -> Family:
+    return phi3(short=4)
+
+
 def gemma2() -> Family:
     model = Family("gemma2", layers=4)
     model.add_norms(WIDTH, "post_attention", "post_ffw")
@@ -179,7 +187,13 @@ def qwen35() -> Family:
                 for part in "qk":
                     self.add_vector(f"{block}.attn_{part}_norm.weight", 32)
                 return
-            for name, rows in {"attn_qkv": 256, "attn_gate": 128, "ssm_beta": 4, "ssm_alpha": 4, "ssm_out": 128}.items():
+            for name, rows in {
+                "attn_qkv": 256,
+                "attn_gate": 128,
+                "ssm_beta": 4,
+                "ssm_alpha": 4,
+                "ssm_out": 128,
+            }.items():
                 self.add_matrix(f"{block}.{name}", rows, WIDTH)
             self.add_matrix(f"{block}.ssm_conv1d", 256, 4)
             self.add_vector(f"{block}.ssm_dt.bias", 4)
@@ -229,8 +243,8 @@ def alibi() -> Family:
 
 
 FAMILIES: list[Callable[[], Family]] = [
-    *(llama3, mistral, qwen2, qwen2vl, qwen3, qwen3moe, phi3, gemma2, gemma3, gpt_oss),
-    *(smollm3, lfm2, qwen35, deepseek2, alibi),
+    *(llama3, mistral, qwen2, qwen2vl, qwen3, qwen3moe, phi3, phi3_short, phi3_long),
+    *(gemma2, gemma3, gpt_oss, smollm3, lfm2, qwen35, deepseek2, alibi),
 ]
 
 

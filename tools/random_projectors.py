@@ -72,7 +72,9 @@ def perceptron(inputs: int) -> Shapes:
 
 def llava() -> gguf.GGUFWriter:
     """24 x 24 patches, read causally."""
-    return random_projector("mlp", Encoder(96, 4), {"v.class_embd": (64,), "v.position_embd.weight": (577, 64), **perceptron(64)})
+    return random_projector(
+        "mlp", Encoder(96, 4), {"v.class_embd": (64,), "v.position_embd.weight": (577, 64), **perceptron(64)}
+    )
 
 
 def qwen2vl() -> gguf.GGUFWriter:

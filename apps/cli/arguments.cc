@@ -82,12 +82,15 @@ LoraAdapter AdapterOf(const std::string& text, bool is_scaled) {
 
 void AddAdapters(CLI::App& app, const std::string& name, bool is_scaled, Flags& flags, const std::string& help) {
   const auto add = [&flags, is_scaled](const std::string& list) {
-    for (const std::string& text : CLI::detail::split(list, ',')) flags.model.adapters.push_back(AdapterOf(text, is_scaled));
+    for (const std::string& text : CLI::detail::split(list, ','))
+      flags.model.adapters.push_back(AdapterOf(text, is_scaled));
   };
   app.add_option_function<std::string>(name, add, help)->trigger_on_parse();
 }
 
-void AddImages(CLI::App& app, Flags& flags) { AddTexts(app, "--image", flags.images, "A picture, which goes before the text; repeat for more"); }
+void AddImages(CLI::App& app, Flags& flags) {
+  AddTexts(app, "--image", flags.images, "A picture, which goes before the text; repeat for more");
+}
 
 void AddModel(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Model");
@@ -103,13 +106,16 @@ void AddModel(CLI::App& app, Flags& flags) {
       ->envname("LLAMA_ARG_CTX_SIZE");
   AddCount(app, "--ubatch-size", flags.model.micro_batch, "Or -ub. Tokens per forward pass [512]");
   const auto set_layers = [&](const std::string& text) { flags.model.gpu_layers = GpuLayers(text); };
-  app.add_option_function<std::string>("--gpu-layers,--n-gpu-layers", set_layers, "Or -ngl. Layers on the GPU, with their caches, or all [0]")
+  app.add_option_function<std::string>("--gpu-layers,--n-gpu-layers", set_layers,
+                                       "Or -ngl. Layers on the GPU, with their caches, or all [0]")
       ->type_name("N")
       ->envname("LLAMA_ARG_N_GPU_LAYERS");
   AddAdapters(app, "--lora", false, flags, "LoRA adapters in GGUF, with commas or repeated");
   AddAdapters(app, "--lora-scaled", true, flags, "The same as FILE:SCALE");
-  app.add_option("--mmproj", flags.model.projector, "Or -mm. The model's projector, for images")->envname("LLAMA_ARG_MMPROJ");
-  AddCount(app, "--image-max-tokens", flags.model.image_max_tokens, "Where the projector takes any resolution [its own]");
+  app.add_option("--mmproj", flags.model.projector, "Or -mm. The model's projector, for images")
+      ->envname("LLAMA_ARG_MMPROJ");
+  AddCount(app, "--image-max-tokens", flags.model.image_max_tokens,
+           "Where the projector takes any resolution [its own]");
 }
 
 /// The flags of a compression beside its method and its size.
@@ -370,7 +376,7 @@ const std::map<std::string, std::string>& LongNames() {
   static const std::map<std::string, std::string> long_names = {
       {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-ub", "--ubatch-size"}, {"-sys", "--system-prompt"},
       {"-np", "--parallel"},      {"-cb", "--cont-batching"}, {"-hf", "--hf-repo"},     {"-hfr", "--hf-repo"},
-      {"-hff", "--hf-file"},      {"-hft", "--hf-token"}, {"-ngl", "--gpu-layers"}, {"-mm", "--mmproj"}};
+      {"-hff", "--hf-file"},      {"-hft", "--hf-token"},     {"-ngl", "--gpu-layers"}, {"-mm", "--mmproj"}};
   return long_names;
 }
 

@@ -31,7 +31,8 @@ void RequireAgrees(const Compression& asked, const Compression& saved) {
 
 int Ask(const Flags& flags) {
   const bool is_saved = !flags.cache.empty();
-  if (!is_saved && flags.file.empty() && flags.images.empty()) throw InputError("give a document, with --file, --image or --cache.");
+  if (!is_saved && flags.file.empty() && flags.images.empty())
+    throw InputError("give a document, with --file, --image or --cache.");
   const std::string text = flags.file.empty() ? "" : ReadTextFile(flags.file);
   const std::vector<Image> images = LoadImages(flags);
   const Model model = LoadModel(flags);

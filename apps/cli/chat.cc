@@ -54,7 +54,8 @@ ServiceOptions OptionsOf(const Flags& flags) {
 
 Json MessageJson(const Message& message) {
   Json json = {{"role", kRoles.at(static_cast<size_t>(message.role))}, {"content", message.content}};
-  for (const auto& [offset, image] : message.images) json["images"].push_back({{"offset", offset}, {"url", image.DataUrl()}});
+  for (const auto& [offset, image] : message.images)
+    json["images"].push_back({{"offset", offset}, {"url", image.DataUrl()}});
   return json;
 }
 
@@ -70,7 +71,9 @@ Message MessageOf(const Json& json) {
 class Conversation {
  public:
   Conversation(const Model& model, const Flags& flags)
-      : takes_images_(model.info().takes_images), service_(model, OptionsOf(flags)), request_{.sampling = flags.sampling, .splits_reasoning = false} {
+      : takes_images_(model.info().takes_images),
+        service_(model, OptionsOf(flags)),
+        request_{.sampling = flags.sampling, .splits_reasoning = false} {
     if (!flags.prompt.system.empty()) messages_.push_back({Role::kSystem, flags.prompt.system});
     for (const std::string& path : flags.images) Show(path);
   }
@@ -198,14 +201,11 @@ bool Obey(Conversation& conversation, const std::string& line) {
     if (begin == std::string::npos) throw InputError(name + " needs a file.");
     return line.substr(begin, line.find_last_not_of(" \t") + 1 - begin);
   };
-  const std::map<std::string, std::function<void()>> actions = {{"/regen", [&] { conversation.Regenerate(); }},
-                                                                {"/undo", [&] { conversation.Undo(); }},
-                                                                {"/read", [&] { conversation.Attach(path()); }},
-                                                                {"/image", [&] { conversation.Show(path()); }},
-{"/save", [&] { conversation.Save(path()); }},
-                                                                {"/load", [&] { conversation.Load(path()); }},
-                                                                {"/stats", [&] { conversation.ShowStats(); }},
-                                                                {"/help", [] { Note(kHelp); }}};
+  const std::map<std::string, std::function<void()>> actions = {
+      {"/regen", [&] { conversation.Regenerate(); }},  {"/undo", [&] { conversation.Undo(); }},
+      {"/read", [&] { conversation.Attach(path()); }}, {"/image", [&] { conversation.Show(path()); }},
+      {"/save", [&] { conversation.Save(path()); }},   {"/load", [&] { conversation.Load(path()); }},
+      {"/stats", [&] { conversation.ShowStats(); }},   {"/help", [] { Note(kHelp); }}};
   if (name == "/exit" || name == "/quit") return false;
   if (!actions.contains(name)) throw InputError("there is no such command; /help lists them.");
   actions.at(name)();

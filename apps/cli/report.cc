@@ -68,8 +68,9 @@ void NoteSummary(const CacheStats& stats, const Timings& timings) {
     speeds += (speeds.empty() ? "; decode " : ", decode ") + Fixed(timings.predicted.per_second(), 1) + " tokens/s";
   }
   Note(stats.method + ": " + std::to_string(stats.tokens_seen) + " tokens seen, " + Fixed(stats.entries_mean, 0) +
-       " entries kept per head, " + FormatBytes(stats.bytes) + (stats.device_bytes > 0 ? " with " + FormatBytes(stats.device_bytes) + " on the GPU" : "") + " (peak " + FormatBytes(stats.peak_bytes) + ", full " +
-       FormatBytes(stats.full_bytes) + ")" + speeds);
+       " entries kept per head, " + FormatBytes(stats.bytes) +
+       (stats.device_bytes > 0 ? " with " + FormatBytes(stats.device_bytes) + " on the GPU" : "") + " (peak " +
+       FormatBytes(stats.peak_bytes) + ", full " + FormatBytes(stats.full_bytes) + ")" + speeds);
 }
 
 }  // namespace kvsift::cli

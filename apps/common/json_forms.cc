@@ -37,10 +37,11 @@ Json ToJson(const Timings& timings) {
 
 std::string DescribePath(const ModelInfo& info, const ModelOptions& options) {
   if (options.gpu_layers == 0) return "";
-  if (info.gpu_layers == 0) return "note: the cache and attention run on the CPU, since no GPU was found or -ngl is too low.";
+  if (info.gpu_layers == 0)
+    return "note: the cache and attention run on the CPU, since no GPU was found or -ngl is too low.";
   const size_t layers = info.layers + info.sliding_layers;
-  return "the cache and attention of " + std::to_string(info.gpu_layers) + " of " + std::to_string(layers) + " layers run on " +
-         info.gpus + (info.gpu_layers < layers ? ", and the rest on the CPU" : "");
+  return "the cache and attention of " + std::to_string(info.gpu_layers) + " of " + std::to_string(layers) +
+         " layers run on " + info.gpus + (info.gpu_layers < layers ? ", and the rest on the CPU" : "");
 }
 
 }  // namespace kvsift::apps

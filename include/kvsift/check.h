@@ -24,7 +24,8 @@ struct CheckResult {
   size_t steps;
   double error;        ///< kvsift's, with the method `none`.
   double stock_error;  ///< Stock's own, with its default f16 cache and flash attention.
-  double tolerance;    ///< 1e-3 where nothing is rounded; with quantised weights, an f16 cache or a GPU, 3x `stock_error`.
+  double
+      tolerance;  ///< 1e-3 where nothing is rounded; with quantised weights, an f16 cache or a GPU, 3x `stock_error`.
 
   bool passed() const { return error <= tolerance; }
 };

@@ -41,8 +41,8 @@ struct KeptMap {
   KeptSets kept;
   std::vector<KeptTile> tiles = {};
 
-  /// One page that needs no other file: the text and images, shaded by the heads that kept each token, and a map of layers by
-  /// heads.
+  /// One page that needs no other file: the text and images, shaded by the heads that kept each token, and a map of
+  /// layers by heads.
   std::string Html() const;
 };
 

@@ -108,7 +108,15 @@ class Document(_Cache[_native.Document]):
     the text, and need a model with a projector.
     """
 
-    def __init__(self, model: Model, text: str = "", press: Press | None = None, *, images: Sequence[Path | bytes] = (), **options: Unpack[DocumentOptions]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        text: str = "",
+        press: Press | None = None,
+        *,
+        images: Sequence[Path | bytes] = (),
+        **options: Unpack[DocumentOptions],
+    ) -> None:
         if not isinstance(text, str):
             raise TypeError(f"a document is a str, not a {type(text).__name__}; read_text() reads a file")
         compression, prompt = _compression(press), _native.PromptOptions()

@@ -45,7 +45,12 @@ void BindResults(nb::module_& module) {
       .def_ro("trained_context", &ModelInfo::trained_context)
       .def_ro("context", &ModelInfo::context)
       .def_ro("threads", &ModelInfo::threads)
-.def_ro("sliding_layers", &ModelInfo::sliding_layers).def_ro("window", &ModelInfo::window).def_ro("recurrent_bytes", &ModelInfo::recurrent_bytes).def_ro("gpu_layers", &ModelInfo::gpu_layers).def_ro("gpus", &ModelInfo::gpus).def_ro("takes_images", &ModelInfo::takes_images);
+      .def_ro("sliding_layers", &ModelInfo::sliding_layers)
+      .def_ro("window", &ModelInfo::window)
+      .def_ro("recurrent_bytes", &ModelInfo::recurrent_bytes)
+      .def_ro("gpu_layers", &ModelInfo::gpu_layers)
+      .def_ro("gpus", &ModelInfo::gpus)
+      .def_ro("takes_images", &ModelInfo::takes_images);
 
   Record<CacheStats>(module, "CacheStats", "The fields of `cache` in the command's JSON.")
       .def_ro("method", &CacheStats::method)

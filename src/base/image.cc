@@ -43,7 +43,8 @@ size_t LittleEndian(std::string_view bytes, size_t at, size_t count) {
 
 Frame PngFrame(std::string_view bytes) {
   const bool has_header = bytes.size() > 24 && bytes.substr(12, 4) == "IHDR";
-  return {BigEndian(bytes, 16, 4), BigEndian(bytes, 20, 4), has_header && bytes.rfind("IEND") != std::string_view::npos, "png"};
+  return {BigEndian(bytes, 16, 4), BigEndian(bytes, 20, 4), has_header && bytes.rfind("IEND") != std::string_view::npos,
+          "png"};
 }
 
 Frame JpegFrame(std::string_view bytes) {
@@ -68,7 +69,8 @@ Frame BmpFrame(std::string_view bytes) {
   const size_t width = LittleEndian(bytes, 18, field);
   const size_t height = std::abs(int64_t{static_cast<int32_t>(LittleEndian(bytes, 18 + field, field))});
   const size_t row_bytes = DivideUp(width * LittleEndian(bytes, 20 + 2 * field, 2), 32) * 4;
-  return {width, height, row_bytes > 0 && Excess(bytes.size(), LittleEndian(bytes, 10, 4)) / row_bytes >= height, "bmp"};
+  return {width, height, row_bytes > 0 && Excess(bytes.size(), LittleEndian(bytes, 10, 4)) / row_bytes >= height,
+          "bmp"};
 }
 
 std::optional<Frame> FrameOf(std::string_view bytes) {
@@ -83,7 +85,8 @@ std::optional<Frame> FrameOf(std::string_view bytes) {
 
 Image::Image(std::string bytes, std::string name)
     : bytes_(std::make_shared<const std::string>(std::move(bytes))), name_(std::move(name)) {
-  if (bytes_->size() > kMaxImageBytes) throw InputError(Cat(name_, " is larger than ", FormatBytes(kMaxImageBytes), "."));
+  if (bytes_->size() > kMaxImageBytes)
+    throw InputError(Cat(name_, " is larger than ", FormatBytes(kMaxImageBytes), "."));
   const std::optional<Frame> frame = FrameOf(*bytes_);
   if (!frame) throw InputError(Cat(name_, " is not a PNG, JPEG, GIF or BMP file."));
   const auto [narrow, wide] = std::minmax(frame->width, frame->height);
@@ -110,7 +113,8 @@ Image Image::FromDataUrl(std::string_view url, std::string name) {
   const size_t size = text.size() * 3 / 4;
   text.resize(RoundUp(text.size(), 4), 'A');
   std::string bytes(text.size() / 4 * 3, '\0');
-  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()), reinterpret_cast<const unsigned char*>(text.data()),
+  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                      reinterpret_cast<const unsigned char*>(text.data()),
                       static_cast<int>(text.size())) != std::ssize(bytes)) {
     throw InputError(Cat(name, " is not valid base64."));
   }
@@ -118,6 +122,8 @@ Image Image::FromDataUrl(std::string_view url, std::string name) {
   return Image(std::move(bytes), std::move(name));
 }
 
-std::string Image::DataUrl() const { return Cat("data:image/", FrameOf(*bytes_).value_or(Frame()).format, ";base64,", Base64(*bytes_)); }
+std::string Image::DataUrl() const {
+  return Cat("data:image/", FrameOf(*bytes_).value_or(Frame()).format, ";base64,", Base64(*bytes_));
+}
 
 }  // namespace kvsift

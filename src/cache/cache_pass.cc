@@ -36,7 +36,8 @@ void CachePass::PlanLayer(size_t layer, size_t threads) {
       // A weight is known only with its whole row, so the entries of a head that records mass are not divided.
       const bool has_mass = member.cache->records_mass();
       const size_t stride = StateStride(pages.layout);
-      loads_.push_back({member.tokens, pages.size, stride, may_share ? CommonEntries(before, pages) : 0, has_mass, member.sees_ahead});
+      loads_.push_back({member.tokens, pages.size, stride, may_share ? CommonEntries(before, pages) : 0, has_mass,
+                        member.sees_ahead});
       const size_t entries = RoundUp(pages.size, kWidestVector);
       const size_t scratch =
           has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);

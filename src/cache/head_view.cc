@@ -35,7 +35,8 @@ SlotRange HeadView::SlotsOf(TokenRange tokens) const {
 const EntryNotes& HeadView::notes(size_t slot) const { return cache_->Notes(id_, copy_ ? copy_->slots[slot] : slot); }
 
 Matrix HeadView::Keys(SlotRange slots) const {
-  if (is_on_device()) return cache_->on_device(layer())->Read(EntryPart::kKey, head(), SlotsFrom(slots.begin, slots.end));
+  if (is_on_device())
+    return cache_->on_device(layer())->Read(EntryPart::kKey, head(), SlotsFrom(slots.begin, slots.end));
   Matrix keys(slots.size(), shape().key_size);
   hwy::AlignedVector<float> page(UnpackedFloats(pages_.layout));
   for (size_t slot = slots.begin; slot < slots.end; ++slot) {
@@ -47,7 +48,8 @@ Matrix HeadView::Keys(SlotRange slots) const {
 }
 
 Matrix HeadView::Values(SlotRange slots) const {
-  if (is_on_device()) return cache_->on_device(layer())->Read(EntryPart::kValue, head(), SlotsFrom(slots.begin, slots.end));
+  if (is_on_device())
+    return cache_->on_device(layer())->Read(EntryPart::kValue, head(), SlotsFrom(slots.begin, slots.end));
   Matrix values(slots.size(), shape().value_size);
   for (size_t row = 0; row < values.rows(); ++row) ReadValue(pages_, slots.begin + row, values[row].data());
   return values;
@@ -153,7 +155,8 @@ std::vector<float> HeadView::Logged(const std::string& key) const {
 HeadView HeadView::WithKeys() const { return is_on_device() ? KeySubset(SlotsFrom(0, size())) : *this; }
 
 HeadView HeadView::CopyOf(std::vector<uint32_t> slots, bool with_values) const {
-  LooseHead entries = copy_ ? LooseHead(pages_.layout, slots.size(), pages_.rope) : cache_->Copy(id_, slots, with_values);
+  LooseHead entries =
+      copy_ ? LooseHead(pages_.layout, slots.size(), pages_.rope) : cache_->Copy(id_, slots, with_values);
   if (copy_) GatherEntries(pages_, slots, 0, entries.head());
   for (uint32_t& slot : slots) slot = copy_ ? copy_->slots[slot] : slot;
   HeadView subset = *this;

@@ -42,7 +42,10 @@ KvCache::KvCache(CacheShape shape, std::shared_ptr<PagePool> pool)
                         PageList(pool_, shape_.layout(layer).bytes())});
     }
     const LayerShape& of_layer = shape_.layers[layer];
-    devices_.emplace_back(of_layer.device == nullptr ? nullptr : of_layer.device->Allocate(shape_.layout(layer), std::vector<size_t>(of_layer.kv_heads), pool_));
+    devices_.emplace_back(
+        of_layer.device == nullptr
+            ? nullptr
+            : of_layer.device->Allocate(shape_.layout(layer), std::vector<size_t>(of_layer.kv_heads), pool_));
   }
   if (!shape_.bounded.sliding.empty()) bounded_.sliding.emplace_back(shape_.Sliding(), pool_);
 }

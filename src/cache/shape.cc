@@ -25,7 +25,8 @@ size_t CacheShape::host_row_bytes() const {
 }
 
 bool CacheShape::CanNarrow() const {
-  return std::ranges::none_of(layers, [](const LayerShape& layer) { return layer.is_latent || layer.device != nullptr; });
+  return std::ranges::none_of(layers,
+                              [](const LayerShape& layer) { return layer.is_latent || layer.device != nullptr; });
 }
 
 void CacheShape::RequireStorable() const {
@@ -78,7 +79,8 @@ size_t CacheShape::BoundedBytesAtMost(size_t tokens) const {
 
 size_t FullBytes(std::span<const LayerShape> layers, size_t tokens) {
   size_t elements = 0;
-  for (const LayerShape& layer : layers) elements += layer.kv_heads * (layer.key_size + (layer.is_latent ? 0 : layer.value_size));
+  for (const LayerShape& layer : layers)
+    elements += layer.kv_heads * (layer.key_size + (layer.is_latent ? 0 : layer.value_size));
   return tokens * elements * ElementBytes(CacheType::kF16);
 }
 

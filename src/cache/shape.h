@@ -81,7 +81,7 @@ struct ModelFacts {
   /// Reads a layer's output projection, as [output][query head and channel]. Empty if the model has no plain one.
   std::function<Matrix(size_t layer)> output_weights = {};
   BoundedShape bounded = {};
-  size_t image_block = 0;  // The most tokens of an image that must go through the model in one pass.
+  size_t image_block = 0;      // The most tokens of an image that must go through the model in one pass.
   bool may_read_files = true;  // False for an expression that comes from a server's client.
 };
 
@@ -109,7 +109,10 @@ struct CacheShape {
 
   PageLayout layout(size_t layer) const {
     const LayerShape& shape = layers[layer];
-    return {key_type, shape.is_latent ? CacheType::kF32 : value_type, shape.key_size, shape.value_size, has_moves, has_residuals, shape.is_latent};
+    return {key_type,       shape.is_latent ? CacheType::kF32 : value_type,
+            shape.key_size, shape.value_size,
+            has_moves,      has_residuals,
+            shape.is_latent};
   }
   /// For a layer on a device, the host's pages hold only the tags.
   PageLayout host_layout(size_t layer) const {

@@ -29,11 +29,13 @@ std::string MarkedText(Message message, std::vector<Image>& images) {
   RequireUtf8(message.content, "the text");
   if (!message.images.empty() && message.role != Role::kUser && message.role != Role::kTool)
     throw InputError("only a user's or a tool's message may have an image.");
-  if (images.size() + message.images.size() > kMaxImages) throw InputError(Cat("a chat may have at most ", kMaxImages, " images."));
+  if (images.size() + message.images.size() > kMaxImages)
+    throw InputError(Cat("a chat may have at most ", kMaxImages, " images."));
   std::string marked;
   size_t done = 0;
   for (const auto& [offset, image] : message.images) {
-    if (offset < done || offset > message.content.size()) throw InputError("a message's images must lie in its content, in order.");
+    if (offset < done || offset > message.content.size())
+      throw InputError("a message's images must lie in its content, in order.");
     marked.append(message.content, done, offset - done).push_back(kImageMark);
     done = offset;
     images.push_back(image);
@@ -78,7 +80,8 @@ Layout LayOut(const ChatTemplate& format, const Chat& chat) {
 /// Tokenises passages as llama.cpp would their joined text, but finds control tokens only in the template's.
 class Joiner {
  public:
-  Joiner(const Engine& engine, std::span<const Image> images) : engine_(engine), vocabulary_(engine.vocabulary()), waiting_(images) {}
+  Joiner(const Engine& engine, std::span<const Image> images)
+      : engine_(engine), vocabulary_(engine.vocabulary()), waiting_(images) {}
 
   size_t offset() const { return offset_; }
 
@@ -161,7 +164,8 @@ std::string RenderChat(const ChatTemplate& format, const Chat& chat) {
   const Layout layout = LayOut(format, chat);
   std::string text;
   for (const Passage& passage : layout.passages) {
-    for (const char byte : passage.text) text += byte == kImageMark ? std::string_view("<__media__>") : std::string_view(&byte, 1);
+    for (const char byte : passage.text)
+      text += byte == kImageMark ? std::string_view("<__media__>") : std::string_view(&byte, 1);
   }
   return text + layout.reply_start;
 }
@@ -176,7 +180,8 @@ ServedPrompt ChatPrompt(const Engine& engine, const ChatTemplate& format, const 
     passage.turn ? joiner.AddText(passage.text) : joiner.AddTemplate(passage.text);
   }
   joiner.AddText(layout.reply_start);
-  ServedPrompt prompt{.tokens = joiner.Finish(), .images = joiner.images(), .reply_start = layout.reply_start, .is_chat = true};
+  ServedPrompt prompt{
+      .tokens = joiner.Finish(), .images = joiner.images(), .reply_start = layout.reply_start, .is_chat = true};
   if (prompt.tokens.empty()) throw InputError("the prompt is empty.");
   prompt.transcript = Transcript(vocabulary, prompt.tokens, prompt.images);
   prompt.turn_end = vocabulary.WithControl(format.Render(std::array{Turn{"user", "text"}}, true).back().text);
@@ -188,7 +193,8 @@ ServedPrompt ChatPrompt(const Engine& engine, const ChatTemplate& format, const 
     prompt.frame_end = joiner.TokensWithin(texts.size() > 1 ? texts[1].begin : texts[0].end);
   }
   // An image belongs to the document.
-  const TokenRange last{joiner.TokensWithin(std::max(texts.back().begin, joiner.images_end())), joiner.TokensWithin(texts.back().end)};
+  const TokenRange last{joiner.TokensWithin(std::max(texts.back().begin, joiner.images_end())),
+                        joiner.TokensWithin(texts.back().end)};
   prompt.question_start = std::max(prompt.frame_end, QuestionStart(prompt.transcript, last));
   return prompt;
 }

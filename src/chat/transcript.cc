@@ -13,7 +13,8 @@ Transcript::Transcript(const Vocabulary& vocabulary, std::span<const Token> toke
 
 std::string Transcript::BytesOf(const Vocabulary& vocabulary, Token token, const ImageParts& images) {
   constexpr char kNeverInUtf8 = '\xFF';
-  if (ImageParts::IsPatch(token)) return ImageParts::PatchOf(token) > 0 ? "" : kNeverInUtf8 + images.Of(token).id + kNeverInUtf8;
+  if (ImageParts::IsPatch(token))
+    return ImageParts::PatchOf(token) > 0 ? "" : kNeverInUtf8 + images.Of(token).id + kNeverInUtf8;
   std::string piece = vocabulary.Piece(token);
   if (!piece.empty() && piece.find(kNeverInUtf8) == std::string::npos) return piece;
   return kNeverInUtf8 + std::to_string(token) + kNeverInUtf8;

@@ -86,7 +86,9 @@ using Looker = std::function<void(const KvCache& cache, size_t tokens)>;
 void ReadSamples(Engine& engine, const std::vector<std::vector<Token>>& samples, const Observer& observer,
                  const Looker& look) {
   const size_t batch_tokens = std::min(kBatchTokens, engine.micro_batch());
-  const KvCache empty({.layers = engine.facts().layers, .query_window = std::max(batch_tokens, kGateQueries), .bounded = engine.facts().bounded},
+  const KvCache empty({.layers = engine.facts().layers,
+                       .query_window = std::max(batch_tokens, kGateQueries),
+                       .bounded = engine.facts().bounded},
                       std::make_shared<PagePool>());
   size_t done = 0;
 

@@ -61,7 +61,8 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
   tokens.insert(tokens.begin() + static_cast<ptrdiff_t>(among.begin), pictured.begin(), pictured.end());
   result.prefill += pictured.size();
 
-  Sequence session(model, ResolvePolicy({.key_type = options.key_type, .value_type = options.value_type}, model.engine().facts()));
+  Sequence session(
+      model, ResolvePolicy({.key_type = options.key_type, .value_type = options.value_type}, model.engine().facts()));
   session.SetImages(images);
   StockSession reference(model, tokens.size(), false, CacheType::kF32);
   StockSession usual(model, tokens.size(), true, Peer(model, options));
@@ -77,8 +78,8 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
     done += count;
     if (observer.on_progress) observer.on_progress(done, tokens.size());
   }
-  const bool is_exact =
-      model.engine().HasF32Weights() && model.info().gpu_layers == 0 && options.key_type == CacheType::kF32 && options.value_type == CacheType::kF32;
+  const bool is_exact = model.engine().HasF32Weights() && model.info().gpu_layers == 0 &&
+                        options.key_type == CacheType::kF32 && options.value_type == CacheType::kF32;
   result.tolerance = is_exact ? kExactTolerance : std::max(kExactTolerance, kNoiseMargin * result.stock_error);
   return result;
 }

@@ -40,7 +40,8 @@ struct Panel {
         multiply_keys(MultiplierFor<KeyPass>(whole.head.layout.key_type, rows)),
         multiply_values(MultiplierFor<ValuePass>(whole.head.layout.value_type, rows)) {
     for (size_t row = 0; row < rows; ++row)
-      entry_ends[row] = whole.rules.sees_ahead ? whole.entry_end : std::min(whole.entry_end, whole.own_slot(first + row) + 1);
+      entry_ends[row] =
+          whole.rules.sees_ahead ? whole.entry_end : std::min(whole.entry_end, whole.own_slot(first + row) + 1);
   }
 
   size_t entry_end() const { return entry_ends[rows - 1]; }
@@ -347,7 +348,8 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
       float* factors = weights_of(block) + kBlockFloats;
       for (size_t row = 0; row < panel.rows; ++row) {
         const float rebase = hn::GetLane(Exp2NonPositive(hn::Set(Floats(), factors[row] - highest(row))));
-        factors[row] = rebase / (TotalWeight(layout, panel_states + row * stride) + SinkWeight(job, first + row, highest(row)));
+        factors[row] =
+            rebase / (TotalWeight(layout, panel_states + row * stride) + SinkWeight(job, first + row, highest(row)));
         if (token_factors != nullptr) factors[row] *= token_factors[(first + row) / job.group];
       }
       tally_columns(weights_of(block), factors, panel.rows, std::min(kBlockEntries, panel.entry_end() - block),

@@ -35,8 +35,8 @@ bool WriteGguf(const std::string& path, const std::string& architecture, std::sp
 
 }  // namespace
 
-ScopedAdapter::ScopedAdapter(llama_model& model, llama_context& context, const Loras& lasting, const std::string& architecture,
-                             std::span<const LowRankChange> changes)
+ScopedAdapter::ScopedAdapter(llama_model& model, llama_context& context, const Loras& lasting,
+                             const std::string& architecture, std::span<const LowRankChange> changes)
     : context_(&context), lasting_(&lasting) {
   // llama.cpp takes adapters only from files, so this one gets a file in memory.
   const File file(fdopen(memfd_create("adapter", MFD_CLOEXEC), "w"));

@@ -105,7 +105,8 @@ void AttentionHook::Inspect(const ggml_tensor& node) {
   if (is_attention) {
     const Layer& layer = *by_cache_.at(CacheBehind(*node.src[1]));
     Side& side = *layer.side;
-    if (side.pass.RecordsQueries()) side.pass.RecordQueries(layer.index, QueryRows(source, Fetch(source).data()), {0, 1});
+    if (side.pass.RecordsQueries())
+      side.pass.RecordQueries(layer.index, QueryRows(source, Fetch(source).data()), {0, 1});
     AttendOnGpu({layer.index, node, *layer.graph.keys, *layer.graph.values}, side.shares, side.pass);
     ++operations_run_;
     return;
@@ -139,13 +140,15 @@ const AttentionHook::Layer* AttentionHook::Enter(void* data, int64_t tokens, int
 
 void AttentionHook::StoreKeys(ggml_tensor* node, int thread, int threads, void* data) {
   if (const Layer* layer = Enter(data, node->src[0]->ne[1], thread)) {
-    layer->side->pass.WriteKeys(layer->index, StoredRows(*node->src[0], layer->graph.shape.key_size), WorkerOf(thread, threads));
+    layer->side->pass.WriteKeys(layer->index, StoredRows(*node->src[0], layer->graph.shape.key_size),
+                                WorkerOf(thread, threads));
   }
 }
 
 void AttentionHook::StoreValues(ggml_tensor* node, int thread, int threads, void* data) {
   if (const Layer* layer = Enter(data, node->src[0]->ne[1], thread)) {
-    layer->side->pass.WriteValues(layer->index, StoredRows(*node->src[0], layer->graph.shape.value_size), WorkerOf(thread, threads));
+    layer->side->pass.WriteValues(layer->index, StoredRows(*node->src[0], layer->graph.shape.value_size),
+                                  WorkerOf(thread, threads));
   }
 }
 
@@ -153,9 +156,10 @@ void AttentionHook::Attend(ggml_tensor* node, int thread, int threads, void* dat
   const ggml_tensor& queries = *node->src[0];
   if (const Layer* layer = Enter(data, queries.ne[1], thread)) {
     // The output is [channel, head, token].
-    layer->side->pass.Attend(layer->index, QueryRows(queries, queries.data),
-                             {static_cast<float*>(node->data), node->nb[2] / sizeof(float), node->nb[1] / sizeof(float)},
-                             WorkerOf(thread, threads));
+    layer->side->pass.Attend(
+        layer->index, QueryRows(queries, queries.data),
+        {static_cast<float*>(node->data), node->nb[2] / sizeof(float), node->nb[1] / sizeof(float)},
+        WorkerOf(thread, threads));
   }
 }
 

@@ -11,7 +11,9 @@ namespace kvsift {
 
 Context::Context(llama_model& model, llama_context_params params, const ThreadTeam& team)
     : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))),
- has_axes_(llama_model_rope_type(&model) == LLAMA_ROPE_TYPE_MROPE || llama_model_rope_type(&model) == LLAMA_ROPE_TYPE_IMROPE), ids_(params.n_seq_max) {
+      has_axes_(llama_model_rope_type(&model) == LLAMA_ROPE_TYPE_MROPE ||
+                llama_model_rope_type(&model) == LLAMA_ROPE_TYPE_IMROPE),
+      ids_(params.n_seq_max) {
   std::iota(ids_.begin(), ids_.end(), 0);
   params.n_batch = params.n_ubatch;
   params.n_threads = params.n_threads_batch = static_cast<int32_t>(team.size());

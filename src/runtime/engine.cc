@@ -133,12 +133,12 @@ void Engine::Forward(std::span<const ForwardShare> shares, const std::stop_token
 void Engine::ForwardAdapted(KvCache& cache, const Restoration& restoration, int32_t first_position,
                             const std::stop_token& stop) {
   const size_t count = restoration.embeddings.rows();
-  if (count > micro_batch_ ||
-      restoration.embeddings.columns() != input_width()) {
+  if (count > micro_batch_ || restoration.embeddings.columns() != input_width()) {
     throw InputError(Cat("the ", count, " embeddings do not fit the model's width, or its micro-batch."));
   }
   const std::scoped_lock lock(parts_->mutex);
-  const ScopedAdapter adapter(weights(), *parts_->context->get(), parts_->loras, info_.architecture, restoration.adapter);
+  const ScopedAdapter adapter(weights(), *parts_->context->get(), parts_->loras, info_.architecture,
+                              restoration.adapter);
   const std::vector<float> embeddings = restoration.embeddings.Packed();
   const std::vector<Token> stand_ins(count);
   RunHooked(std::array{ForwardShare{&cache, stand_ins, first_position}}, embeddings.data(), stop);

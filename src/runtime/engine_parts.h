@@ -16,7 +16,10 @@ namespace kvsift {
 
 struct Engine::Parts {
   Parts(llama_model_ptr loaded, const ModelOptions& options, size_t threads)
-      : weights(std::move(loaded)), vocabulary(*llama_model_get_vocab(weights.get())), loras(*weights, options.adapters), team(threads) {}
+      : weights(std::move(loaded)),
+        vocabulary(*llama_model_get_vocab(weights.get())),
+        loras(*weights, options.adapters),
+        team(threads) {}
 
   llama_model_ptr weights;
   Vocabulary vocabulary;

@@ -68,7 +68,8 @@ void Engine::OpenContext(bool uses_gpu) {
 void Engine::CompleteSurvey(const std::string& path) {
   std::vector<GraphLayer>& layers = parts_->survey.layers();
   std::vector<size_t> windows(layers.size());
-  if (llama_model_n_swa(&weights()) > 0) windows = ProbeWindows(weights(), parts_->team).value_or(std::vector<size_t>());
+  if (llama_model_n_swa(&weights()) > 0)
+    windows = ProbeWindows(weights(), parts_->team).value_or(std::vector<size_t>());
   RefuseIf(windows.size() != layers.size() ? "attention in chunks, or another kind of window" : "", path);
   RefuseIf(std::ranges::count(windows, 0) == 0 ? "only sliding windows, and so a cache that stops growing" : "", path);
   for (size_t index = 0; index < layers.size(); ++index) {

@@ -78,7 +78,8 @@ void GraphSurvey::Visit(const ggml_tensor& node) {
     has_learned_positions_ = true;
   const std::string_view viewed = node.view_src != nullptr ? node.view_src->name : "";
   if (viewed.starts_with("cache_r_") || viewed.starts_with("cache_s_")) {
-    Require(node.view_src->type == GGML_TYPE_F32 && ggml_is_vector(node.view_src), "an unknown kind of recurrent state");
+    Require(node.view_src->type == GGML_TYPE_F32 && ggml_is_vector(node.view_src),
+            "an unknown kind of recurrent state");
     if (!ggml_is_empty(node.view_src)) recurrent_[std::string(viewed)] = node.view_src;
   }
 }
@@ -97,10 +98,13 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
   const ggml_tensor& values = *node.src[2];
   const ggml_tensor* key_cache = CacheBehind(keys);
   const ggml_tensor* value_cache = CacheBehind(values);
-  const bool is_beside_cache = key_cache != nullptr && value_cache != nullptr &&
-                               (ggml_backend_buffer_is_host(node.buffer) ? ggml_backend_buffer_is_host(key_cache->buffer)
-                                    : ggml_backend_buffer_get_type(node.buffer) == ggml_backend_buffer_get_type(key_cache->buffer));
-  Require(is_beside_cache, "attention that does not run beside a cache (with -ngl, this GPU may lack flash attention for its heads)");
+  const bool is_beside_cache =
+      key_cache != nullptr && value_cache != nullptr &&
+      (ggml_backend_buffer_is_host(node.buffer)
+           ? ggml_backend_buffer_is_host(key_cache->buffer)
+           : ggml_backend_buffer_get_type(node.buffer) == ggml_backend_buffer_get_type(key_cache->buffer));
+  Require(is_beside_cache,
+          "attention that does not run beside a cache (with -ngl, this GPU may lack flash attention for its heads)");
   if (!is_beside_cache) return;
   if (keys.op == GGML_OP_CPY) --other_readers_[key_cache];
   if (values.op == GGML_OP_CPY) --other_readers_[value_cache];
@@ -115,7 +119,8 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
   std::memcpy(&params, node.op_params, sizeof params);
   Require(!is_latent || (keys.ne[2] == 1 && (values.op == GGML_OP_CPY ? *values.src[0] : values).view_offs == 0),
           "an unknown kind of latent attention");
-  Require(written_.erase(key_cache) + written_.erase(value_cache) == (is_latent ? 1 : 2), "layers without a cache of their own");
+  Require(written_.erase(key_cache) + written_.erase(value_cache) == (is_latent ? 1 : 2),
+          "layers without a cache of their own");
   Require(IsPlainMask(node.src[3]), "a mask that is not plainly causal");
   Require(queries.type == GGML_TYPE_F32 && queries.nb[0] == sizeof(float) && queries.ne[3] == 1 &&
               keys.ne[2] == values.ne[2] && queries.ne[2] % keys.ne[2] == 0,
@@ -145,7 +150,8 @@ bool GraphSurvey::CanMoveKeys() const {
   const auto has_positions = [](const GraphLayer& layer) {
     return !layer.shape.slopes.empty() || (layer.rope && !layer.rope->frequencies.empty());
   };
-  return !HasUnknownRope() && !has_learned_positions_ && (!recurrent_.empty() || std::ranges::any_of(layers_, has_positions));
+  return !HasUnknownRope() && !has_learned_positions_ &&
+         (!recurrent_.empty() || std::ranges::any_of(layers_, has_positions));
 }
 
 bool GraphSurvey::HasUnknownRope() const {
@@ -155,7 +161,9 @@ bool GraphSurvey::HasUnknownRope() const {
 std::string GraphSurvey::Objection() const {
   if (!objection_.empty()) return objection_;
   if (layers_.empty()) return "no attention that llama.cpp runs as flash attention";
-  const auto is_read = [&](const ggml_tensor* cache) { return other_readers_.contains(cache) && other_readers_.at(cache) > 0; };
+  const auto is_read = [&](const ggml_tensor* cache) {
+    return other_readers_.contains(cache) && other_readers_.at(cache) > 0;
+  };
   for (const GraphLayer& layer : layers_) {
     if (is_read(layer.keys) || is_read(layer.values)) {
       return "a cache that is read outside attention";

@@ -17,7 +17,9 @@ gguf_context_ptr OpenGguf(const std::string& path) {
   return gguf_context_ptr(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr}));
 }
 
-bool HasLongFactors(const gguf_context_ptr& gguf) { return gguf && gguf_find_tensor(gguf.get(), "rope_factors_long.weight") >= 0; }
+bool HasLongFactors(const gguf_context_ptr& gguf) {
+  return gguf && gguf_find_tensor(gguf.get(), "rope_factors_long.weight") >= 0;
+}
 
 }  // namespace
 
@@ -30,7 +32,8 @@ std::optional<llama_model_kv_override> LongRopeChoice(const std::string& path, s
   const int64_t architecture = find("general.architecture", GGUF_TYPE_STRING);
   if (architecture < 0) return std::nullopt;
   const bool is_split = find("split.count", GGUF_TYPE_UINT16) >= 0;
-  if (!(is_split ? std::ranges::any_of(ModelParts(path), HasLongFactors, OpenGguf) : HasLongFactors(gguf))) return std::nullopt;
+  if (!(is_split ? std::ranges::any_of(ModelParts(path), HasLongFactors, OpenGguf) : HasLongFactors(gguf)))
+    return std::nullopt;
   const std::string prefix = gguf_get_val_str(gguf.get(), architecture);
   const auto count = [&](const std::string& name, size_t fallback) {
     const int64_t key = find(name, GGUF_TYPE_UINT32);
@@ -39,7 +42,8 @@ std::optional<llama_model_kv_override> LongRopeChoice(const std::string& path, s
   const std::string name = prefix + ".rope.scaling.original_context_length";
   const size_t trained = count(prefix + ".context_length", 0);
   const bool is_long = RoundUp(context > 0 ? context : trained, kContextStep) > count(name, trained);
-  llama_model_kv_override choice{.tag = LLAMA_KV_OVERRIDE_TYPE_INT, .key = {}, .val_i64 = is_long ? 1 : std::numeric_limits<int32_t>::max()};
+  llama_model_kv_override choice{
+      .tag = LLAMA_KV_OVERRIDE_TYPE_INT, .key = {}, .val_i64 = is_long ? 1 : std::numeric_limits<int32_t>::max()};
   name.copy(choice.key, sizeof choice.key - 1);
   return choice;
 }

@@ -76,7 +76,8 @@ std::optional<Rope> RopeOfKeys(const ggml_tensor& store, size_t key_size) {
   if (node->op != GGML_OP_ROPE || offset + node->ne[0] != key_size) return std::nullopt;
   RopeParams params{};
   std::memcpy(&params, node->op_params, sizeof params);
-  constexpr std::array kKnown = {GGML_ROPE_TYPE_NORMAL, GGML_ROPE_TYPE_NEOX, GGML_ROPE_TYPE_MROPE, GGML_ROPE_TYPE_IMROPE};
+  constexpr std::array kKnown = {GGML_ROPE_TYPE_NORMAL, GGML_ROPE_TYPE_NEOX, GGML_ROPE_TYPE_MROPE,
+                                 GGML_ROPE_TYPE_IMROPE};
   if (std::ranges::count(kKnown, params.mode) == 0) return std::nullopt;
   return Rope{Frequencies(params, node->src[2]), params.mode != GGML_ROPE_TYPE_NORMAL, offset};
 }

@@ -98,7 +98,8 @@ StockSession::Mark StockSession::Here() const {
 
 void StockSession::Rewind(const Mark& mark) {
   const std::vector<uint8_t>& state = mark.bounded_state;
-  if (!state.empty() && llama_state_seq_set_data_ext(context_->get(), state.data(), state.size(), 0, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY) == 0)
+  if (!state.empty() && llama_state_seq_set_data_ext(context_->get(), state.data(), state.size(), 0,
+                                                     LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY) == 0)
     throw Error("llama.cpp cannot go back in its cache.");
   next_position_ = mark.position;
   llama_memory_seq_rm(context_->memory(), 0, next_position_, -1);

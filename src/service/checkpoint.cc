@@ -27,7 +27,8 @@ Checkpoint::Checkpoint(Scope scope, std::string text, const CacheFile& file, con
   Index(model.engine().vocabulary(), contents.tokens, contents.images, file.rewind_limit());
 }
 
-void Checkpoint::Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, const ImageParts& images, size_t rewind_limit) {
+void Checkpoint::Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, const ImageParts& images,
+                       size_t rewind_limit) {
   if (!scope_.is_only_chats()) tokens_ = tokens;
   text_.shrink_to_fit();
   std::string_view left = text_;

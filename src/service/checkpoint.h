@@ -48,7 +48,8 @@ class Checkpoint {
   bool Covers(const Checkpoint& earlier) const;
 
  private:
-  void Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, const ImageParts& images, size_t rewind_limit);
+  void Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, const ImageParts& images,
+             size_t rewind_limit);
 
   Scope scope_;
   std::string text_;

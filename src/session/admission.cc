@@ -73,7 +73,8 @@ void Sequence::RequireReadable(std::span<const Token> context, std::span<const T
   }
   // The system would grant the pages, and kill the process when it came to touch them.
   const size_t available = AvailableBytes().value_or(bytes);
-  if (Excess(entries * policy.shape.host_row_bytes() / kPageEntries, cache_.bytes() - cache_.device_bytes()) > available) {
+  if (Excess(entries * policy.shape.host_row_bytes() / kPageEntries, cache_.bytes() - cache_.device_bytes()) >
+      available) {
     throw MemoryError(Cat("too little memory: the cache needs ", FormatBytes(bytes), " and the machine has ",
                           FormatBytes(available), " free. Bound it with --kv-memory."));
   }

@@ -30,9 +30,11 @@ void Sequence::Save(const ByteWriter& out) const {
 
 Sequence::Contents Sequence::LoadContents(ByteReader& in, const Model* model) {
   Contents contents{in.Array<Token>("the tokens' count")};
-  for (const Token token : contents.tokens) RequireSound(model == nullptr || std::cmp_less(token, model->info().vocabulary), "a token");
+  for (const Token token : contents.tokens)
+    RequireSound(model == nullptr || std::cmp_less(token, model->info().vocabulary), "a token");
   if (std::ranges::none_of(contents.tokens, ImageParts::IsPatch)) return contents;
-  contents.images = ImageParts::Load(in, contents.tokens, model != nullptr ? std::optional(model->engine().input_width()) : std::nullopt);
+  contents.images = ImageParts::Load(in, contents.tokens,
+                                     model != nullptr ? std::optional(model->engine().input_width()) : std::nullopt);
   contents.tiles = LoadTiles(in, contents.tokens.size());
   return contents;
 }

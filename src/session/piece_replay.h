@@ -13,8 +13,8 @@ namespace kvsift {
 class PieceReplay {
  public:
   /// `tokens` are the request and then the piece. No pass has more than `batch` of them.
-  PieceReplay(std::shared_ptr<const Replay> replay, TokenRange piece, std::vector<Token> tokens, ImageParts images, KvCache fork,
-              int32_t first_position, size_t batch);
+  PieceReplay(std::shared_ptr<const Replay> replay, TokenRange piece, std::vector<Token> tokens, ImageParts images,
+              KvCache fork, int32_t first_position, size_t batch);
 
   const Replay& replay() const { return *replay_; }
   TokenRange piece() const { return piece_; }

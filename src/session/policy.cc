@@ -33,16 +33,15 @@ Expression MethodExpression(const Compression& compression) {
 CacheShape ShapeFor(const Policy& policy, const ModelFacts& model) {
   const Method& method = policy.method;
   const bool moves_keys = method.renumbers || policy.is_endless;
-  CacheShape shape{
-      .layers = model.layers,
-      .key_type = policy.asked.key_type,
-      .value_type = policy.asked.value_type,
-      .query_window = method.query_window,
-      .has_notes = method.needs_mass || method.StoresScores(),
-      .ropes = moves_keys ? model.ropes : std::vector<Rope>(),
-      .has_moves = moves_keys && IsQuantized(policy.asked.key_type),
-      .has_residuals = method.At(Moment::kDecoding).adds_to_values && IsQuantized(policy.asked.value_type),
-      .bounded = model.bounded};
+  CacheShape shape{.layers = model.layers,
+                   .key_type = policy.asked.key_type,
+                   .value_type = policy.asked.value_type,
+                   .query_window = method.query_window,
+                   .has_notes = method.needs_mass || method.StoresScores(),
+                   .ropes = moves_keys ? model.ropes : std::vector<Rope>(),
+                   .has_moves = moves_keys && IsQuantized(policy.asked.key_type),
+                   .has_residuals = method.At(Moment::kDecoding).adds_to_values && IsQuantized(policy.asked.value_type),
+                   .bounded = model.bounded};
   for (const auto& recorder : method.recorders) {
     const size_t window = recorder->lag + policy.record_step;
     if (recorder->reads_queries) shape.query_window = std::max(shape.query_window, window);

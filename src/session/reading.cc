@@ -112,7 +112,8 @@ void Sequence::ReadWithQuestion(std::span<const Token> context, std::span<const 
   const size_t share = Excess(*keep, question.size());
   const size_t stride = policy_.is_endless ? std::min(policy_.chunk, EndlessStride()) : policy_.chunk;
   for (size_t done = 0; done < context.size();) {
-    const auto chunk = context.subspan(done, images_.Boundary(context.subspan(done), std::min(stride, context.size() - done)));
+    const auto chunk =
+        context.subspan(done, images_.Boundary(context.subspan(done), std::min(stride, context.size() - done)));
     MakeRoom();
     Forward(chunk, false, observer.stop);
     done += chunk.size();

@@ -37,7 +37,7 @@ CacheStats Sequence::Stats() const {
                    .full_bytes = FullBytes(model_.engine().facts(), seen),
                    .context_used = ContextUsed(),
                    .saw_question = policy_.TakesQuestion(),
- .device_bytes = cache_.device_bytes()};
+                   .device_bytes = cache_.device_bytes()};
   for (size_t layer = 0; layer < cache_.shape().layers.size(); ++layer) {
     const auto heads = LayerOf(std::span(cache_.head_ids()), cache_, layer);
     const auto streaming = std::ranges::count_if(heads, [&](HeadId id) { return gates_.Streams(id.index); });
@@ -111,7 +111,8 @@ void Sequence::Forward(std::span<const Token> tokens, bool records, const std::s
   for (size_t done = 0; done < tokens.size();) {
     if (stop.stop_requested()) throw Cancelled();
     const bool has_mass = done >= first_with_mass;
-    const auto batch = tokens.subspan(done, NextBatch(tokens.first(has_mass ? tokens.size() : first_with_mass).subspan(done), records));
+    const auto batch = tokens.subspan(
+        done, NextBatch(tokens.first(has_mass ? tokens.size() : first_with_mass).subspan(done), records));
     const ForwardShare share = OpenPass(batch, {records, has_mass});
     try {
       model_.engine().Forward(share, stop);
@@ -130,7 +131,8 @@ void Sequence::NoteTiles() {
   if (!ImageParts::IsPatch(last)) return;
   const ImagePart& part = images_.Of(last);
   if (ImageParts::PatchOf(last) + 1 < part.tokens) return;
-  for (const KeptTile& tile : part.content->tiles) tiles_.emplace_back(tile).first_token += Excess(tokens_.size(), part.tokens);
+  for (const KeptTile& tile : part.content->tiles)
+    tiles_.emplace_back(tile).first_token += Excess(tokens_.size(), part.tokens);
 }
 
 void Sequence::TakeBack(size_t tokens) {

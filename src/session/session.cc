@@ -75,6 +75,8 @@ KeptSets Session::kept() const {
   return kept;
 }
 
-KeptMap Session::kept_map() const { return {sequence_->model().info().name, stats(), sequence_->Pieces(), kept(), sequence_->tiles()}; }
+KeptMap Session::kept_map() const {
+  return {sequence_->model().info().name, stats(), sequence_->Pieces(), kept(), sequence_->tiles()};
+}
 
 }  // namespace kvsift

@@ -63,7 +63,8 @@ void FitToBytes(size_t limit, std::optional<size_t> chunk, Policy& policy) {
   // A fork copies the last page of every head, and renumbering may copy the first.
   const size_t copies = (policy.method.renumbers || policy.is_endless ? 2 : 1) * kPageEntries;
   const auto bytes_for = [&](size_t entries) {
-    return policy.shape.BytesAtMost(entries + copies) + GatheringBytes(policy, entries + copies) + policy.shape.BoundedBytesAtMost();
+    return policy.shape.BytesAtMost(entries + copies) + GatheringBytes(policy, entries + copies) +
+           policy.shape.BoundedBytesAtMost();
   };
   const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxCount});
   const size_t entries = *std::ranges::partition_point(sizes, [&](size_t n) { return bytes_for(n) <= limit; }) - 1;
@@ -109,8 +110,9 @@ size_t PeakBytes(const Policy& policy, size_t seen, size_t held, size_t tokens, 
   if (policy.budget && keep)
     entries = std::max(entries, *keep + policy.interval + ReplayedEntries(policy, *keep, keep));
   entries += kPageEntries;
-  const size_t bytes = policy.shape.BytesAtMost(entries) + (keep ? GatheringBytes(policy, entries) : 0) +
- policy.shape.BoundedBytesAtMost(seen + tokens + steps + ReplayedEntries(policy, seen + tokens, keep));
+  const size_t bytes =
+      policy.shape.BytesAtMost(entries) + (keep ? GatheringBytes(policy, entries) : 0) +
+      policy.shape.BoundedBytesAtMost(seen + tokens + steps + ReplayedEntries(policy, seen + tokens, keep));
   // Such a policy was sized to fit.
   return policy.budget ? std::min(bytes, policy.byte_limit) : bytes;
 }

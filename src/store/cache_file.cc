@@ -235,13 +235,13 @@ void CacheFile::ReadBody(const std::function<void(ByteReader&)>& read, std::vect
 
 void CacheFile::RequireMadeBy(const Model& model) const {
   if (info_.fingerprint != model.engine().fingerprint()) {
-    throw InputError(
-        Cat(name_, " was made with another model, quantisation or LoRA adapter: ", Quote(info_.model_name),
-            " with fingerprint ", Quote(info_.fingerprint), ". This one has ", model.engine().fingerprint(), "."));
+    throw InputError(Cat(name_, " was made with another model, quantisation or LoRA adapter: ", Quote(info_.model_name),
+                         " with fingerprint ", Quote(info_.fingerprint), ". This one has ",
+                         model.engine().fingerprint(), "."));
   }
   if (info_.rope != model.engine().rope_settings()) {
     throw InputError(Cat(name_, " was made with other RoPE settings than this model has: ", DumpJson(info_.rope),
- model.info().architecture == "phi3" ? ". Its long RoPE depends on -c." : "."));
+                         model.info().architecture == "phi3" ? ". Its long RoPE depends on -c." : "."));
   }
   if (info_.stats.context_used > model.info().context) {
     throw InputError(Cat(name_, " takes ", info_.stats.context_used, " positions, which is more than the context of ",

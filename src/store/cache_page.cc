@@ -39,7 +39,8 @@ std::string Style() {
   for (size_t shade = 1; shade <= kShades; ++shade) {
     style += Cat(".s", shade, " { background: hsl(205 90% ", 100 - 4 * shade, "%) }\n");
   }
-  for (size_t shade = 0; shade <= kShades; ++shade) style += Cat(".v", shade, " { background: rgb(0 0 0 / ", 9 * (kShades - shade), "%) }\n");
+  for (size_t shade = 0; shade <= kShades; ++shade)
+    style += Cat(".v", shade, " { background: rgb(0 0 0 / ", 9 * (kShades - shade), "%) }\n");
   return style + "</style>\n";
 }
 
@@ -75,17 +76,21 @@ std::string ShadedTile(const KeptTile& tile, const Keepers& keepers) {
   for (size_t first = tile.first_token; first < tile.first_token + tile.tokens; first += merged) {
     size_t sum = 0;
     for (size_t token = first; token < first + merged; ++token) sum += keepers.by_token.at(token);
-    cells += Cat("<i class=v", Shade(sum, merged * keepers.heads), " title='", sum / merged, " of ", keepers.heads, " heads'></i>");
+    cells += Cat("<i class=v", Shade(sum, merged * keepers.heads), " title='", sum / merged, " of ", keepers.heads,
+                 " heads'></i>");
   }
-  return Cat("<figure><img alt='' src='data:image/bmp;base64,", Base64(*tile.bmp), "'><div style='grid-template-columns: repeat(",
-             std::max<size_t>(tile.columns, 1), ", 1fr)'>", cells, "</div></figure>");
+  return Cat("<figure><img alt='' src='data:image/bmp;base64,", Base64(*tile.bmp),
+             "'><div style='grid-template-columns: repeat(", std::max<size_t>(tile.columns, 1), ", 1fr)'>", cells,
+             "</div></figure>");
 }
 
 std::string ShadedImages(const KeptMap& info, const Keepers& keepers) {
   if (info.tiles.empty()) return "";
   std::string figures;
   for (const KeptTile& tile : info.tiles) figures += ShadedTile(tile, keepers);
-  return "<h2>The images</h2>\n<p>Each tile as the model saw it. The fewer heads kept a patch, the darker it is.</p>\n<div id=images>" + figures + "</div>\n";
+  return "<h2>The images</h2>\n<p>Each tile as the model saw it. The fewer heads kept a patch, the darker it "
+         "is.</p>\n<div id=images>" +
+         figures + "</div>\n";
 }
 
 std::string ShadedText(const KeptMap& info, const std::vector<size_t>& keepers, size_t heads) {
@@ -126,9 +131,11 @@ std::string KeptMap::Html() const {
   return Cat(kStart, Style(), "<h1>What the cache kept</h1>\n<p>", EscapeMarkup(stats.method), " on ",
              EscapeMarkup(model_name), ": ", static_cast<size_t>(stats.entries_mean), " of ", stats.tokens_seen,
              " tokens per head, in ", FormatBytes(stats.bytes), " where the full cache takes ",
-             FormatBytes(stats.full_bytes), ".</p>\n<main><section>", ShadedImages(*this, keepers), "<h2>The text</h2>\n",
+             FormatBytes(stats.full_bytes), ".</p>\n<main><section>", ShadedImages(*this, keepers),
+             "<h2>The text</h2>\n",
              "<p>Kept by <span class=s0>no head</span>, <span class=s1>a few</span>, <span class=s5>half</span>, ",
-             "<span class=s10>nearly all</span>. Point at a word for its count.</p>\n<div id=text>", ShadedText(*this, keepers.by_token, keepers.heads),
+             "<span class=s10>nearly all</span>. Point at a word for its count.</p>\n<div id=text>",
+             ShadedText(*this, keepers.by_token, keepers.heads),
              "</div></section>\n<section><h2>Entries in each head</h2>\n<table id=heads>", HeadMap(*this),
              "</table></section></main>\n</html>\n");
 }

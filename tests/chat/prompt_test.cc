@@ -11,7 +11,7 @@ namespace kvsift {
 namespace {
 
 ServedPrompt PromptFor(const Chat& chat, const std::string& format = "") {
-  return ChatPrompt(Babbler().engine().vocabulary(), ChatTemplate(Babbler().engine(), format), chat);
+  return ChatPrompt(Babbler().engine(), ChatTemplate(Babbler().engine(), format), chat);
 }
 
 std::string TextFrom(const ServedPrompt& prompt, size_t token) {

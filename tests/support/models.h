@@ -1,4 +1,6 @@
 #pragma once
+#include <cmath>
+#include <string>
 #include <vector>
 
 #include "eval/random_tokens.h"
@@ -24,6 +26,26 @@ inline constexpr const char* kBabblerPath = KVSIFT_SOURCE_DIR "/build/models/bab
 inline const Model& Babbler() {
   static const Model model(kBabblerPath, {.threads = 1});
   return model;
+}
+
+/// A file of tools/model_families.py, which `make models` runs.
+inline std::string FamilyPath(const std::string& name) {
+  return KVSIFT_SOURCE_DIR "/build/models/families/" + name + ".gguf";
+}
+
+inline Compression InF32(Compression compression = {}) {
+  compression.key_type = compression.value_type = CacheType::kF32;
+  return compression;
+}
+
+inline double RelativeDistance(std::span<const float> got, std::span<const float> expected) {
+  double distance = 0;
+  double length = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    distance += std::pow(got[i] - expected[i], 2);
+    length += std::pow(expected[i], 2);
+  }
+  return std::sqrt(distance / length);
 }
 
 inline std::vector<Token> Tokens(size_t count, uint32_t seed = 1) { return RandomTokens(TinyModel(), count, seed); }

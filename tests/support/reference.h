@@ -17,17 +17,22 @@ inline std::vector<float> RandomFloats(size_t count, std::mt19937& random) {
   return values;
 }
 
+/// The `sink` is one more logit, whose weight is left out.
+inline std::vector<double> ReferenceSoftmax(std::vector<double> logits, double sink = -INFINITY) {
+  const double highest = std::max(std::ranges::max(logits), sink);
+  double total = std::exp(sink - highest);
+  for (double& weight : logits) total += weight = std::exp(weight - highest);
+  for (double& weight : logits) weight /= total;
+  return logits;
+}
+
 /// Softmax attention as the textbook has it, in doubles, over the first `visible` keys.
 inline std::vector<double> ReferenceWeights(const float* query, const Grid& keys, size_t visible, double scale) {
   std::vector<double> weights(visible);
   for (size_t j = 0; j < visible; ++j) {
     for (size_t c = 0; c < keys[j].size(); ++c) weights[j] += scale * query[c] * keys[j][c];
   }
-  const double highest = std::ranges::max(weights);
-  double total = 0;
-  for (double& weight : weights) total += weight = std::exp(weight - highest);
-  for (double& weight : weights) weight /= total;
-  return weights;
+  return ReferenceSoftmax(weights);
 }
 
 inline std::vector<double> ReferenceOutput(const std::vector<double>& weights, const Grid& values) {

@@ -1,6 +1,8 @@
 #pragma once
 #include <gmock/gmock.h>
 
+#include <numeric>
+
 #include "hwy/targets.h"
 #include "kernels/attend.h"
 #include "kernels/entries.h"
@@ -49,7 +51,17 @@ struct TestHead {
 
   std::vector<double> Weights(const AttendJob& job, size_t row) const {
     const float* query = job.queries.data + row * paged.layout.key_size;
-    return ReferenceWeights(query, keys, job.first_visible + row / job.group, job.scale);
+    const AttentionRules& rules = job.rules;
+    const size_t own = job.first_visible + row / job.group - 1;
+    std::vector<double> logits(rules.sees_ahead ? paged.size : own + 1);
+    for (size_t j = 0; j < logits.size(); ++j) {
+      double& logit = logits[j] = job.scale * std::inner_product(keys[j].begin(), keys[j].end(), query, 0.0);
+      if (rules.soft_cap > 0) logit = rules.soft_cap * std::tanh(logit / rules.soft_cap);
+      if (rules.slopes != nullptr)
+        logit -= double{rules.slopes[row % job.group]} * std::abs(paged.tag(own).position - paged.tag(j).position);
+      if (rules.window > 0 && j + rules.window <= own) logit = -INFINITY;
+    }
+    return ReferenceSoftmax(logits, rules.sinks != nullptr ? rules.sinks[row % job.group] : -INFINITY);
   }
 
   std::vector<std::vector<std::byte>> memory;

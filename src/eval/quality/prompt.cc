@@ -38,7 +38,8 @@ Prompt Prompter::Tokenize(const Sample& sample) const {
     return prompt;
   }
   Prompt prompt{frame_.prefix, frame_.prefix.size()};
-  for (const std::string& path : sample.images) model_.engine().AppendImage(Image::Load(path), prompt.context, prompt.images);
+  for (const std::string& path : sample.images)
+    model_.engine().AppendImage(Image::Load(path), prompt.context, prompt.images);
   prompt.text_start = prompt.context.size();
   Extend(prompt.context, model_.Tokenize(Trim(sample.context)));
   for (const Question& question : sample.questions) {

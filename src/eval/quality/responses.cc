@@ -112,7 +112,8 @@ Response Responder::RespondWithStock(CacheType type) const {
   };
   feed(prompt_->context);
   const StockSession::Mark read = session.Here();
-  Response response{{tokens, StockSession::Bytes(model_, type, tokens), FullBytes(model_.engine().facts(), tokens)}, {}, {}};
+  Response response{
+      {tokens, StockSession::Bytes(model_, type, tokens), FullBytes(model_.engine().facts(), tokens)}, {}, {}};
   for (const Prompt::Turn& turn : prompt_->turns) {
     TextStream answer;
     std::span<const float> logits = feed(turn.tokens);

@@ -18,8 +18,7 @@ constexpr size_t kPromptChunk = 512;
 constexpr size_t kDecodeCacheBytes = size_t{256} << 20;
 
 CacheShape ShapeFor(const RigOptions& options) {
-  const size_t layers =
-      options.tokens == 1 ? DivideUp(kDecodeCacheBytes, FullBytes({&options.layer, 1}, kDepth)) : 1;
+  const size_t layers = options.tokens == 1 ? DivideUp(kDecodeCacheBytes, FullBytes({&options.layer, 1}, kDepth)) : 1;
   return {.layers = std::vector(layers, options.layer),
           .key_type = options.type,
           .value_type = options.type,

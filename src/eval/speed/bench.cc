@@ -210,7 +210,8 @@ Bases WarmUp(const Model& model, size_t tokens, const std::stop_token& stop) {
   const size_t loaded = ResidentBytes();
   Session(model).Read(RandomTokens(model, std::min(tokens, micro_batch)), 0, {.stop = stop});
   TrimHeap();
-  return {Excess(loaded, model.info().gpu_layers > 0 ? 0 : FullBytes(model.engine().facts(), micro_batch)), ResidentBytes()};
+  return {Excess(loaded, model.info().gpu_layers > 0 ? 0 : FullBytes(model.engine().facts(), micro_batch)),
+          ResidentBytes()};
 }
 
 std::vector<BenchRow> BenchDepth(const Model& model, const BenchOptions& options, size_t depth, const Bases& bases,

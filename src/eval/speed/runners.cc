@@ -43,9 +43,7 @@ class Stock final : public Runner {
     }
   }
 
-  size_t cache_bytes() const override {
-    return StockSession::Bytes(model_, type_, depth_);
-  }
+  size_t cache_bytes() const override { return StockSession::Bytes(model_, type_, depth_); }
 
   void PrepareDecode(size_t /*sequences*/) override {
     if (!read_) read_ = session_->Here();

@@ -188,7 +188,8 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
       const std::string context = fields.Text({"context"});
       std::vector<std::string> images = fields.Texts({"image", "images"});
       if (Trim(context).empty() && images.empty()) throw InputError("it has no \"context\"");
-      for (std::string& image : images) image = std::filesystem::absolute(std::filesystem::path(path).parent_path() / image);
+      for (std::string& image : images)
+        image = std::filesystem::absolute(std::filesystem::path(path).parent_path() / image);
       Question question = ReadQuestion(fields, task, answer_prefix);
       const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
       if (usual != question.metric) {

@@ -32,7 +32,8 @@ RowPlan::RowPlan(std::vector<size_t> stems, size_t columns) : stems_(std::move(s
       longest = most;
     }
     const Band& band = bands_.emplace_back(Band{first, end - first, RoundUp(longest, granule_), rows_});
-    for (size_t head = first; head < end; ++head, rows_ += band.stem + columns_) column_rows_.push_back(rows_ + band.stem);
+    for (size_t head = first; head < end; ++head, rows_ += band.stem + columns_)
+      column_rows_.push_back(rows_ + band.stem);
   }
 }
 
@@ -44,7 +45,8 @@ RowStore::RowStore(Gpu& gpu, const PageLayout& layout, RowPlan plan, const std::
     return ggml_new_tensor_2d(context_.get(), TypeOf(type), static_cast<int64_t>(channels),
                               static_cast<int64_t>(plan_.rows()));
   };
-  tensors_ = {make(layout.key_type, layout.key_size), layout.is_latent ? nullptr : make(layout.value_type, layout.value_size)};
+  tensors_ = {make(layout.key_type, layout.key_size),
+              layout.is_latent ? nullptr : make(layout.value_type, layout.value_size)};
   bytes_ = ggml_backend_alloc_ctx_tensors_from_buft_size(context_.get(), gpu.memory());
   lease_ = PagePool::Charge(pool, bytes_);
   const std::scoped_lock lock(gpu.mutex());

@@ -30,7 +30,9 @@ class RowPlan {
   size_t rows() const { return rows_; }
   /// What attention's lengths are rounded to.
   size_t granule() const { return granule_; }
-  int32_t StemRow(size_t head, size_t slot) const { return static_cast<int32_t>(column_rows_[head] - stems_[head] + slot); }
+  int32_t StemRow(size_t head, size_t slot) const {
+    return static_cast<int32_t>(column_rows_[head] - stems_[head] + slot);
+  }
   int32_t ColumnRow(size_t head, size_t column) const { return static_cast<int32_t>(column_rows_[head] + column); }
 
  private:

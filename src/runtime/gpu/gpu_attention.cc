@@ -109,7 +109,8 @@ class Attender {
     return ggml_sub(graph, rows, graph.Floats({1, of_tokens.size(), 1, 1}, of_tokens));
   }
 
-  /// It is made on the device, from each row's place in the sequence, since it is as large as the tokens times the rows.
+  /// It is made on the device, from each row's place in the sequence, since it is as large as the tokens times the
+  /// rows.
   ggml_tensor* Mask(GpuGraph& graph, TokenRange tokens, const Call& call) const {
     std::vector<float> places(call.rows * MaskHeads(call), kNever);
     for (size_t member = 0; member < places.size() / call.rows; ++member) {
@@ -121,8 +122,8 @@ class Attender {
     std::vector<float> own(tokens.size());
     std::iota(own.begin(), own.end(), -static_cast<float>(share_.tokens - tokens.begin));
     ggml_tensor* ahead = Differences(graph, call, places, own);
-    ggml_tensor* hidden =
-        ggml_relu(graph, share_.sees_ahead ? ggml_scale_bias(graph, ahead, 1, -static_cast<float>(share_.tokens)) : ahead);
+    ggml_tensor* hidden = ggml_relu(
+        graph, share_.sees_ahead ? ggml_scale_bias(graph, ahead, 1, -static_cast<float>(share_.tokens)) : ahead);
     if (shape_.window > 0) {
       ggml_tensor* behind = ggml_scale_bias(graph, ahead, -1, 1 - static_cast<float>(shape_.window));
       hidden = ggml_add(graph, hidden, ggml_relu(graph, behind));
@@ -140,11 +141,13 @@ class Attender {
     std::vector<float> of_rows(call.rows);
     for (size_t slot = 0; slot < head.size; ++slot) of_rows[RowIn(call, 0, slot)] = position(slot);
     std::vector<float> own;
-    for (size_t token = tokens.begin; token < tokens.end; ++token) own.push_back(position(head.size - share_.tokens + token));
-    ggml_tensor* slopes =
-        graph.Floats({1, 1, shape_.group, 1}, std::span(shape_.slopes).subspan(call.first_head * shape_.group, shape_.group));
+    for (size_t token = tokens.begin; token < tokens.end; ++token)
+      own.push_back(position(head.size - share_.tokens + token));
+    ggml_tensor* slopes = graph.Floats({1, 1, shape_.group, 1},
+                                       std::span(shape_.slopes).subspan(call.first_head * shape_.group, shape_.group));
     ggml_tensor* distances = ggml_neg(graph, ggml_abs(graph, Differences(graph, call, of_rows, own)));
-    return ggml_mul(graph, ggml_repeat_4d(graph, distances, distances->ne[0], distances->ne[1], slopes->ne[2], 1), slopes);
+    return ggml_mul(graph, ggml_repeat_4d(graph, distances, distances->ne[0], distances->ne[1], slopes->ne[2], 1),
+                    slopes);
   }
 
   ggml_tensor* Stored(GpuGraph& graph, EntryPart part, const Call& call) const {
@@ -160,10 +163,12 @@ class Attender {
     ggml_tensor* logits = ggml_mul_mat(graph, Stored(graph, EntryPart::kKey, call), ggml_cont(graph, queries));
     ggml_mul_mat_set_prec(logits, GGML_PREC_F32);
     if (shape_.soft_cap > 0) logits = ggml_tanh(graph, ggml_scale(graph, logits, shape_.scale / shape_.soft_cap));
-    ggml_tensor* weights = ggml_soft_max_ext(graph, logits, mask, shape_.soft_cap > 0 ? shape_.soft_cap : shape_.scale, 0);
+    ggml_tensor* weights =
+        ggml_soft_max_ext(graph, logits, mask, shape_.soft_cap > 0 ? shape_.soft_cap : shape_.scale, 0);
     ggml_soft_max_add_sinks(weights, sinks);
     if (share_.cache->records_mass()) {
-      ggml_tensor* by_query = ggml_reshape_3d(graph, weights, weights->ne[0], weights->ne[1] * weights->ne[2], weights->ne[3]);
+      ggml_tensor* by_query =
+          ggml_reshape_3d(graph, weights, weights->ne[0], weights->ne[1] * weights->ne[2], weights->ne[3]);
       call.mass = graph.Output(ggml_sum_rows(graph, ggml_cont(graph, ggml_transpose(graph, by_query))));
     }
     ggml_tensor* values = Stored(graph, EntryPart::kValue, call);
@@ -180,30 +185,35 @@ class Attender {
     const size_t group = shape_.group;
     const size_t token = first_token_ + tokens.begin;
     const size_t head = call.first_head * group;
-    ggml_tensor* queries = graph.View(graph.Borrow(given), {shape_.key_size, tokens.size(), group, call.heads},
-                                      {given.nb[1], given.nb[2], group * given.nb[2]}, token * given.nb[1] + head * given.nb[2]);
+    ggml_tensor* queries =
+        graph.View(graph.Borrow(given), {shape_.key_size, tokens.size(), group, call.heads},
+                   {given.nb[1], given.nb[2], group * given.nb[2]}, token * given.nb[1] + head * given.nb[2]);
     queries = layer_.IsSpread(EntryPart::kKey) ? graph.Spread(queries) : ggml_cont(graph, queries);
     ggml_tensor* mask = Mask(graph, tokens, call);
-    ggml_tensor* sinks = shape_.sinks.empty() ? nullptr : graph.Floats({group, 1, 1, 1}, std::span(shape_.sinks).subspan(head, group));
+    ggml_tensor* sinks =
+        shape_.sinks.empty() ? nullptr : graph.Floats({group, 1, 1, 1}, std::span(shape_.sinks).subspan(head, group));
     ggml_tensor* sums = nullptr;
     if (!NeedsWeights()) {
-      sums = ggml_flash_attn_ext(graph, queries, Stored(graph, EntryPart::kKey, call), Stored(graph, EntryPart::kValue, call),
-                                 ggml_cast(graph, mask, GGML_TYPE_F16), shape_.scale, 0, shape_.soft_cap);
+      sums = ggml_flash_attn_ext(graph, queries, Stored(graph, EntryPart::kKey, call),
+                                 Stored(graph, EntryPart::kValue, call), ggml_cast(graph, mask, GGML_TYPE_F16),
+                                 shape_.scale, 0, shape_.soft_cap);
       ggml_flash_attn_ext_set_prec(sums, GGML_PREC_F32);
       ggml_flash_attn_ext_add_sinks(sums, sinks);
     }
     if (sums == nullptr || !graph.Supports(sums)) sums = AttendByWeights(graph, queries, mask, sinks, call);
     if (layer_.IsSpread(EntryPart::kValue)) sums = graph.Spread(sums);
-    graph.Add(ggml_cpy(graph, sums,
-                       graph.View(graph.Borrow(output), {shape_.value_size, group, tokens.size(), call.heads},
-                                  {output.nb[1], output.nb[2], group * output.nb[1]}, token * output.nb[2] + head * output.nb[1])));
+    graph.Add(ggml_cpy(
+        graph, sums,
+        graph.View(graph.Borrow(output), {shape_.value_size, group, tokens.size(), call.heads},
+                   {output.nb[1], output.nb[2], group * output.nb[1]}, token * output.nb[2] + head * output.nb[1])));
   }
 
   void ReportMass(const Call& call, const std::function<void(size_t, std::span<const float>)>& on_mass) const {
     const std::vector<float> by_row = Fetch(*call.mass);
     for (size_t member = 0; member < call.heads; ++member) {
       std::vector<float> mass(SizeOf(call.first_head + member));
-      for (size_t slot = 0; slot < mass.size(); ++slot) mass[slot] = by_row[member * call.rows + RowIn(call, member, slot)];
+      for (size_t slot = 0; slot < mass.size(); ++slot)
+        mass[slot] = by_row[member * call.rows + RowIn(call, member, slot)];
       on_mass(call.first_head + member, mass);
     }
   }

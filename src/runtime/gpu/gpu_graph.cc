@@ -49,7 +49,8 @@ ggml_tensor* GpuGraph::Borrow(const ggml_tensor& node) {
 
 ggml_tensor* GpuGraph::View(ggml_tensor* of, Extents extents, std::array<size_t, 3> strides, size_t offset) {
   const auto counts = Signed(extents);
-  return ggml_view_4d(*this, of, counts[0], counts[1], counts[2], counts[3], strides[0], strides[1], strides[2], offset);
+  return ggml_view_4d(*this, of, counts[0], counts[1], counts[2], counts[3], strides[0], strides[1], strides[2],
+                      offset);
 }
 
 ggml_tensor* GpuGraph::Spread(ggml_tensor* rows) {

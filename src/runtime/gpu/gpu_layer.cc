@@ -19,9 +19,10 @@ ggml_tensor* Turned(GpuGraph& graph, const Rope& rope, ggml_tensor* keys, std::s
     return ggml_cont(graph, graph.View(keys, {end - begin, 1, moves.size(), 1}, {stride, stride, ggml_nbytes(keys)},
                                        begin * sizeof(float)));
   };
-  ggml_tensor* turned = ggml_rope_ext(
-      graph, part(rope.offset, channels), graph.Indices(moves), graph.Floats({periods.size(), 1, 1, 1}, periods),
-      static_cast<int>(2 * periods.size()), rope.pairs_are_halves ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL, 1, 1, 1, 0, 1, 32, 1);
+  ggml_tensor* turned =
+      ggml_rope_ext(graph, part(rope.offset, channels), graph.Indices(moves),
+                    graph.Floats({periods.size(), 1, 1, 1}, periods), static_cast<int>(2 * periods.size()),
+                    rope.pairs_are_halves ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL, 1, 1, 1, 0, 1, 32, 1);
   if (rope.offset > 0) turned = ggml_concat(graph, part(0, rope.offset), turned, 0);
   return ggml_reshape(graph, turned, keys);
 }
@@ -181,7 +182,8 @@ void GpuLayer::Rotate(const Rope& rope, std::span<const std::vector<int32_t>> mo
     GpuGraph graph(*block_->gpu, kFewTensors);
     ggml_tensor* keys = block_->store.tensor(EntryPart::kKey);
     ggml_tensor* places = graph.Indices(std::span(rows).subspan(first, count));
-    ggml_tensor* turned = Turned(graph, rope, ggml_get_rows(graph, keys, places), std::span(steps).subspan(first, count));
+    ggml_tensor* turned =
+        Turned(graph, rope, ggml_get_rows(graph, keys, places), std::span(steps).subspan(first, count));
     graph.Add(ggml_set_rows(graph, keys, turned, places));
     graph.Run();
   }

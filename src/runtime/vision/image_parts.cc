@@ -28,7 +28,8 @@ void ImageParts::Add(ImagePart part, std::vector<Token>& tokens) {
 size_t ImageParts::Batch(std::span<const Token> tokens, size_t most) const {
   if (!IsPatch(tokens[0]) || !Of(tokens[0]).sees_ahead) tokens = tokens.first(std::min(most, tokens.size()));
   size_t count = 1;
-  while (count < tokens.size() && (IsPatch(tokens[0]) ? Continues(tokens[count - 1], tokens[count]) : !IsPatch(tokens[count])))
+  while (count < tokens.size() &&
+         (IsPatch(tokens[0]) ? Continues(tokens[count - 1], tokens[count]) : !IsPatch(tokens[count])))
     ++count;
   return count;
 }
@@ -46,7 +47,8 @@ int32_t ImageParts::Positions(std::span<const Token> tokens) const {
   return total;
 }
 
-void ImageParts::Extend(KvCache& cache, std::span<const Token> batch, int32_t first_position, Recording recording) const {
+void ImageParts::Extend(KvCache& cache, std::span<const Token> batch, int32_t first_position,
+                        Recording recording) const {
   std::vector<int32_t> positions(IsPatch(batch[0]) ? batch.size() : 0);
   for (size_t i = 0; i < positions.size(); ++i)
     positions[i] = PartStart(batch[0], first_position) + Offset(Of(batch[i]), PatchOf(batch[i]));
@@ -93,8 +95,9 @@ ImageParts ImageParts::Load(ByteReader& in, std::span<const Token> tokens, std::
       return std::ranges::min({place.time, place.row, place.column}) >= 0 &&
              std::cmp_less_equal(std::ranges::max({place.time, place.row, place.column}), part.tokens);
     };
-    RequireSound((!width || embeddings.size() == part.tokens * *width) && (places.empty() || places.size() == part.tokens) &&
-                     std::ranges::all_of(places, is_near), "an image's size");
+    RequireSound((!width || embeddings.size() == part.tokens * *width) &&
+                     (places.empty() || places.size() == part.tokens) && std::ranges::all_of(places, is_near),
+                 "an image's size");
     part.content.reset(new PartContent{.embeddings = std::move(embeddings), .places = std::move(places)});
   }
   for (const Token token : tokens) RequireSound(!IsPatch(token) || loaded.Has(token), "a token");

@@ -78,7 +78,9 @@ class ImageParts {
  private:
   static size_t IndexOf(Token token) { return static_cast<size_t>(-1 - token) / kMaxPatches; }
   /// To methods a part is a line, whose patches share its positions evenly.
-  static int32_t Offset(const ImagePart& part, size_t patch) { return static_cast<int32_t>(patch * part.positions / part.tokens); }
+  static int32_t Offset(const ImagePart& part, size_t patch) {
+    return static_cast<int32_t>(patch * part.positions / part.tokens);
+  }
 
   std::vector<ImagePart> parts_;
 };

@@ -73,7 +73,9 @@ Projector::Projector(const llama_model& model, const ModelOptions& options, size
   params.print_timings = params.warmup = false;
   params.n_threads = static_cast<int>(threads);
   if (options.image_max_tokens > 0) params.image_max_tokens = static_cast<int>(options.image_max_tokens);
-  params.cb_eval = [](ggml_tensor* node, bool asks, void* self) { return static_cast<Projector*>(self)->Watch(*node, asks); };
+  params.cb_eval = [](ggml_tensor* node, bool asks, void* self) {
+    return static_cast<Projector*>(self)->Watch(*node, asks);
+  };
   params.cb_eval_user_data = this;
   TakeLoggedError();
   library_ = std::make_unique<Library>(Library{mtmd::context_ptr(mtmd_init_from_file(path.c_str(), &model, params))});
@@ -113,7 +115,8 @@ std::vector<Projector::Chunk> Projector::Chunks() const {
       chunks[index].text.assign(text, text + count);
       continue;
     }
-    chunks[index].part = {"", mtmd_input_chunk_get_n_tokens(chunk), static_cast<size_t>(mtmd_input_chunk_get_n_pos(chunk)),
+    chunks[index].part = {"", mtmd_input_chunk_get_n_tokens(chunk),
+                          static_cast<size_t>(mtmd_input_chunk_get_n_pos(chunk)),
                           mtmd_decode_use_non_causal(library_->context.get(), chunk)};
   }
   return chunks;
@@ -189,7 +192,8 @@ int32_t Projector::FeedStock(const ImagePart& part, llama_context& context, int3
   const std::scoped_lock lock(mutex_);
   TakeLoggedError();
   if (mtmd_helper_decode_image_chunk(library_->context.get(), &context, ChunkOf(*part.content),
-                                     part.content->embeddings.data(), position, 0, static_cast<int32_t>(micro_batch_), &position) != 0) {
+                                     part.content->embeddings.data(), position, 0, static_cast<int32_t>(micro_batch_),
+                                     &position) != 0) {
     throw Error(Cat("llama.cpp failed to read an image (", TakeLoggedError(), ")."));
   }
   return position;

@@ -17,7 +17,8 @@ std::string BmpHeader(size_t width, size_t height, size_t pixel_bytes) {
   constexpr size_t kHeaderBytes = 54;
   constexpr size_t kOnePlaneOf24Bits = 24 << 16 | 1;
   std::string header = "BM";
-  for (const size_t field : {kHeaderBytes + pixel_bytes, size_t{0}, kHeaderBytes, size_t{40}, width, height, kOnePlaneOf24Bits}) {
+  for (const size_t field :
+       {kHeaderBytes + pixel_bytes, size_t{0}, kHeaderBytes, size_t{40}, width, height, kOnePlaneOf24Bits}) {
     for (size_t byte = 0; byte < 4; ++byte) header += static_cast<char>(field >> 8 * byte);
   }
   header.resize(kHeaderBytes);
@@ -43,7 +44,8 @@ std::string SmallBmp(const Planes& planes, const Normalization& normalization, d
     }
     const float level = sum / count * normalization.deviations.at(colour) + normalization.means.at(colour);
     // From the bottom up, and blue first.
-    pixels[(height - 1 - y) * row_bytes + 3 * x + 2 - colour] = static_cast<char>(std::lround(255 * std::clamp(level, 0.0F, 1.0F)));
+    pixels[(height - 1 - y) * row_bytes + 3 * x + 2 - colour] =
+        static_cast<char>(std::lround(255 * std::clamp(level, 0.0F, 1.0F)));
   }
   return BmpHeader(width, height, pixels.size()) + pixels;
 }
@@ -74,8 +76,10 @@ std::vector<KeptTile> LoadTiles(ByteReader& in, size_t tokens) {
   for (size_t left = in.Number(in.remaining(), "the tiles' count"); left > 0; --left) {
     const size_t first = in.Number(tokens, "a tile's place");
     const size_t count = in.Number(std::min(tokens - first, ImageParts::kMaxPatches), "a tile's size");
-    RequireSound(count > 0 && (tiles.empty() || first >= tiles.back().first_token + tiles.back().tokens), "a tile's place");
-    tiles.push_back({first, count, in.Number(count, "a tile's width"), std::make_shared<const std::string>(in.Text("a tile's picture"))});
+    RequireSound(count > 0 && (tiles.empty() || first >= tiles.back().first_token + tiles.back().tokens),
+                 "a tile's place");
+    tiles.push_back({first, count, in.Number(count, "a tile's width"),
+                     std::make_shared<const std::string>(in.Text("a tile's picture"))});
   }
   return tiles;
 }

@@ -1,0 +1,144 @@
+// They need a device that llama.cpp can use: Mesa's software Vulkan will do.
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include "kvsift/check.h"
+#include "runtime/engine.h"
+#include "support/errors.h"
+#include "support/files.h"
+#include "support/models.h"
+
+namespace kvsift {
+namespace {
+
+Model OnGpu(const std::string& family, size_t layers = kAllLayers) {
+  Model model(FamilyPath(family), {.threads = 1, .gpu_layers = layers});
+  if (model.info().gpu_layers == 0) throw Error("there is no GPU. Install mesa-vulkan-drivers, and use ctest.");
+  return model;
+}
+
+/// The share of the entries of `expected` that `got` has too.
+double ShareKept(const Session& got, const Session& expected) {
+  const auto ours = Heads(got);
+  const auto theirs = Heads(expected);
+  std::vector<uint32_t> both;
+  size_t total = 0;
+  for (size_t head = 0; head < ours.size(); ++head) {
+    std::ranges::set_intersection(ours[head], theirs[head], std::back_inserter(both));
+    total += theirs[head].size();
+  }
+  return static_cast<double>(both.size()) / static_cast<double>(total);
+}
+
+class Gpu : public testing::Test {
+ protected:
+  std::vector<Token> Text(size_t count, uint32_t seed = 1) const { return RandomTokens(cpu_, count, seed); }
+
+  Model gpu_ = OnGpu("qwen2");
+  Model cpu_{FamilyPath("qwen2"), {.threads = 1}};
+};
+
+TEST(GpuFamilies, MatchStockOnTheSameDevice) {
+  for (const char* family : {"qwen2", "gemma2", "gpt_oss", "lfm2"}) {
+    const CheckResult result = CheckAgainstStock(OnGpu(family), {.prefill = 128, .steps = 3});
+    EXPECT_TRUE(result.passed()) << family << ": " << result.error << " against " << result.stock_error;
+  }
+}
+
+TEST_F(Gpu, RaggedMethodsKeepWhatTheCpuDoesAndFreeTheRest) {
+  Session full(gpu_);
+  full.Read(Text(1024));
+  // 2 layers of 2 heads, with keys and values of 32 halves.
+  const double full_bytes = 1024 * 2 * 2 * 128;
+  EXPECT_GE(full.stats().device_bytes, full_bytes);
+  for (const char* method : {"adakv(snapkv)", "kvzip", "adakv(h2o)"}) {
+    SCOPED_TRACE(method);
+    Session there(gpu_, {.method = method, .ratio = 0.75});
+    Session here(cpu_, {.method = method, .ratio = 0.75});
+    for (Session* session : {&there, &here}) session->Read(Text(1024));
+    EXPECT_GE(ShareKept(there, here), 0.99);
+    EXPECT_LE(there.stats().device_bytes, 0.35 * full_bytes);
+    for (Session* session : {&there, &here}) session->Force(Text(2, 2));
+    EXPECT_LT(RelativeDistance(there.logits(), here.logits()), 0.02);
+    std::cout << method << " " << ShareKept(there, here) << " " << there.stats().device_bytes / full_bytes << " "
+              << RelativeDistance(there.logits(), here.logits()) << std::endl;
+  }
+}
+
+TEST_F(Gpu, NoKeyOrValueCrossesTheBusWhileDecoding) {
+  for (const Compression& compression :
+       {Compression{.method = "adakv(snapkv)", .ratio = 0.5}, Compression{.method = "h2o", .budget = 64}}) {
+    Session session(gpu_, compression);
+    session.Read(Text(128));
+    const size_t copied = gpu_.engine().RowsCopied();
+    session.Fork().Force(Text(80, 2));
+    EXPECT_EQ(gpu_.engine().RowsCopied(), copied) << compression.method;
+  }
+}
+
+TEST_F(Gpu, MovedKeysAndMergedValuesAreTheCpus) {
+  for (const char* method : {"streamingllm", "elastic"}) {
+    Session there(gpu_, {.method = method, .budget = 64});
+    Session here(cpu_, {.method = method, .budget = 64});
+    for (Session* session : {&there, &here}) {
+      session->Read(Text(128));
+      session->Force(Text(10, 2));
+    }
+    EXPECT_EQ(there.kept(), here.kept()) << method;
+    EXPECT_LT(RelativeDistance(there.logits(), here.logits()), 0.01) << method;
+  }
+}
+
+TEST_F(Gpu, ForksInAnyOrderGiveTheCpusLogits) {
+  std::mt19937 random(1);
+  std::vector<Session> there;
+  std::vector<Session> here;
+  there.emplace_back(gpu_, Compression{.method = "adakv(knorm(skip_layers=[]))", .ratio = 0.5}).Read(Text(128));
+  here.emplace_back(cpu_, Compression{.method = "adakv(knorm(skip_layers=[]))", .ratio = 0.5}).Read(Text(128));
+  for (uint32_t step = 0; step < 30; ++step) {
+    const size_t from = random() % there.size();
+    const size_t to = random() % 4;
+    for (std::vector<Session>* sessions : {&there, &here}) {
+      Session fork = sessions->at(from).Fork();
+      fork.Force(Text(1 + step % 7, step));
+      (to < sessions->size() ? sessions->at(to) : sessions->emplace_back(cpu_)) = std::move(fork);
+    }
+  }
+  const Sampling greedy{.max_tokens = 1, .temperature = 0};
+  Session::GenerateTogether(there, greedy);
+  Session::GenerateTogether(here, greedy);
+  for (size_t i = 0; i < there.size(); ++i) EXPECT_LT(RelativeDistance(there[i].logits(), here[i].logits()), 0.01);
+}
+
+TEST_F(Gpu, AFileMovesBetweenTheCpuAndAnySplitOfLayers) {
+  const TemporaryFile file("gpu.kvs", "");
+  const Model split = OnGpu("qwen2", 2);
+  EXPECT_EQ(split.info().gpu_layers, 1);
+  for (const CacheType type : {CacheType::kF16, CacheType::kQ8}) {
+    Session saved(gpu_, {.method = "adakv(snapkv(16))", .ratio = 0.5, .key_type = type, .value_type = type});
+    saved.Read(Text(128));
+    saved.Save(file.path);
+    saved.Force(Text(2, 2));
+    for (const Model* model : std::array<const Model*, 3>{&gpu_, &split, &cpu_}) {
+      Session loaded = Session::Load(*model, file.path);
+      loaded.Force(Text(2, 2));
+      EXPECT_LT(RelativeDistance(loaded.logits(), saved.logits()), 0.02) << CacheTypeName(type);
+    }
+  }
+}
+
+TEST_F(Gpu, AByteLimitCountsTheDevice) {
+  Session session(gpu_, {.method = "snapkv(16)", .kv_memory = 400'000});
+  session.Read(Text(1024));
+  session.Force(Text(8, 2));
+  EXPECT_GT(session.stats().device_bytes, 0);
+  EXPECT_LE(session.stats().peak_bytes, 400'000);
+}
+
+TEST_F(Gpu, WhatItCannotDoIsRefusedByCause) {
+  EXPECT_THAT([&] { Session(gpu_, {.method = "think"}); }, FailsWith("GPU"));
+  EXPECT_THAT([&] { Session(gpu_, {.method = "keyrerotation(tova)", .key_type = CacheType::kQ8}); }, FailsWith("GPU"));
+}
+
+}  // namespace
+}  // namespace kvsift
