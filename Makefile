@@ -61,7 +61,7 @@ build/lint/.ready: env/lint.txt
 	$(CREATE) && touch $@
 
 build/services/.ready: env/services.txt
-	$(if $(CONDA),,$(error make test takes its S3 server from conda-forge: install micromamba))
+	$(if $(CONDA),,$(error make test takes its S3 server and Vulkan driver from conda-forge: install micromamba))
 	$(CREATE) && touch $@
 
 build/python/.ready: env/python.txt
@@ -128,9 +128,9 @@ demo: all build/python/.ready build/models/demo.gguf
 	@$(PYTHON) -m tools.demo build/kvsift build/models/demo.gguf
 
 # Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
-PYTEST = GGML_DISABLE_VULKAN=1 LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
+PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
 
-test: python build/python/.ray build/services/.ready models
+test: python build/python/.ray build/services/.ready models build/models/real/.ready
 	$(BUILD)
 	$(BIN)ctest --preset release --parallel $(JOBS)
 	$(PYTEST)

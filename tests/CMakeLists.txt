@@ -37,8 +37,9 @@ else()
   include(GoogleTest)
   gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST TEST_FILTER -Gpu*
                        PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 600)
-  # One process, since Mesa takes long to compile each shader. ggml uses a software device only when it is named.
+  # One process, since Mesa compiles each shader slowly. ggml takes a software device only by number.
   add_test(NAME Gpu COMMAND kvsift_tests --gtest_filter=Gpu*)
-  set_tests_properties(Gpu PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1;GGML_VK_VISIBLE_DEVICES=0" COST 100
-                                      ENVIRONMENT_MODIFICATION GGML_DISABLE_VULKAN=unset:)
+  set_property(TEST Gpu PROPERTY ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/services/share/vulkan/icd.d
+                                             GGML_VK_VISIBLE_DEVICES=0)
+  set_property(TEST Gpu PROPERTY COST 100)
 endif()

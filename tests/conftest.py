@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PIL import Image, ImageDraw
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,6 +21,9 @@ class Program:
     demo_f32 = ROOT / "build/models/demo-f32.gguf"
     tiny = ROOT / "tests/parity/model.gguf"
     handbook = ROOT / "examples/station-handbook.txt"
+
+    def family(self, name):
+        return ROOT / f"build/models/families/{name}.gguf"
 
     def prose(self, start, size):
         """To the babbler, about 3 characters are a token."""
@@ -46,6 +50,25 @@ class Program:
 @pytest.fixture(scope="session")
 def kvsift():
     return Program()
+
+
+@pytest.fixture
+def picture(tmp_path):
+    """Writes a disc on white. To the projector of qwen2vl, it is 15 x 11 patches."""
+
+    def draw(name="picture.png", colour="red", size=(420, 308), **options):
+        image = Image.new("RGB", size, "white")
+        ImageDraw.Draw(image).ellipse((size[0] // 4, size[1] // 4, size[0] * 3 // 4, size[1] * 3 // 4), colour)
+        image.save(tmp_path / name, **options)
+        return tmp_path / name
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def seeing(kvsift):
+    """The flags of a model with a projector."""
+    return "-m", kvsift.family("qwen2vl"), "--mmproj", kvsift.family("qwen2vl-mmproj")
 
 
 @pytest.fixture(scope="session")

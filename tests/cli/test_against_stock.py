@@ -3,9 +3,11 @@
 import json
 
 import gguf
+import numpy as np
 import pytest
 
-from tools.random_model import RandomModel, Shape
+from tools.gguf_file import save
+from tools.model_families import Family, llama3
 
 
 def test_the_demo_model(kvsift):
@@ -14,53 +16,63 @@ def test_the_demo_model(kvsift):
     assert 0 < result["max_relative_error"] <= 1e-3
 
 
-def llama3():
-    model = RandomModel(Shape(heads=8, kv_heads=1, head_size=80))
-    model.add_vector("rope_freqs.weight", 40, 1, 8)
-    return model
-
-
-def qwen3():
-    model = RandomModel(Shape("qwen3", heads=3, kv_heads=3, head_size=128))
-    for name in [f"blk.{layer}.attn_{part}_norm.weight" for layer in (0, 1) for part in "qk"]:
-        model.add_vector(name, 128)
-    return model
-
-
-@pytest.mark.parametrize("make", [llama3, qwen3])
-@pytest.mark.parametrize("flags", ["-t 1", "-t 3 -ub 100"])
-def test_other_shapes(kvsift, tmp_path, make, flags):
-    result = kvsift.json("check", "-m", make().save(tmp_path / "model.gguf"), "--prefill", 600, "-n", 8, *flags.split())
+@pytest.mark.parametrize("family", ["llama3", "qwen3", "gpt_oss", "deepseek2"])
+def test_threads_and_micro_batches_change_nothing(kvsift, family):
+    result = kvsift.json("check", "-m", kvsift.family(family), "--prefill", 600, "-n", 8, "-t", 3, "-ub", 100)
     assert result["max_relative_error"] <= 1e-3
 
 
-def test_quantised_pages_are_held_to_stocks_error_with_the_same_type(kvsift, tmp_path):
+def test_quantised_pages_are_held_to_stocks_error_with_the_same_type(kvsift):
     flags = ["--prefill", 200, "-n", 4, "-ctk", "q8_0", "-ctv", "Q4_0"]
-    result = kvsift.json("check", "-m", qwen3().save(tmp_path / "qwen3.gguf"), *flags)
+    result = kvsift.json("check", "-m", kvsift.family("qwen3"), *flags)
     assert 1e-3 < result["max_relative_error"] < result["stock_relative_error"]
-    kvsift.refuses("check", "-m", llama3().save(tmp_path / "llama3.gguf"), *flags, saying="cannot quantise")
+    kvsift.refuses("check", "-m", kvsift.family("llama3"), *flags, saying="cannot quantise")
 
 
-def alibi():
-    return RandomModel(Shape("refact"))
+def test_a_lora_adapter_acts_as_if_it_were_merged(kvsift, tmp_path):
+    random = np.random.default_rng(1)
+    down, up = (random.standard_normal(shape, np.float32) / 8 for shape in [(4, 128), (64, 4)])
+    adapter = gguf.GGUFWriter(None, "llama")
+    adapter.add_type("adapter")
+    adapter.add_string("adapter.type", "lora")
+    adapter.add_float32("adapter.lora.alpha", 8)
+    adapter.add_tensor("blk.0.attn_k.weight.lora_a", down)
+    adapter.add_tensor("blk.0.attn_k.weight.lora_b", up)
+    save(adapter, tmp_path / "lora.gguf")
+    base, merged = Family("llama").save(tmp_path / "base.gguf"), Family("llama")
+    merged.writer.tensors[0]["blk.0.attn_k.weight"].tensor += 0.5 * (8 / 4) * up @ down
+    tokens = json.dumps({"context": list(range(200)), "continuation": [7]})
+
+    def logits(model, *flags):
+        flags += ("--method", "snapkv", "-ctk", "f32", "-ctv", "f32")
+        return np.array(kvsift.json("trace", "-m", model, "--tokens", "-", *flags, input=tokens)["logits"])
+
+    expected = logits(merged.save(tmp_path / "merged.gguf"))
+    assert logits(base, "--lora-scaled", f"{tmp_path / 'lora.gguf'}:0.5") == pytest.approx(expected, abs=1e-3)
+    assert logits(base) != pytest.approx(expected, abs=1e-2)
+
+    cache = tmp_path / "adapted.kvs"
+    kvsift.json("compress", "-m", base, "--lora", tmp_path / "lora.gguf", "-f", "-", "-o", cache, input="A text.")
+    kvsift.refuses("ask", "-m", base, "--cache", cache, "-q", "Who?", saying="another model")
+    kvsift.refuses(
+        "run", "-m", kvsift.family("qwen2"), "--lora", tmp_path / "lora.gguf", "-p", "Hi", saying="another model"
+    )
 
 
-def sliding_window():
-    model = RandomModel(Shape("gemma2"))
-    for name in [f"blk.{layer}.post_{part}_norm.weight" for layer in (0, 1) for part in ("attention", "ffw")]:
-        model.add_vector(name, 128)
+def windows_in_chunks():
+    model = Family("llama4", layers=4)
+    model.set_experts()
+    model.set("interleave_moe_layer_step", 0)
     return model
 
 
-def long_rope():
-    model = RandomModel(Shape())
-    model.writer.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE)
-    model.add_vector("rope_factors_long.weight", 16)
-    model.add_vector("rope_factors_short.weight", 16)
+def not_causal():
+    model = llama3()
+    model.writer.add_causal_attention(False)
     return model
 
 
-@pytest.mark.parametrize(("make", "saying"), [(alibi, "ALiBi"), (sliding_window, "sliding"), (long_rope, "long-RoPE")])
+@pytest.mark.parametrize(("make", "saying"), [(windows_in_chunks, "in chunks"), (not_causal, "not causal")])
 def test_refusals(kvsift, tmp_path, make, saying):
     model = make()
     path = model.save(tmp_path / "model.gguf")
@@ -69,3 +81,11 @@ def test_refusals(kvsift, tmp_path, make, saying):
     verdict = json.loads(result.stdout)
     assert (result.returncode, verdict["supported"]) == (2, False)
     assert saying in verdict["reason"]
+
+
+def test_ngl_without_a_gpu_says_which_path_runs(kvsift):
+    flags = ["-p", "Hi", "-n", 1, "-ngl", 99]
+    result = kvsift.run(
+        "run", "-m", kvsift.babbler, *flags, env={"GGML_DISABLE_VULKAN": "1", "CUDA_VISIBLE_DEVICES": ""}
+    )
+    assert (result.returncode, "on the CPU" in result.stderr) == (0, True), result.stderr

@@ -1,7 +1,5 @@
 import re
 import resource
-import subprocess
-from html.parser import HTMLParser
 
 import pytest
 
@@ -49,27 +47,10 @@ def test_refusals_change_nothing(kvsift, saved, tmp_path):
     assert (cache.read_bytes(), sorted(tmp_path.iterdir())) == (before, [cache, document])
 
 
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.texts = [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, text):
-        if self.tags:
-            self.texts.append((*self.tags[-1], text))
-
-
-def test_a_browser_shows_markup_as_text_and_shades_it(kvsift, saved, tmp_path):
+def test_a_browser_shows_markup_as_text_and_shades_it(kvsift, saved, browse, tmp_path):
     document, cache = saved
     entries = kvsift.json("inspect", cache, "--html", tmp_path / "page.html")["entries"]
-    browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
-    browser += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    dom = subprocess.run([*browser, (tmp_path / "page.html").as_uri()], capture_output=True, check=True, timeout=120)
-    page = Page(dom.stdout.decode())
+    page = browse(tmp_path / "page.html")
     assert not [tag for tag, attributes in page.tags if tag == "script" or attributes.keys() & {"src", "href"}]
     assert next(text for tag, _, text in page.texts if tag == "title") == "What the cache kept"
     spans = [(attributes, text) for _, attributes, text in page.texts if "title" in attributes]

@@ -196,3 +196,13 @@ def test_a_model_pickles_and_comes_from_the_hubs_cache(kvsift, model, tmp_path, 
     (snapshot / "tiny-Q8_0.gguf").symlink_to(kvsift.babbler)
     monkeypatch.setenv("LLAMA_CACHE", str(tmp_path))
     assert ks.Model.from_hub("user/repo:q8_0", offline=True, context=99).info.context == 99
+
+
+def test_a_document_with_a_picture_answers_as_the_command_does(kvsift, seeing, picture):
+    model = ks.Model(seeing[1], projector=seeing[3], threads=1)
+    flags = ("--image", picture(), "-q", "What is it?", "-n", 12, "--method", "elastic")
+    expected = kvsift.json("ask", *seeing, *flags)["answers"][0]["text"]
+    for image in (picture(), picture().read_bytes()):
+        assert str(ks.Document(model, press="elastic", images=[image]).ask("What is it?", max_tokens=12)) == expected
+    with pytest.raises(ks.InputError, match="not a PNG"):
+        ks.Document(model, images=[b"text"])

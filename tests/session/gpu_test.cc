@@ -1,7 +1,9 @@
 // They need a device that llama.cpp can use: Mesa's software Vulkan will do.
 #include <gmock/gmock.h>
-#include <rapidcheck/gtest.h>
 
+#include <random>
+
+#include "kvsift/bench.h"
 #include "kvsift/check.h"
 #include "runtime/engine.h"
 #include "support/errors.h"
@@ -11,9 +13,10 @@
 namespace kvsift {
 namespace {
 
-Model OnGpu(const std::string& family, size_t layers = kAllLayers) {
-  Model model(FamilyPath(family), {.threads = 1, .gpu_layers = layers});
-  if (model.info().gpu_layers == 0) throw Error("there is no GPU. Install mesa-vulkan-drivers, and use ctest.");
+Model OnGpu(const std::string& family, size_t layers = kAllLayers, size_t micro_batch = 512) {
+  Model model(FamilyPath(family), {.threads = 1, .micro_batch = micro_batch, .gpu_layers = layers});
+  if (model.info().gpu_layers == 0)
+    throw Error("there is no GPU. `make test` installs a software one, which ctest uses.");
   return model;
 }
 
@@ -39,8 +42,10 @@ class Gpu : public testing::Test {
 };
 
 TEST(GpuFamilies, MatchStockOnTheSameDevice) {
-  for (const char* family : {"qwen2", "gemma2", "gpt_oss", "lfm2"}) {
-    const CheckResult result = CheckAgainstStock(OnGpu(family), {.prefill = 128, .steps = 3});
+  // On Mesa's device, stock's own product with experts is wrong for more than 8 tokens.
+  for (const auto& [family, micro_batch] : {std::pair{"qwen2", 512}, {"gemma2", 512}, {"gpt_oss", 8}, {"lfm2", 512}}) {
+    const CheckResult result = CheckAgainstStock(OnGpu(family, kAllLayers, micro_batch), {.prefill = 128, .steps = 3});
+    EXPECT_LT(result.error, 5e-3) << family;
     EXPECT_TRUE(result.passed()) << family << ": " << result.error << " against " << result.stock_error;
   }
 }
@@ -60,8 +65,6 @@ TEST_F(Gpu, RaggedMethodsKeepWhatTheCpuDoesAndFreeTheRest) {
     EXPECT_LE(there.stats().device_bytes, 0.35 * full_bytes);
     for (Session* session : {&there, &here}) session->Force(Text(2, 2));
     EXPECT_LT(RelativeDistance(there.logits(), here.logits()), 0.02);
-    std::cout << method << " " << ShareKept(there, here) << " " << there.stats().device_bytes / full_bytes << " "
-              << RelativeDistance(there.logits(), here.logits()) << std::endl;
   }
 }
 
@@ -133,6 +136,17 @@ TEST_F(Gpu, AByteLimitCountsTheDevice) {
   session.Force(Text(8, 2));
   EXPECT_GT(session.stats().device_bytes, 0);
   EXPECT_LE(session.stats().peak_bytes, 400'000);
+}
+
+TEST_F(Gpu, BenchRunsBothSides) {
+  const BenchReport report = BenchAgainstStock(gpu_, {.depths = {128},
+                                                      .steps = 2,
+                                                      .repetitions = 1,
+                                                      .compression = {.method = "adakv(snapkv(16))", .ratio = 0.75},
+                                                      .against = {{"f16"}}});
+  ASSERT_THAT(report.rows, testing::SizeIs(2));
+  for (const BenchRow& row : report.rows) EXPECT_GT(row.decode_per_second, 0) << row.name;
+  EXPECT_LT(report.rows[1].cache_bytes, report.rows[0].cache_bytes);
 }
 
 TEST_F(Gpu, WhatItCannotDoIsRefusedByCause) {

@@ -160,7 +160,11 @@ class Attender {
   /// Gives [channel, query head, token, KV head], as flash attention does.
   ggml_tensor* AttendByWeights(GpuGraph& graph, ggml_tensor* queries, ggml_tensor* mask, ggml_tensor* sinks,
                                Call& call) const {
-    ggml_tensor* logits = ggml_mul_mat(graph, Stored(graph, EntryPart::kKey, call), ggml_cont(graph, queries));
+    ggml_tensor* keys = Stored(graph, EntryPart::kKey, call);
+    // Vulkan's product overlooks a gap between heads.
+    if (!ggml_is_contiguous(keys))
+      keys = ggml_cast(graph, keys, ggml_is_quantized(keys->type) ? GGML_TYPE_F32 : keys->type);
+    ggml_tensor* logits = ggml_mul_mat(graph, keys, ggml_cont(graph, queries));
     ggml_mul_mat_set_prec(logits, GGML_PREC_F32);
     if (shape_.soft_cap > 0) logits = ggml_tanh(graph, ggml_scale(graph, logits, shape_.scale / shape_.soft_cap));
     ggml_tensor* weights =

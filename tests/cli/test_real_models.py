@@ -1,0 +1,25 @@
+"""GPT-2 and SmolVLM, with their published weights."""
+
+import pytest
+
+
+@pytest.fixture
+def real(kvsift):
+    return kvsift.root / "build/models/real"
+
+
+def test_gpt2_matches_stock_and_refuses_to_pass_its_learned_positions(kvsift, real):
+    gpt2 = ("-m", real / "gpt2.gguf")
+    assert kvsift.json("check", *gpt2, "-f", kvsift.handbook, "--prefill", 200, "-n", 8)["max_relative_error"] <= 1e-3
+    days = "Monday, Tuesday, Wednesday, Thursday, Friday, Saturday, Sunday, " * 10 + "Monday,"
+    result = kvsift.json("run", *gpt2, "-p", days, "-n", 3, "--temp", 0, "--method", "snapkv(16)")
+    assert (result["text"], round(result["cache"]["ratio"], 1)) == (" Tuesday, Wednesday", 0.5)
+    kvsift.refuses("run", *gpt2, "-p", "Hi", "-c", 2048, saying="learned positions")
+
+
+def test_smolvlm_sees_a_colour_through_half_the_cache(kvsift, real, picture):
+    model = ("-m", real / "smolvlm.gguf", "--mmproj", real / "smolvlm-mmproj.gguf")
+    size = ("--method", "elastic", "--ratio", 0.5, "--min-tokens", 0)
+    result = kvsift.json("ask", *model, "--image", picture(colour="green"), "-q", "What colour is the circle?", *size)
+    assert "green" in result["answers"][0]["text"].lower()
+    assert result["cache"]["ratio"] == pytest.approx(0.5, abs=0.02)
