@@ -38,8 +38,9 @@ else()
   gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST TEST_FILTER -Gpu*
                        PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 600)
   # One process, since Mesa compiles each shader slowly. ggml takes a software device only by number.
+  # With the matrix cores that Mesa emulates, stock llama.cpp itself gives NaN.
   add_test(NAME Gpu COMMAND kvsift_tests --gtest_filter=Gpu*)
   set_property(TEST Gpu PROPERTY ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/services/share/vulkan/icd.d
-                                             GGML_VK_VISIBLE_DEVICES=0)
+                                             GGML_VK_VISIBLE_DEVICES=0 GGML_VK_DISABLE_COOPMAT=1 GGML_VK_DISABLE_COOPMAT2=1)
   set_property(TEST Gpu PROPERTY COST 100)
 endif()

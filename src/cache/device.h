@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cache/page_pool.h"
+#include "kernels/attend.h"
 #include "kernels/matrix.h"
 #include "kernels/rotate.h"
 
@@ -38,6 +39,14 @@ class DeviceLayer {
 
   /// A row per slot. Several threads may read at once.
   virtual Matrix Read(EntryPart part, size_t head, std::span<const uint32_t> slots) const = 0;
+  // These three give a float per slot, and the rows stay where they are.
+  virtual std::vector<float> Norms(EntryPart part, size_t head, std::span<const uint32_t> slots) const = 0;
+  virtual std::vector<float> ProjectKeys(size_t head, std::span<const uint32_t> slots,
+                                         std::span<const float> direction) const = 0;
+  /// AttendWithMass, for a causal job whose head has the tags of `slots`. There is a factor for each of its tokens.
+  virtual void Weigh(size_t head, std::span<const uint32_t> slots, const AttendJob& job, std::span<const float> factors,
+                     Tally tally, std::span<float> mass) const = 0;
+
   /// These two change what a fork may hold too, unless the slots are new or the layer is not shared.
   virtual void Write(EntryPart part, size_t head, std::span<const uint32_t> slots, const Matrix& rows) = 0;
   /// Moves the first keys of each head, each by its own number of positions.

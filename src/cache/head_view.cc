@@ -35,8 +35,7 @@ SlotRange HeadView::SlotsOf(TokenRange tokens) const {
 const EntryNotes& HeadView::notes(size_t slot) const { return cache_->Notes(id_, copy_ ? copy_->slots[slot] : slot); }
 
 Matrix HeadView::Keys(SlotRange slots) const {
-  if (is_on_device())
-    return cache_->on_device(layer())->Read(EntryPart::kKey, head(), SlotsFrom(slots.begin, slots.end));
+  if (device() != nullptr) return device()->Read(EntryPart::kKey, head(), Stored(slots));
   Matrix keys(slots.size(), shape().key_size);
   hwy::AlignedVector<float> page(UnpackedFloats(pages_.layout));
   for (size_t slot = slots.begin; slot < slots.end; ++slot) {
@@ -48,16 +47,19 @@ Matrix HeadView::Keys(SlotRange slots) const {
 }
 
 Matrix HeadView::Values(SlotRange slots) const {
-  if (is_on_device())
-    return cache_->on_device(layer())->Read(EntryPart::kValue, head(), SlotsFrom(slots.begin, slots.end));
+  if (device() != nullptr) return device()->Read(EntryPart::kValue, head(), Stored(slots));
   Matrix values(slots.size(), shape().value_size);
   for (size_t row = 0; row < values.rows(); ++row) ReadValue(pages_, slots.begin + row, values[row].data());
   return values;
 }
 
-void HeadView::KeyNorms(std::span<float> norms) const { kvsift::KeyNorms(WithKeys().pages_, norms); }
+void HeadView::KeyNorms(std::span<float> norms) const {
+  if (device() == nullptr) return kvsift::KeyNorms(pages_, norms);
+  std::ranges::copy(device()->Norms(EntryPart::kKey, head(), Stored(all())), norms.begin());
+}
 
 std::vector<float> HeadView::ValueNorms() const {
+  if (device() != nullptr) return device()->Norms(EntryPart::kValue, head(), Stored(all()));
   std::vector<float> norms(size());
   constexpr size_t kAtOnce = 2048;
   for (size_t first = 0; first < size(); first += kAtOnce) {
@@ -68,7 +70,8 @@ std::vector<float> HeadView::ValueNorms() const {
 }
 
 void HeadView::ProjectKeys(std::span<const float> direction, std::span<float> products) const {
-  kvsift::ProjectKeys(WithKeys().pages_, direction.data(), products);
+  if (device() == nullptr) return kvsift::ProjectKeys(pages_, direction.data(), products);
+  std::ranges::copy(device()->ProjectKeys(head(), Stored(all()), direction), products.begin());
 }
 
 void HeadView::ReadQuery(size_t source, size_t member, std::span<float> query) const {
@@ -122,9 +125,8 @@ void HeadView::RecentAttention(const Voters& voters, std::span<float> weights) c
 
   const size_t group = voters.member ? 1 : shape().group;
   const Matrix queries = Queries({size() - count, size()});
-  const HeadView keys = WithKeys();
   const AttendJob job{
-      .head = keys.pages_,
+      .head = pages_,
       .queries = {&queries[0][voters.member.value_or(0) * shape().key_size], queries.stride(), shape().key_size},
       .group = group,
       .first_visible = size() - count + 1,
@@ -134,9 +136,14 @@ void HeadView::RecentAttention(const Voters& voters, std::span<float> weights) c
       .entry_begin = 0,
       .entry_end = size(),
       .rules = shape().RulesFrom(head() * shape().group + voters.member.value_or(0))};
-  hwy::AlignedVector<float> scratch(MassScratchFloats(job.head.layout, size()));
-  AttendWithMass(job, QueryFactors(voters.weight, count).data(), scratch.data(), nullptr, weights.data(),
-                 voters.takes_maximum ? Tally::kMaximum : Tally::kSum);
+  const std::vector<float> factors = QueryFactors(voters.weight, count);
+  const Tally tally = voters.takes_maximum ? Tally::kMaximum : Tally::kSum;
+  if (device() != nullptr) {
+    device()->Weigh(head(), Stored(all()), job, factors, tally, weights);
+  } else {
+    hwy::AlignedVector<float> scratch(MassScratchFloats(job.head.layout, size()));
+    AttendWithMass(job, factors.data(), scratch.data(), nullptr, weights.data(), tally);
+  }
   if (voters.takes_maximum) return;
   for (float& weight : weights) weight /= static_cast<float>(count * group);
 }
@@ -152,12 +159,15 @@ std::vector<float> HeadView::Logged(const std::string& key) const {
   return values;
 }
 
-HeadView HeadView::WithKeys() const { return is_on_device() ? KeySubset(SlotsFrom(0, size())) : *this; }
+Slots HeadView::Stored(SlotRange slots) const {
+  if (!copy_) return SlotsFrom(slots.begin, slots.end);
+  const auto part = std::span(copy_->slots).subspan(slots.begin, slots.size());
+  return {part.begin(), part.end()};
+}
 
-HeadView HeadView::CopyOf(std::vector<uint32_t> slots, bool with_values) const {
-  LooseHead entries =
-      copy_ ? LooseHead(pages_.layout, slots.size(), pages_.rope) : cache_->Copy(id_, slots, with_values);
-  if (copy_) GatherEntries(pages_, slots, 0, entries.head());
+HeadView HeadView::Subset(std::vector<uint32_t> slots) const {
+  LooseHead entries(pages_.layout, slots.size(), pages_.rope);
+  GatherEntries(pages_, slots, 0, entries.head());
   for (uint32_t& slot : slots) slot = copy_ ? copy_->slots[slot] : slot;
   HeadView subset = *this;
   subset.copy_ = std::make_shared<Copy>(Copy{std::move(entries), std::move(slots), tokens(), {}});

@@ -85,10 +85,8 @@ class HeadView {
   /// The head's part of a Log. If that follows the entries, it has a float for every slot, NaN where none is known.
   std::vector<float> Logged(const std::string& key) const;
 
-  /// A head of just these slots, which ascend. It copies their entries.
-  HeadView Subset(std::vector<uint32_t> slots) const { return CopyOf(std::move(slots), true); }
-  /// The same where no value will be read.
-  HeadView KeySubset(std::vector<uint32_t> slots) const { return CopyOf(std::move(slots), false); }
+  /// A head of just these slots, which ascend. It copies their entries, unless those are on a device.
+  HeadView Subset(std::vector<uint32_t> slots) const;
   /// The same for a run of slots, as if its tokens were the whole sequence.
   HeadView Segment(SlotRange slots) const;
   /// Makes Logged give `values` for `key`. Only for a subset or a segment.
@@ -97,10 +95,9 @@ class HeadView {
  private:
   struct Copy;
 
-  bool is_on_device() const { return !copy_ && cache_->on_device(id_.layer) != nullptr; }
-  /// The same head, with its keys on the host for as long as the view lives.
-  HeadView WithKeys() const;
-  HeadView CopyOf(std::vector<uint32_t> slots, bool with_values) const;
+  const DeviceLayer* device() const { return cache_->on_device(id_.layer); }
+  /// Where they are in the cache's own head.
+  Slots Stored(SlotRange slots) const;
   std::vector<float> QueryFactors(QueryWeight weight, size_t count) const;
 
   const KvCache* cache_;

@@ -83,7 +83,7 @@ class KvCache {
   /// Null for a layer on the host.
   DeviceLayer* on_device(size_t layer) const { return devices_[layer].get(); }
   /// Some of a head's entries, wherever they live. `slots` ascends.
-  LooseHead Copy(HeadId id, std::span<const uint32_t> slots, bool with_values = true) const;
+  LooseHead Copy(HeadId id, std::span<const uint32_t> slots) const;
   /// Only if the shape has notes.
   EntryNotes& Notes(HeadId id, size_t slot) const {
     return reinterpret_cast<EntryNotes*>(heads_[id.index].notes.data()[slot / kNotesPerPage])[slot % kNotesPerPage];

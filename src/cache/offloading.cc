@@ -13,7 +13,7 @@ Slots SlotsFrom(size_t begin, size_t end) {
   return slots;
 }
 
-LooseHead KvCache::Copy(HeadId id, std::span<const uint32_t> slots, bool with_values) const {
+LooseHead KvCache::Copy(HeadId id, std::span<const uint32_t> slots) const {
   const PagedHead stored = Pages(id);
   LooseHead copy(shape_.layout(id.layer), slots.size(), stored.rope);
   GatherEntries(stored, slots, 0, copy.head());
@@ -21,7 +21,7 @@ LooseHead KvCache::Copy(HeadId id, std::span<const uint32_t> slots, bool with_va
   if (device == nullptr) return copy;
   const Matrix keys = device->Read(EntryPart::kKey, id.head, slots);
   for (size_t i = 0; i < slots.size(); ++i) WriteKey(copy.head(), i, keys[i].data());
-  if (!with_values || copy.head().layout.is_latent) return copy;
+  if (copy.head().layout.is_latent) return copy;
   const Matrix values = device->Read(EntryPart::kValue, id.head, slots);
   for (size_t i = 0; i < slots.size(); ++i) WriteValue(copy.head(), i, values[i].data());
   return copy;

@@ -14,7 +14,7 @@ HeadView Rivals(const Replay& replay, const ReplayPass& pass, const HeadView& he
     const SlotRange held = head.SlotsOf(tokens);
     for (size_t slot = held.begin; slot < held.end; ++slot) slots.push_back(slot);
   }
-  return head.KeySubset(std::move(slots));
+  return head.Subset(std::move(slots));
 }
 
 }  // namespace

@@ -7,13 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from tools.server_process import free_port
 
 ROOT = Path(__file__).parent.parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-# All that differs from what a page shows. model.gguf is the babbler.
+# All that differs from what a page shows. model.gguf is the babbler, and mmproj.gguf has random weights too.
 CHANGES = [
     # Hours become seconds.
     (r"--length \d+(,\d+)*", "--length 1500"),
@@ -51,6 +52,8 @@ class Reader:
             (place / "model.gguf").symlink_to(kvsift.babbler)
         for name, size in [("report", 3000), ("sample", 3000), ("essays", 9000), ("book", 20_000)]:
             (folder / f"{name}.txt").write_text(kvsift.prose(0, size))
+        (folder / "mmproj.gguf").symlink_to(kvsift.family("llava-mmproj"))
+        Image.new("RGB", (64, 64), "red").save(folder / "photo.png")
         port = free_port()
         self.environment = os.environ | environment
         self.environment |= {"HOME": str(folder), "PATH": f"{ROOT / 'build'}:{os.environ['PATH']}"}

@@ -13,8 +13,8 @@
 namespace kvsift {
 namespace {
 
-Model OnGpu(const std::string& family, size_t layers = kAllLayers, size_t micro_batch = 512) {
-  Model model(FamilyPath(family), {.threads = 1, .micro_batch = micro_batch, .gpu_layers = layers});
+Model OnGpu(const std::string& family, size_t layers = kAllLayers) {
+  Model model(FamilyPath(family), {.threads = 1, .gpu_layers = layers});
   if (model.info().gpu_layers == 0)
     throw Error("there is no GPU. `make test` installs a software one, which ctest uses.");
   return model;
@@ -42,9 +42,8 @@ class Gpu : public testing::Test {
 };
 
 TEST(GpuFamilies, MatchStockOnTheSameDevice) {
-  // On Mesa's device, stock's own product with experts is wrong for more than 8 tokens.
-  for (const auto& [family, micro_batch] : {std::pair{"qwen2", 512}, {"gemma2", 512}, {"gpt_oss", 8}, {"lfm2", 512}}) {
-    const CheckResult result = CheckAgainstStock(OnGpu(family, kAllLayers, micro_batch), {.prefill = 128, .steps = 3});
+  for (const char* family : {"qwen2", "gemma2", "gpt_oss", "lfm2"}) {
+    const CheckResult result = CheckAgainstStock(OnGpu(family), {.prefill = 141, .steps = 3});
     EXPECT_LT(result.error, 5e-3) << family;
     EXPECT_TRUE(result.passed()) << family << ": " << result.error << " against " << result.stock_error;
   }
@@ -68,15 +67,19 @@ TEST_F(Gpu, RaggedMethodsKeepWhatTheCpuDoesAndFreeTheRest) {
   }
 }
 
-TEST_F(Gpu, NoKeyOrValueCrossesTheBusWhileDecoding) {
-  for (const Compression& compression :
-       {Compression{.method = "adakv(snapkv)", .ratio = 0.5}, Compression{.method = "h2o", .budget = 64}}) {
-    Session session(gpu_, compression);
+TEST_F(Gpu, NoKeyOrValueCrossesTheBusWhileDecodingEvenAtCuts) {
+  for (const char* method : {"adakv(snapkv(16))", "kvzip", "h2o", "knorm(skip_layers=[])"}) {
+    Session session(gpu_, {.method = method, .budget = 64});
     session.Read(Text(128));
-    const size_t copied = gpu_.engine().RowsCopied();
-    session.Fork().Force(Text(80, 2));
-    EXPECT_EQ(gpu_.engine().RowsCopied(), copied) << compression.method;
+    session.Fork().Force(Text(40, 2));
+    EXPECT_EQ(gpu_.engine().RowsCopied(), 0) << method;
   }
+  Session session(gpu_, {.method = "keydiff", .ratio = 0.5});
+  session.Read(Text(128));
+  const size_t scored = gpu_.engine().RowsCopied();
+  EXPECT_GT(scored, 0);
+  session.Force(Text(40, 2));
+  EXPECT_EQ(gpu_.engine().RowsCopied(), scored);
 }
 
 TEST_F(Gpu, MovedKeysAndMergedValuesAreTheCpus) {

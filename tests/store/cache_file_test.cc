@@ -11,6 +11,7 @@
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
+#include "support/pictures.h"
 
 namespace kvsift {
 namespace {
@@ -118,6 +119,27 @@ TEST(CacheFile, Version1Opens) {
   EXPECT_THAT(Logits(stored), testing::Pointwise(testing::FloatNear(2e-2), Logits(fresh)));
 }
 
+Model Seeing(const std::string& family) {
+  return Model(FamilyPath(family), {.threads = 1, .projector = FamilyPath("qwen2vl-mmproj")});
+}
+
+TEST(CacheFile, Version1OpensWithImagesWindowsAndRecurrentStates) {
+  const Model hybrid = Seeing("qwen35");
+  const Model windowed(FamilyPath("gemma2"), {.threads = 1});
+  Document pictured = Document::Load(hybrid, KVSIFT_SOURCE_DIR "/tests/data/hybrid-image-v1.kvs");
+  EXPECT_THAT(pictured.kept_map().tiles, testing::ElementsAre(testing::Field(&KeptTile::tokens, 9)));
+  std::string red = Bitmap(84, 84).substr(0, 54);
+  for (size_t pixel = 0; pixel < size_t{84} * 84; ++pixel) red.append("\0\0\xFF", 3);
+  const Sampling brief{.max_tokens = 8, .temperature = 0};
+  EXPECT_EQ(pictured.Ask("What?", brief).tokens,
+            Document(hybrid, "", pictured.compression(), {}, std::array{Image(red)}).Ask("What?", brief).tokens);
+  Document stored = Document::Load(windowed, KVSIFT_SOURCE_DIR "/tests/data/windows-v1.kvs");
+  std::string text;
+  for (size_t i = 0; i < 50; ++i) text += "the sea, ";
+  EXPECT_EQ(stored.Ask("What?", brief).tokens,
+            Document(windowed, text, stored.compression()).Ask("What?", brief).tokens);
+}
+
 /// The offsets of what looks like a small count, which is where the structure is among all the keys and values.
 std::vector<size_t> CountsIn(const std::string& bytes) {
   std::vector<size_t> offsets;
@@ -158,6 +180,31 @@ void Damage(std::string& bytes, std::span<const size_t> counts, std::mt19937& ra
   }
 }
 
+void Fuzz(const std::string& good, const Model& model) {
+  const std::vector<size_t> counts = CountsIn(good);
+  std::mt19937 random(GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 0);
+  size_t refused = 0;
+  size_t used = 0;
+  for (size_t run = 0; run < 300; ++run) {
+    std::string bytes = good;
+    Damage(bytes, counts, random);
+    const TemporaryFile file("fuzzed.kvs", Resealed(bytes));
+    try {
+      InspectCacheFile(file.path);
+      Session session = Session::Load(model, file.path);
+      session.Force(Tokens(2, 4));
+      session.Append(Tokens(20, 5));
+      ASSERT_TRUE(std::ranges::all_of(session.logits(), [](float logit) { return std::isfinite(logit); })) << run;
+      ++used;
+    } catch (const Error& error) {
+      ASSERT_THAT(error.what(), testing::Not(testing::HasSubstr("\n"))) << run;
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 50);
+  EXPECT_GT(used, 20);
+}
+
 class CacheFileFuzz : public testing::TestWithParam<Compression> {};
 INSTANTIATE_TEST_SUITE_P(
     Seeded, CacheFileFuzz,
@@ -170,30 +217,16 @@ INSTANTIATE_TEST_SUITE_P(
                     Compression{.method = "think(0.5, 8)", .min_tokens = 0}),
     [](const auto& run) { return run.param.method.substr(0, run.param.method.find('(')); });
 
-TEST_P(CacheFileFuzz, AResealedFileIsRefusedOrWorks) {
-  const std::string good = Saved(SessionOf(GetParam(), 80));
-  const std::vector<size_t> counts = CountsIn(good);
-  std::mt19937 random(GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 0);
-  size_t refused = 0;
-  size_t used = 0;
-  for (size_t run = 0; run < 300; ++run) {
-    std::string bytes = good;
-    Damage(bytes, counts, random);
-    const TemporaryFile file("fuzzed.kvs", Resealed(bytes));
-    try {
-      InspectCacheFile(file.path);
-      Session session = Session::Load(TinyModel(), file.path);
-      session.Force(Tokens(2, 4));
-      session.Append(Tokens(20, 5));
-      ASSERT_TRUE(std::ranges::all_of(session.logits(), [](float logit) { return std::isfinite(logit); })) << run;
-      ++used;
-    } catch (const Error& error) {
-      ASSERT_THAT(error.what(), testing::Not(testing::HasSubstr("\n"))) << run;
-      ++refused;
-    }
+TEST_P(CacheFileFuzz, AResealedFileIsRefusedOrWorks) { Fuzz(Saved(SessionOf(GetParam(), 80)), TinyModel()); }
+
+TEST(CacheFile, AResealedFileWithAnImageIsRefusedOrWorks) {
+  for (const char* family : {"qwen35", "gemma2"}) {
+    const Model model = Seeing(family);
+    const TemporaryFile file("pictured.kvs", "");
+    Document(model, "A harbour.", {.method = "kvzip", .budget = 60}, {}, std::array{Image(Bitmap(84, 84))})
+        .Save(file.path);
+    Fuzz(ContentOf(file.path), model);
   }
-  EXPECT_GT(refused, 50);
-  EXPECT_GT(used, 20);
 }
 
 }  // namespace

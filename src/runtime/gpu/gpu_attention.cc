@@ -4,15 +4,12 @@
 #include <numeric>
 
 #include "runtime/gpu/gpu_layer.h"
+#include "runtime/gpu/gpu_weights.h"
 
 namespace kvsift {
 namespace {
 
-/// A pass's tokens take turns, so that no mask or matrix of weights has more numbers than this.
-constexpr size_t kMostWeights = size_t{1} << 25;
 constexpr size_t kTensorsPerCall = 80;
-/// The place of a row that the sequence does not hold: after any token.
-constexpr float kNever = 1e9F;
 
 /// Neighbouring heads, and the rows that attention reads of each.
 struct Call {
@@ -101,16 +98,6 @@ class Attender {
     if (!shape_.is_latent) append(EntryPart::kValue, work_.new_values);
   }
 
-  /// [row, token, 1, head]: each row's value less each token's.
-  static ggml_tensor* Differences(GpuGraph& graph, const Call& call, std::span<const float> of_rows,
-                                  std::span<const float> of_tokens) {
-    ggml_tensor* rows = graph.Floats({call.rows, 1, 1, of_rows.size() / call.rows}, of_rows);
-    if (of_tokens.size() > 1) rows = ggml_repeat_4d(graph, rows, rows->ne[0], std::ssize(of_tokens), 1, rows->ne[3]);
-    return ggml_sub(graph, rows, graph.Floats({1, of_tokens.size(), 1, 1}, of_tokens));
-  }
-
-  /// It is made on the device, from each row's place in the sequence, since it is as large as the tokens times the
-  /// rows.
   ggml_tensor* Mask(GpuGraph& graph, TokenRange tokens, const Call& call) const {
     std::vector<float> places(call.rows * MaskHeads(call), kNever);
     for (size_t member = 0; member < places.size() / call.rows; ++member) {
@@ -121,19 +108,11 @@ class Attender {
     }
     std::vector<float> own(tokens.size());
     std::iota(own.begin(), own.end(), -static_cast<float>(share_.tokens - tokens.begin));
-    ggml_tensor* ahead = Differences(graph, call, places, own);
-    ggml_tensor* hidden = ggml_relu(
-        graph, share_.sees_ahead ? ggml_scale_bias(graph, ahead, 1, -static_cast<float>(share_.tokens)) : ahead);
-    if (shape_.window > 0) {
-      ggml_tensor* behind = ggml_scale_bias(graph, ahead, -1, 1 - static_cast<float>(shape_.window));
-      hidden = ggml_add(graph, hidden, ggml_relu(graph, behind));
-    }
-    ggml_tensor* mask = ggml_scale(graph, hidden, -kNever);
-    return shape_.slopes.empty() ? mask : ggml_sub(graph, Biases(graph, tokens, call), ggml_neg(graph, mask));
+    ggml_tensor* mask = CausalMask(graph, call.rows, places, own, shape_.window, share_.sees_ahead ? share_.tokens : 0);
+    return shape_.slopes.empty() ? mask : Biased(graph, mask, tokens, call);
   }
 
-  /// ALiBi's, as [row, token, query head].
-  ggml_tensor* Biases(GpuGraph& graph, TokenRange tokens, const Call& call) const {
+  ggml_tensor* Biased(GpuGraph& graph, ggml_tensor* mask, TokenRange tokens, const Call& call) const {
     const PagedHead head = share_.cache->Pages(share_.cache->Id(work_.layer, call.first_head));
     const auto position = [&](size_t slot) {
       return static_cast<float>(head.tag(slot).position - head.tag(head.size - 1).position);
@@ -143,11 +122,8 @@ class Attender {
     std::vector<float> own;
     for (size_t token = tokens.begin; token < tokens.end; ++token)
       own.push_back(position(head.size - share_.tokens + token));
-    ggml_tensor* slopes = graph.Floats({1, 1, shape_.group, 1},
-                                       std::span(shape_.slopes).subspan(call.first_head * shape_.group, shape_.group));
-    ggml_tensor* distances = ggml_neg(graph, ggml_abs(graph, Differences(graph, call, of_rows, own)));
-    return ggml_mul(graph, ggml_repeat_4d(graph, distances, distances->ne[0], distances->ne[1], slopes->ne[2], 1),
-                    slopes);
+    return WithBiases(graph, mask, of_rows, own,
+                      std::span(shape_.slopes).subspan(call.first_head * shape_.group, shape_.group));
   }
 
   ggml_tensor* Stored(GpuGraph& graph, EntryPart part, const Call& call) const {
@@ -158,23 +134,10 @@ class Attender {
   }
 
   /// Gives [channel, query head, token, KV head], as flash attention does.
-  ggml_tensor* AttendByWeights(GpuGraph& graph, ggml_tensor* queries, ggml_tensor* mask, ggml_tensor* sinks,
-                               Call& call) const {
-    ggml_tensor* keys = Stored(graph, EntryPart::kKey, call);
-    // Vulkan's product overlooks a gap between heads.
-    if (!ggml_is_contiguous(keys))
-      keys = ggml_cast(graph, keys, ggml_is_quantized(keys->type) ? GGML_TYPE_F32 : keys->type);
-    ggml_tensor* logits = ggml_mul_mat(graph, keys, ggml_cont(graph, queries));
-    ggml_mul_mat_set_prec(logits, GGML_PREC_F32);
-    if (shape_.soft_cap > 0) logits = ggml_tanh(graph, ggml_scale(graph, logits, shape_.scale / shape_.soft_cap));
-    ggml_tensor* weights =
-        ggml_soft_max_ext(graph, logits, mask, shape_.soft_cap > 0 ? shape_.soft_cap : shape_.scale, 0);
-    ggml_soft_max_add_sinks(weights, sinks);
-    if (share_.cache->records_mass()) {
-      ggml_tensor* by_query =
-          ggml_reshape_3d(graph, weights, weights->ne[0], weights->ne[1] * weights->ne[2], weights->ne[3]);
-      call.mass = graph.Output(ggml_sum_rows(graph, ggml_cont(graph, ggml_transpose(graph, by_query))));
-    }
+  ggml_tensor* AttendByWeights(GpuGraph& graph, ggml_tensor* queries, ggml_tensor* mask, Call& call) const {
+    ggml_tensor* weights = Weights(graph, Stored(graph, EntryPart::kKey, call), queries, mask, shape_.scale,
+                                   shape_.RulesFrom(call.first_head * shape_.group));
+    if (share_.cache->records_mass()) call.mass = graph.Output(Tallied(graph, weights, Tally::kSum));
     ggml_tensor* values = Stored(graph, EntryPart::kValue, call);
     if (ggml_is_quantized(values->type)) values = ggml_cast(graph, values, GGML_TYPE_F32);
     ggml_tensor* sums = ggml_mul_mat(graph, ggml_cont(graph, ggml_transpose(graph, values)), weights);
@@ -194,17 +157,17 @@ class Attender {
                    {given.nb[1], given.nb[2], group * given.nb[2]}, token * given.nb[1] + head * given.nb[2]);
     queries = layer_.IsSpread(EntryPart::kKey) ? graph.Spread(queries) : ggml_cont(graph, queries);
     ggml_tensor* mask = Mask(graph, tokens, call);
-    ggml_tensor* sinks =
-        shape_.sinks.empty() ? nullptr : graph.Floats({group, 1, 1, 1}, std::span(shape_.sinks).subspan(head, group));
     ggml_tensor* sums = nullptr;
     if (!NeedsWeights()) {
       sums = ggml_flash_attn_ext(graph, queries, Stored(graph, EntryPart::kKey, call),
                                  Stored(graph, EntryPart::kValue, call), ggml_cast(graph, mask, GGML_TYPE_F16),
                                  shape_.scale, 0, shape_.soft_cap);
       ggml_flash_attn_ext_set_prec(sums, GGML_PREC_F32);
-      ggml_flash_attn_ext_add_sinks(sums, sinks);
+      if (!shape_.sinks.empty())
+        ggml_flash_attn_ext_add_sinks(sums,
+                                      graph.Floats({group, 1, 1, 1}, std::span(shape_.sinks).subspan(head, group)));
     }
-    if (sums == nullptr || !graph.Supports(sums)) sums = AttendByWeights(graph, queries, mask, sinks, call);
+    if (sums == nullptr || !graph.Supports(sums)) sums = AttendByWeights(graph, queries, mask, call);
     if (layer_.IsSpread(EntryPart::kValue)) sums = graph.Spread(sums);
     graph.Add(ggml_cpy(
         graph, sums,

@@ -141,14 +141,12 @@ std::unique_ptr<DeviceLayer> GpuLayer::Select(std::span<const Slots> kept) const
 
 Matrix GpuLayer::Read(EntryPart part, size_t head, std::span<const uint32_t> slots) const {
   const PageLayout& layout = block_->layout;
-  if (part == EntryPart::kValue && layout.is_latent)
-    return Read(EntryPart::kKey, head, slots).Columns(0, layout.value_size);
   const size_t channels = part == EntryPart::kKey ? layout.key_size : layout.value_size;
   if (slots.empty()) return {0, channels};
   Gpu& gpu = *block_->gpu;
   std::unique_lock lock(gpu.mutex());
   GpuGraph graph(gpu, kFewTensors);
-  ggml_tensor* rows = ggml_get_rows(graph, block_->store.tensor(part), graph.Indices(RowsOf(head, slots)));
+  ggml_tensor* rows = Gather(graph, part, head, slots);
   rows = graph.Output(IsSpread(part) ? graph.Spread(rows) : rows);
   graph.Run();
   const std::vector<float> values = Fetch(*rows);

@@ -23,6 +23,11 @@ class GpuLayer final : public DeviceLayer {
   void DropNewest(size_t entries) override { Release(columns_.size() - entries, columns_.size()); }
   void DropOldest(size_t entries) override { Release(0, entries); }
   Matrix Read(EntryPart part, size_t head, std::span<const uint32_t> slots) const override;
+  std::vector<float> Norms(EntryPart part, size_t head, std::span<const uint32_t> slots) const override;
+  std::vector<float> ProjectKeys(size_t head, std::span<const uint32_t> slots,
+                                 std::span<const float> direction) const override;
+  void Weigh(size_t head, std::span<const uint32_t> slots, const AttendJob& job, std::span<const float> factors,
+             Tally tally, std::span<float> mass) const override;
   void Write(EntryPart part, size_t head, std::span<const uint32_t> slots, const Matrix& rows) override;
   void Rotate(const Rope& rope, std::span<const std::vector<int32_t>> moves) override;
 
@@ -36,6 +41,11 @@ class GpuLayer final : public DeviceLayer {
 
  private:
   std::vector<int32_t> RowsOf(size_t head, std::span<const uint32_t> slots) const;
+  /// In f32, as they are stored.
+  ggml_tensor* Gather(GpuGraph& graph, EntryPart part, size_t head, std::span<const uint32_t> slots) const;
+  /// Each row's product with `factors`, or with itself if there are none.
+  std::vector<float> RowSums(EntryPart part, size_t head, std::span<const uint32_t> slots,
+                             std::span<const float> factors) const;
   /// Gives the block room for `columns`, for all who share it.
   void Grow(size_t columns);
   void Release(size_t begin, size_t end);
