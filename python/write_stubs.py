@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nanobind.stubgen import StubGen
+from nanobind.stubgen import StubGen  # type: ignore[import-untyped]
 
 from kvsift import _native, presses
 
@@ -53,7 +53,7 @@ __all__ = {presses.__all__}
 def native_stub() -> str:
     generator = StubGen(_native)
     generator.put(_native)
-    return generator.get().replace("os.PathLike", "os.PathLike[str]")
+    return str(generator.get()).replace("os.PathLike", "os.PathLike[str]")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 #include <exception>
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include "runtime/attention_hook.h"
 #include "runtime/context.h"
@@ -34,7 +33,7 @@ struct Engine::Parts {
   std::unique_ptr<AttentionHook> hook;  // Null during the survey.
   std::unique_ptr<Context> context;
   std::stop_token stop;
-  std::optional<RecurrentLayers> recurrent;
+  std::unique_ptr<RecurrentLayers> recurrent;
   std::exception_ptr failure = nullptr;  // In the callback, which none may cross.
   size_t last_pass_tokens = 0;
 };

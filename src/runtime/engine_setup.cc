@@ -110,7 +110,8 @@ Engine::Engine(const std::string& path, const ModelOptions& options) : micro_bat
   parts_->hook = std::make_unique<AttentionHook>(parts_->survey);
   // After the survey, which would take their matrices for the model's.
   parts_->loras.Apply(*parts_->context->get());
-  const RecurrentLayers& recurrent = parts_->recurrent.emplace(parts_->survey.RecurrentTensors());
+  parts_->recurrent = std::make_unique<RecurrentLayers>(parts_->survey.RecurrentTensors());
+  const RecurrentLayers& recurrent = *parts_->recurrent;
   if (!options.projector.empty()) parts_->projector = std::make_unique<Projector>(weights(), options, info_.threads);
 
   facts_ = GatherFacts(parts_->survey, info_.architecture, std::filesystem::absolute(path));

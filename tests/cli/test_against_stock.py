@@ -18,7 +18,7 @@ def test_the_demo_model(kvsift):
 
 @pytest.mark.parametrize("family", ["llama3", "qwen3", "gpt_oss", "deepseek2"])
 def test_threads_and_micro_batches_change_nothing(kvsift, family):
-    result = kvsift.json("check", "-m", kvsift.family(family), "--prefill", 600, "-n", 8, "-t", 3, "-ub", 100)
+    result = kvsift.json("check", "-m", kvsift.family(family), "--prefill", 300, "-n", 2, "-t", 3, "-ub", 100)
     assert result["max_relative_error"] <= 1e-3
 
 

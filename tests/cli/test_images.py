@@ -47,6 +47,7 @@ def test_a_bad_image_is_refused_by_cause(kvsift, seeing, picture, tmp_path):
     refuses(picture("a.webp"), "not a PNG, JPEG, GIF or BMP")
     refuses(tmp_path / "missing.png", "missing.png")
     kvsift.refuses("ask", "-m", kvsift.babbler, "--image", picture(), *ASK, saying="--mmproj")
+    kvsift.refuses("ask", "-m", kvsift.family("alibi"), *seeing[2:], "--image", picture(), *ASK, saying="another model")
 
 
 def test_a_browser_shows_the_kept_patches_on_the_picture(kvsift, seeing, picture, browse, tmp_path):

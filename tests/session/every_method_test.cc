@@ -110,8 +110,9 @@ TEST_P(EveryMethod, IsSoundAndRepeatableAtAnyLengthSizeAndChunk) {
     const std::vector<Token> question = Tokens(Between(1, 9), 2);
     const std::vector<Token> continuation = Tokens(Between(1, 12), 3);
     const size_t pinned = Between(0, std::min<size_t>(context.size(), 20));
+    const Model& model = Between(0, 9) == 0 ? ThreadedTinyModel() : TinyModel();
     const auto run = [&] {
-      Session session(TinyModel(), compression);
+      Session session(model, compression);
       session.ReadWithQuestion(context, question, pinned);
       AssertSound(session, pinned, compression.budget);
       session.Force(continuation);

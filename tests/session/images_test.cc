@@ -61,8 +61,6 @@ TEST_P(Pictured, ABudgetHoldsWithinAnImage) {
 TEST(Pictures, NeedAProjectorThatFits) {
   const std::vector images = {Image(Bitmap(8, 8))};
   EXPECT_THAT([&] { Document(Babbler(), "", {}, {}, images); }, FailsWith("--mmproj"));
-  EXPECT_THAT([] { Model(FamilyPath("alibi"), {.projector = FamilyPath("llava-mmproj")}); },
-              FailsWith("another model"));
   EXPECT_THAT([] { Model(kBabblerPath, {.projector = kBabblerPath}); }, FailsWith("not a projector"));
   EXPECT_THAT([] { Model(FamilyPath("gemma3"), {.micro_batch = 64, .projector = FamilyPath("gemma3-mmproj")}); },
               FailsWith("-ub"));

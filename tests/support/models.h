@@ -10,6 +10,12 @@ namespace kvsift {
 
 /// Random weights and no tokeniser: 3 layers of 2 KV heads, with 32 channels.
 inline const Model& TinyModel() {
+  static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 1});
+  return model;
+}
+
+/// The same on two threads, which wait long for each other while tests run side by side.
+inline const Model& ThreadedTinyModel() {
   static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 2});
   return model;
 }

@@ -58,8 +58,9 @@ void ImageParts::Extend(KvCache& cache, std::span<const Token> batch, int32_t fi
 
 void ImageParts::Forget(std::span<const Token> tokens) {
   if (empty()) return;
-  const auto last = std::find_if(tokens.rbegin(), tokens.rend(), IsPatch);
-  if (last == tokens.rend()) return;
+  const auto newest_first = std::views::reverse(tokens);
+  const auto last = std::ranges::find_if(newest_first, IsPatch);
+  if (last == newest_first.end()) return;
   const size_t ended = IndexOf(*last) + (PatchOf(*last) + 1 == Of(*last).tokens ? 1 : 0);
   for (ImagePart& part : std::span(parts_).first(ended)) part.content = nullptr;
 }
@@ -98,7 +99,9 @@ ImageParts ImageParts::Load(ByteReader& in, std::span<const Token> tokens, std::
     RequireSound((!width || embeddings.size() == part.tokens * *width) &&
                      (places.empty() || places.size() == part.tokens) && std::ranges::all_of(places, is_near),
                  "an image's size");
-    part.content.reset(new PartContent{.embeddings = std::move(embeddings), .places = std::move(places)});
+    part.content = std::make_shared<PartContent>();
+    part.content->embeddings = std::move(embeddings);
+    part.content->places = std::move(places);
   }
   for (const Token token : tokens) RequireSound(!IsPatch(token) || loaded.Has(token), "a token");
   return loaded;

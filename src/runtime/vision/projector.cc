@@ -138,7 +138,7 @@ void Projector::Append(const Image& image, std::vector<Token>& tokens, ImagePart
     if (part.sees_ahead && part.tokens > block_)
       throw InputError(Cat(image.name(), " takes ", part.tokens, " tokens, and one pass has room for ", block_, "."));
     part.id = Cat(digest, '/', index);
-    part.content.reset(new PartContent{image, index});
+    part.content = std::make_shared<PartContent>(image, index);
     parts.Add(std::move(part), tokens);
   }
 }
