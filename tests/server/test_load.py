@@ -32,6 +32,8 @@ def test_a_chat_under_a_budget_never_ends_and_its_memory_is_flat(kvsift, serve, 
         assert reply["kv_cache"]["entries_mean"] <= 512
         assert reply["usage"]["completion_tokens"] == 8
         tokens.append(reply["usage"]["prompt_tokens"])
+        # Older checkpoints are still on their way to the disk.
+        wait_until(lambda: server.metric("kvsift:checkpoints_in_memory") <= 3)
         resident.append(server.memory())
         held.append(server.metric("kvsift:kv_memory_bytes"))
     # A full cache would grow by 8 MiB over these turns.
