@@ -78,11 +78,11 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
     done += count;
     if (observer.on_progress) observer.on_progress(done, tokens.size());
   }
-  if (Peer(model, options) == CacheType::kF16 && kNoiseMargin * result.stock_error >= 1)
-    throw Error("stock llama.cpp's own modes give unrelated logits here, so there is nothing to compare with.");
   const bool is_exact = model.engine().HasF32Weights() && model.info().gpu_layers == 0 &&
                         options.key_type == CacheType::kF32 && options.value_type == CacheType::kF32;
   result.tolerance = is_exact ? kExactTolerance : std::max(kExactTolerance, kNoiseMargin * result.stock_error);
+  if (result.tolerance >= 1 && result.error > kExactTolerance && Peer(model, options) == CacheType::kF16)
+    throw Error("stock llama.cpp's own modes give unrelated logits here, so there is nothing to compare with.");
   return result;
 }
 

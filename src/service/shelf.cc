@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/files.h"
+#include "base/machine.h"
 #include "base/strings.h"
 
 namespace kvsift {
@@ -287,6 +288,7 @@ void Shelf::Work() {
     const bool archives = next->awaits_archive;
     lock.unlock();
     archives ? SaveToArchive(next, false) : MoveToDisk(next, std::scoped_lock(disk_mutex_));
+    TrimHeap();
     lock.lock();
   }
 }

@@ -23,7 +23,8 @@ def wait_for_requests(server, running, waiting=0):
 
 
 def test_a_chat_under_a_budget_never_ends_and_its_memory_is_flat(kvsift, serve, converse):
-    server = serve("--budget", 512)
+    # A short queue means few threads, whose stacks would otherwise come into use one by one.
+    server = serve("--budget", 512, "--max-queue", 1)
     chat = converse()
     tokens, resident, held = [0], [], []
     while tokens[-1] < 20_000:
