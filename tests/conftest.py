@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -8,6 +9,9 @@ import pytest
 from PIL import Image, ImageDraw
 
 ROOT = Path(__file__).parent.parent
+
+# A shell's background job ignores Ctrl-C, and the tests that send one would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Program:
