@@ -1,6 +1,7 @@
 """Times decoding from Python, whole and streamed, against the command. They take turns. Needs `make python`."""
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
@@ -35,12 +36,13 @@ def main() -> None:
     parser.add_argument("program")
     parser.add_argument("model")
     parser.add_argument("--tokens", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=101)
+    parser.add_argument("--rounds", type=int, default=96)
     args = parser.parse_args()
     speeds: dict[str, list[float]] = {"command": [], "generate": [], "stream": []}
-    for _ in range(args.rounds):
-        for way, measured in speeds.items():
-            measured.append(speed(args.program, args.model, way, args.tokens))
+    # Each follows the others equally often, since a process runs differently after another kind.
+    for order in itertools.islice(itertools.cycle(itertools.permutations(speeds)), args.rounds):
+        for way in order:
+            speeds[way].append(speed(args.program, args.model, way, args.tokens))
     for way, measured in speeds.items():
         ratios = [ours / theirs for ours, theirs in zip(measured, speeds["command"], strict=True)]
         low, middle, high = statistics.quantiles(ratios)
