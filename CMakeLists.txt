@@ -18,6 +18,8 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(KVSIFT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  # xxHash cannot force its inlining under -Og.
+  add_compile_definitions(XXH_NO_INLINE_HINTS=1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
