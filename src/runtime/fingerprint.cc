@@ -6,8 +6,8 @@
 #include <fstream>
 
 #include "base/strings.h"
-#include "ggml-cpp.h"
 #include "kvsift/error.h"
+#include "runtime/gguf_file.h"
 #include "runtime/model_parts.h"
 
 namespace kvsift {
@@ -15,7 +15,7 @@ namespace {
 
 XXH64_hash_t AddTensors(const std::string& path, XXH64_hash_t hash) {
   constexpr size_t kSampleBytes = 4096;
-  const gguf_context_ptr gguf(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr}));
+  const gguf_context_ptr gguf = OpenGguf(path);
   std::ifstream file(path, std::ios::binary);
   for (int64_t tensor = 0; gguf && tensor < gguf_get_n_tensors(gguf.get()); ++tensor) {
     const size_t bytes = gguf_get_tensor_size(gguf.get(), tensor);

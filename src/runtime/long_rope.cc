@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "base/arithmetic.h"
-#include "ggml-cpp.h"
+#include "runtime/gguf_file.h"
 #include "runtime/model_parts.h"
 
 namespace kvsift {
@@ -12,10 +12,6 @@ namespace {
 
 /// llama.cpp rounds a context up to this.
 constexpr size_t kContextStep = 256;
-
-gguf_context_ptr OpenGguf(const std::string& path) {
-  return gguf_context_ptr(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr}));
-}
 
 bool HasLongFactors(const gguf_context_ptr& gguf) {
   return gguf && gguf_find_tensor(gguf.get(), "rope_factors_long.weight") >= 0;
@@ -32,7 +28,9 @@ std::optional<llama_model_kv_override> LongRopeChoice(const std::string& path, s
   const int64_t architecture = find("general.architecture", GGUF_TYPE_STRING);
   if (architecture < 0) return std::nullopt;
   const bool is_split = find("split.count", GGUF_TYPE_UINT16) >= 0;
-  if (!(is_split ? std::ranges::any_of(ModelParts(path), HasLongFactors, OpenGguf) : HasLongFactors(gguf)))
+  if (!(is_split ? std::ranges::any_of(ModelParts(path),
+                                       [](const std::string& part) { return HasLongFactors(OpenGguf(part)); })
+                 : HasLongFactors(gguf)))
     return std::nullopt;
   const std::string prefix = gguf_get_val_str(gguf.get(), architecture);
   const auto count = [&](const std::string& name, size_t fallback) {

@@ -1,12 +1,12 @@
 #include "runtime/model_parts.h"
 
-#include "ggml-cpp.h"
 #include "llama.h"
+#include "runtime/gguf_file.h"
 
 namespace kvsift {
 
 std::vector<std::string> ModelParts(const std::string& path) {
-  const gguf_context_ptr gguf(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr}));
+  const gguf_context_ptr gguf = OpenGguf(path);
   const int64_t key = gguf ? gguf_find_key(gguf.get(), "split.count") : -1;
   const bool is_split = key >= 0 && gguf_get_kv_type(gguf.get(), key) == GGUF_TYPE_UINT16;
   const int32_t count = is_split ? gguf_get_val_u16(gguf.get(), key) : 1;

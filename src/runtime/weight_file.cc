@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/strings.h"
-#include "ggml-cpp.h"
 #include "kvsift/error.h"
+#include "runtime/gguf_file.h"
 #include "runtime/model_parts.h"
 
 namespace kvsift {
@@ -14,7 +14,7 @@ void WeightFile::Fail() const { throw Error(Cat("cannot read the model ", Quote(
 
 void WeightFile::Index(const std::string& path) {
   ggml_context* tensors = nullptr;
-  const gguf_context_ptr gguf(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = &tensors}));
+  const gguf_context_ptr gguf = OpenGguf(path, &tensors);
   if (!gguf) Fail();
   const ggml_context_ptr owner(tensors);
   for (ggml_tensor* tensor = ggml_get_first_tensor(tensors); tensor != nullptr;

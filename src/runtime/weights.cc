@@ -29,8 +29,9 @@ llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options
   CpuDevice();
   std::array<ggml_backend_dev_t, 1> no_accelerators{};
   llama_model_params params = llama_model_default_params();
-  params.devices = UsesGpu(options) ? nullptr : no_accelerators.data();
-  params.n_gpu_layers = static_cast<int32_t>(UsesGpu(options) ? std::min(options.gpu_layers, kAllLayers) : 0);
+  const bool uses_gpu = UsesGpu(options);
+  params.devices = uses_gpu ? nullptr : no_accelerators.data();
+  params.n_gpu_layers = static_cast<int32_t>(uses_gpu ? std::min(options.gpu_layers, kAllLayers) : 0);
   // An empty key ends the list.
   const std::array<llama_model_kv_override, 2> overrides = {
       LongRopeChoice(path, options.context).value_or(llama_model_kv_override())};

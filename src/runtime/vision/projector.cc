@@ -7,10 +7,10 @@
 
 #include "base/digest.h"
 #include "base/strings.h"
-#include "ggml-cpp.h"
 #include "mtmd-helper.h"
 #include "runtime/backend.h"
 #include "runtime/fingerprint.h"
+#include "runtime/gguf_file.h"
 #include "runtime/gpu/gpu_graph.h"
 #include "runtime/weights.h"
 
@@ -20,7 +20,7 @@ namespace {
 constexpr size_t kMaxLayouts = 1024;
 
 Normalization NormalizationOf(const std::string& path) {
-  const gguf_context_ptr gguf(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr}));
+  const gguf_context_ptr gguf = OpenGguf(path);
   const auto read = [&](const char* name) {
     const int64_t key = gguf ? gguf_find_key(gguf.get(), name) : -1;
     std::array<float, 3> values{};
