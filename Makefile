@@ -7,26 +7,29 @@
 # make bench     measures a model shaped like Llama-3.2-1B against stock llama.cpp
 # make quality   measures how well every method answers on the demo model
 #
-# CMAKE_PREFIX_PATH names your own llama.cpp. Everything else comes from conda-forge if a conda tool is here.
+# LLAMA_SOURCE names your own checkout of llama.cpp, and LLAMA_FLAGS gives it CMake options, such as -DGGML_CUDA=ON.
+# Everything else comes from conda-forge if a conda tool is here, and from CMAKE_PREFIX_PATH.
 
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 CREATE = rm -rf $(@D) && $(CONDA) create --quiet --yes --override-channels -c conda-forge -p $(CURDIR)/$(@D) \
 	$(addprefix --file ,$^)
 
 ifeq ($(CONDA)$(CMAKE_PREFIX_PATH),)
-  TOOLCHAIN := no-llama
+  TOOLCHAIN := no-libraries
 else ifneq ($(CONDA),)
-  # Two llama.cpp installations must not share a search path, so yours gets an environment without one.
-  ENV := build/$(if $(CMAKE_PREFIX_PATH),env-without-llama,env)
+  ENV := build/env
   TOOLCHAIN := $(ENV)/.ready
   BIN := $(CURDIR)/$(ENV)/bin/
   TOOLCHAIN_FLAGS := -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)ninja -DCMAKE_CXX_COMPILER=$(BIN)g++
+  C_FLAG := -DCMAKE_C_COMPILER=$(BIN)gcc
   # The tests build the library twice more, in other folders, for pip.
   # conda writes each environment's path into its compiler, so that is known by its version.
   CCACHE_OPTIONS := base_dir=/;compiler_check=%compiler% -dumpfullversion;max_size=1G
   export KVSIFT_CCACHE := $(BIN)ccache;$(CCACHE_OPTIONS);cache_dir=$(CURDIR)/build/ccache
 endif
 PREFIXES := $(subst :,;,$(CMAKE_PREFIX_PATH))$(if $(ENV),;$(CURDIR)/$(ENV))
+# Set, it names the build/llama of another checkout, which is used as it is.
+LLAMA := $(abspath $(or $(LLAMA_BUILD),build/llama))
 PYTHON := build/python/bin/python
 LINT := build/lint/bin
 PREFIX ?= /usr/local
@@ -34,26 +37,29 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h')
 
-.PHONY: all toolchain configure install python wheel sanitized demo test test-sanitized models bench quality lint format clean no-llama
+.PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-sanitized models bench quality lint format clean no-libraries
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
 all: configure
 	@$(BUILD) --target kvsift_cli
 
-no-llama:
-	$(error kvsift needs llama.cpp. Install micromamba (https://mamba.readthedocs.io) and run make again,$(NEWLINE)or \
-	install llama.cpp yourself and run: make CMAKE_PREFIX_PATH=/its/prefix)
+no-libraries:
+	$(error kvsift needs a compiler and libraries. Install micromamba (https://mamba.readthedocs.io) and run make \
+	again,$(NEWLINE)or install those of docs/building.md yourself and run: make CMAKE_PREFIX_PATH=/their/prefix)
 
 define NEWLINE
 
 
 endef
 
-build/env/.ready: env/build.txt env/llama.txt
+build/env/.ready: env/build.txt
 	$(CREATE) && touch $@
 
-build/env-without-llama/.ready: env/build.txt
+build/vulkan/.ready: env/vulkan.txt
+build/test-shaders/.ready: env/test-shaders.txt
+build/vulkan/.ready build/test-shaders/.ready:
+	$(if $(CONDA),,$(error Vulkan's compiler and headers come from conda-forge: install micromamba))
 	$(CREATE) && touch $@
 
 build/lint/.ready: env/lint.txt
@@ -74,17 +80,43 @@ endif
 build/python/.ray: env/ray.txt build/python/.ready
 	$(PYTHON) -m pip install --quiet -r $< && touch $@
 
-# CMake remembers where it found each library, so other prefixes need a fresh configuration.
-CONFIGURE = if [ ! -f $(2)/CMakeCache.txt ] || [ "$$(cat $(2)/.prefixes 2>/dev/null)" != "$(PREFIXES)" ]; then \
-	  rm -f $(2)/.prefixes && $(BIN)cmake --preset $(1) --fresh $(TOOLCHAIN_FLAGS) "-DCMAKE_PREFIX_PATH=$(PREFIXES)" $(3) && \
-	  echo "$(PREFIXES)" > $(2)/.prefixes; fi
+# CMake remembers its options and where it found each library, so other options need a fresh configuration.
+CONFIGURE = echo '$(2)' | cmp -s - $(1)/.options || { rm -f $(1)/.options && \
+	$(BIN)cmake -B $(1) --fresh $(TOOLCHAIN_FLAGS) $(2) && echo '$(2)' > $(1)/.options; }
+KVSIFT_OPTIONS = "-DCMAKE_PREFIX_PATH=$(PREFIXES)" -DKVSIFT_LLAMA=$(LLAMA)
+LLAMA_OPTIONS = -S cmake/llama $(C_FLAG) "-DCMAKE_PREFIX_PATH=$(PREFIXES);$(CURDIR)/build/vulkan" \
+	"-DLLAMA_SOURCE=$(abspath $(or $(LLAMA_SOURCE),build/llama-source))"
+LLAMA_CHECKOUT = $(if $(LLAMA_SOURCE),,build/llama-source/.ready)
 
-configure: $(TOOLCHAIN)
-	@$(call CONFIGURE,release,build,"-DCMAKE_CXX_COMPILER_LAUNCHER=$(KVSIFT_CCACHE)")
+build/llama-source/.ready: env/llama.txt | $(TOOLCHAIN)
+	@rm -rf $(@D) && PATH="$(BIN)$(if $(BIN),:)$$PATH" python3 tools/fetch_llama.py $(@D) && touch $@
+
+ifeq ($(LLAMA_BUILD),)
+llama: $(TOOLCHAIN) $(LLAMA_CHECKOUT) $(if $(and $(CONDA),$(findstring GGML_VULKAN,$(LLAMA_FLAGS))),build/vulkan/.ready)
+	@$(call CONFIGURE,build/llama,$(LLAMA_OPTIONS) $(LLAMA_FLAGS)) >&2
+	@$(BIN)cmake --build build/llama --parallel $(JOBS) >&2
+else
+llama: $(TOOLCHAIN)
+endif
+
+# What the tests and benchmarks compare with.
+llama-tools: llama
+	$(BIN)cmake --build $(LLAMA) --parallel $(JOBS) --target llama-server llama-bench llama-gguf-split test-llama-archs
+
+# For the GPU tests alone, which load it by its path. The software device has no use for tuned host code, nor for the
+# matrix cores' shaders, which an old compiler leaves out.
+TEST_VULKAN = -DGGML_VULKAN=ON -DGGML_CPU_ALL_VARIANTS=OFF -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG \
+	-DVulkan_GLSLC_EXECUTABLE=$(CURDIR)/build/test-shaders/bin/glslc
+llama-vulkan: llama build/vulkan/.ready build/test-shaders/.ready
+	@$(call CONFIGURE,build/llama-vulkan,$(LLAMA_OPTIONS) $(TEST_VULKAN))
+	$(BIN)cmake --build build/llama-vulkan --parallel $(JOBS) --target ggml-vulkan
+
+configure: llama
+	@$(call CONFIGURE,build,--preset release $(KVSIFT_OPTIONS) "-DCMAKE_CXX_COMPILER_LAUNCHER=$(KVSIFT_CCACHE)")
 
 # For cmake/pip_toolchain.cmake.
-toolchain: $(TOOLCHAIN)
-	@echo "compiler=$(if $(BIN),$(BIN)g++)" && echo "prefixes=$(PREFIXES)"
+toolchain: llama
+	@echo "compiler=$(if $(BIN),$(BIN)g++)" && echo "prefixes=$(PREFIXES)" && echo "llama=$(LLAMA)"
 
 install: configure
 	$(BUILD) --target kvsift_installable
@@ -99,11 +131,11 @@ python: configure build/python/.ready
 wheel: build/python/.ready
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist .
 
-sanitized: $(TOOLCHAIN)
-	@$(call CONFIGURE,sanitize,build/sanitize)
+sanitized: llama
+	@$(call CONFIGURE,build/sanitize,--preset sanitize $(KVSIFT_OPTIONS))
 	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target kvsift_cli kvsift_tests
 
-models: build/models/demo.gguf build/models/demo-f32.gguf build/models/babbler.gguf build/models/families/.ready
+models: build/models/polyglot.gguf build/models/demo.gguf build/models/demo-f32.gguf build/models/babbler.gguf build/models/families/.ready
 
 build/models/demo.gguf: tools/convert_demo_model.py | build/python/.ready
 	$(PYTHON) -m tools.convert_demo_model --type q8_0 $@
@@ -113,6 +145,13 @@ build/models/demo-f32.gguf: tools/convert_demo_model.py | build/python/.ready
 
 build/models/babbler.gguf: tools/babbler_model.py tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.babbler_model $@
+
+build/models/polyglot.gguf: tools/polyglot_model.py tools/random_model.py | build/python/.ready llama
+	$(PYTHON) -m tools.polyglot_model $(LLAMA)/source/models/templates $@
+
+# llama.cpp's own tiny random model of each architecture that it knows.
+build/models/architectures/.ready: env/llama.txt | llama-tools
+	rm -rf $(@D) && mkdir -p $(@D) && $(LLAMA)/bin/test-llama-archs --seed 1 --out $(@D) > $(@D)/log 2>&1 && touch $@
 
 build/models/families/.ready: $(addprefix tools/,model_families.py random_projectors.py babbler_model.py random_model.py) \
 		| build/python/.ready
@@ -130,13 +169,14 @@ demo: all build/python/.ready build/models/demo.gguf
 # Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
 PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
 
-test: python build/python/.ray build/services/.ready models build/models/real/.ready
+test: python llama-tools llama-vulkan build/python/.ray build/services/.ready models build/models/real/.ready \
+		build/models/architectures/.ready
 	$(BUILD)
 	$(BIN)ctest --preset release --parallel $(JOBS)
 	$(PYTEST)
 	$(MAKE) test-sanitized
 
-test-sanitized: sanitized build/python/.ready build/services/.ready models
+test-sanitized: sanitized llama-tools build/python/.ready build/services/.ready models
 	$(BIN)ctest --preset sanitize --parallel $(JOBS)
 	KVSIFT_SANITIZED=1 $(PYTEST) tests/server
 

@@ -1,4 +1,4 @@
-# Under pip, the compiler and the libraries come from where `make` takes them.
+# Under pip, the compiler, llama.cpp and the libraries come from where `make` takes them.
 execute_process(COMMAND make --silent --no-print-directory toolchain WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
                 OUTPUT_VARIABLE toolchain COMMAND_ERROR_IS_FATAL ANY)
 if(toolchain MATCHES "compiler=([^\n]+)")
@@ -6,4 +6,7 @@ if(toolchain MATCHES "compiler=([^\n]+)")
 endif()
 if(toolchain MATCHES "prefixes=([^\n]+)")
   list(PREPEND CMAKE_PREFIX_PATH ${CMAKE_MATCH_1})
+endif()
+if(toolchain MATCHES "llama=([^\n]+)")
+  set(KVSIFT_LLAMA ${CMAKE_MATCH_1} CACHE PATH "")
 endif()

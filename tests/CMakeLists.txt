@@ -13,7 +13,8 @@ file(CONFIGURE OUTPUT manual_example.cc CONTENT "${CMAKE_MATCH_1}" @ONLY)
 add_executable(kvsift_tests ${sources} ${CMAKE_CURRENT_BINARY_DIR}/manual_example.cc)
 target_include_directories(kvsift_tests PRIVATE ${PROJECT_SOURCE_DIR}/src .)
 target_link_libraries(kvsift_tests PRIVATE kvsift llama hwy::hwy GTest::gmock_main rapidcheck rapidcheck_gtest)
-target_compile_definitions(kvsift_tests PRIVATE ${highway_definitions} KVSIFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(kvsift_tests PRIVATE ${highway_definitions} KVSIFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                KVSIFT_TEMPLATES="${LLAMA_SOURCE}/models/templates")
 unite_by_folder(kvsift_tests)
 # The tests' own code needs no tuning, and compiles faster without.
 target_compile_options(kvsift_tests PRIVATE $<$<CONFIG:Release>:-O1>)
@@ -41,6 +42,7 @@ else()
   # With the matrix cores that Mesa emulates, stock llama.cpp itself gives NaN.
   add_test(NAME Gpu COMMAND kvsift_tests --gtest_filter=Gpu*)
   set_property(TEST Gpu PROPERTY ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/services/share/vulkan/icd.d
+                                             GGML_BACKEND_PATH=${PROJECT_SOURCE_DIR}/build/llama-vulkan/bin/libggml-vulkan.so
                                              GGML_VK_VISIBLE_DEVICES=0 GGML_VK_DISABLE_COOPMAT=1 GGML_VK_DISABLE_COOPMAT2=1)
   set_property(TEST Gpu PROPERTY COST 100)
 endif()

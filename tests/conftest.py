@@ -24,6 +24,9 @@ class Program:
     demo = ROOT / "build/models/demo.gguf"
     demo_f32 = ROOT / "build/models/demo-f32.gguf"
     tiny = ROOT / "tests/parity/model.gguf"
+    polyglot = ROOT / "build/models/polyglot.gguf"
+    llama_tools = ROOT / "build/llama/bin"
+    templates = ROOT / "build/llama/source/models/templates"
     handbook = ROOT / "examples/station-handbook.txt"
 
     def family(self, name):

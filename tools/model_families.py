@@ -159,23 +159,26 @@ def smollm3() -> Family:
     return Family("smollm3", layers=4)
 
 
-def lfm2() -> Family:
-    class Convolutions(Family):
-        def add_attention(self, block: str) -> None:
-            if block in ("blk.1", "blk.3"):
-                super().add_attention(block)
-                for part in "qk":
-                    self.add_vector(f"{block}.attn_{part}_norm.weight", 32)
-                return
-            self.add_matrix(f"{block}.shortconv.conv", WIDTH, 3)
-            self.add_matrix(f"{block}.shortconv.in_proj", 3 * WIDTH, WIDTH)
-            self.add_matrix(f"{block}.shortconv.out_proj", WIDTH, WIDTH)
+class Convolutions(Family):
+    def add_attention(self, block: str) -> None:
+        if block in ("blk.1", "blk.3"):
+            super().add_attention(block)
+            for part in "qk":
+                self.add_vector(f"{block}.attn_{part}_norm.weight", 32)
+            return
+        self.add_matrix(f"{block}.shortconv.conv", WIDTH, 3)
+        self.add_matrix(f"{block}.shortconv.in_proj", 3 * WIDTH, WIDTH)
+        self.add_matrix(f"{block}.shortconv.out_proj", WIDTH, WIDTH)
 
-    model = Convolutions("lfm2", layers=4, last_norm="token_embd_norm")
-    del model.writer.kv_data[0]["lfm2.attention.head_count_kv"]
-    model.set("attention.head_count_kv", [0, 2, 0, 2])
-    model.set("shortconv.l_cache", 3)
-    return model
+    def with_two_attentions(self) -> Family:
+        del self.writer.kv_data[0][f"{self.shape.architecture}.attention.head_count_kv"]
+        self.set("attention.head_count_kv", [0, 2, 0, 2])
+        self.set("shortconv.l_cache", 3)
+        return self
+
+
+def lfm2() -> Family:
+    return Convolutions("lfm2", layers=4, last_norm="token_embd_norm").with_two_attentions()
 
 
 def qwen35() -> Family:
@@ -238,6 +241,116 @@ def deepseek2() -> Family:
     return model
 
 
+def gemma4(shared: int = 2) -> Family:
+    """Its last layers read the cache of earlier ones. Full layers have larger heads, and one product for keys and values."""
+    slides = [True, False, True, False, True, False]
+
+    class Shared(Family):
+        def add_attention(self, block: str) -> None:
+            layer = int(block.removeprefix("blk."))
+            size = 32 if slides[layer] else 64
+            self.add_matrix(f"{block}.attn_q", 4 * size, WIDTH)
+            self.add_vector(f"{block}.attn_q_norm.weight", size, 0.1, 0.3)
+            self.add_matrix(f"{block}.attn_output", WIDTH, 4 * size)
+            self.add_matrix(f"{block}.inp_gate", 16, WIDTH)
+            self.add_matrix(f"{block}.proj", WIDTH, 16)
+            if layer < len(slides) - shared:
+                self.add_vector(f"{block}.attn_k_norm.weight", size)
+                for part in "kv" if slides[layer] else "k":
+                    self.add_matrix(f"{block}.attn_{part}", 2 * size, WIDTH)
+
+    model = Shared("gemma4", layers=len(slides), head_size=64)
+    model.add_norms(WIDTH, "post_attention", "post_ffw", "post")
+    model.writer.add_tensor("rope_freqs.weight", np.array([1.0] * 8 + [1e30] * 24, np.float32))
+    model.add_matrix("per_layer_token_embd", SHAPE.vocabulary, 16 * len(slides))
+    model.add_matrix("per_layer_model_proj", 16 * len(slides), WIDTH)
+    model.add_vector("per_layer_proj_norm.weight", 16)
+    model.writer.add_array("gemma4.attention.sliding_window_pattern", slides)
+    model.set("embedding_length_per_layer_input", 16)
+    model.set("rope.dimension_count_swa", 32)
+    model.set("rope.freq_base_swa", 1000.0)
+    sizes = {"sliding_window": WINDOW, "shared_kv_layers": shared, "key_length_swa": 32, "value_length_swa": 32}
+    for name, size in sizes.items():
+        model.set(f"attention.{name}", size)
+    return model
+
+
+def gemma4_unshared() -> Family:
+    return gemma4(shared=0)
+
+
+def llama4() -> Family:
+    """llama.cpp fixes its chunks at 8,192 tokens."""
+    model = Family("llama4", layers=4, heads=2, kv_heads=1, context=16384)
+    model.set_experts()
+    model.set("interleave_moe_layer_step", 0)
+    return model
+
+
+def glm4() -> Family:
+    model = Fused("glm4", rotary_size=16)
+    model.add_norms(WIDTH, "post_attention", "post_ffw")
+    return model
+
+
+def glm4moe() -> Family:
+    class Experts(Family):
+        def add_feed_forward(self, block: str, norm: str = "post_attention_norm") -> None:
+            if block == "blk.0":
+                return super().add_feed_forward(block, norm)
+            self.add_vector(f"{block}.{norm}.weight", WIDTH)
+            self.add_vector(f"{block}.exp_probs_b.bias", EXPERTS, -0.1, 0.1)
+            self.add_experts(block)
+            for part in ("gate", "up", "down"):
+                self.add_matrix(f"{block}.ffn_{part}_shexp", WIDTH, WIDTH)
+
+    model = Experts("glm4moe", rotary_size=16)
+    model.set_experts()
+    model.set("leading_dense_block_count", 1)
+    model.set("expert_shared_count", 1)
+    return model
+
+
+def lfm3() -> Family:
+    """Convolutions, a window and full attention together."""
+
+    class Gated(Convolutions):
+        def add_attention(self, block: str) -> None:
+            super().add_attention(block)
+            if block in ("blk.1", "blk.3"):
+                self.add_matrix(f"{block}.attn_gate", self.shape.heads, WIDTH)
+
+    model = Gated("lfm3", layers=4).with_two_attentions()
+    model.add_vector("rope_freqs.weight", 16, 1, 2)
+    model.writer.add_array("lfm3.attention.sliding_window_pattern", [False, True, False, False])
+    model.set("attention.sliding_window", WINDOW)
+    model.set("rope.freq_base_swa", 1000.0)
+    return model
+
+
+def mamba_hybrid() -> Family:
+    class Scans(Family):
+        def add_attention(self, block: str) -> None:
+            if block == "blk.1":
+                return super().add_attention(block)
+            self.add_matrix(f"{block}.ssm_in", 2 * 256 + 2 * 16 + 8, WIDTH)
+            self.add_matrix(f"{block}.ssm_conv1d", 256 + 2 * 16, 4)
+            self.add_vector(f"{block}.ssm_conv1d.bias", 256 + 2 * 16, -0.1, 0.1)
+            self.add_matrix(f"{block}.ssm_out", WIDTH, 256)
+            self.add_vector(f"{block}.ssm_dt.bias", 8)
+            self.add_vector(f"{block}.ssm_norm.weight", 256)
+            self.writer.add_tensor(f"{block}.ssm_a", np.full((8, 1), -0.02, np.float32))
+            self.writer.add_tensor(f"{block}.ssm_d", np.ones((8, 1), np.float32))
+
+    model = Scans("granitehybrid", layers=3)
+    del model.writer.kv_data[0]["granitehybrid.attention.head_count_kv"]
+    model.set("attention.head_count_kv", [0, 2, 0])
+    sizes = {"conv_kernel": 4, "inner_size": 256, "state_size": 16, "time_step_rank": 8, "group_count": 1}
+    for name, size in sizes.items():
+        model.set(f"ssm.{name}", size)
+    return model
+
+
 def alibi() -> Family:
     return Family("refact", heads=6, kv_heads=2, width=192)
 
@@ -245,6 +358,7 @@ def alibi() -> Family:
 FAMILIES: list[Callable[[], Family]] = [
     *(llama3, mistral, qwen2, qwen2vl, qwen3, qwen3moe, phi3, phi3_short, phi3_long),
     *(gemma2, gemma3, gpt_oss, smollm3, lfm2, qwen35, deepseek2, alibi),
+    *(gemma4, gemma4_unshared, llama4, glm4, glm4moe, lfm3, mamba_hybrid),
 ]
 
 

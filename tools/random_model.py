@@ -50,7 +50,7 @@ class RandomModel:
         self.random = np.random.default_rng(1)
         self.writer = gguf.GGUFWriter(None, shape.architecture)
         self.add_metadata()
-        self.add_matrix("token_embd", shape.vocabulary, shape.width)
+        self.add_matrix("token_embd", self.shape.vocabulary, shape.width)
         self.add_vector(f"{shape.last_norm}.weight", shape.width)
         for layer in range(shape.layers):
             self.add_vector(f"blk.{layer}.attn_norm.weight", shape.width)
@@ -61,7 +61,7 @@ class RandomModel:
         shape, writer = self.shape, self.writer
         writer.add_name("random")
         self.add_tokenizer()
-        writer.add_vocab_size(shape.vocabulary)
+        writer.add_vocab_size(self.shape.vocabulary)
         writer.add_context_length(shape.context)
         writer.add_block_count(shape.layers)
         writer.add_embedding_length(shape.width)

@@ -95,4 +95,10 @@ def gemma3() -> gguf.GGUFWriter:
     return writer
 
 
-PROJECTORS = [llava, qwen2vl, gemma3]
+def gemma4() -> gguf.GGUFWriter:
+    """A token for every 24 x 24 pixels. They see each other, but only in the model's sliding layers."""
+    others = {"v.position_embd.weight": (2, 512, 64), "mm.input_projection.weight": (SHAPE.width, 64)}
+    return random_projector("gemma4v", Encoder(96, 8), others)
+
+
+PROJECTORS = [llava, qwen2vl, gemma3, gemma4]

@@ -5,15 +5,19 @@
 #include <map>
 
 #include "commands.h"
+#include "common/json_forms.h"
 #include "completion.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
 #include "kvsift/hub.h"
 #include "kvsift/system.h"
+#include "kvsift/text.h"
 #include "terminal.h"
 
 namespace kvsift::cli {
 namespace {
+
+constexpr size_t kMaxTemplateBytes = size_t{1} << 20;
 
 /// Allows decimal digits only: CLI11 would read "010" as octal and "" as 0.
 CLI::Validator WholeNumber() {
@@ -127,9 +131,23 @@ void AddSchedule(CLI::App& app, Compression& compression) {
   AddCacheTypes(app, compression.key_type, compression.value_type);
 }
 
+void AddTemplate(CLI::App& app, PromptOptions& prompt) {
+  app.option_defaults()->group("Template");
+  app.add_option("--chat-template", prompt.chat_template, "Jinja, or a built-in template of llama.cpp [the model's]");
+  const auto read = [&prompt](const std::string& path) { prompt.chat_template = ReadTextFile(path, kMaxTemplateBytes); };
+  app.add_option_function<std::string>("--chat-template-file", read, "The same from a file")->excludes("--chat-template");
+  app.add_option("--chat-template-kwargs", prompt.template_arguments, "A JSON object of variables for the template");
+  app.add_flag("--jinja,!--no-jinja", prompt.jinja, "Add nothing to the template; or use llama.cpp's built-in version of it");
+}
+
+void AddReasoning(CLI::App& app, Flags& flags) {
+  AddChoice(app, "--reasoning-format", flags.splits_reasoning, apps::ReasoningFormats(), "none leaves reasoning in the content [auto]");
+  AddOptionalCount(app, "--reasoning-budget", flags.reasoning_budget, "Most tokens of reasoning; -1 is no limit [-1]");
+}
+
 void AddPrompt(CLI::App& app, PromptOptions& prompt) {
   app.add_option("--system-prompt", prompt.system, "Or -sys. System prompt; never evicted");
-  app.add_option("--chat-template", prompt.chat_template, "A built-in template of llama.cpp [the model's]");
+  AddTemplate(app, prompt);
 }
 
 void AddBytes(CLI::App& app, const std::string& names, auto& bytes, const std::string& help) {
@@ -180,9 +198,9 @@ void DefineAsk(CLI::App& app, Flags& flags) {
   AddTexts(app, "-q,--question", flags.questions, "A question; repeat for more")->required();
   app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
   AddImages(app, flags);
+  CLI::Option* cache = app.add_option("--cache", flags.cache, "What `kvsift compress` wrote, in place of -f");
   AddPrompt(app, flags.prompt);
-  app.add_option("--cache", flags.cache, "What `kvsift compress` wrote, in place of -f")
-      ->excludes("--file", "--image", "--system-prompt", "--chat-template");
+  cache->excludes("--file", "--image", "--system-prompt", "--chat-template", "--chat-template-file", "--chat-template-kwargs");
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);
@@ -206,6 +224,7 @@ void DefineChat(CLI::App& app, Flags& flags) {
   app.remove_option(app.get_option("--json"));
   AddImages(app, flags);
   AddPrompt(app, flags.prompt);
+  AddReasoning(app, flags);
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);
@@ -232,7 +251,8 @@ void DefineServe(CLI::App& app, Flags& flags) {
   app.add_option("--slot-save-path", server.slot_folder, "A folder for the files of /slots");
   app.add_flag("--slots,!--no-slots", server.lists_slots, "Serve GET /slots [on]");
   app.add_flag("--metrics,--no-webui,--cont-batching", "These are always so");
-  app.add_option("--chat-template", flags.prompt.chat_template, "A built-in template of llama.cpp [the model's]");
+  AddTemplate(app, flags.prompt);
+  AddReasoning(app, flags);
   AddModel(app, flags);
   AddMethod(app, flags.compression);
   AddBytes(app, "--kv-memory", flags.kv_memory, "For all sessions together; may go with a ratio or a budget");

@@ -47,13 +47,15 @@ ServiceOptions OptionsOf(const Flags& flags) {
                          .memory = flags.compression.kv_memory,
                          .slots = 1,
                          .chat_template = flags.prompt.chat_template,
-                         .on_warning = [](const std::string& message) { Note("warning: " + message); }};
+                         .on_warning = [](const std::string& message) { Note("warning: " + message); },
+.jinja = flags.prompt.jinja, .template_arguments = flags.prompt.template_arguments};
   options.compression.endless = true;
   return options;
 }
 
 Json MessageJson(const Message& message) {
   Json json = {{"role", kRoles.at(static_cast<size_t>(message.role))}, {"content", message.content}};
+  if (!message.reasoning.empty()) json["reasoning"] = message.reasoning;
   for (const auto& [offset, image] : message.images)
     json["images"].push_back({{"offset", offset}, {"url", image.DataUrl()}});
   return json;
@@ -62,6 +64,7 @@ Json MessageJson(const Message& message) {
 Message MessageOf(const Json& json) {
   const auto* role = std::ranges::find(kRoles, json.at("role").get<std::string>());
   Message message{role != kRoles.end() ? static_cast<Role>(role - kRoles.begin()) : Role::kUser, json.at("content")};
+  message.reasoning = json.value("reasoning", "");
   for (const Json& image : json.value("images", Json::array()))
     message.images.push_back({image.at("offset"), Image::FromDataUrl(image.at("url").get<std::string>())});
   return message;
@@ -73,7 +76,7 @@ class Conversation {
   Conversation(const Model& model, const Flags& flags)
       : takes_images_(model.info().takes_images),
         service_(model, OptionsOf(flags)),
-        request_{.sampling = flags.sampling, .splits_reasoning = false} {
+        request_{.sampling = flags.sampling, .splits_reasoning = flags.splits_reasoning, .reasoning_budget = flags.reasoning_budget} {
     if (!flags.prompt.system.empty()) messages_.push_back({Role::kSystem, flags.prompt.system});
     for (const std::string& path : flags.images) Show(path);
   }
@@ -161,7 +164,7 @@ class Conversation {
     const Interruptible interruptible;
     const Observer observer = TerminalObserver("reading", true);
     Ticket ticket = service_.Submit(request);
-    std::string text;
+    Message answer{Role::kAssistant, ""};
     bool is_done = false;
     while (!is_done && !was_interrupted) {
       const std::optional<Update> update = ticket.Next(std::chrono::milliseconds(50));
@@ -170,17 +173,22 @@ class Conversation {
       if (observer.on_progress && progress.timings.predicted.tokens == 0) {
         observer.on_progress(progress.timings.prompt.tokens, progress.prompt_tokens - progress.cached_tokens);
       }
-      observer.on_text(update->added.content);
-      text += update->added.content;
+      const ReplyText& added = update->added;
+      NoteInPart(added.reasoning);
+      answer.reasoning += added.reasoning;
+      if (!added.content.empty() && answer.content.empty() && !answer.reasoning.empty()) NoteInPart("\n");
+      observer.on_text(added.content);
+      answer.content += added.content;
       is_done = update->is_done;
       if (is_done) last_ = progress;
     }
     Print("\n");
     is_done ? NoteStop(last_.stop) : Note("stopped");
-    if (!is_done && text.empty()) return false;
+    if (!is_done && answer.content.empty()) return false;
     // A model may write a NUL, which no prompt may hold.
-    std::erase(text, '\0');
-    messages.push_back({Role::kAssistant, text});
+    std::erase(answer.content, '\0');
+    std::erase(answer.reasoning, '\0');
+    messages.push_back(std::move(answer));
     messages_ = std::move(messages);
     return true;
   }

@@ -28,12 +28,15 @@ int Check(const Flags& flags) {
   const CheckResult result = CheckAgainstStock(model, options, TerminalObserver("checking", false));
   std::ostringstream reason;
   reason << std::scientific << std::setprecision(1) << "over a prefill of " << result.prefill << " tokens and "
-         << result.steps << " decode steps, the logits differ from stock llama.cpp's by at most " << result.error
+         << result.steps << " decode steps, in forks, in a batch" << (result.rotation_error ? " and after re-rotation" : "") << ", the logits differ from stock llama.cpp's by at most " << result.error
          << " (tolerance " << result.tolerance << "; stock's own default mode differs by " << result.stock_error << ")";
   if (flags.json) {
     PrintJson({{"supported", result.passed()},
                {"reason", reason.str()},
                {"max_relative_error", result.error},
+               {"fork_relative_error", result.fork_error},
+               {"batch_relative_error", result.batch_error},
+               {"rotation_relative_error", result.rotation_error ? Json(*result.rotation_error) : Json()},
                {"stock_relative_error", result.stock_error},
                {"tolerance", result.tolerance},
                {"architecture", model.info().architecture},

@@ -36,6 +36,8 @@ struct Flags {
   std::string text;
   std::vector<std::string> questions;
   std::vector<std::string> images;
+  std::optional<size_t> reasoning_budget;
+  bool splits_reasoning = true;
   bool json = false;
   bool markdown = false;
 };

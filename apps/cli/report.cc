@@ -45,8 +45,8 @@ void NoteStop(StopReason reason) {
 void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats) {
   if (!DescribeSystem().ggml_is_vectorized && model.info().gpu_layers < model.info().layers) {
     Note(
-        "note: this ggml does not use the CPU's AVX2, which slows the weights; for full speed, build llama.cpp on "
-        "this machine and run `make CMAKE_PREFIX_PATH=ITS_PREFIX`.");
+        "note: this ggml does not use the CPU's AVX2, which slows the weights; for full speed, build with no "
+        "LLAMA_FLAGS that turn it off.");
   }
   if (stats.context_used > model.info().trained_context) {
     Note("note: the sequence is longer than the " + std::to_string(model.info().trained_context) +

@@ -32,6 +32,10 @@ int Serve(const Flags& flags) {
   options.sampling = flags.sampling;
   ServiceOptions& service = options.service;
   service.chat_template = flags.prompt.chat_template;
+  service.jinja = flags.prompt.jinja;
+  service.template_arguments = flags.prompt.template_arguments;
+  options.splits_reasoning = flags.splits_reasoning;
+  options.reasoning_budget = flags.reasoning_budget;
   service.on_warning = [](const std::string& message) { Note("warning: " + message); };
   Compression& compression = service.compression = flags.compression;
   compression.endless = compression.budget.has_value();

@@ -54,6 +54,12 @@ void Note(std::string_view line) {
   std::fprintf(stderr, "%s\n", std::string(line).c_str());
 }
 
+void NoteInPart(std::string_view text) {
+  if (text.empty()) return;
+  ClearProgress();
+  std::fputs(Printable(std::string(text)).c_str(), stderr);
+}
+
 std::string Fixed(double value, int decimals) {
   std::ostringstream out;
   out << std::fixed << std::setprecision(decimals) << value;

@@ -16,6 +16,8 @@ void PrintGenerated(std::string_view text);
 
 /// Writes a line to stderr.
 void Note(std::string_view line);
+/// Streams a model's reasoning there, so that stdout has only answers.
+void NoteInPart(std::string_view text);
 
 std::string Fixed(double value, int decimals);
 

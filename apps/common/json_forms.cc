@@ -35,6 +35,11 @@ Json ToJson(const Timings& timings) {
           {"predicted_per_second", timings.predicted.per_second()}};
 }
 
+const std::map<std::string, bool>& ReasoningFormats() {
+  static const std::map<std::string, bool> formats = {{"auto", true}, {"deepseek", true}, {"deepseek-legacy", true}, {"none", false}};
+  return formats;
+}
+
 std::string DescribePath(const ModelInfo& info, const ModelOptions& options) {
   if (options.gpu_layers == 0) return "";
   if (info.gpu_layers == 0)

@@ -1,5 +1,6 @@
 // JSON that the command line and the server both write.
 #pragma once
+#include <map>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -16,6 +17,9 @@ Json Parse(std::string_view text, std::string_view name, size_t depth);
 
 Json ToJson(const CacheStats& stats);
 Json ToJson(const Timings& timings);
+
+/// llama-server's names, and whether each sets reasoning apart from the content.
+const std::map<std::string, bool>& ReasoningFormats();
 
 /// One line that says where the model runs, if a GPU was asked for; else empty.
 std::string DescribePath(const ModelInfo& info, const ModelOptions& options);

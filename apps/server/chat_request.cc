@@ -26,6 +26,7 @@ Message WithContent(Fields& fields, Role role) {
     if (type == "image_url") {
       message.images.push_back({message.content.size(), ImageOf(part)});
     } else if (type == "text") {
+      if (follows_text) message.joints.push_back(message.content.size());
       message.content += (follows_text ? "\n" : "") + part.RequiredText("text");
     } else {
       part.Fail("type", "is " + apps::Dump(type.substr(0, 40)) + ", and only text and image_url are supported");
@@ -57,14 +58,18 @@ Message MessageOf(Fields& fields) {
   Message message = WithContent(fields, role->second);
   if (message.role == Role::kAssistant) {
     for (Fields& call : fields.Objects("tool_calls")) {
+      const std::string id = call.Text("id").value_or("");
       Fields function = FunctionOf(call);
       const Json& arguments = function.Required("arguments");
       message.tool_calls.push_back({function.RequiredText("name"),
-                                    arguments.is_string() ? arguments.get<std::string>() : apps::Dump(arguments)});
+                                    arguments.is_string() ? arguments.get<std::string>() : apps::Dump(arguments), id});
     }
   }
-  // Clients send back what they were given. No built-in template has a place for these.
-  fields.Allow({"name", "tool_call_id", "reasoning_content", "refusal", "annotations", "parsed"});
+  message.reasoning = fields.Text("reasoning_content").value_or("");
+  message.name = fields.Text("name").value_or("");
+  message.tool_call_id = fields.Text("tool_call_id").value_or("");
+  // Clients send back what they were given.
+  fields.Allow({"refusal", "annotations", "parsed"});
   fields.Finish();
   return message;
 }
@@ -100,7 +105,10 @@ Chat ReadChat(Fields& body) {
   for (Fields& message : body.Objects("messages")) chat.messages.push_back(MessageOf(message));
   ReadTools(body, chat);
   chat.opens_reply = body.Flag("add_generation_prompt").value_or(true);
-  body.AllowOnly("chat_template_kwargs", Json::object());
+  if (const Json* arguments = body.Find("chat_template_kwargs")) {
+    if (!arguments->is_object()) body.Fail("chat_template_kwargs", "must be an object");
+    chat.template_arguments = apps::Dump(*arguments);
+  }
   return chat;
 }
 

@@ -177,6 +177,19 @@ Compression ReadCompression(Fields& fields, Compression compression) {
   return compression;
 }
 
+void ReadReasoning(const ServerOptions& options, Fields& body, Request& request) {
+  request.splits_reasoning = options.splits_reasoning;
+  if (const std::optional<std::string> format = body.Text("reasoning_format")) {
+    const auto known = apps::ReasoningFormats().find(*format);
+    if (known == apps::ReasoningFormats().end()) body.Fail("reasoning_format", "must be auto, deepseek, deepseek-legacy or none");
+    request.splits_reasoning = known->second;
+  }
+  request.reasoning_budget = options.reasoning_budget;
+  for (const char* name : {"thinking_budget_tokens", "reasoning_budget_tokens"}) {
+    if (const int64_t budget = body.Integer(name, -1, kLargestInt).value_or(-1); budget >= 0) request.reasoning_budget = budget;
+  }
+}
+
 void ReadPrompt(const Model& model, Fields& body, Request& request) {
   const Json* prompt = &body.Required("prompt");
   if (prompt->is_array() && !prompt->empty() && std::ranges::none_of(*prompt, &Json::is_number)) {
@@ -233,9 +246,7 @@ Completion ReadCompletion(const Backend& backend, const Call& call, Dialect dial
   if (std::optional<Fields> fields = body.Object("kv_cache")) {
     request.compression = ReadCompression(*fields, backend.options.service.compression);
   }
-  const std::string reasoning = body.Text("reasoning_format").value_or("auto");
-  request.splits_reasoning = reasoning == "auto" || reasoning == "deepseek";
-  if (!request.splits_reasoning && reasoning != "none") body.Fail("reasoning_format", "must be auto, deepseek or none");
+  ReadReasoning(backend.options, body, request);
 
   completion.options.streams = body.Flag("stream").value_or(false);
   if (std::optional<Fields> options = body.Object("stream_options")) {

@@ -44,11 +44,6 @@ Answer Properties(const Backend& backend, const Call& /*call*/) {
   const ModelInfo& info = backend.model.info();
   const ServerOptions& options = backend.options;
   const Json settings = SettingsOf({.request = {.sampling = options.sampling, .keep = options.keep}});
-  Json abilities = {{"supports_preserve_reasoning", false}};
-  for (const std::string name : {"object_arguments", "parallel_tool_calls", "string_content", "system_role",
-                                 "tool_calls", "tools", "typed_content"}) {
-    abilities["supports_" + name] = true;
-  }
   const std::string& chosen_template = options.service.chat_template;
   return {apps::Dump({{"default_generation_settings", {{"params", settings}, {"n_ctx", info.context}}},
                       {"total_slots", options.service.slots},
@@ -64,7 +59,7 @@ Answer Properties(const Backend& backend, const Call& /*call*/) {
                       {"webui", false},
                       {"webui_settings", Json::object()},
                       {"chat_template", chosen_template.empty() ? info.chat_template : chosen_template},
-                      {"chat_template_caps", abilities},
+                      {"chat_template_caps", Json::parse(backend.service.TemplateAbilities())},
                       {"bos_token", info.start_text},
                       {"eos_token", info.end_text},
                       {"build_info", kBuildName},
@@ -148,7 +143,7 @@ Answer Detokenize(const Backend& backend, const Call& call) {
 
 Answer ApplyTemplate(const Backend& backend, const Call& call) {
   const Completion completion = ReadCompletion(backend, call, Dialect::kChat);
-  return {apps::Dump({{"prompt", backend.service.ApplyTemplate(std::get<Chat>(completion.request.prompt))}})};
+  return {apps::Dump({{"prompt", backend.service.PromptFor(completion.request)}})};
 }
 
 }  // namespace

@@ -22,6 +22,8 @@ struct ServerOptions {
   size_t drain_seconds = 30;
   Sampling sampling;  // For what a request leaves out. Its `max_tokens` is also the most that one may ask for.
   std::optional<size_t> keep;
+  bool splits_reasoning = true;
+  std::optional<size_t> reasoning_budget;
   ServiceOptions service;
 };
 

@@ -12,6 +12,7 @@ enum class Role : uint8_t { kSystem, kUser, kAssistant, kTool };
 struct ToolCall {
   std::string name;
   std::string arguments;  ///< A JSON object.
+  std::string id = {};    ///< In a reply, empty unless the model wrote one.
 };
 
 struct MessageImage {
@@ -25,6 +26,11 @@ struct Message {
   std::string content;
   std::vector<ToolCall> tool_calls = {};  ///< Only an assistant's.
   std::vector<MessageImage> images = {};  ///< In order; only a user's or a tool's.
+  std::string reasoning = {};             ///< An assistant's. The template decides whether the model sees it again.
+  std::string name = {};                  ///< Of the tool whose result this is.
+  std::string tool_call_id = {};
+  /// If the content came in parts, the offsets of the line ends that join them. Some templates join them otherwise.
+  std::vector<size_t> joints = {};
 };
 
 struct Tool {
@@ -43,6 +49,7 @@ struct Chat {
   std::string required_tool = {};  ///< With kRequired: the only one that may be called.
   bool allows_several_calls = true;
   bool opens_reply = true;  ///< False ends the prompt after the last message.
+  std::string template_arguments = {};  ///< A JSON object of variables for the template, over the service's.
 };
 
 }  // namespace kvsift

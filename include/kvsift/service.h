@@ -20,12 +20,16 @@ struct ServiceOptions {
   std::optional<size_t> memory;
   size_t slots = 8;           ///< Requests that run at once.
   size_t queue = 64;          ///< Requests that may wait for a slot, or for memory.
-  std::string chat_template;  ///< One of llama.cpp's built-in names, in place of the model's template.
+  std::string chat_template;  ///< Jinja, or one of llama.cpp's built-in names, in place of the model's template.
   std::string store;          ///< A folder or "s3://BUCKET/PREFIX", where snapshots outlive the process.
   /// The most bytes in the store; and apart from that, in the temporary files of idle checkpoints.
   size_t disk_bytes = size_t{16} << 30;
   /// Gets a line about a fault that fails no request, such as a snapshot that cannot be saved. Any thread may call it.
   std::function<void(const std::string&)> on_warning;
+  /// False takes llama.cpp's built-in version of the template. True, or a `chat_template` in Jinja, adds no tools or
+  /// thinking to a template that has none.
+  std::optional<bool> jinja = {};
+  std::string template_arguments = {};  ///< A JSON object of variables for the template.
 
   /// Throws InputError for any fault that shows without a model.
   void Validate() const;
@@ -44,7 +48,8 @@ struct Request {
   std::string owner = {};  ///< Requests of different owners share no cache, in memory or on disk.
   std::optional<size_t> slot = {};
   bool reuses_cache = true;
-  bool splits_reasoning = true;  ///< In a chat's reply, sets an opening <think> block apart.
+  bool splits_reasoning = true;  ///< In a chat's reply, sets the reasoning apart from the content.
+  std::optional<size_t> reasoning_budget = {};  ///< The tokens after which the model is made to end its reasoning.
 };
 
 struct WeighedToken {
@@ -141,7 +146,7 @@ class Ticket {
 /// the ends of documents, prompts and replies. Any thread may call it. It computes on a thread of its own.
 class Service {
  public:
-  /// Throws InputError.
+  /// Throws InputError, also if the chat template cannot be used.
   Service(const Model& model, const ServiceOptions& options);
   /// Cancels what still runs, and then closes.
   ~Service();
@@ -151,6 +156,10 @@ class Service {
 
   /// The prompt that the model would get, with its control tokens spelt out.
   std::string ApplyTemplate(const Chat& chat) const;
+  /// The same for a request that holds a chat. Some templates put its JSON schema in the prompt.
+  std::string PromptFor(const Request& request) const;
+  /// What the template can do, as llama-server's `chat_template_caps` in JSON.
+  std::string TemplateAbilities() const;
 
   std::vector<SlotInfo> Slots(const std::string& owner) const;
   /// Writes the cache of a slot's latest finished request. Each throws InputError if there is no such slot.

@@ -41,6 +41,8 @@ class SessionOptions(CacheOptions, total=False):
 class PromptOptions(TypedDict, total=False):
     system: str
     chat_template: str
+    jinja: bool | None
+    template_arguments: str
     answer_prefix: str
 
 

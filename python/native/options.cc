@@ -83,6 +83,8 @@ void BindOptions(nb::module_& module) {
       .def(nb::init())
       .def_rw("system", &PromptOptions::system)
       .def_rw("chat_template", &PromptOptions::chat_template)
+      .def_rw("jinja", &PromptOptions::jinja)
+      .def_rw("template_arguments", &PromptOptions::template_arguments)
       .def_rw("answer_prefix", &PromptOptions::answer_prefix);
 
   using OnProgress = decltype(Observer::on_progress);

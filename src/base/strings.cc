@@ -42,13 +42,15 @@ std::string_view Trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
 }
 
-std::string Quote(std::string_view text) {
+std::string OneLine(std::string_view text) {
   constexpr size_t kLongest = 200;
   std::string shown(text.size() > kLongest ? text.substr(0, ValidUtf8Prefix(text.substr(0, kLongest))) : text);
   std::ranges::replace_if(shown, [](char letter) { return std::iscntrl(letter, std::locale::classic()); }, '?');
   for (size_t at = 0; (at += ValidUtf8Prefix(std::string_view(shown).substr(at))) < shown.size();) shown[at] = '?';
-  return Cat('"', shown, text.size() > kLongest ? "..." : "", '"');
+  return shown + (text.size() > kLongest ? "..." : "");
 }
+
+std::string Quote(std::string_view text) { return Cat('"', OneLine(text), '"'); }
 
 std::string EscapeMarkup(std::string_view text) {
   static const std::map<char, std::string_view> entities = {

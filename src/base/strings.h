@@ -22,8 +22,9 @@ std::string Join(std::span<const std::string> parts, std::string_view separator)
 std::string Lowercase(std::string_view text);
 std::string_view Trim(std::string_view text);
 
-/// A user's text as it may stand in a one-line message: in quotes, without control characters or stray bytes, and not
-/// too long.
+/// A text as it may stand in a one-line message: without control characters or stray bytes, and not too long.
+std::string OneLine(std::string_view text);
+/// The same in quotes, for a user's text.
 std::string Quote(std::string_view text);
 
 /// For HTML or XML. Control characters become spaces.

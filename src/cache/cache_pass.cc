@@ -24,7 +24,7 @@ void MakeRoom(Buffer& buffer, size_t size) {
 }  // namespace
 
 void CachePass::PlanLayer(size_t layer, size_t threads) {
-  const LayerShape& shape = members_.front().cache->shape().layers[layer];
+  const LayerShape& shape = members_.front().cache->shape().layers[CacheLayer(layer)];
   if (shape.device != nullptr) return;
   // Forks read their common pages as one job, which knows only the first one's slots and positions.
   const bool may_share = shape.window == 0 && shape.slopes.empty();
@@ -32,12 +32,12 @@ void CachePass::PlanLayer(size_t layer, size_t threads) {
   for (size_t head = 0; head < shape.kv_heads; ++head) {
     PagedHead before{};
     for (const Member& member : members_) {
-      const PagedHead pages = member.cache->Pages(member.cache->Id(layer, head));
+      const PagedHead pages = member.cache->Pages(member.cache->Id(CacheLayer(layer), head));
       // A weight is known only with its whole row, so the entries of a head that records mass are not divided.
-      const bool has_mass = member.cache->records_mass();
+      const bool has_mass = member.records_mass;
       const size_t stride = StateStride(pages.layout);
       loads_.push_back({member.tokens, pages.size, stride, may_share ? CommonEntries(before, pages) : 0, has_mass,
-                        member.sees_ahead});
+                        member.sees_ahead && !shape.is_always_causal});
       const size_t entries = RoundUp(pages.size, kWidestVector);
       const size_t scratch =
           has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);
@@ -58,8 +58,9 @@ void CachePass::Begin(std::span<const PassShare> shares, size_t threads) {
   size_t mass_entries = 0;
   for (const PassShare& share : shares) {
     const KvCache& cache = *share.cache;
-    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), share.sees_ahead});
+    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), share.sees_ahead, lenders_.empty() && cache.records_mass()});
     tokens += share.tokens;
+    if (!lenders_.empty()) continue;
     records_inputs_ = records_inputs_ || cache.inputs().recorded() > 0;
     records_queries_ = records_queries_ || cache.queries().recorded() > 0;
     for (size_t index = 0; cache.records_mass() && index < cache.head_ids().size(); ++index) {
@@ -69,7 +70,7 @@ void CachePass::Begin(std::span<const PassShare> shares, size_t threads) {
   }
   MakeRoom(mass_, mass_entries);
   std::fill_n(mass_.begin(), mass_entries, 0);
-  layers_.resize(shares.front().cache->shape().layers.size());
+  layers_.resize(lenders_.empty() ? shares.front().cache->shape().layers.size() : lenders_.size());
   for (size_t layer = 0; layer < layers_.size(); ++layer) PlanLayer(layer, threads);
   MakeRoom(worker_memory_, threads * worker_floats_);
 }
@@ -148,7 +149,7 @@ AttendJob CachePass::JobFor(size_t layer, HeadRows rows, Rows<const float> queri
   const LayerShape& shape = member.cache->shape().layers[layer];
   const PagedHead head = member.cache->Pages(member.cache->Id(layer, rows.head));
   AttentionRules rules = shape.RulesFrom(rows.head * shape.group);
-  rules.sees_ahead = member.sees_ahead;
+  rules.sees_ahead = member.sees_ahead && !shape.is_always_causal;
   return {.head = head,
           .queries = queries.From(member.first_token, rows.head * shape.group),
           .group = shape.group,
@@ -160,21 +161,21 @@ AttendJob CachePass::JobFor(size_t layer, HeadRows rows, Rows<const float> queri
 }
 
 void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {
-  RecordQueries(layer, queries, worker);
+  if (records_queries_) RecordQueries(layer, queries, worker);
   Layer& work = layers_[layer];
   float* own_states = worker_memory_.data() + worker.index * worker_floats_;
   const auto finish = [&](HeadRows rows, const float* states, size_t parts) {
-    const AttendJob job = JobFor(layer, rows, queries);
+    const AttendJob job = JobFor(CacheLayer(layer), rows, queries);
     FinishAttention(job, states, parts, output.From(members_[rows.sequence].first_token, rows.head * job.group));
   };
   for (size_t next = 0; (next = std::atomic_ref(work.next_task)++) < work.plan.tasks.size();) {
     const AttentionTask& task = work.plan.tasks[next];
     const Member& member = members_[task.rows.sequence];
-    AttendJob job = JobFor(layer, task.rows, queries);
+    AttendJob job = JobFor(CacheLayer(layer), task.rows, queries);
     job.entry_begin = task.entry_begin;
     job.entry_end = task.entry_end;
     float* scratch = own_states + kMaxJobRows * StateStride(job.head.layout);
-    if (member.cache->records_mass()) {
+    if (member.records_mass) {
       const std::span mass(scratch, job.entry_end);
       std::ranges::fill(mass, 0.0F);
       AttendWithMass(job, nullptr, scratch + RoundUp(mass.size(), kWidestVector), own_states, mass.data());

@@ -28,6 +28,10 @@ struct PassShare {
 /// members, and calls Attend. Those three neither allocate nor throw, and Begin allocates only to outgrow its buffers.
 class CachePass {
  public:
+  /// Makes this a pass of layers that have no cache of their own: for each, give the one whose entries it reads.
+  /// They only Attend, by their number among these, and leave no trace.
+  void AddBorrower(size_t lender) { lenders_.push_back(lender); }
+
   /// The pass's tokens are those of `shares`, in order. Neighbours that are forks of one cache read their common pages
   /// once. No team has more than `threads` members.
   void Begin(std::span<const PassShare> shares, size_t threads);
@@ -56,6 +60,7 @@ class CachePass {
     size_t first_token;
     size_t first_mass_offset;
     bool sees_ahead;
+    bool records_mass;
   };
 
   struct Layer {
@@ -64,10 +69,12 @@ class CachePass {
   };
 
   using EntryWriter = void (*)(const PagedHead&, size_t slot, const float*);
+  size_t CacheLayer(size_t layer) const { return lenders_.empty() ? layer : lenders_[layer]; }
   void PlanLayer(size_t layer, size_t threads);
   void Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const;
   AttendJob JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const;
 
+  std::vector<size_t> lenders_;
   std::vector<Member> members_;
   bool records_inputs_ = false;
   bool records_queries_ = false;

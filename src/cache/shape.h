@@ -43,12 +43,14 @@ struct LayerShape {
   std::vector<float> slopes = {};  // This and the next have one per query head, or none.
   std::vector<float> sinks = {};
   bool is_latent = false;
+  bool is_chunked = false;
+  bool is_always_causal = false;  // Even among the patches of an image that sees ahead in other layers.
   Device* device = nullptr;  // Where its entries live, unless that is the host. The model owns it.
 
   size_t query_heads() const { return kv_heads * group; }
   AttentionRules RulesFrom(size_t query_head) const {
     return {window, soft_cap, slopes.empty() ? nullptr : &slopes[query_head],
-            sinks.empty() ? nullptr : &sinks[query_head]};
+            sinks.empty() ? nullptr : &sinks[query_head], is_chunked};
   }
 };
 

@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/json.h"
 #include "base/strings.h"
-#include "chat/tools.h"
 #include "kvsift/error.h"
 
 namespace kvsift {
 namespace {
 
-constexpr std::string_view kThinkStart = "<think>";
-constexpr std::string_view kThinkEnd = "</think>";
 constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxStopBytes = 1024;
+/// llama.cpp parses the whole reply each time, so it waits until this share is new. That keeps the time linear.
+constexpr size_t kReparseShare = 2048;
 
 /// Where the longest end of `text` begins that is also a start of `mark`.
 size_t PartialStart(std::string_view text, std::string_view mark) {
@@ -22,12 +22,18 @@ size_t PartialStart(std::string_view text, std::string_view mark) {
   return at;
 }
 
+/// Adds what `text` has beyond `sent`. White space at its end may yet go with a tag.
+void SendNews(std::string_view text, bool is_last, std::string& sent, std::string& added) {
+  if (!is_last) text = text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
+  if (!text.starts_with(sent)) return;
+  added += text.substr(sent.size());
+  sent += text.substr(sent.size());
+}
+
 }  // namespace
 
-ReplyParser::ReplyParser(std::vector<std::string> stop_strings, bool splits_reasoning, std::vector<std::string> tools)
-    : stop_strings_(std::move(stop_strings)),
-      tools_(std::move(tools)),
-      state_(splits_reasoning ? State::kStart : State::kContent) {
+ReplyParser::ReplyParser(const Vocabulary& vocabulary, std::vector<std::string> stop_strings, ReplyFormat* format)
+    : vocabulary_(vocabulary), stop_strings_(std::move(stop_strings)), format_(format) {
   std::erase(stop_strings_, "");
   const auto is_bad = [](const std::string& stop) {
     return stop.size() > kMaxStopBytes || ValidUtf8Prefix(stop) < stop.size();
@@ -35,10 +41,11 @@ ReplyParser::ReplyParser(std::vector<std::string> stop_strings, bool splits_reas
   if (stop_strings_.size() > kMaxStopStrings || std::ranges::any_of(stop_strings_, is_bad)) {
     throw InputError(Cat("stop takes at most ", kMaxStopStrings, " strings of ", kMaxStopBytes, " bytes of UTF-8."));
   }
+  if (format != nullptr) std::ranges::copy(format->stop_strings(), std::back_inserter(stop_strings_));
 }
 
-void ReplyParser::TakeText(bool is_last) {
-  const std::string_view news = stream_.text().substr(taken_);
+void ReplyParser::FindStop(bool is_last) {
+  const std::string_view news = stream_.text().substr(free_);
   size_t free = news.size();
   size_t stop_end = std::string_view::npos;
   for (const std::string& stop : stop_strings_) {
@@ -50,67 +57,56 @@ void ReplyParser::TakeText(bool is_last) {
     }
     if (!stop_string_ && !is_last) free = std::min(free, PartialStart(news, stop));
   }
-  waiting_ += news.substr(0, free);
-  taken_ += free;
+  free_ += free;
 }
 
-bool ReplyParser::MoveUpTo(std::string_view tag, std::string& out, bool is_last) {
-  const size_t at = waiting_.find(tag);
-  const bool is_there = at != std::string::npos;
-  size_t free = waiting_.size();
-  if (is_there || !is_last) {
-    const auto before = std::string_view(waiting_).substr(0, is_there ? at : PartialStart(waiting_, tag));
-    free = before.find_last_not_of(kWhiteSpace) + 1;
-  }
-  out.append(waiting_, 0, free);
-  waiting_.erase(0, free);
-  return is_there;
+Message ReplyParser::Parse() {
+  const size_t from = std::exchange(parsed_, free_);
+  starts_.resize(stream_.text().size(), -1);
+  return format_->Feed(stream_.text().substr(from, free_ - from), std::span(starts_).subspan(from, free_ - from));
 }
 
-bool ReplyParser::Advance(ReplyText& added, bool is_last) {
-  const State before = state_;
-  const auto words =
-      std::string_view(waiting_).substr(std::min(waiting_.find_first_not_of(kWhiteSpace), waiting_.size()));
-  if (state_ == State::kStart) {
-    const size_t first = words.find_first_not_of(kWhiteSpace, kThinkStart.size());
-    if (!words.starts_with(kThinkStart)) {
-      if (is_last || !kThinkStart.starts_with(words)) state_ = State::kContent;
-    } else if (is_last || first != std::string_view::npos) {
-      waiting_ = std::string(words.substr(std::min(first, words.size())));
-      state_ = State::kReasoning;
-    }
-  } else if (state_ == State::kReasoning && MoveUpTo(kThinkEnd, added.reasoning, is_last)) {
-    waiting_.erase(0, waiting_.find(kThinkEnd) + kThinkEnd.size());
-    state_ = State::kAfterReasoning;
-  } else if (state_ == State::kAfterReasoning && !words.empty()) {
-    waiting_ = std::string(words);
-    state_ = State::kContent;
-  } else if (state_ == State::kContent) {
-    if (tools_.empty()) added.content += std::exchange(waiting_, "");
-    if (MoveUpTo(kCallStart, added.content, is_last)) state_ = State::kCalls;
-  }
-  return state_ != before;
+void ReplyParser::Send(const Message& parsed, bool is_last, ReplyText& added) {
+  SendNews(parsed.reasoning, is_last, sent_reasoning_, added.reasoning);
+  SendNews(parsed.content, is_last, sent_content_, added.content);
 }
 
-void ReplyParser::Add(std::string_view bytes, ReplyText& added) {
+void ReplyParser::Add(Token token, ReplyText& added) {
   if (stop_string_) return;
+  const std::string bytes = format_ != nullptr ? format_->BytesOf(token) : vocabulary_.Piece(token);
+  const size_t before = stream_.text().size();
   stream_.Add(bytes);
-  TakeText(false);
-  while (Advance(added, false)) {
+  FindStop(false);
+  if (format_ == nullptr) {
+    added.content += stream_.text().substr(parsed_, free_ - parsed_);
+    parsed_ = free_;
+    return;
   }
+  starts_.resize(stream_.text().size(), -1);
+  if (!bytes.empty() && stream_.text().substr(before).ends_with(bytes)) starts_[starts_.size() - bytes.size()] = token;
+  if (free_ > parsed_ + parsed_ / kReparseShare) Send(Parse(), false, added);
 }
 
 std::vector<ToolCall> ReplyParser::Finish(ReplyText& added) {
   stream_.Finish();
-  if (!stop_string_) TakeText(true);
-  while (Advance(added, true)) {
+  if (!stop_string_) FindStop(true);
+  const std::string_view text = stream_.text().substr(0, free_);
+  if (format_ == nullptr) {
+    added.content += text.substr(parsed_);
+    return {};
   }
-  if (state_ != State::kCalls) return {};
-  std::optional<std::vector<ToolCall>> calls = ParseCalls(waiting_, tools_);
-  if (!calls) added.content += waiting_;
-  return std::move(calls).value_or(std::vector<ToolCall>());
+  const Message start = Parse();
+  const std::optional<Message> whole = format_->Finish();
+  Message reply = whole.value_or(start);
+  std::erase_if(reply.tool_calls, [](const ToolCall& call) { return !Json::accept(call.arguments); });
+  if (!whole && reply.tool_calls.empty()) {
+    // What the parser could not read is not lost.
+    const std::string& known = reply.content.empty() ? reply.reasoning : reply.content;
+    const size_t at = text.find(known);
+    if (at != std::string_view::npos) reply.content += text.substr(at + known.size());
+  }
+  Send(reply, true, added);
+  return std::move(reply.tool_calls);
 }
-
-bool ReplyParser::HasJustOpenedCall() const { return state_ == State::kCalls && Trim(waiting_) == kCallStart; }
 
 }  // namespace kvsift

@@ -1,7 +1,9 @@
 #include "kvsift/check.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 
 #include "eval/random_tokens.h"
 #include "kvsift/error.h"
@@ -14,6 +16,10 @@ namespace {
 
 constexpr double kExactTolerance = 1e-3;
 constexpr double kNoiseMargin = 3;
+/// Enough for forks to read their common pages together.
+constexpr size_t kForkedTokens = 160;
+/// Few, since some models change their attention's temperature or chunk at a later position.
+constexpr size_t kRotatedTokens = 48;
 
 double RelativeError(std::span<const float> got, std::span<const float> expected) {
   double distance = 0;
@@ -46,6 +52,101 @@ std::vector<Token> TestTokens(const Model& model, const std::string& text, size_
   return tokens;
 }
 
+/// One sequence on stock llama.cpp twice: as exact as it can be, and as people run it.
+class Reference {
+ public:
+  Reference(const Model& model, const CheckOptions& options, size_t capacity, double& stock_error)
+      : exact_(model, capacity, false, CacheType::kF32), usual_(model, capacity, true, Peer(model, options)), stock_error_(stock_error) {}
+
+  std::span<const float> Feed(std::span<const Token> tokens, const ImageParts* images = nullptr) {
+    const std::span<const float> expected = exact_.Feed(tokens, images);
+    stock_error_ = std::max(stock_error_, RelativeError(usual_.Feed(tokens, images), expected));
+    return expected;
+  }
+
+  void Mark() { marks_ = {exact_.Here(), usual_.Here()}; }
+  void Rewind() {
+    exact_.Rewind(marks_[0]);
+    usual_.Rewind(marks_[1]);
+  }
+
+ private:
+  StockSession exact_;
+  StockSession usual_;
+  std::array<StockSession::Mark, 2> marks_;
+  double& stock_error_;
+};
+
+void Raise(double& error, std::span<const float> got, std::span<const float> expected) {
+  error = std::max(error, RelativeError(got, expected));
+}
+
+void CheckForks(const Model& model, const Policy& policy, const CheckOptions& options, const Observer& observer,
+                CheckResult& result) {
+  constexpr size_t kForks = 3;
+  constexpr size_t kSteps = 3;
+  constexpr size_t kOwnTokens = kForks + kSteps;
+  if (model.info().context <= kOwnTokens) return;
+  const size_t shared = std::min({result.prefill, kForkedTokens, model.info().context - kOwnTokens});
+  const std::vector<Token> tokens = TestTokens(model, options.text, shared + (kForks + 1) * kOwnTokens);
+  const auto own = [&](size_t fork) { return std::span(tokens).subspan(shared + fork * kOwnTokens, kOwnTokens); };
+  Sequence origin(model, policy);
+  origin.Append(std::span(tokens).first(shared), {.stop = observer.stop});
+  Reference stock(model, options, tokens.size(), result.stock_error);
+  stock.Feed(std::span(tokens).first(shared));
+  stock.Mark();
+
+  // The forks differ in length, and each step takes them in another order.
+  std::vector<Sequence> forks(kForks, origin);
+  std::array<std::vector<std::vector<float>>, kForks> logits;
+  for (size_t fork = 0; fork < kForks; ++fork) {
+    forks[fork].Append(own(fork).first(fork + 1), {});
+    logits.at(fork).push_back(forks[fork].logits());
+  }
+  for (size_t step = 0; step < kSteps; ++step) {
+    std::vector<Sequence*> batch;
+    std::vector<Token> next;
+    for (size_t turn = 0; turn < kForks; ++turn) {
+      const size_t fork = (turn + step) % kForks;
+      batch.push_back(&forks[fork]);
+      next.push_back(own(fork)[fork + 1 + step]);
+      if (turn + 1 < kForks && batch.size() < model.engine().pass_sequences()) continue;
+      Sequence::StepTogether(std::exchange(batch, {}), std::exchange(next, {}), observer.stop);
+    }
+    for (size_t fork = 0; fork < kForks; ++fork) logits.at(fork).push_back(forks[fork].logits());
+  }
+  for (size_t fork = 0; fork < kForks; ++fork) {
+    Raise(result.fork_error, logits.at(fork)[0], stock.Feed(own(fork).first(fork + 1)));
+    for (size_t step = 1; step <= kSteps; ++step)
+      Raise(result.batch_error, logits.at(fork)[step], stock.Feed(own(fork).subspan(fork + step, 1)));
+    stock.Rewind();
+  }
+  origin.Append(own(kForks), {});
+  Raise(result.fork_error, origin.logits(), stock.Feed(own(kForks)));
+}
+
+/// Reads a text at later positions than stock does, and moves its keys back to where stock has them.
+void CheckRotation(const Model& model, CacheShape shape, const CheckOptions& options, CheckResult& result) {
+  Engine& engine = model.engine();
+  const size_t count = std::min({kRotatedTokens, engine.micro_batch(), model.info().context / 4});
+  shape.ropes = engine.facts().ropes;
+  shape.has_moves = IsQuantized(shape.key_type);
+  if (count == 0 || shape.ropes.empty() || (shape.has_moves && model.info().gpu_layers > 0)) return;
+  const std::vector<Token> tokens = TestTokens(model, options.text, count + 1);
+  KvCache cache(std::move(shape), std::make_shared<PagePool>(PagePool::kNoLimit));
+  std::vector<float> logits;
+  const auto read = [&](std::span<const Token> some, size_t position) {
+    cache.Extend(some.size(), static_cast<int32_t>(position), {});
+    engine.Forward({&cache, some, static_cast<int32_t>(position), &logits}, {});
+  };
+  read(std::span(tokens).first(count), 2 * count);
+  cache.Renumber(static_cast<int32_t>(count), 0, engine.Parallel());
+  read(std::span(tokens).last(1), count);
+  Reference stock(model, options, tokens.size(), result.stock_error);
+  stock.Feed(std::span(tokens).first(count));
+  result.rotation_error = RelativeError(logits, stock.Feed(std::span(tokens).last(1)));
+}
+
 }  // namespace
 
 CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, const Observer& observer) {
@@ -61,20 +162,20 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
   tokens.insert(tokens.begin() + static_cast<ptrdiff_t>(among.begin), pictured.begin(), pictured.end());
   result.prefill += pictured.size();
 
-  Sequence session(
-      model, ResolvePolicy({.key_type = options.key_type, .value_type = options.value_type}, model.engine().facts()));
+  const Policy policy = ResolvePolicy({.key_type = options.key_type, .value_type = options.value_type}, model.engine().facts());
+  CheckForks(model, policy, options, observer, result);
+  CheckRotation(model, policy.shape, options, result);
+  result.error = std::max({result.fork_error, result.batch_error, result.rotation_error.value_or(0)});
+  Sequence session(model, policy);
   session.SetImages(images);
-  StockSession reference(model, tokens.size(), false, CacheType::kF32);
-  StockSession usual(model, tokens.size(), true, Peer(model, options));
+  Reference stock(model, options, tokens.size(), result.stock_error);
   for (size_t done = 0; done < tokens.size();) {
     size_t count = std::clamp<size_t>(Excess(result.prefill, done), 1, model.engine().micro_batch());
     // Stock predicts nothing after an image, so a batch takes them all and the next token.
     if (done + count > among.begin && done <= among.end) count = std::max(count, among.end + 1 - done);
     const auto batch = std::span(tokens).subspan(done, count);
     session.Append(batch, {.stop = observer.stop});
-    const std::span<const float> expected = reference.Feed(batch, &images);
-    result.error = std::max(result.error, RelativeError(session.logits(), expected));
-    result.stock_error = std::max(result.stock_error, RelativeError(usual.Feed(batch, &images), expected));
+    Raise(result.error, session.logits(), stock.Feed(batch, &images));
     done += count;
     if (observer.on_progress) observer.on_progress(done, tokens.size());
   }

@@ -25,7 +25,11 @@ struct AttentionRules {
   float soft_cap = 0;             // Above 0, logits become cap * tanh(logit / cap).
   const float* slopes = nullptr;  // ALiBi: what a logit loses per position of distance.
   const float* sinks = nullptr;   // A logit that takes its share of the softmax, and has no value.
+  bool is_chunked = false;        // The window starts anew at each position that is a multiple of it.
   bool sees_ahead = false;        // A token sees all the later entries too.
+
+  /// How many entries up to its own a token sees, given a window.
+  size_t Reach(int32_t position) const { return is_chunked ? static_cast<size_t>(position) % window + 1 : window; }
 };
 
 /// Causal attention of some queries over part of one KV head. Row r is query head `r % group` of token `r / group`.
@@ -43,7 +47,9 @@ struct AttendJob {
 
   size_t rows() const { return row_end - row_begin; }
   size_t own_slot(size_t row) const { return first_visible + row / group - 1; }
-  size_t first_seen(size_t row) const { return rules.window == 0 ? 0 : Excess(own_slot(row) + 1, rules.window); }
+  size_t first_seen(size_t row) const {
+    return rules.window == 0 ? 0 : Excess(own_slot(row) + 1, rules.Reach(head.tag(own_slot(row)).position));
+  }
 };
 
 /// A row's unfinished attention is its weighted sum of values, then a vector that adds up to its sum of weights,

@@ -6,7 +6,6 @@
 #include <array>
 #include <exception>
 #include <memory>
-#include <system_error>
 #include <utility>
 
 #include "base/byte_stream.h"
@@ -18,22 +17,11 @@ namespace {
 
 constexpr size_t kMaxErrorBytes = size_t{1} << 20;
 
-/// A libcurl that has been installed with kvsift still looks for certificates where it was built.
-std::optional<std::string> CertificatesFile() {
-  if (auto chosen = Environment({"CURL_CA_BUNDLE", "SSL_CERT_FILE"})) return chosen;
-  for (const char* path : {curl_version_info(CURLVERSION_NOW)->cainfo, "/etc/ssl/certs/ca-certificates.crt",
-                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
-    if (path != nullptr && access(path, R_OK) == 0) return path;
-  }
-  return std::nullopt;
-}
-
 class Transfer {
  public:
-  explicit Transfer(const HttpRequest& request) : request_(request), received_(request.resume_from) {
+  explicit Transfer(const HttpRequest& request) : request_(request) {
     if (!curl_) throw NetworkError("libcurl cannot start.");
     for (const std::string& header : request.headers) AddHeader(header);
-    if (request.resume_from > 0) AddHeader(Cat("Range: bytes=", request.resume_from, '-'));
     Set(CURLOPT_URL, request.url.c_str());
     Set(CURLOPT_PROTOCOLS_STR, "http,https");
     Set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
@@ -67,12 +55,6 @@ class Transfer {
     if (failure_) std::rethrow_exception(failure_);
     if (code != CURLE_OK) throw NetworkError(message_[0] != '\0' ? message_.data() : curl_easy_strerror(code));
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &response_.status);
-    if (curl_header* link = nullptr; curl_easy_header(curl_.get(), "Link", 0, CURLH_HEADER, -1, &link) == CURLHE_OK) {
-      const std::string_view links = link->value;
-      const size_t end = links.find(">; rel=\"next\"");
-      const size_t begin = links.rfind('<', end) + 1;
-      if (end != std::string_view::npos) response_.next_page = links.substr(begin, end - begin);
-    }
     return std::move(response_);
   }
 
@@ -106,15 +88,12 @@ class Transfer {
   }
 
   size_t Receive(char* data, size_t size) {
-    const bool is_first = response_.status == 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &response_.status);
     if (!response_.is_success()) {
       if (response_.body.size() > kMaxErrorBytes) throw NetworkError(Cat("it answered ", response_.status));
       response_.body.append(data, size);
       return size;
     }
-    // A server may ignore the range, and send the whole.
-    if (is_first && response_.status != 206 && std::exchange(received_, 0) > 0) Restart();
     received_ += size;
     if (received_ > request_.most_bytes) throw NetworkError("it sent more than was expected");
     if (request_.download != nullptr) {
@@ -122,14 +101,7 @@ class Transfer {
     } else {
       response_.body.append(data, size);
     }
-    if (request_.on_progress) request_.on_progress(received_);
     return size;
-  }
-
-  void Restart() const {
-    if (ftruncate(fileno(request_.download), 0) != 0 || std::fseek(request_.download, 0, SEEK_SET) != 0) {
-      throw std::system_error(errno, std::generic_category());
-    }
   }
 
   const HttpRequest& request_;
@@ -137,12 +109,21 @@ class Transfer {
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr, curl_slist_free_all};
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
   ByteReader upload_{nullptr, 0, 0};
-  size_t received_;
+  size_t received_ = 0;
   HttpResponse response_;
   std::exception_ptr failure_;
 };
 
 }  // namespace
+
+std::optional<std::string> CertificatesFile() {
+  if (auto chosen = Environment({"CURL_CA_BUNDLE", "SSL_CERT_FILE"})) return chosen;
+  for (const char* path : {curl_version_info(CURLVERSION_NOW)->cainfo, "/etc/ssl/certs/ca-certificates.crt",
+                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (path != nullptr && access(path, R_OK) == 0) return path;
+  }
+  return std::nullopt;
+}
 
 HttpResponse Send(const HttpRequest& request) {
   [[maybe_unused]] static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);

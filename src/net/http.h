@@ -2,7 +2,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdio>
-#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,23 +26,23 @@ struct HttpRequest {
   std::string aws_region = {};
   std::string aws_credentials = {};
   std::FILE* upload = nullptr;    // Sent whole, whatever its position.
-  std::FILE* download = nullptr;  // Gets the body of a success. It holds the first `resume_from` bytes already.
-  size_t resume_from = 0;
+  std::FILE* download = nullptr;  // Gets the body of a success.
   size_t most_bytes = size_t{64} << 20;  // Of the whole body.
-  std::function<void(size_t bytes)> on_progress = {};
   long patience_seconds = 30;  // Without a connection, or without a byte.
 };
 
 struct HttpResponse {
   long status = 0;
   std::string body;
-  std::string next_page;  // From a Link header.
 
   bool is_success() const { return status / 100 == 2; }
 };
 
 /// Throws NetworkError, or std::system_error if the download cannot be written.
 HttpResponse Send(const HttpRequest& request);
+
+/// The certificates to trust. A library that has been installed with kvsift would look where it was built.
+std::optional<std::string> CertificatesFile();
 
 std::string EscapeUrl(std::string_view text);
 /// The same, but slashes stay.

@@ -1,8 +1,12 @@
 #include "runtime/attention_hook.h"
 
 #include <cstring>
+#include <numeric>
 #include <utility>
 
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "runtime/engine.h"
 #include "runtime/gpu/gpu_attention.h"
 #include "runtime/gpu/gpu_graph.h"
 
@@ -23,6 +27,11 @@ Rows<const float> QueryRows(const ggml_tensor& queries, const void* data) {
   return {static_cast<const float*>(data), queries.nb[1] / sizeof(float), queries.nb[2] / sizeof(float)};
 }
 
+/// Sequences of equal length lie along the last dimension, one after another. 0 if they do not.
+int64_t QueryTokens(const ggml_tensor& queries) {
+  return queries.ne[3] == 1 || queries.nb[3] == queries.ne[1] * queries.nb[1] ? queries.ne[1] * queries.ne[3] : 0;
+}
+
 void Become(const ggml_tensor& prototype, ggml_tensor& node) {
   node.op = GGML_OP_CUSTOM;
   std::memcpy(node.op_params, prototype.op_params, sizeof node.op_params);
@@ -33,131 +42,167 @@ void Skip(ggml_tensor& node) { node.flags &= ~GGML_TENSOR_FLAG_COMPUTE; }
 }  // namespace
 
 AttentionHook::AttentionHook(const GraphSurvey& survey)
-    : prototypes_(ggml_init({kOperationsPerLayer * survey.layers().size() * ggml_tensor_overhead(), nullptr, true})) {
-  for (const ggml_tensor* tensor : survey.RecurrentTensors()) recurrent_.insert(tensor);
-  for (const GraphLayer& graph : survey.layers()) {
-    Side& side = graph.shape.window > 0 ? sliding_ : cut_;
-    Layer& layer = layers_.emplace_back(Layer{this, &side, side.layers++, graph});
-    by_cache_[graph.keys] = by_cache_[graph.values] = &layer;
-    if (&side == &cut_) by_value_weights_[graph.value_weights] = layer.index;
+    : prototypes_(ggml_init({kOperationsPerLayer * survey.attentions().size() * ggml_tensor_overhead(), nullptr, true})),
+      borrowers_skip_tokens_(survey.borrowers_skip_tokens()) {
+  for (const ggml_tensor* state : survey.RecurrentTensors()) states_.insert(state);
+  for (const size_t layer : survey.attentions()) {
+    const GraphLayer& graph = survey.layers()[layer];
+    std::vector<const Attention*>& readers = by_keys_[graph.keys].all;
+    const bool borrows = !readers.empty();
+    Group& group = GroupOf(graph.shape.window > 0, borrows);
+    const size_t index = group.attentions++;
+    Attention& attention =
+        attentions_.emplace_back(Attention{this, &group, index, borrows ? readers.front()->layer : index, borrows, graph});
+    readers.push_back(&attention);
+    if (borrows) group.pass.AddBorrower(attention.layer);
+    if (&group == &cut()) by_value_weights_[graph.value_weights] = index;
     if (graph.shape.device != nullptr) continue;
-    stores_[graph.keys] = Prototype(layer, StoreKeys);
-    if (!graph.shape.is_latent) stores_[graph.values] = Prototype(layer, StoreValues);
-    layer.attention = Prototype(layer, Attend);
+    attention.prototype = Prototype(attention, Attend);
+    if (borrows) continue;
+    stores_[graph.keys] = Prototype(attention, StoreKeys);
+    if (!graph.shape.is_latent) stores_[graph.values] = Prototype(attention, StoreValues);
   }
 }
 
-const ggml_tensor* AttentionHook::Prototype(Layer& layer, ggml_custom_op_t function) {
+const ggml_tensor* AttentionHook::Prototype(Attention& attention, ggml_custom_op_t function) {
   // The layout of a custom node's parameters is private to ggml, so ggml writes them and Visit copies them.
-  return ggml_custom_4d(prototypes_.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, function, GGML_N_TASKS_MAX, &layer);
+  return ggml_custom_4d(prototypes_.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, function, GGML_N_TASKS_MAX,
+                        &attention);
 }
 
 void AttentionHook::Begin(std::span<const PassShare> shares, size_t threads) {
-  cut_.shares.assign(shares.begin(), shares.end());
-  cut_.pass.Begin(shares, threads);
-  if (sliding_.layers > 0) {
-    sliding_.shares = cut_.shares;
-    for (PassShare& share : sliding_.shares) share.cache = share.cache->sliding();
-    sliding_.pass.Begin(sliding_.shares, threads);
+  for (const bool slides : {false, true}) {
+    for (const bool borrows : {false, true}) {
+      Group& group = GroupOf(slides, borrows);
+      if (group.attentions == 0) continue;
+      group.shares.assign(shares.begin(), shares.end());
+      group.tokens = 0;
+      for (PassShare& share : group.shares) {
+        if (slides) share.cache = share.cache->sliding();
+        if (borrows && borrowers_skip_tokens_) share.tokens = 1;
+        group.tokens += share.tokens;
+      }
+      group.pass.Begin(group.shares, threads);
+    }
   }
-  tokens_ = 0;
-  for (const PassShare& share : shares) tokens_ += share.tokens;
+  for (auto& [keys, readers] : by_keys_) readers.visited = 0;
   operations_run_ = inputs_recorded_ = 0;
 }
 
 bool AttentionHook::VisitAttention(ggml_tensor& node) {
-  const auto found = by_cache_.find(CacheBehind(*node.src[1]));
-  if (found == by_cache_.end()) return false;
-  const ggml_tensor* prototype = found->second->attention;
+  const auto found = by_keys_.find(MemoryBehind(*node.src[1]));
+  if (found == by_keys_.end() || found->second.visited == found->second.all.size())
+    throw UnsupportedModel("the model has an attention that it did not have when it was loaded.");
+  paused_at_ = found->second.all[found->second.visited++];
+  const ggml_tensor* prototype = paused_at_->prototype;
   if ((prototype != nullptr) != ggml_backend_buffer_is_host(node.buffer)) return false;
   prototype != nullptr ? Become(*prototype, node) : Skip(node);
   return prototype == nullptr;
 }
 
-// In a graph that llama.cpp reuses, the nodes are custom already.
+// To llama.cpp every pass starts its sequences, so it would clear the first row and give that to them all.
+void AttentionHook::ReadOwnStates(ggml_tensor& rows) const {
+  // A list that is shorter leaves out the first sequences.
+  const auto sequences = static_cast<int32_t>(groups_[0].shares.size());
+  if (rows.type != GGML_TYPE_I32 || ggml_nelements(&rows) > sequences)
+    throw UnsupportedModel("the model reads its recurrent state in a way that kvsift does not know.");
+  std::array<int32_t, kMaxPassSequences> own{};
+  std::iota(own.begin(), own.end(), sequences - static_cast<int32_t>(ggml_nelements(&rows)));
+  if (sequences > 1) ggml_backend_tensor_set(&rows, own.data(), 0, ggml_nbytes(&rows));
+}
+
 bool AttentionHook::Visit(ggml_tensor& node) {
-  switch (node.op) {
-    case GGML_OP_MUL_MAT:
+  // In a graph that llama.cpp reuses, the nodes are custom already.
+  if (node.op == GGML_OP_CUSTOM) return false;
+  auto [use, memory] = MemoryUseOf(node);
+  if (IsOfState(use) && !states_.contains(memory) && !ggml_is_empty(memory)) use = MemoryUse::kUnknown;
+  switch (use) {
+    case MemoryUse::kNone:
       // The allocator reuses an input's memory after its last reader, so it is read when one of those has just run.
-      return cut_.pass.RecordsInputs() && by_value_weights_.contains(node.src[0]);
-    case GGML_OP_FLASH_ATTN_EXT:
+      return node.op == GGML_OP_MUL_MAT && cut().pass.RecordsInputs() && by_value_weights_.contains(node.src[0]);
+    case MemoryUse::kAttend:
       return VisitAttention(node);
-    case GGML_OP_SET_ROWS:
-      if (const auto found = stores_.find(node.view_src); found != stores_.end()) Become(*found->second, node);
-      return false;
-    case GGML_OP_CPY:
-      // It would round an f32 scratch cache, for an attention that does not run.
-      if (by_cache_.contains(node.src[0]->view_src)) Skip(node);
-      return false;
-    case GGML_OP_SCALE:
-      // To llama.cpp every pass starts a sequence, whose state it would clear.
-      if (recurrent_.contains(node.view_src)) Skip(node);
-      return false;
-    default:
-      return false;
+    case MemoryUse::kStoreEntries:
+      if (const auto found = stores_.find(memory); found != stores_.end()) Become(*found->second, node);
+      break;
+    case MemoryUse::kRoundEntries:
+    case MemoryUse::kClearState:
+      Skip(node);
+      break;
+    case MemoryUse::kReadState:
+      ReadOwnStates(RowsRead(node));
+      break;
+    case MemoryUse::kWriteState:
+      break;
+    case MemoryUse::kUnknown:
+      throw UnsupportedModel(Cat("the model is not supported: it has ", DescribeUnknownUse(node), "."));
   }
+  return false;
 }
 
 void AttentionHook::Inspect(const ggml_tensor& node) {
-  const bool is_attention = node.op == GGML_OP_FLASH_ATTN_EXT;
-  const ggml_tensor& source = *node.src[is_attention ? 0 : 1];
-  if (std::cmp_not_equal(source.ne[1], tokens_)) return;
-  if (is_attention) {
-    const Layer& layer = *by_cache_.at(CacheBehind(*node.src[1]));
-    Side& side = *layer.side;
-    if (side.pass.RecordsQueries())
-      side.pass.RecordQueries(layer.index, QueryRows(source, Fetch(source).data()), {0, 1});
-    AttendOnGpu({layer.index, node, *layer.graph.keys, *layer.graph.values}, side.shares, side.pass);
+  if (node.op == GGML_OP_FLASH_ATTN_EXT) {
+    const Attention& attention = *paused_at_;
+    const ggml_tensor& queries = *node.src[0];
+    Group& group = *attention.group;
+    if (std::cmp_not_equal(QueryTokens(queries), group.tokens)) return;
+    if (group.pass.RecordsQueries())
+      group.pass.RecordQueries(attention.layer, QueryRows(queries, Fetch(queries).data()), {0, 1});
+    AttendOnGpu({attention.layer, node, *attention.graph.keys, *attention.graph.values, attention.borrows},
+                group.shares, group.pass);
     ++operations_run_;
     return;
   }
+  const ggml_tensor& source = *node.src[1];
+  if (std::cmp_not_equal(source.ne[1], cut().tokens)) return;
   Rows<const float> inputs = StoredRows(source, 0);
   const std::vector<float> fetched = ggml_backend_buffer_is_host(source.buffer) ? std::vector<float>() : Fetch(source);
   if (!fetched.empty()) inputs.data = fetched.data();
-  cut_.pass.RecordInputs(by_value_weights_.at(node.src[0]), inputs);
+  cut().pass.RecordInputs(by_value_weights_.at(node.src[0]), inputs);
   ++inputs_recorded_;
 }
 
 bool AttentionHook::RanWhole() const {
-  return operations_run_ == stores_.size() + layers_.size() &&
-         inputs_recorded_ == (cut_.pass.RecordsInputs() ? cut_.layers : 0);
+  const Group& cut = groups_[0];
+  return operations_run_ == stores_.size() + attentions_.size() &&
+         inputs_recorded_ == (cut.pass.RecordsInputs() ? cut.attentions : 0);
 }
 
 void AttentionHook::Wipe() const {
-  for (const Layer& layer : layers_) {
-    if (layer.graph.shape.device == nullptr) continue;
-    for (const PassShare& share : layer.side->shares) WipeNewest(share, layer.index);
+  for (const Attention& attention : attentions_) {
+    if (attention.graph.shape.device == nullptr || attention.borrows) continue;
+    for (const PassShare& share : attention.group->shares) WipeNewest(share, attention.layer);
   }
 }
 
 /// Null if the node is not for the tokens that the cache has room for.
-const AttentionHook::Layer* AttentionHook::Enter(void* data, int64_t tokens, int thread) {
-  const auto* layer = static_cast<const Layer*>(data);
-  if (std::cmp_not_equal(tokens, layer->hook->tokens_)) return nullptr;
-  if (thread == 0) ++layer->hook->operations_run_;
-  return layer;
+const AttentionHook::Attention* AttentionHook::Enter(void* data, int64_t tokens, int thread) {
+  const auto* attention = static_cast<const Attention*>(data);
+  if (std::cmp_not_equal(tokens, attention->group->tokens)) return nullptr;
+  if (thread == 0) ++attention->hook->operations_run_;
+  return attention;
 }
 
 void AttentionHook::StoreKeys(ggml_tensor* node, int thread, int threads, void* data) {
-  if (const Layer* layer = Enter(data, node->src[0]->ne[1], thread)) {
-    layer->side->pass.WriteKeys(layer->index, StoredRows(*node->src[0], layer->graph.shape.key_size),
-                                WorkerOf(thread, threads));
+  if (const Attention* attention = Enter(data, node->src[0]->ne[1], thread)) {
+    attention->group->pass.WriteKeys(attention->layer, StoredRows(*node->src[0], attention->graph.shape.key_size),
+                                     WorkerOf(thread, threads));
   }
 }
 
 void AttentionHook::StoreValues(ggml_tensor* node, int thread, int threads, void* data) {
-  if (const Layer* layer = Enter(data, node->src[0]->ne[1], thread)) {
-    layer->side->pass.WriteValues(layer->index, StoredRows(*node->src[0], layer->graph.shape.value_size),
-                                  WorkerOf(thread, threads));
+  if (const Attention* attention = Enter(data, node->src[0]->ne[1], thread)) {
+    attention->group->pass.WriteValues(attention->layer, StoredRows(*node->src[0], attention->graph.shape.value_size),
+                                       WorkerOf(thread, threads));
   }
 }
 
 void AttentionHook::Attend(ggml_tensor* node, int thread, int threads, void* data) {
   const ggml_tensor& queries = *node->src[0];
-  if (const Layer* layer = Enter(data, queries.ne[1], thread)) {
+  if (const Attention* attention = Enter(data, QueryTokens(queries), thread)) {
     // The output is [channel, head, token].
-    layer->side->pass.Attend(
-        layer->index, QueryRows(queries, queries.data),
+    attention->group->pass.Attend(
+        attention->index, QueryRows(queries, queries.data),
         {static_cast<float*>(node->data), node->nb[2] / sizeof(float), node->nb[1] / sizeof(float)},
         WorkerOf(thread, threads));
   }

@@ -1,9 +1,11 @@
 #pragma once
+#include <array>
 #include <cstddef>
 #include <deque>
 #include <span>
 #include <unordered_map>
 #include <unordered_set>
+#include <vector>
 
 #include "cache/cache_pass.h"
 #include "ggml-cpp.h"
@@ -24,47 +26,59 @@ class AttentionHook {
   /// Prepares one forward pass.
   void Begin(std::span<const PassShare> shares, size_t threads);
   /// Returns whether Inspect must see the node once it has run, which splits the graph there.
+  /// Throws UnsupportedModel for a use of llama.cpp's memory that the survey's pass did not have.
   bool Visit(ggml_tensor& node);
   void Inspect(const ggml_tensor& node);
   /// Whether every operation ran once since Begin. If not, the pass's results are void.
   bool RanWhole() const;
-  void Commit() { cut_.pass.Commit(); }
+  void Commit() { cut().pass.Commit(); }
   /// After a pass whose numbers were not finite.
   void Wipe() const;
 
  private:
-  /// The layers that methods cut, or the sliding ones.
-  struct Side {
+  /// The attentions on one of a sequence's two caches: either those that write it, or those that borrow it.
+  struct Group {
     CachePass pass;
     std::vector<PassShare> shares;
-    size_t layers = 0;
+    size_t tokens = 0;
+    size_t attentions = 0;
   };
 
-  struct Layer {
+  struct Attention {
     AttentionHook* hook;
-    Side* side;
-    size_t index;  // In its side.
+    Group* group;
+    size_t index;  // In its group.
+    size_t layer;  // In its cache.
+    bool borrows;
     GraphLayer graph;
-
-    const ggml_tensor* attention = nullptr;  // A custom node whose `op_params` call Attend for it.
+    const ggml_tensor* prototype = nullptr;  // A custom node whose `op_params` call Attend for it.
   };
 
-  const ggml_tensor* Prototype(Layer& layer, ggml_custom_op_t function);
+  /// The attentions that read one layer's entries, in the graph's order.
+  struct Readers {
+    std::vector<const Attention*> all;
+    size_t visited = 0;
+  };
+
+  Group& GroupOf(bool slides, bool borrows) { return groups_.at((slides ? 2 : 0) + (borrows ? 1 : 0)); }
+  Group& cut() { return groups_[0]; }
+  const ggml_tensor* Prototype(Attention& attention, ggml_custom_op_t function);
   bool VisitAttention(ggml_tensor& node);
-  static const Layer* Enter(void* data, int64_t tokens, int thread);
+  void ReadOwnStates(ggml_tensor& rows) const;
+  static const Attention* Enter(void* data, int64_t tokens, int thread);
   static void StoreKeys(ggml_tensor* node, int thread, int threads, void* data);
   static void StoreValues(ggml_tensor* node, int thread, int threads, void* data);
   static void Attend(ggml_tensor* node, int thread, int threads, void* data);
 
   ggml_context_ptr prototypes_;
-  Side cut_;
-  Side sliding_;
-  std::deque<Layer> layers_;
+  std::array<Group, 4> groups_;
+  bool borrowers_skip_tokens_;
+  std::deque<Attention> attentions_;
   std::unordered_map<const ggml_tensor*, const ggml_tensor*> stores_;  // Prototypes, by the cache tensor written.
-  std::unordered_map<const ggml_tensor*, const Layer*> by_cache_;      // By its keys, and by its values.
+  std::unordered_map<const ggml_tensor*, Readers> by_keys_;
   std::unordered_map<const ggml_tensor*, size_t> by_value_weights_;
-  std::unordered_set<const ggml_tensor*> recurrent_;
-  size_t tokens_ = 0;
+  std::unordered_set<const ggml_tensor*> states_;
+  const Attention* paused_at_ = nullptr;
   size_t operations_run_ = 0;
   size_t inputs_recorded_ = 0;
 };

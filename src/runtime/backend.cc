@@ -1,6 +1,9 @@
 #include "runtime/backend.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
+#include <filesystem>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -10,6 +13,7 @@
 #include "kvsift/error.h"
 #include "kvsift/system.h"
 #include "llama.h"
+#include "log.h"
 
 namespace kvsift {
 namespace {
@@ -25,12 +29,21 @@ std::vector<std::string> GgmlFeatures() {
   return names;
 }
 
+/// Where ggml's own library lies. Left to itself, ggml would load backends from the working folder too.
+std::filesystem::path BackendFolder() {
+  Dl_info library{};
+  if (dladdr(ggml_version(), &library) == 0) throw Error("cannot find ggml's library.");
+  return std::filesystem::absolute(library.dli_fname).parent_path();
+}
+
 ggml_backend_dev_t Start() {
   llama_log_set(KeepFirstError, nullptr);
-  llama_backend_init();
-  if (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) == nullptr) ggml_backend_load_all();
+  common_log_set_verbosity_thold(-1);
+  if (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) == nullptr)
+    ggml_backend_load_all_from_path(BackendFolder().c_str());
   ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-  if (cpu == nullptr) throw Error("the linked llama.cpp has no CPU backend.");
+  if (cpu == nullptr) throw Error(Cat("ggml has no backend for this CPU in ", Quote(BackendFolder().string()), "."));
+  llama_backend_init();
   return cpu;
 }
 

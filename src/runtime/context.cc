@@ -1,7 +1,6 @@
 #include "runtime/context.h"
 
-#include <algorithm>
-#include <numeric>
+#include <array>
 
 #include "base/strings.h"
 #include "kvsift/error.h"
@@ -11,10 +10,7 @@ namespace kvsift {
 
 Context::Context(llama_model& model, llama_context_params params, const ThreadTeam& team)
     : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))),
-      has_axes_(llama_model_rope_type(&model) == LLAMA_ROPE_TYPE_MROPE ||
-                llama_model_rope_type(&model) == LLAMA_ROPE_TYPE_IMROPE),
-      ids_(params.n_seq_max) {
-  std::iota(ids_.begin(), ids_.end(), 0);
+      width_(llama_model_n_embd_inp(&model)) {
   params.n_batch = params.n_ubatch;
   params.n_threads = params.n_threads_batch = static_cast<int32_t>(team.size());
   TakeLoggedError();
@@ -22,48 +18,45 @@ Context::Context(llama_model& model, llama_context_params params, const ThreadTe
   if (!context_)
     throw MemoryError(Cat("llama.cpp cannot set up the model; memory may be short (", TakeLoggedError(), ")."));
   llama_attach_threadpool(context_.get(), team.pool(), team.pool());
+  batch_.reset(llama_batch_ext_init(context_.get()));
 }
 
 void Context::Clear() {
   last_tokens_.clear();
-  tokens_.clear();
-  positions_.clear();
-  id_lists_.clear();
-  predicts_.clear();
+  llama_batch_ext_clear(batch_.get());
+}
+
+void Context::EndSequence(int32_t last_token, bool predicts) {
+  if (!llama_batch_ext_set_output_logits(batch_.get(), last_token, predicts)) throw Error("llama.cpp refused a batch.");
+  last_tokens_.push_back(last_token);
 }
 
 void Context::Add(std::span<const Token> tokens, int32_t first_position, bool predicts) {
-  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
-  while (positions_.size() < tokens_.size()) positions_.push_back(first_position++);
-  id_counts_.resize(tokens_.size(), 1);
-  id_lists_.resize(tokens_.size(), &ids_.at(last_tokens_.size()));
-  predicts_.resize(tokens_.size());
-  predicts_.back() = static_cast<int8_t>(predicts);
-  last_tokens_.push_back(static_cast<int32_t>(tokens_.size()) - 1);
+  int32_t index = -1;
+  for (const Token token : tokens) {
+    index = llama_batch_ext_add_token(batch_.get(), NextSequence(), token);
+    if (!llama_batch_ext_set_pos(batch_.get(), index, &first_position)) throw Error("llama.cpp refused a token.");
+    ++first_position;
+  }
+  EndSequence(index, predicts);
 }
 
-void Context::Place(std::span<const PatchPlace> places, int32_t start) {
-  positions_.clear();
-  for (const auto axis : {&PatchPlace::time, &PatchPlace::row, &PatchPlace::column}) {
-    for (const PatchPlace& place : places) positions_.push_back(start + place.*axis);
+void Context::AddEmbeddings(const float* rows, size_t count, int32_t first_position, std::span<const PatchPlace> places) {
+  int32_t index = -1;
+  for (size_t row = 0; row < count; ++row) {
+    const auto step = static_cast<int32_t>(row);
+    const PatchPlace place = places.empty() ? PatchPlace{step, step, step} : places[row];
+    // A model with one axis reads the first alone, and none reads the last.
+    const std::array<llama_pos, 4> axes = {first_position + place.time, first_position + place.row, first_position + place.column, 0};
+    index = llama_batch_ext_add_embd(batch_.get(), NextSequence(), {rows + row * width_, 1, width_});
+    if (!llama_batch_ext_set_pos(batch_.get(), index, axes.data())) throw Error("llama.cpp refused an embedding.");
   }
+  EndSequence(index, true);
 }
 
-void Context::Run(const float* embeddings) {
-  // Embeddings need a position on each of four axes, one axis after another. The last is unused.
-  const size_t count = tokens_.size();
-  if (embeddings != nullptr && has_axes_) {
-    while (positions_.size() < 3 * count) positions_.push_back(llama_pos{positions_[positions_.size() - count]});
-    positions_.resize(4 * count);
-  }
+void Context::Run() {
   TakeLoggedError();
-  const int32_t status = llama_decode(context_.get(), {.n_tokens = static_cast<int32_t>(tokens_.size()),
-                                                       .token = embeddings == nullptr ? tokens_.data() : nullptr,
-                                                       .embd = const_cast<float*>(embeddings),
-                                                       .pos = positions_.data(),
-                                                       .n_seq_id = id_counts_.data(),
-                                                       .seq_id = id_lists_.data(),
-                                                       .logits = predicts_.data()});
+  const int32_t status = llama_process(context_.get(), LLAMA_PROCESS_TYPE_DECODE, batch_.get());
   constexpr int32_t kAborted = 2;
   if (status == kAborted) throw Cancelled();
   if (status != 0) throw Error(Cat("llama.cpp failed to run the model (", TakeLoggedError(), ")."));

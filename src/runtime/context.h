@@ -20,10 +20,10 @@ class Context {
   void Clear();
   /// Adds the tokens of one more sequence. A batch holds at most a micro-batch.
   void Add(std::span<const Token> tokens, int32_t first_position, bool predicts = true);
-  /// For a batch of patches under multi-axis RoPE: gives each its place, counted from `start`.
-  void Place(std::span<const PatchPlace> places, int32_t start);
-  /// With `embeddings`, a row of them stands in for each token. Throws Cancelled if the abort callback stopped it.
-  void Run(const float* embeddings = nullptr);
+  /// The same for rows of embeddings. Under multi-axis RoPE, any `places` count from `first_position`.
+  void AddEmbeddings(const float* rows, size_t count, int32_t first_position, std::span<const PatchPlace> places);
+  /// Throws Cancelled if the abort callback stopped it.
+  void Run();
   /// What a sequence of the batch predicts after its last token. Valid until the next Run.
   std::span<const float> Logits(size_t sequence) const;
 
@@ -34,17 +34,14 @@ class Context {
   llama_memory_t memory() const { return llama_get_memory(context_.get()); }
 
  private:
+  llama_seq_id NextSequence() const { return static_cast<llama_seq_id>(last_tokens_.size()); }
+  void EndSequence(int32_t last_token, bool predicts);
+
   llama_context_ptr context_;
+  llama_batch_ext_ptr batch_;
   size_t vocabulary_;
-  bool has_axes_;
-  std::vector<llama_seq_id> ids_;
+  size_t width_;
   std::vector<int32_t> last_tokens_;  // Per sequence.
-  // Per token.
-  std::vector<Token> tokens_;
-  std::vector<llama_pos> positions_;
-  std::vector<int32_t> id_counts_;
-  std::vector<llama_seq_id*> id_lists_;
-  std::vector<int8_t> predicts_;
 };
 
 }  // namespace kvsift

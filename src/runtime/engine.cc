@@ -13,14 +13,6 @@
 #include "runtime/weights.h"
 
 namespace kvsift {
-namespace {
-
-/// Counts rather than stops early, so that the loop is vectorised.
-bool AllFinite(std::span<const float> values) {
-  return std::ranges::count_if(values, [](float value) { return std::isfinite(value); }) == std::ssize(values);
-}
-
-}  // namespace
 
 Engine::~Engine() = default;
 
@@ -77,57 +69,18 @@ const float* Engine::EmbeddingsOf(const ForwardShare& share, const std::stop_tok
 }
 
 void Engine::RunHooked(std::span<const ForwardShare> shares, const float* embeddings, const std::stop_token& stop) {
-  Context& context = *parts_->context;
-  parts_->stop = stop;
-  // An empty scratch cache accepts any first position.
-  llama_memory_clear(context.memory(), false);
-  context.Clear();
-  std::array<PassShare, kMaxPassSequences> caches{};
-  // A pass's first sequence always predicts, since only logits show that its numbers stayed finite.
-  const auto predicts = [&](size_t i) { return i == 0 || shares[i].logits != nullptr; };
-  for (size_t i = 0; i < shares.size(); ++i) {
-    caches.at(i) = {shares[i].cache, shares[i].tokens.size()};
-    context.Add(shares[i].tokens, shares[i].first_position, predicts(i));
-  }
-  const ForwardShare& first = shares.front();
-  if (const Token patch = first.tokens[0]; ImageParts::IsPatch(patch)) {
-    const ImagePart& part = first.images->Of(patch);
-    caches[0].sees_ahead = part.sees_ahead;
-    if (const std::span places = part.content->places; !places.empty()) {
-      context.Place(places.subspan(ImageParts::PatchOf(patch), first.tokens.size()),
-                    std::max(0, first.images->PartStart(patch, first.first_position)));
-    }
-  }
-  if (std::exchange(parts_->last_pass_tokens, first.tokens.size()) > 1 && first.tokens.size() == 1) {
+  MakeRoomFor(shares.size());
+  const size_t tokens = shares.front().tokens.size();
+  if (std::exchange(parts_->last_pass_tokens, tokens) > 1 && tokens == 1) {
     for (const auto& [memory, gpu] : parts_->gpus) gpu->Trim();
   }
-  parts_->hook->Begin(std::span(caches).first(shares.size()), info_.threads);
-  parts_->recurrent->Enter(first.cache->bounded().recurrent.get());
-  parts_->failure = nullptr;
-  context.Run(embeddings);
-  if (parts_->failure) std::rethrow_exception(parts_->failure);
-  if (!parts_->hook->RanWhole())
-    throw Error(Cat("the ", info_.architecture, " model's graph changed after it was loaded."));
-  for (size_t i = 0; i < shares.size(); ++i) {
-    if (predicts(i) && !AllFinite(context.Logits(i))) {
-      parts_->hook->Wipe();
-      throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
-    }
-    if (shares[i].logits != nullptr) shares[i].logits->reserve(info_.vocabulary);
-  }
-  parts_->hook->Commit();
-  for (const ForwardShare& share : shares) parts_->recurrent->Leave(share.cache->CommitPass());
+  parts_->context->Run(shares, embeddings, stop);
 }
 
 void Engine::Forward(std::span<const ForwardShare> shares, const std::stop_token& stop) {
   const float* embeddings = ImageParts::IsPatch(shares[0].tokens[0]) ? EmbeddingsOf(shares[0], stop) : nullptr;
   const std::scoped_lock lock(parts_->mutex);
   RunHooked(shares, embeddings, stop);
-  for (size_t i = 0; i < shares.size(); ++i) {
-    if (shares[i].logits == nullptr) continue;
-    const std::span<const float> logits = parts_->context->Logits(i);
-    shares[i].logits->assign(logits.begin(), logits.end());
-  }
 }
 
 void Engine::ForwardAdapted(KvCache& cache, const Restoration& restoration, int32_t first_position,
@@ -137,7 +90,7 @@ void Engine::ForwardAdapted(KvCache& cache, const Restoration& restoration, int3
     throw InputError(Cat("the ", count, " embeddings do not fit the model's width, or its micro-batch."));
   }
   const std::scoped_lock lock(parts_->mutex);
-  const ScopedAdapter adapter(weights(), *parts_->context->get(), parts_->loras, info_.architecture,
+  const ScopedAdapter adapter(weights(), parts_->context->get(), parts_->loras, info_.architecture,
                               restoration.adapter);
   const std::vector<float> embeddings = restoration.embeddings.Packed();
   const std::vector<Token> stand_ins(count);

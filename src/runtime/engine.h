@@ -42,8 +42,9 @@ class Engine {
   const Vocabulary& vocabulary() const;
   llama_model& weights() const;
   size_t micro_batch() const { return micro_batch_; }
-  /// 1 for a hybrid model, whose recurrent layers hold one sequence's state at a time.
-  size_t pass_sequences() const { return pass_sequences_; }
+  size_t pass_sequences() const { return std::min(kMaxPassSequences, micro_batch_); }
+  /// Recurrent layers take the same number of tokens from every sequence of a pass.
+  bool needs_equal_shares() const { return info_.recurrent_bytes > 0; }
   bool HasF32Weights() const;
   /// Of an embedding that stands in for a token.
   size_t input_width() const;
@@ -77,9 +78,10 @@ class Engine {
 
   // engine_setup.cc
   void RefuseIf(std::string_view objection, const std::string& path) const;
-  void OpenContext(bool uses_gpu);
   /// Finds what the survey's pass cannot show.
   void CompleteSurvey(const std::string& path);
+  /// The caller holds the lock. Throws MemoryError, and then nothing has changed.
+  void MakeRoomFor(size_t sequences);
 
   /// Encodes the share's image if need be, and returns the embeddings of its patches.
   const float* EmbeddingsOf(const ForwardShare& share, const std::stop_token& stop) const;
@@ -90,7 +92,6 @@ class Engine {
   ModelInfo info_;
   ModelFacts facts_;
   size_t micro_batch_;
-  size_t pass_sequences_ = 1;
 };
 
 }  // namespace kvsift

@@ -1,14 +1,11 @@
 #pragma once
-#include <exception>
 #include <map>
 #include <mutex>
 
-#include "runtime/attention_hook.h"
-#include "runtime/context.h"
 #include "runtime/engine.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/hooked_context.h"
 #include "runtime/lora.h"
-#include "runtime/recurrent_layers.h"
 #include "runtime/vision/projector.h"
 
 namespace kvsift {
@@ -29,12 +26,7 @@ struct Engine::Parts {
   std::string fingerprint;
   std::mutex mutex;  // Guards all below.
   ThreadTeam team;
-  GraphSurvey survey;
-  std::unique_ptr<AttentionHook> hook;  // Null during the survey.
-  std::unique_ptr<Context> context;
-  std::stop_token stop;
-  std::unique_ptr<RecurrentLayers> recurrent;
-  std::exception_ptr failure = nullptr;  // In the callback, which none may cross.
+  std::unique_ptr<HookedContext> context;
   size_t last_pass_tokens = 0;
 };
 

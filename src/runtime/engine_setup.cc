@@ -1,6 +1,5 @@
 // How an Engine loads a model and comes to understand its graph.
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <utility>
 
@@ -10,7 +9,7 @@
 #include "runtime/engine_parts.h"
 #include "runtime/model_facts.h"
 #include "runtime/weights.h"
-#include "runtime/window_probe.h"
+#include "runtime/mask_probe.h"
 
 namespace kvsift {
 namespace {
@@ -41,40 +40,14 @@ void Engine::RefuseIf(std::string_view objection, const std::string& path) const
       Cat("the ", info_.architecture, " model ", Quote(path), " is not supported: it has ", objection, "."));
 }
 
-void Engine::OpenContext(bool uses_gpu) {
-  llama_context_params params = llama_context_default_params();
-  params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch_);
-  params.n_seq_max = static_cast<uint32_t>(pass_sequences_);
-  params.kv_unified = true;
-  params.op_offload = false;
-  params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
-  // On a GPU, new keys and values wait there until their layer's attention.
-  if (uses_gpu) params.type_k = params.type_v = GGML_TYPE_F32;
-  params.cb_eval_user_data = params.abort_callback_data = parts_.get();
-  params.abort_callback = [](void* parts) { return static_cast<Parts*>(parts)->stop.stop_requested(); };
-  params.cb_eval = [](ggml_tensor* node, bool asks, void* data) noexcept {
-    Parts& parts = *static_cast<Parts*>(data);
-    try {
-      if (asks && parts.hook) return parts.hook->Visit(*node);
-      if (!parts.failure) asks ? parts.survey.Visit(*node) : parts.hook->Inspect(*node);
-    } catch (...) {
-      parts.failure = std::current_exception();
-    }
-    return !asks;  // After a node has run, false would skip nodes that later ones need.
-  };
-  parts_->context = std::make_unique<Context>(weights(), params, parts_->team);
-}
-
 void Engine::CompleteSurvey(const std::string& path) {
-  std::vector<GraphLayer>& layers = parts_->survey.layers();
-  std::vector<size_t> windows(layers.size());
-  if (llama_model_n_swa(&weights()) > 0)
-    windows = ProbeWindows(weights(), parts_->team).value_or(std::vector<size_t>());
-  RefuseIf(windows.size() != layers.size() ? "attention in chunks, or another kind of window" : "", path);
-  RefuseIf(std::ranges::count(windows, 0) == 0 ? "only sliding windows, and so a cache that stops growing" : "", path);
-  for (size_t index = 0; index < layers.size(); ++index) {
-    GraphLayer& layer = layers[index];
-    layer.shape.window = windows[index];
+  GraphSurvey& survey = parts_->context->survey();
+  if (llama_model_n_swa(&weights()) > 0) {
+    RefuseIf(ProbeMasks(weights(), parts_->team, survey) ? "" : "an unknown kind of window", path);
+    const bool is_bounded = std::ranges::all_of(survey.layers(), [](const auto& layer) { return layer.shape.window > 0; });
+    RefuseIf(is_bounded ? "only sliding windows, and so a cache that stops growing" : "", path);
+  }
+  for (GraphLayer& layer : survey.layers()) {
     if (ggml_backend_buffer_is_host(layer.keys->buffer)) continue;
     ggml_backend_buffer_type_t memory = ggml_backend_buffer_get_type(layer.keys->buffer);
     std::shared_ptr<Gpu>& gpu = parts_->gpus[memory];
@@ -85,10 +58,17 @@ void Engine::CompleteSurvey(const std::string& path) {
     layer.shape.device = gpu.get();
     ++info_.gpu_layers;
   }
-  if (parts_->survey.has_learned_positions() && info_.context > info_.trained_context) {
+  if (survey.has_learned_positions() && info_.context > info_.trained_context) {
     throw InputError(Cat("the ", info_.architecture, " model has learned positions for only ", info_.trained_context,
                          " tokens, so -c cannot be ", info_.context, "."));
   }
+}
+
+void Engine::MakeRoomFor(size_t sequences) {
+  if (sequences <= parts_->context->sequences()) return;
+  std::unique_ptr<HookedContext> larger = parts_->context->WithRoomFor(sequences);
+  parts_->loras.Apply(larger->get());
+  parts_->context = std::move(larger);
 }
 
 Engine::Engine(const std::string& path, const ModelOptions& options) : micro_batch_(options.micro_batch) {
@@ -98,27 +78,25 @@ Engine::Engine(const std::string& path, const ModelOptions& options) : micro_bat
   info_.context = options.context > 0 ? options.context : std::min(info_.trained_context, kMaxContext);
   info_.threads = options.threads > 0 ? options.threads : std::min<size_t>(PhysicalCores(), GGML_MAX_N_THREADS);
   RefuseIf(KindObjection(*loaded), path);
-  if (!llama_model_is_hybrid(loaded.get())) pass_sequences_ = std::min(kMaxPassSequences, micro_batch_);
+  // llama.cpp holds a recurrent state for each sequence that it has room for, so a hybrid starts with one.
+  const size_t sequences = llama_model_is_hybrid(loaded.get()) ? 1 : pass_sequences();
   parts_ = std::make_unique<Parts>(std::move(loaded), options, info_.threads);
 
-  OpenContext(UsesGpu(options));
-  RefuseIf(parts_->context->memory() == nullptr ? "no key-value cache" : "", path);
-  parts_->context->Decode(std::array<Token, 1>{0}, 0);
-  if (parts_->failure) std::rethrow_exception(parts_->failure);
-  RefuseIf(parts_->survey.Objection(), path);
+  parts_->context = std::make_unique<HookedContext>(weights(), parts_->team, micro_batch_, sequences, UsesGpu(options));
+  const GraphSurvey& survey = parts_->context->survey();
+  RefuseIf(llama_get_memory(&parts_->context->get()) == nullptr ? "no key-value cache" : survey.Objection(), path);
   CompleteSurvey(path);
-  parts_->hook = std::make_unique<AttentionHook>(parts_->survey);
+  parts_->context->Hook();
   // After the survey, which would take their matrices for the model's.
-  parts_->loras.Apply(*parts_->context->get());
-  parts_->recurrent = std::make_unique<RecurrentLayers>(parts_->survey.RecurrentTensors());
-  const RecurrentLayers& recurrent = *parts_->recurrent;
+  parts_->loras.Apply(parts_->context->get());
+  const RecurrentShape recurrent(survey.RecurrentTensors());
   if (!options.projector.empty()) parts_->projector = std::make_unique<Projector>(weights(), options, info_.threads);
 
-  facts_ = GatherFacts(parts_->survey, info_.architecture, std::filesystem::absolute(path));
+  facts_ = GatherFacts(survey, info_.architecture, std::filesystem::absolute(path));
   facts_.fingerprint = [own = facts_.fingerprint, adapters = parts_->loras.Fingerprint()] { return own() + adapters; };
   facts_.bounded.pass_tokens = micro_batch_;
   facts_.bounded.recurrent_bytes = recurrent.bytes();
-  facts_.bounded.make_recurrent = [&recurrent](const std::shared_ptr<PagePool>& pool) { return recurrent.Make(pool); };
+  facts_.bounded.make_recurrent = [recurrent](const std::shared_ptr<PagePool>& pool) { return recurrent.Make(pool); };
   facts_.image_block = parts_->projector ? parts_->projector->block() : 0;
   info_.layers = facts_.layers.size();
   info_.vocabulary = vocabulary().size();

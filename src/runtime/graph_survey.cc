@@ -1,13 +1,16 @@
 #include "runtime/graph_survey.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <ranges>
+#include <functional>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
+#include "base/strings.h"
 #include "runtime/gpu/gpu_graph.h"
 #include "runtime/rope_survey.h"
 
@@ -19,17 +22,25 @@ struct AttentionParams {
   float scale;
   float alibi_bias;
   float soft_cap;
+  int32_t precision;
+  std::array<int32_t, 12> unknown;
 };
+static_assert(sizeof(AttentionParams) == GGML_MAX_OP_PARAMS);
 
-bool IsView(const ggml_tensor& node) {
-  return node.op == GGML_OP_VIEW || node.op == GGML_OP_RESHAPE || node.op == GGML_OP_PERMUTE ||
-         node.op == GGML_OP_TRANSPOSE;
-}
+/// Its operands: queries, keys, values, a mask, sinks, and each sequence's cells.
+constexpr size_t kAttentionOperands = 6;
 
 /// The mask is llama.cpp's plain causal one if the graph does no more than convert an input.
 bool IsPlainMask(const ggml_tensor* mask) {
   if (mask != nullptr && mask->op == GGML_OP_CPY) mask = mask->src[0];
   return mask != nullptr && mask->op == GGML_OP_NONE;
+}
+
+/// Whether it has nothing that kvsift's attention would leave out.
+bool IsPlainAttention(const ggml_tensor& node, const AttentionParams& params) {
+  const ggml_tensor* cells = node.src[5];
+  return (cells == nullptr || cells->op == GGML_OP_NONE) && params.unknown == decltype(params.unknown)() &&
+         std::ranges::none_of(std::span(node.src).subspan(kAttentionOperands), std::identity());
 }
 
 /// The product with a weight that `node` is computed from, by its first operands alone. Null if there is none.
@@ -53,35 +64,31 @@ std::vector<float> AlibiSlopes(float bias, size_t heads) {
 
 }  // namespace
 
-const ggml_tensor* CacheBehind(const ggml_tensor& operand) {
-  // llama.cpp rounds an f32 cache to f16 first.
-  return (operand.op == GGML_OP_CPY ? *operand.src[0] : operand).view_src;
-}
-
-void GraphSurvey::Require(bool condition, const char* otherwise) {
+void GraphSurvey::Require(bool condition, std::string_view otherwise) {
   if (!condition && objection_.empty()) objection_ = otherwise;
 }
 
 void GraphSurvey::Visit(const ggml_tensor& node) {
-  if (node.op == GGML_OP_FLASH_ATTN_EXT) {
-    VisitAttention(node);
-  } else if (node.op == GGML_OP_SET_ROWS) {
-    written_[node.view_src] = &node;
-  } else if (!IsView(node)) {
-    for (const ggml_tensor* source : node.src) {
-      if (source != nullptr) ++other_readers_[source->view_src != nullptr ? source->view_src : source];
-    }
+  const auto [use, memory] = MemoryUseOf(node);
+  if (use == MemoryUse::kUnknown) Require(false, DescribeUnknownUse(node));
+  if (use == MemoryUse::kStoreEntries) {
+    const bool is_attended = std::ranges::count(layers_, memory, &GraphLayer::keys) > 0;
+    Require(written_.emplace(memory, &node).second && !is_attended, "a cache that is written twice in a pass");
   }
+  if (IsOfState(use)) VisitState(*memory, use);
+  if (node.op == GGML_OP_FLASH_ATTN_EXT) VisitAttention(node);
   if (node.op == GGML_OP_MUL_MAT) FindOutputWeights(node);
   layer_has_rope_ = layer_has_rope_ || node.op == GGML_OP_ROPE;
   if (node.op == GGML_OP_GET_ROWS && std::string_view(node.src[0]->name).starts_with("position_embd"))
     has_learned_positions_ = true;
-  const std::string_view viewed = node.view_src != nullptr ? node.view_src->name : "";
-  if (viewed.starts_with("cache_r_") || viewed.starts_with("cache_s_")) {
-    Require(node.view_src->type == GGML_TYPE_F32 && ggml_is_vector(node.view_src),
-            "an unknown kind of recurrent state");
-    if (!ggml_is_empty(node.view_src)) recurrent_[std::string(viewed)] = node.view_src;
-  }
+}
+
+void GraphSurvey::VisitState(ggml_tensor& state, MemoryUse use) {
+  Require(state.type == GGML_TYPE_F32 && ggml_is_matrix(&state), "an unknown kind of recurrent state");
+  if (ggml_is_empty(&state)) return;
+  State& seen = recurrent_.try_emplace(state.name, &state).first->second;
+  Require(seen.tensor == &state, "two recurrent states of one name");
+  seen.uses.insert(use);
 }
 
 void GraphSurvey::FindOutputWeights(const ggml_tensor& product) {
@@ -96,8 +103,8 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
   const ggml_tensor& queries = *node.src[0];
   const ggml_tensor& keys = *node.src[1];
   const ggml_tensor& values = *node.src[2];
-  const ggml_tensor* key_cache = CacheBehind(keys);
-  const ggml_tensor* value_cache = CacheBehind(values);
+  const ggml_tensor* key_cache = MemoryBehind(keys);
+  const ggml_tensor* value_cache = MemoryBehind(values);
   const bool is_beside_cache =
       key_cache != nullptr && value_cache != nullptr &&
       (ggml_backend_buffer_is_host(node.buffer)
@@ -106,8 +113,6 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
   Require(is_beside_cache,
           "attention that does not run beside a cache (with -ngl, this GPU may lack flash attention for its heads)");
   if (!is_beside_cache) return;
-  if (keys.op == GGML_OP_CPY) --other_readers_[key_cache];
-  if (values.op == GGML_OP_CPY) --other_readers_[value_cache];
   const bool is_latent = key_cache == value_cache;
   std::optional<Rope> rope = Rope();
   if (std::exchange(layer_has_rope_, false) && written_.contains(key_cache)) {
@@ -119,10 +124,9 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
   std::memcpy(&params, node.op_params, sizeof params);
   Require(!is_latent || (keys.ne[2] == 1 && (values.op == GGML_OP_CPY ? *values.src[0] : values).view_offs == 0),
           "an unknown kind of latent attention");
-  Require(written_.erase(key_cache) + written_.erase(value_cache) == (is_latent ? 1 : 2),
-          "layers without a cache of their own");
+  Require(IsPlainAttention(node, params), "attention that selects its entries, or takes an unknown operand");
   Require(IsPlainMask(node.src[3]), "a mask that is not plainly causal");
-  Require(queries.type == GGML_TYPE_F32 && queries.nb[0] == sizeof(float) && queries.ne[3] == 1 &&
+  Require(queries.type == GGML_TYPE_F32 && queries.nb[0] == sizeof(float) &&
               keys.ne[2] == values.ne[2] && queries.ne[2] % keys.ne[2] == 0,
           "an unknown layout of attention heads");
   const LayerShape shape{.kv_heads = static_cast<size_t>(keys.ne[2]),
@@ -136,13 +140,32 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
                          .sinks = node.src[4] == nullptr ? std::vector<float>() : Fetch(*node.src[4]),
                          .is_latent = is_latent};
   Require(shape.key_size <= kMaxHeadSize && shape.value_size <= kMaxHeadSize, "heads of more than 1024 channels");
-  layers_.push_back({key_cache, value_cache, shape, rope, product == nullptr ? nullptr : product->src[0]});
+  const GraphLayer layer{key_cache, value_cache, shape, rope, product == nullptr ? nullptr : product->src[0]};
+  const size_t stores = written_.erase(key_cache) + written_.erase(value_cache);
+  if (stores == 0) return VisitBorrower(node, layer);
+  Require(stores == (is_latent ? 1 : 2), "layers that share only their keys or their values");
+  attentions_.push_back(layers_.size());
+  layers_.push_back(layer);
   last_attention_ = &node;
 }
 
+void GraphSurvey::VisitBorrower(const ggml_tensor& node, const GraphLayer& borrower) {
+  const auto traits = [](const GraphLayer& layer) {
+    const LayerShape& shape = layer.shape;
+    return std::tie(layer.keys, layer.values, shape.kv_heads, shape.group, shape.key_size, shape.value_size, shape.scale,
+                    shape.soft_cap, shape.slopes, shape.sinks);
+  };
+  const auto lender = std::ranges::find(layers_, traits(borrower), traits);
+  Require(lender != layers_.end(), "a layer that reads another's cache with other heads or rules");
+  if (lender == layers_.end()) return;
+  attentions_.push_back(lender - layers_.begin());
+  borrowers_skip_tokens_ = node.src[0]->ne[1] < last_attention_->src[0]->ne[1];
+}
+
 std::vector<ggml_tensor*> GraphSurvey::RecurrentTensors() const {
-  const auto tensors = std::views::values(recurrent_);
-  return {tensors.begin(), tensors.end()};
+  std::vector<ggml_tensor*> tensors;
+  for (const auto& [name, state] : recurrent_) tensors.push_back(state.tensor);
+  return tensors;
 }
 
 bool GraphSurvey::CanMoveKeys() const {
@@ -161,16 +184,9 @@ bool GraphSurvey::HasUnknownRope() const {
 std::string GraphSurvey::Objection() const {
   if (!objection_.empty()) return objection_;
   if (layers_.empty()) return "no attention that llama.cpp runs as flash attention";
-  const auto is_read = [&](const ggml_tensor* cache) {
-    return other_readers_.contains(cache) && other_readers_.at(cache) > 0;
-  };
-  for (const GraphLayer& layer : layers_) {
-    if (is_read(layer.keys) || is_read(layer.values)) {
-      return "a cache that is read outside attention";
-    }
-  }
-  for (const auto& [tensor, store] : written_) {
-    if (std::string_view(tensor->name).starts_with("cache_")) return "a layer that cannot run as flash attention";
+  if (!written_.empty()) return "a layer that cannot run as flash attention";
+  for (const auto& [name, state] : recurrent_) {
+    if (state.uses.size() < 3) return Cat("a state, ", Quote(name), ", that is not cleared, read and written as a recurrent one");
   }
   return "";
 }

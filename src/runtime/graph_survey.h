@@ -1,11 +1,14 @@
 #pragma once
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cache/shape.h"
 #include "ggml.h"
+#include "runtime/memory_use.h"
 
 namespace kvsift {
 
@@ -19,9 +22,6 @@ struct GraphLayer {
   const ggml_tensor* output_weights = nullptr;  // The same for the attention's output.
 };
 
-/// The scratch cache's tensor that an attention's keys or values come from.
-const ggml_tensor* CacheBehind(const ggml_tensor& operand);
-
 /// Watches the nodes of one stock forward pass, and finds the attention layers or a reason to refuse the model.
 class GraphSurvey {
  public:
@@ -30,6 +30,10 @@ class GraphSurvey {
   const std::vector<GraphLayer>& layers() const { return layers_; }
   /// For what a pass does not show: windows and devices.
   std::vector<GraphLayer>& layers() { return layers_; }
+  /// For each attention in turn, its layer. A layer's second and later ones have no cache of their own, and borrow it.
+  const std::vector<size_t>& attentions() const { return attentions_; }
+  /// Whether those run only for the tokens that predict. A pass of one token cannot show it.
+  bool borrowers_skip_tokens() const { return borrowers_skip_tokens_; }
   /// In an order that no backend changes.
   std::vector<ggml_tensor*> RecurrentTensors() const;
   bool CanMoveKeys() const;
@@ -40,15 +44,22 @@ class GraphSurvey {
 
  private:
   void VisitAttention(const ggml_tensor& node);
+  void VisitBorrower(const ggml_tensor& node, const GraphLayer& borrower);
+  void VisitState(ggml_tensor& state, MemoryUse use);
   void FindOutputWeights(const ggml_tensor& product);
-  void Require(bool condition, const char* otherwise);
+  void Require(bool condition, std::string_view otherwise);
 
   std::vector<GraphLayer> layers_;
   std::map<const ggml_tensor*, const ggml_tensor*> written_;  // Tensors not yet attended to, and their stores.
   bool layer_has_rope_ = false;
   bool has_learned_positions_ = false;
-  std::map<const ggml_tensor*, int> other_readers_;
-  std::map<std::string, ggml_tensor*> recurrent_;
+  std::vector<size_t> attentions_;
+  bool borrowers_skip_tokens_ = false;
+  struct State {
+    ggml_tensor* tensor;
+    std::set<MemoryUse> uses = {};
+  };
+  std::map<std::string, State> recurrent_;
   const ggml_tensor* last_attention_ = nullptr;
   std::string objection_;
 };

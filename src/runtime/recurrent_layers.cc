@@ -1,11 +1,11 @@
 #include "runtime/recurrent_layers.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <map>
 #include <utility>
 
-#include "ggml-cpp.h"
 #include "runtime/gpu/gpu_graph.h"
 
 namespace kvsift {
@@ -13,12 +13,12 @@ namespace {
 
 class TensorCopies final : public RecurrentState {
  public:
-  TensorCopies(std::span<ggml_tensor* const> originals, PagePool::Lease lease) : lease_(std::move(lease)) {
-    for (const ggml_tensor* original : originals) {
-      ggml_context_ptr& context = contexts_[ggml_backend_buffer_get_type(original->buffer)];
-      if (!context) context.reset(ggml_init({originals.size() * ggml_tensor_overhead(), nullptr, true}));
-      tensors.push_back(ggml_dup_tensor(context.get(), original));
-      if (!ggml_backend_buffer_is_host(original->buffer)) device_bytes_ += ggml_nbytes(original);
+  TensorCopies(std::span<const RecurrentShape::Part> parts, PagePool::Lease lease) : lease_(std::move(lease)) {
+    for (const auto& [floats, memory] : parts) {
+      ggml_context_ptr& context = contexts_[memory];
+      if (!context) context.reset(ggml_init({parts.size() * ggml_tensor_overhead(), nullptr, true}));
+      tensors.push_back(ggml_new_tensor_1d(context.get(), GGML_TYPE_F32, floats));
+      if (!ggml_backend_buft_is_host(memory)) device_bytes_ += ggml_nbytes(tensors.back());
     }
     for (const auto& [memory, context] : contexts_) {
       if (!buffers_.emplace_back(ggml_backend_alloc_ctx_tensors_from_buft(context.get(), memory)))
@@ -43,7 +43,7 @@ class TensorCopies final : public RecurrentState {
   }
 
   std::vector<ggml_tensor*> tensors;
-  uint64_t pass = 0;  // That which wrote them, or 0.
+  uint64_t version = 0;  // No other state has had it, unless it is 0.
 
  private:
   PagePool::Lease lease_;
@@ -54,34 +54,51 @@ class TensorCopies final : public RecurrentState {
 
 }  // namespace
 
-size_t RecurrentLayers::bytes() const {
+RecurrentShape::RecurrentShape(std::span<ggml_tensor* const> tensors) {
+  for (const ggml_tensor* tensor : tensors) parts_.push_back({tensor->ne[0], ggml_backend_buffer_get_type(tensor->buffer)});
+}
+
+size_t RecurrentShape::bytes() const {
   size_t total = 0;
-  for (const ggml_tensor* tensor : tensors_) total += ggml_nbytes(tensor);
+  for (const Part& part : parts_) total += part.floats * sizeof(float);
   return total;
 }
 
-std::shared_ptr<RecurrentState> RecurrentLayers::Make(const std::shared_ptr<PagePool>& pool) const {
-  return std::make_shared<TensorCopies>(tensors_, PagePool::Charge(pool, bytes()));
+std::shared_ptr<RecurrentState> RecurrentShape::Make(const std::shared_ptr<PagePool>& pool) const {
+  return std::make_shared<TensorCopies>(parts_, PagePool::Charge(pool, bytes()));
 }
 
-void RecurrentLayers::Enter(const RecurrentState* state) {
-  const auto* copies = static_cast<const TensorCopies*>(state);
-  const uint64_t present = std::exchange(present_, 0);
-  if (copies != nullptr && present != 0 && copies->pass == present) return;
-  for (size_t i = 0; i < tensors_.size(); ++i) {
-    if (copies == nullptr) {
-      ggml_backend_tensor_memset(tensors_[i], 0, 0, ggml_nbytes(tensors_[i]));
-    } else {
-      ggml_backend_tensor_copy(copies->tensors[i], tensors_[i]);
+RecurrentLayers::RecurrentLayers(std::span<ggml_tensor* const> tensors, size_t sequences)
+    : views_(ggml_init({tensors.size() * sequences * ggml_tensor_overhead(), nullptr, true})), rows_(sequences) {
+  for (size_t row = 0; row < sequences; ++row) {
+    for (ggml_tensor* tensor : tensors) {
+      rows_[row].tensors.push_back(ggml_view_1d(views_.get(), tensor, tensor->ne[0], row * tensor->nb[1]));
+      ggml_backend_view_init(rows_[row].tensors.back());
     }
   }
 }
 
-void RecurrentLayers::Leave(RecurrentState* state) {
+void RecurrentLayers::Enter(size_t sequence, const RecurrentState* state) {
+  const auto* copies = static_cast<const TensorCopies*>(state);
+  Row& row = rows_[sequence];
+  const uint64_t present = std::exchange(row.version, 0);
+  if (copies != nullptr && present != 0 && copies->version == present) return;
+  for (size_t i = 0; i < row.tensors.size(); ++i) {
+    if (copies == nullptr) {
+      ggml_backend_tensor_memset(row.tensors[i], 0, 0, ggml_nbytes(row.tensors[i]));
+    } else {
+      ggml_backend_tensor_copy(copies->tensors[i], row.tensors[i]);
+    }
+  }
+}
+
+void RecurrentLayers::Leave(size_t sequence, RecurrentState* state) {
   if (state == nullptr) return;
+  static std::atomic<uint64_t> versions = 0;
   auto& copies = static_cast<TensorCopies&>(*state);
-  for (size_t i = 0; i < tensors_.size(); ++i) ggml_backend_tensor_copy(tensors_[i], copies.tensors[i]);
-  copies.pass = present_ = ++passes_;
+  Row& row = rows_[sequence];
+  for (size_t i = 0; i < row.tensors.size(); ++i) ggml_backend_tensor_copy(row.tensors[i], copies.tensors[i]);
+  copies.version = row.version = ++versions;
 }
 
 }  // namespace kvsift

@@ -6,29 +6,47 @@
 
 #include "cache/page_pool.h"
 #include "cache/recurrent_state.h"
-#include "ggml.h"
+#include "ggml-cpp.h"
 
 namespace kvsift {
 
-/// The tensors in which llama.cpp keeps the recurrent state of one sequence. Each pass borrows them for its own, and
-/// the copies stay on the tensors' devices.
-class RecurrentLayers {
+/// The sizes and devices of one sequence's recurrent state.
+class RecurrentShape {
  public:
-  explicit RecurrentLayers(std::vector<ggml_tensor*> tensors) : tensors_(std::move(tensors)) {}
+  struct Part {
+    int64_t floats;
+    ggml_backend_buffer_type_t memory;
+  };
+
+  /// From llama.cpp's tensors, which have a row for each sequence.
+  explicit RecurrentShape(std::span<ggml_tensor* const> tensors);
 
   size_t bytes() const;
   /// Throws MemoryError. Any thread may call it.
   std::shared_ptr<RecurrentState> Make(const std::shared_ptr<PagePool>& pool) const;
 
+ private:
+  std::vector<Part> parts_;
+};
+
+/// Lends those tensors' rows to the sequences of a pass, in order. The copies stay on the tensors' devices.
+class RecurrentLayers {
+ public:
+  RecurrentLayers(std::span<ggml_tensor* const> tensors, size_t sequences);
+
   /// Before a pass. Null starts a sequence.
-  void Enter(const RecurrentState* state);
+  void Enter(size_t sequence, const RecurrentState* state);
   /// After one that succeeded.
-  void Leave(RecurrentState* state);
+  void Leave(size_t sequence, RecurrentState* state);
 
  private:
-  std::vector<ggml_tensor*> tensors_;
-  uint64_t passes_ = 0;
-  uint64_t present_ = 0;  // The pass whose result the tensors hold, or 0.
+  struct Row {
+    std::vector<ggml_tensor*> tensors;
+    uint64_t version = 0;  // Of the state that they hold, or 0.
+  };
+
+  ggml_context_ptr views_;
+  std::vector<Row> rows_;
 };
 
 }  // namespace kvsift

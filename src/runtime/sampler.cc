@@ -7,17 +7,17 @@
 #include <vector>
 
 #include "base/strings.h"
-#include "grammar/schema_grammar.h"
-#include "kvsift/bytes.h"
 #include "kvsift/error.h"
-#include "llama-cpp.h"
+#include "kvsift/text.h"
+#include "runtime/grammar.h"
+#include "runtime/templates/reply_format.h"
+#include "sampling.h"
 
 namespace kvsift {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr size_t kMaxGrammarBytes = size_t{256} << 10;
-constexpr size_t kMaxGrammarDepth = 64;
+constexpr size_t kMaxSchemaDepth = 64;
 
 void RequireWithin(std::string_view flag, double value, double min, double max) {
   if (value >= min && value <= max) return;
@@ -26,37 +26,36 @@ void RequireWithin(std::string_view flag, double value, double min, double max) 
 
 bool IsPossible(const llama_token_data& candidate) { return candidate.logit > -kInfinity; }
 
-/// llama.cpp parses a grammar by recursion, with no limit of its own.
-void RequireShallow(std::string_view grammar) {
-  if (grammar.size() > kMaxGrammarBytes) {
-    throw InputError(Cat("a grammar may have at most ", FormatBytes(kMaxGrammarBytes), "."));
-  }
-  size_t depth = 0;
-  char closer = 0;  // Of the literal, class or comment that is open.
-  for (size_t at = 0; at < grammar.size(); ++at) {
-    const char letter = grammar[at];
-    if (closer != 0) {
-      if (letter == '\\' && closer != '\n') ++at;
-      if (letter == closer || (closer == '\n' && letter == '\r')) closer = 0;
-    } else if (const size_t kind = std::string_view("\"[#").find(letter); kind != std::string_view::npos) {
-      closer = "\"]\n"[kind];
-    } else if (letter == ')' && depth > 0) {
-      --depth;
-    } else if (letter == '(' && ++depth > kMaxGrammarDepth) {
-      throw InputError(Cat("a grammar may nest at most ", kMaxGrammarDepth, " parentheses."));
-    }
-  }
+common_params_sampling ChainFor(const Sampling& sampling, size_t history, size_t context) {
+  common_params_sampling chain;
+  const size_t longest = std::min(context, history + std::min(context, sampling.max_tokens.value_or(context)));
+  chain.penalty_last_n = static_cast<int32_t>(sampling.repeat_last_n < 0 ? longest : std::min<size_t>(sampling.repeat_last_n, longest));
+  chain.penalty_repeat = sampling.repeat_penalty;
+  chain.penalty_freq = sampling.frequency_penalty;
+  chain.penalty_present = sampling.presence_penalty;
+  chain.top_k = sampling.top_k;
+  chain.typ_p = sampling.typical_p;
+  chain.top_p = sampling.top_p;
+  chain.min_p = sampling.min_p;
+  chain.min_keep = 1;
+  chain.seed = sampling.seed.value_or(LLAMA_DEFAULT_SEED);
+  chain.no_perf = true;
+  // A smaller temperature would overflow the logits that it divides.
+  chain.temp = sampling.temperature < 1e-6F ? 0 : sampling.temperature;
+  if (chain.temp == 0) chain.samplers = {COMMON_SAMPLER_TYPE_PENALTIES, COMMON_SAMPLER_TYPE_TEMPERATURE};
+  return chain;
 }
 
-llama_sampler* Penalties(const Sampling& sampling, std::span<const Token> history, size_t context) {
-  const size_t longest = std::min(context, history.size() + std::min(context, sampling.max_tokens.value_or(context)));
-  const size_t window = sampling.repeat_last_n < 0 ? longest : std::min<size_t>(sampling.repeat_last_n, longest);
-  llama_sampler* penalties = llama_sampler_init_penalties(static_cast<int32_t>(window), sampling.repeat_penalty,
-                                                          sampling.frequency_penalty, sampling.presence_penalty);
-  for (const Token token : history.last(std::min(window, history.size()))) {
-    if (!ImageParts::IsPatch(token)) llama_sampler_accept(penalties, token);
+std::vector<std::pair<Token, float>> BiasesOf(const Sampling& sampling, const Vocabulary& vocabulary) {
+  std::vector<std::pair<Token, float>> biases = sampling.logit_bias;
+  for (const auto& [token, bias] : biases) vocabulary.RequireValid({&token, 1});
+  for (Token token = 0; sampling.ignore_eos && std::cmp_less(token, vocabulary.size()); ++token) {
+    if (vocabulary.EndsGeneration(token)) biases.emplace_back(token, -kInfinity);
   }
-  return penalties;
+  int32_t count = 0;
+  const Token* suppressed = llama_vocab_get_suppress_tokens(&vocabulary.get(), &count);
+  for (const Token token : std::span(suppressed, count)) biases.emplace_back(token, -kInfinity);
+  return biases;
 }
 
 }  // namespace
@@ -74,85 +73,58 @@ void Sampling::Validate() const {
     if (bias != -kInfinity) RequireWithin("a logit_bias", bias, -1e6, 1e6);
   }
   if (!grammar.empty() && !json_schema.empty()) throw InputError("give a grammar or a JSON schema, not both.");
+  if (!json_schema.empty()) RequireJson(json_schema, "the JSON schema", kMaxSchemaDepth);
   if (ignore_eos && !(grammar + json_schema).empty()) {
     throw InputError("--ignore-eos cannot be used with --grammar or a JSON schema, which must end.");
   }
 }
 
+// llama.cpp's own way to run the chain and the grammar together takes its logits from a context.
 struct Sampler::Chain {
-  const Vocabulary& vocabulary;
-  llama_sampler_ptr samplers{llama_sampler_chain_init({.no_perf = true})};
-  llama_sampler_ptr grammar = nullptr;
+  common_sampler_ptr samplers;
+  Grammar grammar;
+  std::vector<std::pair<Token, float>> biases;
   std::vector<llama_token_data> candidates = {};
-  std::vector<std::pair<Token, float>> biases = {};
-
-  void Add(llama_sampler* sampler) const { llama_sampler_chain_add(samplers.get(), sampler); }
 
   Token Draw(std::span<const float> logits, bool obeys_grammar) {
     candidates.resize(logits.size());
     for (size_t id = 0; id < logits.size(); ++id) candidates[id] = {static_cast<Token>(id), logits[id], 0};
     for (const auto& [token, bias] : biases) candidates[token].logit += bias;
     llama_token_data_array array{candidates.data(), candidates.size(), -1, false};
-    if (obeys_grammar) llama_sampler_apply(grammar.get(), &array);
+    grammar.EndReasoningIfDue(array);
+    if (obeys_grammar) grammar.Apply(array);
     if (std::ranges::none_of(candidates, IsPossible)) throw InputError("the grammar and logit_bias leave no token.");
-    llama_sampler_apply(samplers.get(), &array);
+    llama_sampler_apply(common_sampler_get(samplers.get()), &array);
     return array.data[array.selected].id;
-  }
-
-  bool Allows(Token token) const {
-    llama_token_data candidate{token, 0, 0};
-    llama_token_data_array array{&candidate, 1, -1, false};
-    llama_sampler_apply(grammar.get(), &array);
-    return IsPossible(candidate);
   }
 };
 
-Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const Token> history)
-    : chain_(std::make_unique<Chain>(Chain{engine.vocabulary()})) {
+Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const Token> history, const ReplyFormat* format) {
   sampling.Validate();
   const Vocabulary& vocabulary = engine.vocabulary();
-  if (!sampling.grammar.empty()) Constrain(sampling.grammar);
-  if (!sampling.json_schema.empty()) {
-    SchemaGrammar grammar;
-    const std::string root = grammar.Add(sampling.json_schema);
-    Constrain(grammar.Finish(root));
+  common_params_sampling rules;
+  if (format != nullptr) format->Constrain(rules);
+  if (!sampling.grammar.empty()) {
+    rules.grammar = {COMMON_GRAMMAR_TYPE_USER, sampling.grammar};
+  } else if (!sampling.json_schema.empty() && rules.grammar.empty()) {
+    rules.grammar = {COMMON_GRAMMAR_TYPE_USER, GrammarOfSchema(sampling.json_schema)};
   }
-  for (const auto& [token, bias] : sampling.logit_bias) vocabulary.RequireValid({&token, 1});
-  chain_->biases = sampling.logit_bias;
-  for (Token token = 0; sampling.ignore_eos && std::cmp_less(token, vocabulary.size()); ++token) {
-    if (vocabulary.EndsGeneration(token)) chain_->biases.emplace_back(token, -kInfinity);
+  common_params_sampling chain = ChainFor(sampling, history.size(), engine.info().context);
+  chain_ = std::make_unique<Chain>(Chain{common_sampler_ptr(common_sampler_init(&engine.weights(), chain)),
+                                         Grammar(vocabulary, rules), BiasesOf(sampling, vocabulary)});
+  for (const Token token : history.last(std::min<size_t>(chain.penalty_last_n, history.size()))) {
+    if (!ImageParts::IsPatch(token)) common_sampler_accept(chain_->samplers.get(), token, false);
   }
-  chain_->Add(Penalties(sampling, history, engine.info().context));
-  // A smaller temperature would overflow the logits that it divides.
-  if (sampling.temperature < 1e-6F) {
-    chain_->Add(llama_sampler_init_greedy());
-    return;
-  }
-  chain_->Add(llama_sampler_init_top_k(sampling.top_k));
-  chain_->Add(llama_sampler_init_typical(sampling.typical_p, 1));
-  chain_->Add(llama_sampler_init_top_p(sampling.top_p, 1));
-  chain_->Add(llama_sampler_init_min_p(sampling.min_p, 1));
-  chain_->Add(llama_sampler_init_temp(sampling.temperature));
-  chain_->Add(llama_sampler_init_dist(sampling.seed.value_or(LLAMA_DEFAULT_SEED)));
 }
 
 Sampler::~Sampler() = default;
 
-void Sampler::Constrain(const std::string& grammar) {
-  RequireShallow(grammar);
-  chain_->grammar.reset(llama_sampler_init_grammar(&chain_->vocabulary.get(), grammar.c_str(), "root"));
-  if (!chain_->grammar)
-    throw InputError("the grammar is not valid GBNF with a rule named root, or a rule starts with itself.");
-}
-
 Token Sampler::Next(std::span<const float> logits) {
   // Trying a grammar on every token takes longer than a forward pass, so the first draw goes without, as in llama.cpp.
   Token token = chain_->Draw(logits, false);
-  if (chain_->grammar) {
-    if (!chain_->Allows(token)) token = chain_->Draw(logits, true);
-    llama_sampler_accept(chain_->grammar.get(), token);
-  }
-  llama_sampler_accept(chain_->samplers.get(), token);
+  if (!chain_->grammar.Allows(token)) token = chain_->Draw(logits, true);
+  chain_->grammar.Accept(token);
+  common_sampler_accept(chain_->samplers.get(), token, true);
   return token;
 }
 

@@ -7,17 +7,19 @@
 
 namespace kvsift {
 
+class ReplyFormat;
+
 /// llama.cpp's samplers, in its order, over logits that kvsift holds.
 class Sampler {
  public:
-  /// The penalties count `history` as already seen. Throws InputError.
-  Sampler(const Engine& engine, const Sampling& sampling, std::span<const Token> history);
+  /// The penalties count `history` as already seen. A chat's `format` brings the grammar for its tools and its
+  /// schema. Throws InputError.
+  Sampler(const Engine& engine, const Sampling& sampling, std::span<const Token> history,
+          const ReplyFormat* format = nullptr);
   ~Sampler();
 
   /// Draws a token, and remembers it.
   Token Next(std::span<const float> logits);
-  /// From the next token on, the text must follow this GBNF. Throws InputError.
-  void Constrain(const std::string& grammar);
 
  private:
   struct Chain;

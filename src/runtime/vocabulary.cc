@@ -1,7 +1,6 @@
 #include "runtime/vocabulary.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/files.h"
@@ -16,7 +15,12 @@ namespace kvsift {
 Vocabulary::Vocabulary(const llama_vocab& vocab) : vocab_(&vocab) {
   if (!has_tokenizer()) return;
   for (Token token = 0; std::cmp_less(token, size()); ++token) {
-    longest_piece_ = std::max(longest_piece_, std::strlen(llama_vocab_get_text(vocab_, token)));
+    const std::string_view text = llama_vocab_get_text(vocab_, token);
+    longest_piece_ = std::max(longest_piece_, text.size());
+    if (text.empty() || (llama_vocab_get_attr(vocab_, token) & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) == 0) continue;
+    controls_[text] = token;
+    control_starts_.set(static_cast<unsigned char>(text[0]));
+    control_lengths_.insert(text.size());
   }
 }
 
@@ -52,6 +56,17 @@ std::vector<Token> Vocabulary::Tokenize(std::string_view text, bool parse_contro
 std::vector<Token> Vocabulary::Plain(std::string_view text) const { return Tokenize(text, false); }
 
 std::vector<Token> Vocabulary::WithControl(std::string_view text) const { return Tokenize(text, true); }
+
+std::optional<Vocabulary::Spelt> Vocabulary::FindControl(std::string_view text, size_t from) const {
+  for (size_t at = from; at < text.size(); ++at) {
+    if (!control_starts_[static_cast<unsigned char>(text[at])]) continue;
+    for (const size_t length : control_lengths_) {
+      const auto found = controls_.find(text.substr(at, length));
+      if (found != controls_.end()) return Spelt{at, at + found->first.size(), found->second};
+    }
+  }
+  return std::nullopt;
+}
 
 void Vocabulary::AddStart(std::vector<Token>& tokens) const {
   const Token start = llama_vocab_bos(vocab_);

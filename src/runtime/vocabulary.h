@@ -1,8 +1,12 @@
 #pragma once
 #include <cstddef>
+#include <bitset>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "kvsift/model.h"
@@ -29,6 +33,13 @@ class Vocabulary {
   std::vector<Token> Plain(std::string_view text) const;
   /// For a template's own text, where control tokens are spelt out.
   std::vector<Token> WithControl(std::string_view text) const;
+  struct Spelt {
+    size_t begin;
+    size_t end;
+    Token token;
+  };
+  /// The first control token that the text spells from that byte on, and of those there the longest.
+  std::optional<Spelt> FindControl(std::string_view text, size_t from) const;
   /// Puts the beginning-of-sequence token first, if the model uses one and it is not there.
   void AddStart(std::vector<Token>& tokens) const;
 
@@ -48,6 +59,9 @@ class Vocabulary {
 
   const llama_vocab* vocab_;
   size_t longest_piece_ = 1;
+  std::unordered_map<std::string_view, Token> controls_;
+  std::bitset<256> control_starts_;
+  std::set<size_t, std::greater<>> control_lengths_;
 };
 
 }  // namespace kvsift

@@ -86,8 +86,6 @@ std::string_view KindObjection(const llama_model& model) {
   if (llama_model_is_recurrent(&model)) return "only recurrent layers, and so no cache to compress";
   if (llama_model_has_encoder(&model)) return "an encoder";
   if (llama_model_is_diffusion(&model)) return "diffusion decoding";
-  if (llama_model_is_hybrid(&model) && llama_model_n_swa(&model) > 0)
-    return "both recurrent layers and sliding windows";
   if (Metadata(model, Metadata(model, "general.architecture") + ".attention.causal") == "false") {
     return "attention that is not causal";
   }

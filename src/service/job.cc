@@ -17,10 +17,8 @@ Job::Job(Model model, Order order, Shelf& shelf, std::shared_ptr<Exchange> excha
       order_(std::move(order)),
       shelf_(shelf),
       exchange_(std::move(exchange)),
-      sampler_(model_.engine(), order_.sampling, order_.prompt.tokens),
-      parser_(order_.stop_strings, order_.splits_reasoning, order_.tools) {
-  // So that a fault in it shows now, and not in the middle of a reply.
-  if (!order_.call_grammar.empty()) Sampler(model_.engine(), {.grammar = order_.call_grammar}, {});
+      sampler_(model_.engine(), order_.sampling, order_.prompt.tokens, order_.format ? &*order_.format : nullptr),
+      parser_(model_.engine().vocabulary(), order_.stop_strings, order_.format ? &*order_.format : nullptr) {
   reply_.prompt_tokens = order_.prompt.tokens.size();
   for (const TokenRange range : order_.pinned) reply_.pinned_tokens += order_.policy.protects ? range.size() : 0;
 }
@@ -65,11 +63,8 @@ void Job::Draw() {
   if (vocabulary.EndsGeneration(token)) {
     stop_ = StopReason::kEndOfText;
   } else {
-    parser_.Add(added.tokens[0].drawn.bytes, added);
+    parser_.Add(token, added);
     if (parser_.stop_string()) stop_ = StopReason::kStopString;
-  }
-  if (!order_.call_grammar.empty() && parser_.HasJustOpenedCall()) {
-    sampler_.Constrain(std::exchange(order_.call_grammar, ""));
   }
   has_new_line_ = has_new_line_ || added.content.find('\n') != std::string::npos;
   exchange_->Post(reply_, std::move(added));

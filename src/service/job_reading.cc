@@ -50,7 +50,7 @@ std::vector<size_t> Job::Stops(size_t shared_tokens) const {
   const ServedPrompt& prompt = order_.prompt;
   // A cache that is never cut can go back to any token, unless some of its layers forget by themselves.
   if (!order_.policy.method.scorer && order_.policy.shape.bounded.empty()) return {};
-  std::vector<size_t> wanted = {prompt.system_end, prompt.question_start};
+  std::vector<size_t> wanted = {prompt.system.end, prompt.question_start};
   // An earlier prompt went the same way up to here, but its checkpoints lie too far on.
   if (shared_tokens < prompt.question_start) wanted.push_back(Excess(shared_tokens, kSharedWords));
   // Not within an image.
@@ -119,9 +119,7 @@ void Job::Read(const Shelf::Match& match, size_t slot, const std::function<void(
   if (reply_.cached_tokens < size) LeaveCheckpoint(Shelf::Place::kPrompt);
   reply_.timings.prompt.tokens = size - reply_.cached_tokens;
   text_ = order_.prompt.transcript.text();
-  ReplyText added;
-  parser_.Add(order_.prompt.reply_start, added);
-  exchange_->Post(reply_, std::move(added));
+  exchange_->Post(reply_, {});
 }
 
 }  // namespace kvsift

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/strings.h"
-#include "chat/tools.h"
 #include "kvsift/bytes.h"
+#include "runtime/templates/chat_frame.h"
 #include "session/sizing.h"
 
 namespace kvsift {
@@ -17,12 +17,21 @@ constexpr size_t kMaxAlternatives = 100;
 constexpr size_t kFallbackChunk = 512;
 
 std::vector<TokenRange> PinnedRanges(const ServedPrompt& prompt, const Policy& policy, std::optional<size_t> keep) {
-  const size_t tools = prompt.frame_end - prompt.system_end;
-  const size_t room = std::min(kLongestPinned, Excess(policy.budget.value_or(kKeepAll) / 2, tools));
-  size_t start = std::min(keep.value_or(prompt.system_end <= room ? prompt.system_end : 0), prompt.tokens.size());
-  start = std::max(start, prompt.template_end);
-  if (start >= prompt.system_end) return {{0, std::max(start, prompt.frame_end)}};
-  return {{0, start}, {prompt.system_end, prompt.frame_end}};
+  std::vector<TokenRange> wanted = prompt.frame;
+  size_t framed = 0;
+  for (const TokenRange range : wanted) framed += range.size();
+  if (keep) {
+    wanted.push_back({0, std::min(*keep, prompt.tokens.size())});
+  } else if (prompt.system.size() <= std::min(kLongestPinned, Excess(policy.budget.value_or(kKeepAll) / 2, framed))) {
+    wanted.push_back(prompt.system);
+  }
+  std::ranges::sort(wanted, {}, &TokenRange::begin);
+  std::vector<TokenRange> merged = {{0, 0}};
+  for (const TokenRange range : wanted) {
+    if (range.begin > merged.back().end && range.size() > 0) merged.push_back(range);
+    if (range.size() > 0) merged.back().end = std::max(merged.back().end, range.end);
+  }
+  return merged;
 }
 
 void RequireInContext(size_t tokens, size_t context) {
@@ -32,36 +41,27 @@ void RequireInContext(size_t tokens, size_t context) {
                         tokens, context);
 }
 
-void AddTools(const Chat& chat, Order& order) {
-  const bool is_required = chat.tool_choice == ToolChoice::kRequired;
-  if (is_required && chat.tools.empty()) throw InputError("tool_choice needs tools.");
-  Sampling& sampling = order.sampling;
-  if (!order.prompt.reply_start.empty() && (is_required || !(sampling.grammar + sampling.json_schema).empty())) {
+void RequireCompatible(const Chat& chat, const Sampling& sampling) {
+  const bool continues = chat.opens_reply && !chat.messages.empty() && chat.messages.back().role == Role::kAssistant &&
+                         !chat.messages.back().content.empty();
+  if (continues && (chat.tool_choice == ToolChoice::kRequired || !(sampling.grammar + sampling.json_schema).empty())) {
     throw InputError(
         "a reply that continues the last message cannot have a response_format, grammar or required tool.");
   }
-  if (chat.tools.empty() || chat.tool_choice == ToolChoice::kNone) return;
-  if (!sampling.grammar.empty()) throw InputError("grammar cannot be used with tools.");
-  for (const Tool& tool : chat.tools) order.tools.push_back(tool.name);
-  if (is_required || !sampling.json_schema.empty()) {
-    const std::string schema = std::exchange(sampling.json_schema, "");
-    sampling.grammar = CallsGrammar(chat, is_required ? "" : schema);
-  } else {
-    order.call_grammar = GrammarInsideCall(chat);
-  }
+  if (!chat.tools.empty() && chat.tool_choice != ToolChoice::kNone && !sampling.grammar.empty())
+    throw InputError("grammar cannot be used with tools.");
 }
 
 }  // namespace
 
 OrderDesk::OrderDesk(Model model, const ServiceOptions& options, size_t memory)
     : model_(std::move(model)),
-      format_(model_.engine(), options.chat_template),
+      format_(model_.engine(), {options.chat_template, options.jinja, options.template_arguments}),
+      turn_end_(MakeChatFrame(model_.engine(), format_, "").suffix),
       policy_(ResolvePolicy(options.compression, model_.engine().facts())),
       memory_(memory) {
-  model_.engine().vocabulary().RequireTokenizer();
   // While the model's files are surely there.
   model_.engine().fingerprint();
-  if (!options.chat_template.empty()) RenderChat(format_, {{{Role::kUser, "text"}}});
   if (const size_t bytes = PeakBytes(policy_, 0, 0, 1, 1); bytes > memory) {
     throw InputError(Cat("--kv-memory ", FormatBytes(memory), " is too little memory: one token needs ",
                          FormatBytes(bytes), " on this model."));
@@ -75,7 +75,14 @@ Policy OrderDesk::PolicyOf(const std::optional<Compression>& compression) const 
   return ResolvePolicy(*compression, facts);
 }
 
-ServedPrompt OrderDesk::PromptOf(const Request& request, const Policy& policy) const {
+AppliedTemplate OrderDesk::ApplyTemplate(const Request& request) const {
+  const auto* chat = std::get_if<Chat>(&request.prompt);
+  if (chat == nullptr) throw InputError("only a chat has a template.");
+  request.sampling.Validate();
+  return format_.Apply(*chat, {request.sampling.json_schema, request.splits_reasoning, request.reasoning_budget});
+}
+
+ServedPrompt OrderDesk::PromptOf(const Request& request, const Policy& policy, std::optional<ReplyFormat>& format) const {
   const Vocabulary& vocabulary = model_.engine().vocabulary();
   const auto require_may_fit = [&](size_t bytes) {
     if (!policy.ExtendsContext()) RequireInContext(vocabulary.LeastTokens(bytes), model_.info().context);
@@ -92,7 +99,12 @@ ServedPrompt OrderDesk::PromptOf(const Request& request, const Policy& policy) c
   size_t bytes = 0;
   for (const Message& message : chat.messages) bytes += Trim(message.content).size();
   require_may_fit(bytes);
-  return ChatPrompt(model_.engine(), format_, chat);
+  RequireCompatible(chat, request.sampling);
+  AppliedTemplate applied = ApplyTemplate(request);
+  format.emplace(std::move(applied.reply));
+  ServedPrompt prompt = ChatPrompt(model_.engine(), applied.prompt);
+  prompt.turn_end = turn_end_;
+  return prompt;
 }
 
 void OrderDesk::FitToMemory(Policy& policy, const ServedPrompt& prompt) const {
@@ -114,7 +126,8 @@ Order OrderDesk::Take(const Request& request) const {
     throw InputError(Cat("at most ", kMaxAlternatives, " log probabilities can come with a token."));
   }
   Policy policy = PolicyOf(request.compression);
-  ServedPrompt prompt = PromptOf(request, policy);
+  std::optional<ReplyFormat> format;
+  ServedPrompt prompt = PromptOf(request, policy, format);
   if (!policy.ExtendsContext()) RequireInContext(prompt.tokens.size(), model_.info().context);
   FitToMemory(policy, prompt);
   std::vector<TokenRange> pinned = PinnedRanges(prompt, policy, request.keep);
@@ -123,20 +136,17 @@ Order OrderDesk::Take(const Request& request) const {
   if (policy.protects) policy.RequireRoomFor(pinned_tokens);
   const std::string pinning = Cat(prompt.is_chat ? "chat" : "text", request.keep ? Cat(' ', *request.keep) : "");
   Scope scope(model_, policy, request.owner, pinning);
-  const bool splits_reasoning = request.splits_reasoning && prompt.is_chat;
-  Order order{.prompt = std::move(prompt),
+  return {.prompt = std::move(prompt),
               .policy = std::move(policy),
               .scope = std::move(scope),
               .pinned = std::move(pinned),
               .sampling = request.sampling,
+.format = std::move(format),
               .stop_strings = request.stop_strings,
               .alternatives = request.alternatives,
               .owner = request.owner,
               .slot = request.slot,
-              .reuses_cache = request.reuses_cache,
-              .splits_reasoning = splits_reasoning};
-  if (const auto* chat = std::get_if<Chat>(&request.prompt)) AddTools(*chat, order);
-  return order;
+              .reuses_cache = request.reuses_cache};
 }
 
 }  // namespace kvsift

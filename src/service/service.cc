@@ -60,7 +60,11 @@ Ticket Service::Submit(const Request& request) {
   return Ticket(std::move(exchange));
 }
 
-std::string Service::ApplyTemplate(const Chat& chat) const { return RenderChat(parts_->desk.format(), chat); }
+std::string Service::ApplyTemplate(const Chat& chat) const { return PromptFor({chat}); }
+
+std::string Service::PromptFor(const Request& request) const { return parts_->desk.ApplyTemplate(request).prompt.text; }
+
+std::string Service::TemplateAbilities() const { return parts_->desk.format().Abilities(); }
 
 std::vector<SlotInfo> Service::Slots(const std::string& owner) const { return parts_->scheduler.Slots(owner); }
 

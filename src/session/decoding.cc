@@ -40,7 +40,7 @@ void Sequence::StepTogether(std::span<Sequence* const> sequences, std::span<cons
   std::array<ForwardShare, kMaxPassSequences> shares{};
   size_t count = 0;
   size_t opened = 0;
-  size_t spare_shares = engine.pass_sequences() - sequences.size();
+  size_t spare_shares = engine.needs_equal_shares() ? 0 : engine.pass_sequences() - sequences.size();
   size_t spare_tokens = engine.micro_batch() - sequences.size();
   try {
     for (Sequence* sequence : sequences) {

@@ -7,7 +7,7 @@
 
 #include "base/strings.h"
 #include "kvsift/error.h"
-#include "runtime/chat_frame.h"
+#include "runtime/templates/chat_frame.h"
 #include "session/sequence.h"
 
 namespace kvsift {
@@ -30,7 +30,7 @@ Document::Document(const Model& model, std::string_view text, const Compression&
     : model_(model), session_(model, WithDefaultMethod(compression)) {
   if (Trim(text).empty() && images.empty()) throw InputError("the document is empty.");
   session_.sequence_->RequireMayFit(Trim(text).size() + prompt.system.size());
-  const ChatFrame frame = MakeChatFrame(model.engine(), prompt.system, prompt.chat_template);
+  const ChatFrame frame = MakeChatFrame(model.engine(), prompt);
   session_.sequence_->SetTurnEnd(frame.suffix);
   pinned_ = frame.prefix.size();
   context_ = frame.prefix;

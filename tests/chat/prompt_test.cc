@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/strings.h"
+#include "runtime/templates/chat_template.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
@@ -11,7 +12,7 @@ namespace kvsift {
 namespace {
 
 ServedPrompt PromptFor(const Chat& chat, const std::string& format = "") {
-  return ChatPrompt(Babbler().engine(), ChatTemplate(Babbler().engine(), format), chat);
+  return ChatPrompt(Babbler().engine(), ChatTemplate(Babbler().engine(), {format}).Apply(chat).prompt);
 }
 
 std::string TextFrom(const ServedPrompt& prompt, size_t token) {
@@ -22,7 +23,7 @@ TEST(ChatPrompt, HasTheTokensOfItsRenderedText) {
   const Chat chat{
       {{Role::kSystem, "Be brief. "}, {Role::kUser, "\nHi"}, {Role::kAssistant, "Yes?"}, {Role::kUser, "Né"}}};
   for (const char* name : {"", "llama3", "gemma", "phi3", "zephyr", "mistral-v7", "vicuna"}) {
-    const std::string text = RenderChat(ChatTemplate(Babbler().engine(), name), chat);
+    const std::string text = ChatTemplate(Babbler().engine(), {name}).Apply(chat).prompt.text;
     EXPECT_EQ(PromptFor(chat, name).tokens, Babbler().TokenizeFormatted(text)) << name;
   }
 }

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tools.gguf_file import save
-from tools.model_families import Family, llama3
+from tools.model_families import Family, lfm2, llama3
 
 
 def test_the_demo_model(kvsift):
@@ -59,10 +59,9 @@ def test_a_lora_adapter_acts_as_if_it_were_merged(kvsift, tmp_path):
     )
 
 
-def windows_in_chunks():
-    model = Family("llama4", layers=4)
-    model.set_experts()
-    model.set("interleave_moe_layer_step", 0)
+def only_windows():
+    model = lfm2()
+    model.set("attention.sliding_window", 96)
     return model
 
 
@@ -72,7 +71,7 @@ def not_causal():
     return model
 
 
-@pytest.mark.parametrize(("make", "saying"), [(windows_in_chunks, "in chunks"), (not_causal, "not causal")])
+@pytest.mark.parametrize(("make", "saying"), [(only_windows, "only sliding windows"), (not_causal, "not causal")])
 def test_refusals(kvsift, tmp_path, make, saying):
     model = make()
     path = model.save(tmp_path / "model.gguf")
@@ -81,6 +80,31 @@ def test_refusals(kvsift, tmp_path, make, saying):
     verdict = json.loads(result.stdout)
     assert (result.returncode, verdict["supported"]) == (2, False)
     assert saying in verdict["reason"]
+
+
+REFUSED = {
+    "a sparse-attention indexer": "deepseek32 dots3note glm-dsa glm5-next hy_v4 kimi-k31 mistral-large4 qwen4exp",
+    "the operation CONCAT": "deepseek4 deepseek41",
+    "the operation MUL_MAT": "grok",
+    "a mask that is not plainly causal": "inkling2",
+    "only sliding windows": "lfm2 moshi",
+    "only recurrent layers": "mamba mamba2",
+    "diffusion": "dream llada llada-moe rnd1",
+}
+
+
+def test_every_architecture_of_llama_cpp_matches_or_is_refused_by_name(kvsift):
+    """The models are those that llama.cpp's own tests make."""
+    causes = {name: cause for cause, names in REFUSED.items() for name in names.split()}
+    paths = sorted((kvsift.root / "build/models/architectures").glob("*.gguf"))
+    assert len(paths) > 140
+    for path in paths:
+        result = kvsift.run("check", "-m", path, "--prefill", 100, "-n", 4, "--json")
+        verdict, cause = json.loads(result.stdout), causes.get(path.stem.rpartition("-")[0])
+        if cause:
+            assert (result.returncode, cause in verdict["reason"]) == (2, True), (path.name, verdict)
+        else:
+            assert (result.returncode, verdict["max_relative_error"] <= 1e-3) == (0, True), (path.name, verdict)
 
 
 def test_ngl_without_a_gpu_says_which_path_runs(kvsift):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,11 +10,11 @@ from urllib.parse import unquote
 import huggingface_hub
 import pytest
 
-COMMIT = "c0ffee" + "0" * 34
+TOKEN = "hf_" + "a" * 34
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Lists one file to a page. Like the real one, it sends downloads on to another origin."""
+    """Like the real one, it sends downloads on to another origin."""
 
     def log_message(self, *_):
         pass
@@ -25,34 +24,42 @@ class Hub(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body[: self.server.hub.most_bytes if status in (200, 206) and "/cdn/" in self.path else None])
+        if self.command == "GET":
+            self.wfile.write(body[: self.server.hub.most_bytes if "/cdn/" in self.path else None])
 
     def do_GET(self):
         hub = self.server.hub
-        path, _, query = unquote(self.path).partition("?")
-        if path.startswith("/cdn/"):
+        path = unquote(self.path).partition("?")[0]
+        fault = next((kind for kind, statuses in hub.faults.items() if kind in path and statuses), None)
+        if fault:
+            self.answer(hub.faults[fault].pop())
+        elif path.startswith("/cdn/"):
             start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-            hub.downloads.append((start, self.headers["Authorization"]))
+            if self.command == "GET":
+                hub.downloads.append((start, self.headers["Authorization"]))
             content = hub.corrupt(hub.files[path.removeprefix("/cdn/")])
-            self.answer(206, content[start:]) if start > 0 and hub.takes_ranges else self.answer(200, content)
+            status = 206 if start > 0 and hub.takes_ranges else 200
+            self.answer(status, content[start if status == 206 else 0 :], **{"Accept-Ranges": "bytes"})
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.answer(401)
         elif path == "/api/models/user/repo/refs":
-            self.answer(200, json.dumps({"branches": [{"name": "main", "targetCommit": COMMIT}]}).encode())
-        elif path == f"/api/models/user/repo/tree/{COMMIT}":
-            page = int(query.partition("cursor=")[2] or 0)
-            name, content = list(hub.files.items())[page]
-            lfs = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content)}
-            item = {"type": "file", "path": name, "oid": COMMIT, "size": len(content), "lfs": lfs}
-            more = {"Link": f'<{hub.url}{path}?cursor={page + 1}>; rel="next"'} if page + 1 < len(hub.files) else {}
-            self.answer(200, json.dumps([item]).encode(), **more)
-        elif path.startswith(f"/user/repo/resolve/{COMMIT}/"):
-            self.answer(302, Location=f"{hub.cdn_url}/cdn/{self.path.partition(COMMIT + '/')[2]}")
+            self.answer(200, json.dumps({"branches": [{"name": "main", "targetCommit": hub.commit}]}).encode())
+        elif path == f"/api/models/user/repo/tree/{hub.commit}":
+            items = [
+                {"type": "file", "path": name, "lfs": {"oid": hashlib.sha256(content).hexdigest()}}
+                for name, content in hub.files.items()
+            ]
+            self.answer(200, json.dumps(items).encode())
+        elif path.startswith(f"/user/repo/resolve/{hub.commit}/"):
+            self.answer(302, Location=f"{hub.cdn_url}/cdn/{self.path.partition(hub.commit + '/')[2]}")
         else:
             self.answer(404)
 
+    do_HEAD = do_GET
+
 
 class StandIn:
+    commit = "c0ffee" + "0" * 34
     token = None
     most_bytes = None
     takes_ranges = True
@@ -61,6 +68,7 @@ class StandIn:
         self.kvsift, self.cache = kvsift, cache
         self.files = {"README.md": b"Hello", "a model-Q4_K_M.gguf": kvsift.babbler.read_bytes()}
         self.downloads = []
+        self.faults = {}  # The statuses that paths with some word in them get first.
         self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Hub) for _ in range(2)]
         self.url, self.cdn_url = (f"http://127.0.0.1:{server.server_port}" for server in self.servers)
         for server in self.servers:
@@ -104,38 +112,74 @@ def test_a_model_is_fetched_once_into_the_shared_cache(hub, text):
     assert hub.run().stdout == hub.run("user/repo", "--offline").stdout == text
 
 
+def test_the_file_is_the_one_that_llama_cpp_picks(hub, text):
+    model = hub.files.pop("a model-Q4_K_M.gguf")
+    others = ["mmproj-m-Q8_0.gguf", "mtp-m-Q8_0.gguf", "eagle3-m-Q8_0.gguf", "m-BF16.gguf", "m-Q2_K.gguf"]
+    hub.files |= dict.fromkeys(others, b"Not this one") | {"m-Q8_0.gguf": model, "m-F16.gguf": model + bytes(32)}
+    assert hub.run().stdout == hub.run("user/repo:f16").stdout == text
+    assert sorted(path.name for path in hub.cache.glob("*/snapshots/*/*")) == ["m-F16.gguf", "m-Q8_0.gguf"]
+
+
+@pytest.mark.parametrize("route", ["/refs", "/tree/", "/resolve/"])
+def test_a_busy_hub_is_asked_again(hub, text, route):
+    hub.faults[route] = [429] * (3 if route == "/refs" else 2)
+    assert hub.run().stdout == text
+    assert hub.faults[route] == []
+
+
+@pytest.mark.parametrize(("route", "status"), [("/refs", 401), ("/refs", 429), ("/tree/", 500), ("/resolve/", 403)])
+def test_the_cached_model_serves_when_the_hub_refuses_a_newer_one(hub, text, route, status):
+    hub.run()
+    hub.commit, hub.faults[route] = "f" * 40, [status] * 100
+    hub.files["a model-Q4_K_M.gguf"] += bytes(32)
+    assert hub.run().stdout == text
+    assert huggingface_hub.try_to_load_from_cache("user/repo", "a model-Q4_K_M.gguf", cache_dir=hub.cache)
+
+
+def test_offline_finds_a_quant_from_before_the_repository_changed(hub, text):
+    hub.run()
+    hub.commit, hub.files = "f" * 40, {"m-F32.gguf": hub.files["a model-Q4_K_M.gguf"] + bytes(32)}
+    assert "not in the cache" in hub.run("user/repo:F32", HF_HUB_OFFLINE="1").stderr
+    assert hub.run("user/repo:F32").stdout == text
+    assert hub.run("user/repo:Q4_K_M", HF_HUB_OFFLINE="True").stdout == text
+
+
 @pytest.mark.parametrize("takes_ranges", [True, False])
 def test_a_broken_download_resumes(hub, text, takes_ranges):
-    hub.most_bytes, hub.takes_ranges = 700_000, False
+    hub.most_bytes = 100_000
     stopped = hub.run()
-    assert (stopped.returncode, "stopped at 700000" in stopped.stderr) == (1, True), stopped.stderr
-    hub.downloads, hub.takes_ranges = [], takes_ranges
-    hub.most_bytes = 700_000 if takes_ranges else None
+    assert (stopped.returncode, "stopped at 300000" in stopped.stderr) == (1, True), stopped.stderr
+    hub.downloads, hub.takes_ranges, hub.most_bytes = [], takes_ranges, None
     assert hub.run().stdout == text
-    assert [start for start, _ in hub.downloads] == ([700_000, 1_400_000] if takes_ranges else [700_000])
+    assert [start for start, _ in hub.downloads] == ([300_000] if takes_ranges else [300_000, 0])
 
 
 def test_a_wrong_checksum_leaves_nothing(hub, text):
     hub.corrupt = lambda content: content[:-1] + b"?"
     result = hub.run()
     assert (result.returncode, "checksum" in result.stderr) == (1, True), result.stderr
-    assert not list(hub.cache.glob("models*/*/*"))
+    assert not list(hub.cache.glob("models*/[bs]*/*"))
     del hub.corrupt
     assert hub.run().stdout == text
 
 
 def test_a_split_model(kvsift, hub, text, tmp_path):
-    splitter = shutil.which("llama-gguf-split", path=kvsift.root / "build/env/bin") or "llama-gguf-split"
+    splitter = kvsift.llama_tools / "llama-gguf-split"
     subprocess.run([splitter, "--split-max-tensors", "8", kvsift.babbler, tmp_path / "m-F32"], check=True)
     hub.files |= {f"F32/{part.name}": part.read_bytes() for part in tmp_path.glob("*.gguf")}
     assert hub.run("user/repo:F32").stdout == text
     assert len(hub.downloads) == 3
+    hub.commit = "f" * 40
+    hub.files = {name.replace("F32", "F16"): part for name, part in hub.files.items() if "00002-of" not in name}
+    assert 'lacks "F16/m-F16-00002-of-00003.gguf"' in hub.run("user/repo:F16").stderr
 
 
-def test_the_token_goes_to_the_hub_alone(hub, text):
-    hub.token = "secret"
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_the_token_goes_to_the_hub_alone(hub, text, tmp_path, source):
+    hub.token = TOKEN
     assert "needs HF_TOKEN" in hub.run().stderr
-    assert hub.run(HF_TOKEN="secret").stdout == text
+    (tmp_path / "token").write_bytes(f"{TOKEN}\r\n".encode())
+    assert hub.run(**{"HF_TOKEN": TOKEN} if source == "variable" else {"HF_HOME": str(tmp_path)}).stdout == text
     assert hub.downloads == [(0, None)]
 
 
@@ -150,5 +194,6 @@ def test_refusals_name_the_cause(hub):
     assert "a model-Q4_K_M.gguf" in refusal("user/repo:Q2_K")
     assert "not in the cache" in refusal("user/repo", "--offline")
     hub.files["../../escaped-Q2_K.gguf"] = b"Hello"
-    assert "unsafe path" in refusal("user/repo:Q2_K")
-    assert not hub.cache.exists()
+    assert "no such model" in refusal("user/repo:Q2_K")
+    assert "user/repo:quant" in refusal("user/repo:(")
+    assert not list(hub.cache.parent.rglob("*.gguf"))

@@ -1,7 +1,6 @@
 """The same requests go to both servers. kvsift may add fields, but must have all of llama-server's."""
 
 import json
-import shutil
 
 import jsonschema
 import openai
@@ -37,7 +36,7 @@ GREEDY = {"temperature": 0, "max_tokens": 6}
 def twins(kvsift, tmp_path_factory):
     folder = tmp_path_factory.mktemp("twins")
     (folder / "template").write_text(TEMPLATE)
-    stock = shutil.which("llama-server", path=kvsift.root / "build/env/bin") or "llama-server"
+    stock = kvsift.llama_tools / "llama-server"
     flags = ["-m", kvsift.demo, "-t", 1, "-c", 768, "-np", 1, "--metrics", "--api-key", "k", "--slot-save-path", folder]
     with (
         ServerProcess(kvsift.command("serve", *flags, "--port", 0)) as ours,

@@ -15,17 +15,20 @@ namespace {
 class Family : public testing::TestWithParam<std::string> {
  protected:
   std::vector<Token> Text(size_t count, uint32_t seed = 1) const { return RandomTokens(model_, count, seed); }
-  bool IsHybrid() const { return GetParam() == "lfm2" || GetParam() == "qwen35"; }
+  bool IsHybrid() const { return GetParam().starts_with("lfm") || GetParam() == "qwen35" || GetParam() == "mamba_hybrid"; }
 
   Model model_{FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128}};
 };
 INSTANTIATE_TEST_SUITE_P(Each, Family,
                          testing::Values("llama3", "mistral", "qwen2", "qwen2vl", "qwen3", "qwen3moe", "phi3", "gemma2",
-                                         "gemma3", "gpt_oss", "smollm3", "lfm2", "qwen35", "deepseek2", "alibi"),
+                                         "gemma3", "gpt_oss", "smollm3", "lfm2", "qwen35", "deepseek2", "alibi", "gemma4", "gemma4_unshared", "llama4", "glm4", "glm4moe", "lfm3", "mamba_hybrid"),
                          [](const auto& name) { return name.param; });
 
 TEST_P(Family, MatchesStockPastItsWindow) {
-  EXPECT_LT(CheckAgainstStock(model_, {.prefill = 300, .steps = 24}).error, 1e-3);
+  const CheckResult result = CheckAgainstStock(model_, {.prefill = 300, .steps = 24});
+  EXPECT_THAT((std::array{result.error, result.fork_error, result.batch_error, result.rotation_error.value_or(1)}),
+              testing::Each(testing::AllOf(testing::Gt(0), testing::Lt(1e-3))));
+  EXPECT_EQ(model_.engine().pass_sequences(), kMaxPassSequences);
 }
 
 TEST_P(Family, CompressesForksSavesAndLoads) {
@@ -91,6 +94,31 @@ TEST_P(Family, ARewindIsExactOrIsNotOffered) {
   EXPECT_LT(RelativeDistance(sequence.logits(), stock.Feed(Text(2, 2))), 1e-3);
 }
 
+TEST_P(Family, ACancelledBatchIsRolledBack) {
+  const std::vector<Token> tokens = Text(120);
+  std::vector<Sequence> forks(2, Sequence(model_, ResolvePolicy(InF32(), model_.engine().facts())));
+  forks[0].Append(tokens, {});
+  forks[1] = forks[0];
+  const std::array batch = {forks.data(), &forks[1]};
+  Sequence::StepTogether(batch, Text(2, 2), {});
+  // The pass itself sees the request, after its first operations have run.
+  std::stop_source source;
+  source.request_stop();
+  for (Sequence& fork : forks) {
+    KvCache cache = fork.cache();
+    cache.Extend(1, 121, {});
+    EXPECT_THROW(model_.engine().Forward({&cache, Text(1, 9), 121}, source.get_token()), Cancelled);
+  }
+  // A fork that goes on and is dropped leaves its state in llama.cpp's tensors.
+  Sequence(forks[1]).Append(Text(5, 9), {});
+  Sequence::StepTogether(batch, Text(2, 3), {});
+  for (size_t fork = 0; fork < forks.size(); ++fork) {
+    StockSession stock(model_, 256, false, CacheType::kF32);
+    stock.Feed(tokens);
+    EXPECT_LT(RelativeDistance(forks[fork].logits(), stock.Feed(std::array{Text(2, 2)[fork], Text(2, 3)[fork]})), 1e-3);
+  }
+}
+
 TEST_P(Family, AByteLimitHoldsPastTheContext) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .context = 400, .micro_batch = 64});
   Session session(model, {.method = "snapkv(16)", .kv_memory = 900'000, .endless = true});
@@ -108,6 +136,25 @@ TEST(Families, SlidingLayersHoldOnlyTheirWindow) {
   session.Read(RandomTokens(model, 1024));
   // An entry is a key and a value of 32 halves, and a tag. A window's ends may each leave part of a page empty.
   EXPECT_LE(session.stats().bytes, 2 * (1024 + 5 * (96 + 64)) * (128 + 8));
+}
+
+TEST(Families, AChunkedLayerStartsAnewAtEachChunk) {
+  const Model model(FamilyPath("llama4"), {.threads = 1});
+  const std::vector<Token> tokens = RandomTokens(model, 8230);
+  Session session(model, InF32());
+  StockSession stock(model, tokens.size(), false, CacheType::kF32);
+  // The third batch has tokens on both sides of position 8,192.
+  size_t done = 0;
+  for (const size_t end : {8180, 8181, 8200, 8201, 8230}) {
+    const auto batch = std::span(tokens).first(end).subspan(std::exchange(done, end));
+    session.Append(batch);
+    EXPECT_LT(RelativeDistance(session.logits(), stock.Feed(batch)), 1e-3) << end;
+  }
+}
+
+TEST(Families, LayersThatShareACacheHoldNoneOfTheirOwn) {
+  const Model model(FamilyPath("gemma4"), {.threads = 1});
+  EXPECT_THAT((std::array{model.info().layers, model.info().sliding_layers}), testing::ElementsAre(2, 2));
 }
 
 TEST(Families, LongRopeFollowsTheContextAsStockDoes) {

@@ -6,6 +6,7 @@
 #include "kvsift/bench.h"
 #include "kvsift/check.h"
 #include "runtime/engine.h"
+#include "session/policy.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
@@ -42,11 +43,22 @@ class Gpu : public testing::Test {
 };
 
 TEST(GpuFamilies, MatchStockOnTheSameDevice) {
-  for (const char* family : {"qwen2", "gemma2", "gpt_oss", "lfm2"}) {
+  for (const char* family : {"qwen2", "gemma2", "gpt_oss", "lfm2", "gemma4", "qwen35"}) {
     const CheckResult result = CheckAgainstStock(OnGpu(family), {.prefill = 141, .steps = 3});
     EXPECT_LT(result.error, 5e-3) << family;
     EXPECT_TRUE(result.passed()) << family << ": " << result.error << " against " << result.stock_error;
   }
+}
+
+TEST(GpuFamilies, AChunkEndsWhereItDoesOnTheCpu) {
+  const auto logits = [](const Model& model) {
+    KvCache cache(ResolvePolicy({}, model.engine().facts()).shape, std::make_shared<PagePool>(PagePool::kNoLimit));
+    std::vector<float> last;
+    cache.Extend(24, 8172, {});
+    model.engine().Forward({&cache, RandomTokens(model, 24), 8172, &last}, {});
+    return last;
+  };
+  EXPECT_LT(RelativeDistance(logits(OnGpu("llama4")), logits(Model(FamilyPath("llama4"), {.threads = 1}))), 5e-3);
 }
 
 TEST_F(Gpu, RaggedMethodsKeepWhatTheCpuDoesAndFreeTheRest) {

@@ -34,6 +34,12 @@ inline const Model& Babbler() {
   return model;
 }
 
+/// The same with the control tokens of all of llama.cpp's chat templates, and no template of its own.
+inline const Model& Polyglot() {
+  static const Model model(KVSIFT_SOURCE_DIR "/build/models/polyglot.gguf", {.threads = 1});
+  return model;
+}
+
 /// A file of tools/model_families.py, which `make models` runs.
 inline std::string FamilyPath(const std::string& name) {
   return KVSIFT_SOURCE_DIR "/build/models/families/" + name + ".gguf";

@@ -25,7 +25,7 @@ size_t Prompt::Length() const {
 
 Prompter::Prompter(Model model, const EvalOptions& options)
     : model_(std::move(model)),
-      frame_(MakeChatFrame(model_.engine(), options.prompt.system, options.prompt.chat_template)),
+      frame_(MakeChatFrame(model_.engine(), options.prompt)),
       max_tokens_(options.max_tokens),
       truncates_(options.truncates) {}
 

@@ -4,7 +4,7 @@
 
 #include "eval/tasks/sample.h"
 #include "kvsift/eval.h"
-#include "runtime/chat_frame.h"
+#include "runtime/templates/chat_frame.h"
 
 namespace kvsift {
 

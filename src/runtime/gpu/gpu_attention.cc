@@ -41,7 +41,7 @@ class Attender {
     const size_t step = std::max<size_t>(kMostWeights / widest, 1);
     for (size_t first = 0; first < share_.tokens; first += step) {
       GpuGraph graph(*layer_.block().gpu, (calls.size() + 1) * kTensorsPerCall);
-      if (first == 0) Append(graph);
+      if (first == 0 && !work_.borrows) Append(graph);
       for (Call& call : calls) Attend(graph, {first, std::min(share_.tokens, first + step)}, call);
       graph.Run();
       for (const Call& call : calls) {
@@ -51,8 +51,9 @@ class Attender {
   }
 
  private:
+  bool RecordsMass() const { return share_.cache->records_mass() && !work_.borrows; }
   /// Flash attention keeps its weights to itself, and its mask is too coarse for ALiBi.
-  bool NeedsWeights() const { return share_.cache->records_mass() || !shape_.slopes.empty(); }
+  bool NeedsWeights() const { return RecordsMass() || !shape_.slopes.empty(); }
   size_t SizeOf(size_t head) const { return store_.plan().stems()[head] + layer_.columns().size(); }
   size_t RowIn(const Call& call, size_t member, size_t slot) const {
     return layer_.Row(call.first_head + member, slot) - call.first_row - member * call.stride;
@@ -108,7 +109,14 @@ class Attender {
     }
     std::vector<float> own(tokens.size());
     std::iota(own.begin(), own.end(), -static_cast<float>(share_.tokens - tokens.begin));
-    ggml_tensor* mask = CausalMask(graph, call.rows, places, own, shape_.window, share_.sees_ahead ? share_.tokens : 0);
+    const PagedHead head = share_.cache->Pages(share_.cache->Id(work_.layer, call.first_head));
+    std::vector<float> firsts;
+    for (size_t token = tokens.begin; shape_.window > 0 && token < tokens.end; ++token) {
+      const size_t reach = shape_.RulesFrom(0).Reach(head.tag(head.size - share_.tokens + token).position);
+      firsts.push_back(own[token - tokens.begin] + 1 - static_cast<float>(reach));
+    }
+    const size_t lead = share_.sees_ahead && !shape_.is_always_causal ? share_.tokens : 0;
+    ggml_tensor* mask = CausalMask(graph, call.rows, places, own, firsts, lead);
     return shape_.slopes.empty() ? mask : Biased(graph, mask, tokens, call);
   }
 
@@ -137,11 +145,11 @@ class Attender {
   ggml_tensor* AttendByWeights(GpuGraph& graph, ggml_tensor* queries, ggml_tensor* mask, Call& call) const {
     ggml_tensor* weights = Weights(graph, Stored(graph, EntryPart::kKey, call), queries, mask, shape_.scale,
                                    shape_.RulesFrom(call.first_head * shape_.group));
-    if (share_.cache->records_mass()) call.mass = graph.Output(Tallied(graph, weights, Tally::kSum));
+    if (RecordsMass()) call.mass = graph.Output(Tallied(graph, weights, Tally::kSum));
     ggml_tensor* values = Stored(graph, EntryPart::kValue, call);
     if (ggml_is_quantized(values->type)) values = ggml_cast(graph, values, GGML_TYPE_F32);
     ggml_tensor* sums = ggml_mul_mat(graph, ggml_cont(graph, ggml_transpose(graph, values)), weights);
-    ggml_mul_mat_set_prec(sums, GGML_PREC_F32);
+    ggml_prec_set_acc(sums, GGML_PREC_F32);
     return ggml_permute(graph, sums, 0, 2, 1, 3);
   }
 
@@ -162,7 +170,7 @@ class Attender {
       sums = ggml_flash_attn_ext(graph, queries, Stored(graph, EntryPart::kKey, call),
                                  Stored(graph, EntryPart::kValue, call), ggml_cast(graph, mask, GGML_TYPE_F16),
                                  shape_.scale, 0, shape_.soft_cap);
-      ggml_flash_attn_ext_set_prec(sums, GGML_PREC_F32);
+      ggml_prec_set_acc(sums, GGML_PREC_F32);
       if (!shape_.sinks.empty())
         ggml_flash_attn_ext_add_sinks(sums,
                                       graph.Floats({group, 1, 1, 1}, std::span(shape_.sinks).subspan(head, group)));

@@ -14,6 +14,7 @@ struct GpuAttention {
   /// Its scratch cache, whose first rows hold the pass's tokens in f32.
   const ggml_tensor& new_keys;
   const ggml_tensor& new_values;
+  bool borrows;  // It reads what an earlier layer has appended.
 };
 
 /// Appends the new keys and values to the shares' caches, and writes the node's output. Throws Error.

@@ -64,7 +64,7 @@ ggml_tensor* GpuGraph::Spread(ggml_tensor* rows) {
   }
   const int64_t width = matrix->ne[0];
   ggml_tensor* product = ggml_mul_mat(*this, matrix, ggml_cont_2d(*this, rows, width, ggml_nelements(rows) / width));
-  ggml_mul_mat_set_prec(product, GGML_PREC_F32);
+  ggml_prec_set_acc(product, GGML_PREC_F32);
   return ggml_reshape(*this, product, rows);
 }
 

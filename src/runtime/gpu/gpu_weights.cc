@@ -14,12 +14,12 @@ ggml_tensor* Differences(GpuGraph& graph, size_t count, std::span<const float> o
 }  // namespace
 
 ggml_tensor* CausalMask(GpuGraph& graph, size_t rows, std::span<const float> places, std::span<const float> own,
-                        size_t window, size_t lead) {
+                        std::span<const float> firsts, size_t lead) {
   ggml_tensor* ahead = Differences(graph, rows, places, own);
   ggml_tensor* hidden =
       ggml_relu(graph, lead > 0 ? ggml_scale_bias(graph, ahead, 1, -static_cast<float>(lead)) : ahead);
-  if (window > 0) {
-    ggml_tensor* behind = ggml_scale_bias(graph, ahead, -1, 1 - static_cast<float>(window));
+  if (!firsts.empty()) {
+    ggml_tensor* behind = ggml_neg(graph, Differences(graph, rows, places, firsts));
     hidden = ggml_add(graph, hidden, ggml_relu(graph, behind));
   }
   return ggml_scale(graph, hidden, -kNever);
@@ -39,7 +39,7 @@ ggml_tensor* Weights(GpuGraph& graph, ggml_tensor* keys, ggml_tensor* queries, g
   if (!ggml_is_contiguous(keys))
     keys = ggml_cast(graph, keys, ggml_is_quantized(keys->type) ? GGML_TYPE_F32 : keys->type);
   ggml_tensor* logits = ggml_mul_mat(graph, keys, queries);
-  ggml_mul_mat_set_prec(logits, GGML_PREC_F32);
+  ggml_prec_set_acc(logits, GGML_PREC_F32);
   if (rules.soft_cap > 0) logits = ggml_tanh(graph, ggml_scale(graph, logits, scale / rules.soft_cap));
   ggml_tensor* weights = ggml_soft_max_ext(graph, logits, mask, rules.soft_cap > 0 ? rules.soft_cap : scale, 0);
   const auto group = static_cast<size_t>(queries->ne[2]);

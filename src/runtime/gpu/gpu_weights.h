@@ -13,9 +13,10 @@ inline constexpr size_t kMostWeights = size_t{1} << 25;
 /// The place of a row that the sequence does not hold: after any token.
 inline constexpr float kNever = 1e9F;
 
-/// [row, token, 1, head]. `places` has `rows` for each head. A token sees those up to `lead` after its `own`.
+/// [row, token, 1, head]. `places` has `rows` for each head. A token sees those up to `lead` after its `own`,
+/// and none before its `firsts`, if there are any.
 ggml_tensor* CausalMask(GpuGraph& graph, size_t rows, std::span<const float> places, std::span<const float> own,
-                        size_t window, size_t lead);
+                        std::span<const float> firsts, size_t lead);
 
 /// Adds ALiBi's biases to one head's mask, from the positions of rows and tokens. Gives [row, token, query head].
 ggml_tensor* WithBiases(GpuGraph& graph, ggml_tensor* mask, std::span<const float> of_rows,

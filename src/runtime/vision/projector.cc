@@ -34,6 +34,16 @@ Normalization NormalizationOf(const std::string& path) {
   return {read("clip.vision.image_mean"), read("clip.vision.image_std")};
 }
 
+/// The most patches that all see each other, for a projector that takes any resolution; else 0.
+size_t LargestBlock(const std::string& path, const mtmd_context_params& params) {
+  try {
+    const mtmd_memory_usage usage = mtmd_get_memory_usage(path.c_str(), params);
+    return usage.use_non_causal ? std::max(usage.image_max_tokens, 0) : 0;
+  } catch (const std::exception& error) {
+    throw InputError(Cat("--mmproj ", Quote(path), " is damaged, or is unknown to llama.cpp (", Trim(error.what()), ")."));
+  }
+}
+
 std::vector<PatchPlace> PlacesOf(const mtmd_input_chunk* chunk) {
   const mtmd_image_tokens* image = mtmd_input_chunk_get_tokens_image(chunk);
   std::vector<PatchPlace> places;
@@ -56,7 +66,7 @@ struct Projector::Library {
   /// Returns false if libmtmd cannot scale the picture.
   bool Tokenize(const mtmd_bitmap* bitmap) {
     chunks.reset(mtmd_input_chunks_init());
-    const mtmd_input_text text{mtmd_default_marker(), false, true};
+    const mtmd_input_text text{mtmd_default_marker(), std::strlen(mtmd_default_marker()), false, true};
     return mtmd_tokenize(context.get(), chunks.get(), &text, &bitmap, 1) == 0;
   }
 };
@@ -73,6 +83,9 @@ Projector::Projector(const llama_model& model, const ModelOptions& options, size
   params.print_timings = params.warmup = false;
   params.n_threads = static_cast<int>(threads);
   if (options.image_max_tokens > 0) params.image_max_tokens = static_cast<int>(options.image_max_tokens);
+  // As in llama-server, an image whose patches see each other is scaled down until one pass holds it.
+  block_ = std::min(LargestBlock(path, params), micro_batch_);
+  if (block_ > 0) params.image_max_tokens = static_cast<int>(block_);
   params.cb_eval = [](ggml_tensor* node, bool asks, void* self) {
     return static_cast<Projector*>(self)->Watch(*node, asks);
   };
@@ -98,7 +111,7 @@ void Projector::Prepare(const Image& image) {
   prepared_.reset();
   TakeLoggedError();
   const mtmd::bitmap_ptr bitmap(mtmd_helper_bitmap_init_from_buf(
-      library_->context.get(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size()));
+      library_->context.get(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), false, mtmd_helper_init_opt_default()).bitmap);
   if (!bitmap) throw InputError(Cat(image.name(), " is damaged, or is of a kind that llama.cpp cannot decode."));
   if (!library_->Tokenize(bitmap.get()))
     throw InputError(Cat("the projector cannot take ", image.name(), " (", TakeLoggedError(), ")."));
@@ -193,7 +206,7 @@ int32_t Projector::FeedStock(const ImagePart& part, llama_context& context, int3
   TakeLoggedError();
   if (mtmd_helper_decode_image_chunk(library_->context.get(), &context, ChunkOf(*part.content),
                                      part.content->embeddings.data(), position, 0, static_cast<int32_t>(micro_batch_),
-                                     &position) != 0) {
+                                     &position, nullptr, nullptr) != 0) {
     throw Error(Cat("llama.cpp failed to read an image (", TakeLoggedError(), ")."));
   }
   return position;

@@ -1,0 +1,47 @@
+# Builds an unmodified llama.cpp as kvsift needs it. Every build of kvsift then links to this folder.
+cmake_minimum_required(VERSION 3.25)
+include(version.cmake)
+require_tested_llama(${LLAMA_SOURCE})
+project(kvsift_llama C CXX)
+
+# Defaults, which -D overrides. One build runs on any CPU, since ggml loads the best of its variants.
+set(CMAKE_BUILD_TYPE Release)
+foreach(option BUILD_SHARED_LIBS GGML_BACKEND_DL GGML_CPU_ALL_VARIANTS LLAMA_BUILD_COMMON LLAMA_BUILD_TOOLS LLAMA_BUILD_SERVER)
+  set(${option} ON CACHE BOOL "")
+endforeach()
+# llama-server is built only for the tests, and must download nothing. Video would start other programs.
+foreach(option GGML_NATIVE GGML_CCACHE LLAMA_ALL_WARNINGS LLAMA_USE_PREBUILT_UI LLAMA_SUBPROCESS MTMD_VIDEO)
+  set(${option} OFF CACHE BOOL "")
+endforeach()
+add_subdirectory(${LLAMA_SOURCE} upstream EXCLUDE_FROM_ALL)
+
+# Its copy of cpp-httplib must not meet a program's.
+target_link_options(llama-common PRIVATE LINKER:-Bsymbolic)
+# No time goes in these while a model runs, and they compile in half the time.
+foreach(target llama-common cpp-httplib)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()
+foreach(target server-context llama-server-impl)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+add_executable(test-llama-archs EXCLUDE_FROM_ALL ${LLAMA_SOURCE}/tests/test-llama-archs.cpp)
+target_link_libraries(test-llama-archs PRIVATE llama-common)
+target_compile_options(test-llama-archs PRIVATE -O1)
+set_target_properties(test-llama-archs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# The tests read its chat templates.
+file(CREATE_LINK ${LLAMA_SOURCE} ${PROJECT_BINARY_DIR}/source SYMBOLIC)
+add_custom_target(libraries ALL)
+add_dependencies(libraries llama llama-common mtmd)
+
+set(backends)
+if(GGML_BACKEND_DL)
+  foreach(backend IN LISTS GGML_AVAILABLE_BACKENDS)
+    list(APPEND backends $<TARGET_FILE:${backend}>)
+  endforeach()
+endif()
+file(GENERATE OUTPUT built.cmake CONTENT "
+set(LLAMA_SOURCE [[${LLAMA_SOURCE}]])
+set(LLAMA_LIBRARIES [[$<TARGET_SONAME_FILE:llama-common>;$<TARGET_SONAME_FILE:mtmd>;$<TARGET_SONAME_FILE:llama>;\
+$<TARGET_SONAME_FILE:ggml>;$<TARGET_SONAME_FILE:ggml-base>]])
+set(LLAMA_BACKENDS [[${backends}]])
+")

@@ -1,0 +1,119 @@
+#include "runtime/hooked_context.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/strings.h"
+#include "kvsift/error.h"
+
+namespace kvsift {
+namespace {
+
+/// Counts rather than stops early, so that the loop is vectorised.
+bool AllFinite(std::span<const float> values) {
+  return std::ranges::count_if(values, [](float value) { return std::isfinite(value); }) == std::ssize(values);
+}
+
+}  // namespace
+
+HookedContext::HookedContext(llama_model& model, const ThreadTeam& team, size_t micro_batch, size_t sequences,
+                             bool uses_gpu)
+    : model_(model), team_(team), micro_batch_(micro_batch), sequences_(sequences), uses_gpu_(uses_gpu) {
+  llama_context_params params = llama_context_default_params();
+  params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch);
+  params.n_seq_max = params.n_outputs_max = static_cast<uint32_t>(sequences);
+  params.kv_unified = true;
+  params.op_offload = false;
+  params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+  // On a GPU, new keys and values wait there until their layer's attention.
+  if (uses_gpu) params.type_k = params.type_v = GGML_TYPE_F32;
+  params.cb_eval_user_data = params.abort_callback_data = this;
+  params.abort_callback = [](void* self) { return static_cast<HookedContext*>(self)->stop_.stop_requested(); };
+  params.cb_eval = Watch;
+  context_ = std::make_unique<Context>(model, params, team);
+  if (context_->memory() == nullptr) return;
+  context_->Decode(std::vector<Token>(std::min<size_t>(2, micro_batch)), 0);
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+bool HookedContext::Watch(ggml_tensor* node, bool asks, void* data) noexcept {
+  HookedContext& self = *static_cast<HookedContext*>(data);
+  try {
+    if (asks && self.hook_) return self.hook_->Visit(*node);
+    if (!self.failure_) asks ? self.survey_.Visit(*node) : self.hook_->Inspect(*node);
+  } catch (...) {
+    self.failure_ = std::current_exception();
+  }
+  return !asks;  // After a node has run, false would skip nodes that later ones need.
+}
+
+void HookedContext::Hook() {
+  hook_ = std::make_unique<AttentionHook>(survey_);
+  recurrent_ = std::make_unique<RecurrentLayers>(survey_.RecurrentTensors(), sequences_);
+}
+
+std::unique_ptr<HookedContext> HookedContext::WithRoomFor(size_t sequences) const {
+  auto larger = std::make_unique<HookedContext>(model_, team_, micro_batch_, sequences, uses_gpu_);
+  GraphSurvey& survey = larger->survey_;
+  if (!survey.Objection().empty() || survey.attentions() != survey_.attentions())
+    throw UnsupportedModel(Cat("the model has another graph for ", sequences, " sequences at once."));
+  for (size_t layer = 0; layer < survey.layers().size(); ++layer)
+    survey.layers()[layer].shape = survey_.layers()[layer].shape;
+  larger->Hook();
+  return larger;
+}
+
+bool HookedContext::Predicts(std::span<const ForwardShare> shares, size_t index) const {
+  // Layers that run only for the tokens that predict then have one for each sequence.
+  return index == 0 || shares[index].logits != nullptr || survey_.borrowers_skip_tokens();
+}
+
+bool HookedContext::AddEmbeddings(const ForwardShare& share, const float* embeddings) {
+  const Token patch = share.tokens[0];
+  const ImagePart* part = ImageParts::IsPatch(patch) ? &share.images->Of(patch) : nullptr;
+  if (part == nullptr || part->content->places.empty()) {
+    context_->AddEmbeddings(embeddings, share.tokens.size(), share.first_position, {});
+  } else {
+    context_->AddEmbeddings(embeddings, share.tokens.size(), std::max(0, share.images->PartStart(patch, share.first_position)),
+                            std::span(part->content->places).subspan(ImageParts::PatchOf(patch)));
+  }
+  return part != nullptr && part->sees_ahead;
+}
+
+void HookedContext::Run(std::span<const ForwardShare> shares, const float* embeddings, const std::stop_token& stop) {
+  stop_ = stop;
+  // An empty scratch cache accepts any first position.
+  llama_memory_clear(context_->memory(), false);
+  context_->Clear();
+  std::array<PassShare, kMaxPassSequences> caches{};
+  for (size_t i = 0; i < shares.size(); ++i) {
+    caches.at(i) = {shares[i].cache, shares[i].tokens.size()};
+    if (embeddings == nullptr) context_->Add(shares[i].tokens, shares[i].first_position, Predicts(shares, i));
+    recurrent_->Enter(i, shares[i].cache->bounded().recurrent.get());
+  }
+  if (embeddings != nullptr) caches[0].sees_ahead = AddEmbeddings(shares.front(), embeddings);
+  hook_->Begin(std::span(caches).first(shares.size()), team_.size());
+  failure_ = nullptr;
+  context_->Run();
+  if (failure_) std::rethrow_exception(failure_);
+  if (!hook_->RanWhole()) throw Error("the model's graph changed after it was loaded.");
+  for (size_t i = 0; i < shares.size(); ++i) {
+    if (!Predicts(shares, i)) continue;
+    const std::span<const float> logits = context_->Logits(i);
+    if (!AllFinite(logits)) {
+      hook_->Wipe();
+      throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
+    }
+    if (shares[i].logits != nullptr) shares[i].logits->reserve(logits.size());
+  }
+  hook_->Commit();
+  for (size_t i = 0; i < shares.size(); ++i) {
+    recurrent_->Leave(i, shares[i].cache->CommitPass());
+    if (shares[i].logits == nullptr) continue;
+    const std::span<const float> logits = context_->Logits(i);
+    shares[i].logits->assign(logits.begin(), logits.end());
+  }
+}
+
+}  // namespace kvsift

@@ -1,0 +1,54 @@
+#pragma once
+#include <exception>
+#include <memory>
+#include <span>
+#include <stop_token>
+
+#include "runtime/attention_hook.h"
+#include "runtime/context.h"
+#include "runtime/engine.h"
+#include "runtime/recurrent_layers.h"
+
+namespace kvsift {
+
+/// A llama.cpp context that runs on kvsift's caches. Its own cache is one micro-batch long, and is never read.
+class HookedContext {
+ public:
+  /// Surveys one stock pass. Throws MemoryError.
+  HookedContext(llama_model& model, const ThreadTeam& team, size_t micro_batch, size_t sequences, bool uses_gpu);
+  HookedContext(const HookedContext&) = delete;
+  HookedContext& operator=(const HookedContext&) = delete;
+
+  GraphSurvey& survey() { return survey_; }
+  /// Once the survey is complete, and has no objection.
+  void Hook();
+  /// Another for the same model, already hooked.
+  std::unique_ptr<HookedContext> WithRoomFor(size_t sequences) const;
+
+  size_t sequences() const { return sequences_; }
+  llama_context& get() const { return *context_->get(); }
+
+  /// As Engine::Forward. With `embeddings`, there is one share, and a row of them stands in for each token.
+  void Run(std::span<const ForwardShare> shares, const float* embeddings, const std::stop_token& stop);
+
+ private:
+  static bool Watch(ggml_tensor* node, bool asks, void* data) noexcept;
+  /// Only logits show that a pass's numbers stayed finite, so its first sequence always predicts.
+  bool Predicts(std::span<const ForwardShare> shares, size_t index) const;
+  /// Returns whether they all see each other.
+  bool AddEmbeddings(const ForwardShare& share, const float* embeddings);
+
+  llama_model& model_;
+  const ThreadTeam& team_;
+  size_t micro_batch_;
+  size_t sequences_;
+  bool uses_gpu_;
+  GraphSurvey survey_;
+  std::unique_ptr<AttentionHook> hook_;  // Null during the survey.
+  std::unique_ptr<Context> context_;
+  std::unique_ptr<RecurrentLayers> recurrent_;
+  std::stop_token stop_;
+  std::exception_ptr failure_ = nullptr;  // In the callback, which none may cross.
+};
+
+}  // namespace kvsift

@@ -1,0 +1,186 @@
+#include "runtime/templates/chat_template.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/json.h"
+#include "base/strings.h"
+#include "chat.h"
+#include "runtime/templates/generic_tools.h"
+#include "runtime/templates/marks.h"
+#include "runtime/templates/valid_chat.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kMaxArgumentDepth = 64;
+
+bool IsJinja(std::string_view text) {
+  return text.find("{{") != std::string_view::npos || text.find("{%") != std::string_view::npos;
+}
+
+void RequireBuiltIn(const std::string& name) {
+  if (common_chat_verify_template(name, false)) return;
+  std::vector<const char*> known(llama_chat_builtin_templates(nullptr, 0));
+  llama_chat_builtin_templates(known.data(), known.size());
+  const std::vector<std::string> names(known.begin(), known.end());
+  throw InputError(Cat("unknown chat template ", Quote(name), ". Did you mean ", Quote(Nearest(name, names)), "?"));
+}
+
+Json ArgumentsOf(const std::string& text) {
+  try {
+    Json arguments = text.empty() ? Json::object() : ParseJson(text, kMaxArgumentDepth);
+    if (arguments.is_object() && arguments.value("enable_thinking", Json(true)).is_boolean()) return arguments;
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): the same error follows.
+  }
+  throw InputError("the chat template's kwargs must be a JSON object, in which enable_thinking is true or false.");
+}
+
+/// Calls into llama.cpp, whose errors quote the template over several lines and end with the cause.
+template <typename Call>
+auto Trying(std::string_view failure, std::string_view remedy, const Call& call) {
+  try {
+    return call();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    const std::string_view lines = Trim(error.what());
+    throw InputError(Cat(failure, " (", OneLine(lines.substr(lines.rfind('\n') + 1)), ").", remedy));
+  }
+}
+
+common_chat_msg MessageFor(const Message& message) {
+  common_chat_msg converted;
+  converted.role = std::array{"system", "user", "assistant", "tool"}.at(static_cast<size_t>(message.role));
+  size_t done = 0;
+  for (const size_t joint : message.joints) {
+    converted.content_parts.push_back({"text", message.content.substr(done, joint - done)});
+    done = joint + 1;
+  }
+  (done == 0 ? converted.content : converted.content_parts.emplace_back("text").text) = message.content.substr(done);
+  for (const ToolCall& call : message.tool_calls) converted.tool_calls.push_back({call.name, call.arguments, call.id});
+  converted.reasoning_content = message.reasoning;
+  converted.tool_name = message.name;
+  converted.tool_call_id = message.tool_call_id;
+  return converted;
+}
+
+bool Continues(const Chat& chat) { return chat.opens_reply && chat.messages.back().role == Role::kAssistant; }
+
+std::shared_ptr<common_chat_templates> Compile(const Engine& engine, const std::string& source) {
+  return common_chat_templates_init(&engine.weights(), source);
+}
+
+bool Supports(const common_chat_templates& templates, const char* ability) {
+  return common_chat_templates_get_caps(&templates).at(ability).get<bool>();
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(const Engine& engine, const TemplateChoice& choice)
+    : engine_(&engine),
+      arguments_(choice.arguments),
+      is_built_in_(choice.jinja == false || (!choice.text.empty() && !IsJinja(choice.text))),
+      is_exact_(!is_built_in_ && (choice.jinja == true || !choice.text.empty())) {
+  engine.vocabulary().RequireTokenizer();
+  if (!choice.text.empty() && !IsJinja(choice.text)) RequireBuiltIn(choice.text);
+  const char* remedy = " Give another with --chat-template-file, or a built-in one such as --chat-template chatml.";
+  Trying(choice.text.empty() ? "the model's chat template cannot be used" : "the chat template cannot be used", remedy, [&] {
+    own_ = Compile(engine, choice.text);
+    if (is_built_in_ || !Supports(*own_, "supports_tool_calls")) generic_ = Compile(engine, kGenericTemplate);
+    thinks_ = !is_built_in_ && common_chat_templates_support_enable_thinking(own_.get());
+    common_chat_format_example(own_.get(), !is_built_in_, InputsOf({{{Role::kUser, "text"}}}, {}).chat_template_kwargs);
+  });
+}
+
+bool ChatTemplate::is_asked_to_think() const { return ArgumentsOf(arguments_).value("enable_thinking", false); }
+
+std::string ChatTemplate::Abilities() const {
+  return common_chat_templates_get_caps(generic_ && !is_exact_ ? generic_.get() : own_.get()).dump();
+}
+
+bool ChatTemplate::NeedsGenericFormat(const Chat& chat) const {
+  if (!generic_) return false;
+  // llama-server would answer with text, and not say so.
+  if (is_exact_) return chat.tool_choice == ToolChoice::kRequired;
+  const auto is_of_tool = [](const Message& message) { return message.role == Role::kTool || !message.tool_calls.empty(); };
+  return !thinks_ || !chat.tools.empty() || std::ranges::any_of(chat.messages, is_of_tool);
+}
+
+common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const ReplyRules& rules) const {
+  common_chat_templates_inputs inputs;
+  std::ranges::transform(chat.messages, std::back_inserter(inputs.messages), MessageFor);
+  for (const Tool& tool : chat.tools)
+    inputs.tools.push_back({tool.name, tool.description, tool.parameters.empty() ? "{}" : tool.parameters});
+  inputs.tool_choice = std::array{COMMON_CHAT_TOOL_CHOICE_AUTO, COMMON_CHAT_TOOL_CHOICE_NONE,
+                                  COMMON_CHAT_TOOL_CHOICE_REQUIRED}.at(static_cast<size_t>(chat.tool_choice));
+  inputs.parallel_tool_calls =
+      chat.allows_several_calls && Supports(generic_ ? *generic_ : *own_, "supports_parallel_tool_calls");
+  inputs.add_generation_prompt = chat.opens_reply && !Continues(chat);
+  if (Continues(chat)) inputs.continue_final_message = COMMON_CHAT_CONTINUATION_AUTO;
+  inputs.json_schema = rules.json_schema;
+  inputs.reasoning_format = rules.splits_reasoning ? COMMON_REASONING_FORMAT_DEEPSEEK : COMMON_REASONING_FORMAT_NONE;
+  // llama-server's default, which also lets the next turn reuse this one's cache.
+  Json arguments = {{"preserve_reasoning", true}};
+  arguments.update(ArgumentsOf(arguments_));
+  arguments.update(ArgumentsOf(chat.template_arguments));
+  inputs.enable_thinking = arguments.value("enable_thinking", thinks_);
+  for (const auto& [name, value] : arguments.items()) inputs.chat_template_kwargs[name] = DumpJson(value);
+  return inputs;
+}
+
+PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules, std::optional<std::string> expected) const {
+  const auto render = [&](const Chat& marked) {
+    common_chat_templates_inputs inputs = InputsOf(marked, rules);
+    if (!is_built_in_) return common_chat_templates_apply(own_.get(), inputs).prompt;
+    // llama.cpp cannot continue a message in a built-in template.
+    const bool continues = Continues(marked);
+    if (continues) inputs.messages.pop_back();
+    inputs.add_generation_prompt = marked.opens_reply;
+    inputs.use_jinja = false;
+    common_chat_prompt prompt = common_chat_templates_apply(own_.get(), inputs).prompt;
+    if (continues) prompt.append(marked.messages.back().content);
+    return prompt;
+  };
+  Marks marks(engine_->vocabulary());
+  std::optional<PromptText> placed;
+  try {
+    placed = marks.Resolve(chat, render(marks.Mark(chat, true)));
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): if the marks are not the cause, it comes again.
+  }
+  if (placed && placed->text == expected) return std::move(*placed);
+  // The template may have acted on how a text starts or ends, so the prompt is rendered without the marks there.
+  PromptText prompt = marks.Resolve(chat, render(marks.Mark(chat, false)));
+  if (placed) CopyPlaces(*placed, prompt);
+  return prompt;
+}
+
+AppliedTemplate ChatTemplate::Apply(const Chat& chat, const ReplyRules& rules) const {
+  RequireValid(chat);
+  return Trying("the chat template cannot take this request", "", [&]() -> AppliedTemplate {
+    const bool is_generic = NeedsGenericFormat(chat);
+    const bool names_tool = chat.tool_choice == ToolChoice::kRequired && !chat.required_tool.empty();
+    // The reply's grammar allows the named tool alone, but the prompt has them all.
+    Chat for_reply = WithImagesSpelt(chat);
+    if (names_tool) std::erase_if(for_reply.tools, [&](const Tool& tool) { return tool.name != chat.required_tool; });
+    if (is_generic) {
+      for_reply.messages = {{Role::kUser, "text"}};
+      if (Continues(chat)) for_reply.messages.push_back(chat.messages.back());
+    }
+    common_chat_session session((is_generic ? generic_ : own_).get(), &engine_->vocabulary().get(), InputsOf(for_reply, rules));
+
+    PromptText prompt = is_generic   ? Render(WithToolsSpelt(chat), {}, {})
+                        : names_tool ? Render(chat, rules, {})
+                                     : Render(chat, rules, session.prompt().str());
+    if (is_generic && !chat.tools.empty() && prompt.system) {
+      prompt.system->end = std::max(prompt.system->begin, Excess(prompt.system->end, DescribeTools(chat.tools).size()));
+      prompt.tools = {prompt.system->end};
+    }
+    return {std::move(prompt), {engine_->vocabulary(), std::move(session), rules.reasoning_budget}};
+  });
+}
+
+}  // namespace kvsift

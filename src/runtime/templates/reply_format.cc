@@ -1,0 +1,68 @@
+#include "runtime/templates/reply_format.h"
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+#include <utility>
+
+#include "chat.h"
+
+namespace kvsift {
+namespace {
+
+Message MessageOf(const common_chat_msg& parsed) {
+  Message message{.role = Role::kAssistant, .content = parsed.content, .reasoning = parsed.reasoning_content};
+  for (const common_chat_tool_call& call : parsed.tool_calls) message.tool_calls.push_back({call.name, call.arguments, call.id});
+  return message;
+}
+
+}  // namespace
+
+ReplyFormat::ReplyFormat(const Vocabulary& vocabulary, common_chat_session session, std::optional<size_t> reasoning_budget)
+    : vocabulary_(&vocabulary),
+      session_(std::make_unique<common_chat_session>(std::move(session))),
+      reasoning_budget_(reasoning_budget) {
+  common_params_sampling sampling;
+  session_->apply_sampling(sampling);
+  spelt_.assign(sampling.preserved_tokens.begin(), sampling.preserved_tokens.end());
+}
+
+ReplyFormat::ReplyFormat(ReplyFormat&&) noexcept = default;
+ReplyFormat::~ReplyFormat() = default;
+
+void ReplyFormat::Constrain(common_params_sampling& sampling) const {
+  session_->apply_sampling(sampling);
+  sampling.reasoning_budget_start = vocabulary_->WithControl(session_->thinking_start_tag());
+  for (const std::string& tag : session_->thinking_end_tags()) {
+    if (!tag.empty()) sampling.reasoning_budget_end.push_back(vocabulary_->WithControl(tag));
+  }
+  if (reasoning_budget_)
+    sampling.reasoning_budget_tokens = static_cast<int32_t>(std::min<size_t>(*reasoning_budget_, std::numeric_limits<int32_t>::max()));
+}
+
+const std::vector<std::string>& ReplyFormat::stop_strings() const { return session_->additional_stops(); }
+
+std::string ReplyFormat::BytesOf(Token token) const {
+  return std::ranges::binary_search(spelt_, token) ? vocabulary_->Spelling(token) : vocabulary_->Piece(token);
+}
+
+Message ReplyFormat::Feed(std::string_view text, std::span<const Token> starts) {
+  common_chat_input more;
+  more.text = text;
+  more.tokens.assign(starts.begin(), starts.end());
+  try {
+    session_->feed(more);
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): Finish reports it, if it lasts.
+  }
+  return MessageOf(session_->msg());
+}
+
+std::optional<Message> ReplyFormat::Finish() {
+  try {
+    return MessageOf(session_->finish());
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace kvsift

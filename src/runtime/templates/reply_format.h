@@ -1,0 +1,43 @@
+#pragma once
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kvsift/chat.h"
+#include "runtime/vocabulary.h"
+
+class common_chat_session;
+struct common_params_sampling;
+
+namespace kvsift {
+
+/// How a model marks reasoning and tool calls in one reply: llama.cpp's grammar and parser for its template.
+class ReplyFormat {
+ public:
+  ReplyFormat(const Vocabulary& vocabulary, common_chat_session session, std::optional<size_t> reasoning_budget);
+  ReplyFormat(ReplyFormat&&) noexcept;
+  ~ReplyFormat();
+
+  /// Sets the grammar, if the reply has one, and the reasoning budget.
+  void Constrain(common_params_sampling& sampling) const;
+  const std::vector<std::string>& stop_strings() const;
+  /// A token's bytes for the parser, which needs some control tokens spelt out.
+  std::string BytesOf(Token token) const;
+
+  /// Parses the reply again with more text. `starts` has, for each byte, the token that starts there or -1.
+  /// The last of the calls may be unfinished.
+  Message Feed(std::string_view text, std::span<const Token> starts);
+  /// Unset if the whole is not in the format.
+  std::optional<Message> Finish();
+
+ private:
+  const Vocabulary* vocabulary_;
+  std::unique_ptr<common_chat_session> session_;
+  std::optional<size_t> reasoning_budget_;
+  std::vector<Token> spelt_;  // Ascending.
+};
+
+}  // namespace kvsift
