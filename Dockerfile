@@ -2,10 +2,14 @@
 #   docker run -p 127.0.0.1:8080:8080 -v kvsift:/data kvsift serve -hf USER/REPO --budget 2048 --cache-dir caches
 FROM mambaorg/micromamba:2 AS build
 USER root
-RUN apt-get update && apt-get install -y --no-install-recommends make
+RUN apt-get update && apt-get install -y --no-install-recommends make ca-certificates
 WORKDIR /src
 COPY Makefile ./
 COPY env env
+COPY cmake/llama cmake/llama
+COPY tools/fetch_llama.py tools/
+# Such as -DGGML_VULKAN=ON.
+ARG LLAMA_FLAGS
 RUN make toolchain
 COPY . .
 RUN make install PREFIX=/opt/kvsift

@@ -30,6 +30,14 @@ endif
 PREFIXES := $(subst :,;,$(CMAKE_PREFIX_PATH))$(if $(ENV),;$(CURDIR)/$(ENV))
 # Set, it names the build/llama of another checkout, which is used as it is.
 LLAMA := $(abspath $(or $(LLAMA_BUILD),build/llama))
+# An installed llama.cpp lacks the headers of its common library, and may have a GPU backend that ours would not.
+INSTALLED_LLAMA := $(wildcard $(addsuffix /include/llama.h,$(subst :, ,$(CMAKE_PREFIX_PATH))))
+ifneq ($(INSTALLED_LLAMA),)
+  ifeq ($(LLAMA_SOURCE)$(LLAMA_FLAGS),)
+    $(error kvsift builds llama.cpp from source, so it cannot use $(INSTALLED_LLAMA). Run make without that prefix, or \
+      name its checkout and options: make LLAMA_SOURCE=FOLDER LLAMA_FLAGS=OPTIONS)
+  endif
+endif
 PYTHON := build/python/bin/python
 LINT := build/lint/bin
 PREFIX ?= /usr/local

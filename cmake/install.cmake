@@ -3,13 +3,18 @@ include(GNUInstallDirs)
 
 option(KVSIFT_BUNDLE "Install copies of the libraries that are not the system's" ON)
 find_program(KVSIFT_PATCHELF patchelf)
-find_library(KVSIFT_OPENBLAS libopenblas.so.0)
 
-# Takes a folder for the libraries, and the installed files that need them.
-function(bundle_libraries)
+# Takes a folder for the libraries, one for the licences, and the installed files that need the libraries.
+function(bundle_libraries libraries licences)
+  install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${licences}/kvsift)
+  install(CODE "set(PREFIXES [[${CMAKE_PREFIX_PATH}]])
+                set(LLAMA_SOURCE [[${LLAMA_SOURCE}]])
+                set(LLAMA_BUILD [[${KVSIFT_LLAMA}]])
+                include([[${PROJECT_SOURCE_DIR}/cmake/licences.cmake]])
+                install_licences_of_sources(\"\${CMAKE_INSTALL_PREFIX}/${licences}\")")
   if(KVSIFT_BUNDLE)
     install(CODE "set(PATCHELF [[${KVSIFT_PATCHELF}]])
-                  set(OPENBLAS [[${KVSIFT_OPENBLAS}]])
+                  set(BACKENDS [[${LLAMA_BACKENDS}]])
                   include([[${PROJECT_SOURCE_DIR}/cmake/bundle.cmake]])
                   set(arguments [[${ARGV}]])
                   bundle(\${arguments})")
@@ -38,7 +43,7 @@ install(DIRECTORY include/kvsift TYPE INCLUDE)
 install(EXPORT kvsiftConfig NAMESPACE kvsift:: DESTINATION ${package_folder})
 install(FILES ${PROJECT_BINARY_DIR}/kvsiftConfigVersion.cmake DESTINATION ${package_folder})
 install(FILES LICENSE TYPE DOC)
-bundle_libraries(${CMAKE_INSTALL_LIBDIR}/kvsift ${CMAKE_INSTALL_BINDIR}/kvsift
+bundle_libraries(${CMAKE_INSTALL_LIBDIR}/kvsift ${CMAKE_INSTALL_DOCDIR}/licences ${CMAKE_INSTALL_BINDIR}/kvsift
                  ${CMAKE_INSTALL_LIBDIR}/$<TARGET_FILE_NAME:kvsift_shared>)
 
 set(completion ${PROJECT_BINARY_DIR}/completion/kvsift)

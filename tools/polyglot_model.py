@@ -24,7 +24,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, templates: Path) -> int:
     plain = sorted(ids, key=ids.get)[len(tokenizer["added_tokens"]) : SHAPE.vocabulary]
     merges = [merge for merge in tokenizer["model"]["merges"] if ids[merge.replace(" ", "")] < SHAPE.vocabulary]
     spelt = {token for path in templates.glob("*.jinja") for token in CONTROL.findall(path.read_text())}
-    control = ["<s>", "</s>", *sorted(spelt)]
+    control = ["<bos>", "<eos>", *sorted(spelt)]
     kinds = {gguf.TokenType.CONTROL: control, gguf.TokenType.USER_DEFINED: WORDS, gguf.TokenType.NORMAL: plain}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")

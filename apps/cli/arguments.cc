@@ -134,14 +134,19 @@ void AddSchedule(CLI::App& app, Compression& compression) {
 void AddTemplate(CLI::App& app, PromptOptions& prompt) {
   app.option_defaults()->group("Template");
   app.add_option("--chat-template", prompt.chat_template, "Jinja, or a built-in template of llama.cpp [the model's]");
-  const auto read = [&prompt](const std::string& path) { prompt.chat_template = ReadTextFile(path, kMaxTemplateBytes); };
-  app.add_option_function<std::string>("--chat-template-file", read, "The same from a file")->excludes("--chat-template");
+  const auto read = [&prompt](const std::string& path) {
+    prompt.chat_template = ReadTextFile(path, kMaxTemplateBytes);
+  };
+  app.add_option_function<std::string>("--chat-template-file", read, "The same from a file")
+      ->excludes("--chat-template");
   app.add_option("--chat-template-kwargs", prompt.template_arguments, "A JSON object of variables for the template");
-  app.add_flag("--jinja,!--no-jinja", prompt.jinja, "Add nothing to the template; or use llama.cpp's built-in version of it");
+  app.add_flag("--jinja,!--no-jinja", prompt.jinja,
+               "Add nothing to the template; or use llama.cpp's built-in version of it");
 }
 
 void AddReasoning(CLI::App& app, Flags& flags) {
-  AddChoice(app, "--reasoning-format", flags.splits_reasoning, apps::ReasoningFormats(), "none leaves reasoning in the content [auto]");
+  AddChoice(app, "--reasoning-format", flags.splits_reasoning, apps::ReasoningFormats(),
+            "none leaves reasoning in the content [auto]");
   AddOptionalCount(app, "--reasoning-budget", flags.reasoning_budget, "Most tokens of reasoning; -1 is no limit [-1]");
 }
 
@@ -200,7 +205,8 @@ void DefineAsk(CLI::App& app, Flags& flags) {
   AddImages(app, flags);
   CLI::Option* cache = app.add_option("--cache", flags.cache, "What `kvsift compress` wrote, in place of -f");
   AddPrompt(app, flags.prompt);
-  cache->excludes("--file", "--image", "--system-prompt", "--chat-template", "--chat-template-file", "--chat-template-kwargs");
+  cache->excludes("--file", "--image", "--system-prompt", "--chat-template", "--chat-template-file",
+                  "--chat-template-kwargs");
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);

@@ -48,7 +48,8 @@ ServiceOptions OptionsOf(const Flags& flags) {
                          .slots = 1,
                          .chat_template = flags.prompt.chat_template,
                          .on_warning = [](const std::string& message) { Note("warning: " + message); },
-.jinja = flags.prompt.jinja, .template_arguments = flags.prompt.template_arguments};
+                         .jinja = flags.prompt.jinja,
+                         .template_arguments = flags.prompt.template_arguments};
   options.compression.endless = true;
   return options;
 }
@@ -76,7 +77,9 @@ class Conversation {
   Conversation(const Model& model, const Flags& flags)
       : takes_images_(model.info().takes_images),
         service_(model, OptionsOf(flags)),
-        request_{.sampling = flags.sampling, .splits_reasoning = flags.splits_reasoning, .reasoning_budget = flags.reasoning_budget} {
+        request_{.sampling = flags.sampling,
+                 .splits_reasoning = flags.splits_reasoning,
+                 .reasoning_budget = flags.reasoning_budget} {
     if (!flags.prompt.system.empty()) messages_.push_back({Role::kSystem, flags.prompt.system});
     for (const std::string& path : flags.images) Show(path);
   }

@@ -28,8 +28,10 @@ int Check(const Flags& flags) {
   const CheckResult result = CheckAgainstStock(model, options, TerminalObserver("checking", false));
   std::ostringstream reason;
   reason << std::scientific << std::setprecision(1) << "over a prefill of " << result.prefill << " tokens and "
-         << result.steps << " decode steps, in forks, in a batch" << (result.rotation_error ? " and after re-rotation" : "") << ", the logits differ from stock llama.cpp's by at most " << result.error
-         << " (tolerance " << result.tolerance << "; stock's own default mode differs by " << result.stock_error << ")";
+         << result.steps << " decode steps, in forks, in a batch"
+         << (result.rotation_error ? " and after re-rotation" : "")
+         << ", the logits differ from stock llama.cpp's by at most " << result.error << " (tolerance "
+         << result.tolerance << "; stock's own default mode differs by " << result.stock_error << ")";
   if (flags.json) {
     PrintJson({{"supported", result.passed()},
                {"reason", reason.str()},

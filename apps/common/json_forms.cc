@@ -36,7 +36,8 @@ Json ToJson(const Timings& timings) {
 }
 
 const std::map<std::string, bool>& ReasoningFormats() {
-  static const std::map<std::string, bool> formats = {{"auto", true}, {"deepseek", true}, {"deepseek-legacy", true}, {"none", false}};
+  static const std::map<std::string, bool> formats = {
+      {"auto", true}, {"deepseek", true}, {"deepseek-legacy", true}, {"none", false}};
   return formats;
 }
 

@@ -74,8 +74,9 @@ const char* FinishReason(const Reply& reply) {
 Json CallsOf(const Reply& reply, bool is_chunk) {
   Json calls = Json::array();
   for (const ToolCall& call : reply.tool_calls) {
-    calls.push_back(
-        {{"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}, {"id", call.id.empty() ? RandomId() : call.id}});
+    calls.push_back({{"type", "function"},
+                     {"function", {{"name", call.name}, {"arguments", call.arguments}}},
+                     {"id", call.id.empty() ? RandomId() : call.id}});
     if (is_chunk) calls.back()["index"] = calls.size() - 1;
   }
   return calls;

@@ -181,12 +181,14 @@ void ReadReasoning(const ServerOptions& options, Fields& body, Request& request)
   request.splits_reasoning = options.splits_reasoning;
   if (const std::optional<std::string> format = body.Text("reasoning_format")) {
     const auto known = apps::ReasoningFormats().find(*format);
-    if (known == apps::ReasoningFormats().end()) body.Fail("reasoning_format", "must be auto, deepseek, deepseek-legacy or none");
+    if (known == apps::ReasoningFormats().end())
+      body.Fail("reasoning_format", "must be auto, deepseek, deepseek-legacy or none");
     request.splits_reasoning = known->second;
   }
   request.reasoning_budget = options.reasoning_budget;
   for (const char* name : {"thinking_budget_tokens", "reasoning_budget_tokens"}) {
-    if (const int64_t budget = body.Integer(name, -1, kLargestInt).value_or(-1); budget >= 0) request.reasoning_budget = budget;
+    if (const int64_t budget = body.Integer(name, -1, kLargestInt).value_or(-1); budget >= 0)
+      request.reasoning_budget = budget;
   }
 }
 

@@ -48,7 +48,7 @@ struct Chat {
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string required_tool = {};  ///< With kRequired: the only one that may be called.
   bool allows_several_calls = true;
-  bool opens_reply = true;  ///< False ends the prompt after the last message.
+  bool opens_reply = true;              ///< False ends the prompt after the last message.
   std::string template_arguments = {};  ///< A JSON object of variables for the template, over the service's.
 };
 

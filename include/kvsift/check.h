@@ -27,8 +27,8 @@ struct CheckResult {
   double stock_error;  ///< Stock's own, with its default f16 cache and flash attention.
   double
       tolerance;  ///< 1e-3 where nothing is rounded; with quantised weights, an f16 cache or a GPU, 3x `stock_error`.
-  double fork_error = 0;   ///< Of forks that go on alone, and of the sequence that they came from.
-  double batch_error = 0;  ///< Of those forks in one pass.
+  double fork_error = 0;                      ///< Of forks that go on alone, and of the sequence that they came from.
+  double batch_error = 0;                     ///< Of those forks in one pass.
   std::optional<double> rotation_error = {};  ///< After keys have moved to other positions. Unset if they cannot.
 
   bool passed() const { return error <= tolerance; }

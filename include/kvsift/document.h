@@ -12,10 +12,10 @@ namespace kvsift {
 
 /// How a document and its questions are put to the model.
 struct PromptOptions {
-  std::string system;         ///< An optional system prompt. It is pinned with the template's prefix.
-  std::string chat_template;  ///< Jinja, or one of llama.cpp's built-in names, in place of the model's template.
-  std::string answer_prefix;  ///< Forced at the start of each answer, and not returned.
-  std::optional<bool> jinja = {};       ///< False takes llama.cpp's built-in version of the template.
+  std::string system;              ///< An optional system prompt. It is pinned with the template's prefix.
+  std::string chat_template;       ///< Jinja, or one of llama.cpp's built-in names, in place of the model's template.
+  std::string answer_prefix;       ///< Forced at the start of each answer, and not returned.
+  std::optional<bool> jinja = {};  ///< False takes llama.cpp's built-in version of the template.
   std::string template_arguments = {};  ///< A JSON object of variables for it. Thinking is off unless they turn it on.
 };
 

@@ -48,7 +48,7 @@ struct Request {
   std::string owner = {};  ///< Requests of different owners share no cache, in memory or on disk.
   std::optional<size_t> slot = {};
   bool reuses_cache = true;
-  bool splits_reasoning = true;  ///< In a chat's reply, sets the reasoning apart from the content.
+  bool splits_reasoning = true;                 ///< In a chat's reply, sets the reasoning apart from the content.
   std::optional<size_t> reasoning_budget = {};  ///< The tokens after which the model is made to end its reasoning.
 };
 

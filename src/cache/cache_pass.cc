@@ -58,7 +58,8 @@ void CachePass::Begin(std::span<const PassShare> shares, size_t threads) {
   size_t mass_entries = 0;
   for (const PassShare& share : shares) {
     const KvCache& cache = *share.cache;
-    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), share.sees_ahead, lenders_.empty() && cache.records_mass()});
+    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), share.sees_ahead,
+                        lenders_.empty() && cache.records_mass()});
     tokens += share.tokens;
     if (!lenders_.empty()) continue;
     records_inputs_ = records_inputs_ || cache.inputs().recorded() > 0;

@@ -45,7 +45,7 @@ struct LayerShape {
   bool is_latent = false;
   bool is_chunked = false;
   bool is_always_causal = false;  // Even among the patches of an image that sees ahead in other layers.
-  Device* device = nullptr;  // Where its entries live, unless that is the host. The model owns it.
+  Device* device = nullptr;       // Where its entries live, unless that is the host. The model owns it.
 
   size_t query_heads() const { return kv_heads * group; }
   AttentionRules RulesFrom(size_t query_head) const {

@@ -8,7 +8,8 @@
 namespace kvsift {
 namespace {
 
-/// Of a system prompt that the template made up, these first tokens count as the frame: they draw attention in any case.
+/// Of a system prompt that the template made up, these first tokens count as the frame: they draw attention in any
+/// case.
 constexpr size_t kSinkTokens = 4;
 
 /// In bytes.
@@ -34,11 +35,14 @@ ServedPrompt ChatPrompt(const Engine& engine, const PromptText& text) {
   engine.vocabulary().AddStart(made.tokens);
   if (made.tokens.empty()) throw InputError("the prompt is empty.");
   made.ends.insert(made.ends.begin(), made.tokens.size() - made.ends.size(), 0);
-  const auto within = [&](size_t offset) -> size_t { return std::ranges::upper_bound(made.ends, offset) - made.ends.begin(); };
+  const auto within = [&](size_t offset) -> size_t {
+    return std::ranges::upper_bound(made.ends, offset) - made.ends.begin();
+  };
   ServedPrompt prompt{.tokens = std::move(made.tokens), .images = std::move(made.images), .is_chat = true};
   prompt.transcript = Transcript(engine.vocabulary(), prompt.tokens, prompt.images);
 
-  for (const TokenRange bytes : FrameOf(text)) prompt.frame.push_back({prompt.frame.empty() ? 0 : within(bytes.begin), within(bytes.end)});
+  for (const TokenRange bytes : FrameOf(text))
+    prompt.frame.push_back({prompt.frame.empty() ? 0 : within(bytes.begin), within(bytes.end)});
   const size_t first_text = prompt.frame.front().end;
   if (text.system) {
     prompt.system = {within(text.system->begin), within(text.system->end)};
@@ -52,7 +56,8 @@ ServedPrompt ChatPrompt(const Engine& engine, const PromptText& text) {
   for (const PromptText::Special& special : text.specials) {
     if (!special.control) begin = std::clamp(special.bytes.end, begin, last->end);
   }
-  prompt.question_start = text.turns.empty() ? within(last->end) : QuestionStart(prompt.transcript, {within(begin), within(last->end)});
+  prompt.question_start =
+      text.turns.empty() ? within(last->end) : QuestionStart(prompt.transcript, {within(begin), within(last->end)});
   return prompt;
 }
 

@@ -56,7 +56,9 @@ std::vector<Token> TestTokens(const Model& model, const std::string& text, size_
 class Reference {
  public:
   Reference(const Model& model, const CheckOptions& options, size_t capacity, double& stock_error)
-      : exact_(model, capacity, false, CacheType::kF32), usual_(model, capacity, true, Peer(model, options)), stock_error_(stock_error) {}
+      : exact_(model, capacity, false, CacheType::kF32),
+        usual_(model, capacity, true, Peer(model, options)),
+        stock_error_(stock_error) {}
 
   std::span<const float> Feed(std::span<const Token> tokens, const ImageParts* images = nullptr) {
     const std::span<const float> expected = exact_.Feed(tokens, images);
@@ -162,7 +164,8 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
   tokens.insert(tokens.begin() + static_cast<ptrdiff_t>(among.begin), pictured.begin(), pictured.end());
   result.prefill += pictured.size();
 
-  const Policy policy = ResolvePolicy({.key_type = options.key_type, .value_type = options.value_type}, model.engine().facts());
+  const Policy policy =
+      ResolvePolicy({.key_type = options.key_type, .value_type = options.value_type}, model.engine().facts());
   CheckForks(model, policy, options, observer, result);
   CheckRotation(model, policy.shape, options, result);
   result.error = std::max({result.fork_error, result.batch_error, result.rotation_error.value_or(0)});

@@ -25,10 +25,10 @@ struct HttpRequest {
   /// If both are set, the request is signed for S3. The credentials are "KEY:SECRET".
   std::string aws_region = {};
   std::string aws_credentials = {};
-  std::FILE* upload = nullptr;    // Sent whole, whatever its position.
-  std::FILE* download = nullptr;  // Gets the body of a success.
+  std::FILE* upload = nullptr;           // Sent whole, whatever its position.
+  std::FILE* download = nullptr;         // Gets the body of a success.
   size_t most_bytes = size_t{64} << 20;  // Of the whole body.
-  long patience_seconds = 30;  // Without a connection, or without a byte.
+  long patience_seconds = 30;            // Without a connection, or without a byte.
 };
 
 struct HttpResponse {

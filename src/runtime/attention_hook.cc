@@ -42,7 +42,8 @@ void Skip(ggml_tensor& node) { node.flags &= ~GGML_TENSOR_FLAG_COMPUTE; }
 }  // namespace
 
 AttentionHook::AttentionHook(const GraphSurvey& survey)
-    : prototypes_(ggml_init({kOperationsPerLayer * survey.attentions().size() * ggml_tensor_overhead(), nullptr, true})),
+    : prototypes_(
+          ggml_init({kOperationsPerLayer * survey.attentions().size() * ggml_tensor_overhead(), nullptr, true})),
       borrowers_skip_tokens_(survey.borrowers_skip_tokens()) {
   for (const ggml_tensor* state : survey.RecurrentTensors()) states_.insert(state);
   for (const size_t layer : survey.attentions()) {
@@ -51,8 +52,8 @@ AttentionHook::AttentionHook(const GraphSurvey& survey)
     const bool borrows = !readers.empty();
     Group& group = GroupOf(graph.shape.window > 0, borrows);
     const size_t index = group.attentions++;
-    Attention& attention =
-        attentions_.emplace_back(Attention{this, &group, index, borrows ? readers.front()->layer : index, borrows, graph});
+    Attention& attention = attentions_.emplace_back(
+        Attention{this, &group, index, borrows ? readers.front()->layer : index, borrows, graph});
     readers.push_back(&attention);
     if (borrows) group.pass.AddBorrower(attention.layer);
     if (&group == &cut()) by_value_weights_[graph.value_weights] = index;

@@ -9,8 +9,7 @@
 namespace kvsift {
 
 Context::Context(llama_model& model, llama_context_params params, const ThreadTeam& team)
-    : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))),
-      width_(llama_model_n_embd_inp(&model)) {
+    : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))), width_(llama_model_n_embd_inp(&model)) {
   params.n_batch = params.n_ubatch;
   params.n_threads = params.n_threads_batch = static_cast<int32_t>(team.size());
   TakeLoggedError();
@@ -41,13 +40,15 @@ void Context::Add(std::span<const Token> tokens, int32_t first_position, bool pr
   EndSequence(index, predicts);
 }
 
-void Context::AddEmbeddings(const float* rows, size_t count, int32_t first_position, std::span<const PatchPlace> places) {
+void Context::AddEmbeddings(const float* rows, size_t count, int32_t first_position,
+                            std::span<const PatchPlace> places) {
   int32_t index = -1;
   for (size_t row = 0; row < count; ++row) {
     const auto step = static_cast<int32_t>(row);
     const PatchPlace place = places.empty() ? PatchPlace{step, step, step} : places[row];
     // A model with one axis reads the first alone, and none reads the last.
-    const std::array<llama_pos, 4> axes = {first_position + place.time, first_position + place.row, first_position + place.column, 0};
+    const std::array<llama_pos, 4> axes = {first_position + place.time, first_position + place.row,
+                                           first_position + place.column, 0};
     index = llama_batch_ext_add_embd(batch_.get(), NextSequence(), {rows + row * width_, 1, width_});
     if (!llama_batch_ext_set_pos(batch_.get(), index, axes.data())) throw Error("llama.cpp refused an embedding.");
   }

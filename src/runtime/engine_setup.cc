@@ -7,9 +7,9 @@
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "runtime/engine_parts.h"
+#include "runtime/mask_probe.h"
 #include "runtime/model_facts.h"
 #include "runtime/weights.h"
-#include "runtime/mask_probe.h"
 
 namespace kvsift {
 namespace {
@@ -44,7 +44,8 @@ void Engine::CompleteSurvey(const std::string& path) {
   GraphSurvey& survey = parts_->context->survey();
   if (llama_model_n_swa(&weights()) > 0) {
     RefuseIf(ProbeMasks(weights(), parts_->team, survey) ? "" : "an unknown kind of window", path);
-    const bool is_bounded = std::ranges::all_of(survey.layers(), [](const auto& layer) { return layer.shape.window > 0; });
+    const bool is_bounded =
+        std::ranges::all_of(survey.layers(), [](const auto& layer) { return layer.shape.window > 0; });
     RefuseIf(is_bounded ? "only sliding windows, and so a cache that stops growing" : "", path);
   }
   for (GraphLayer& layer : survey.layers()) {

@@ -89,15 +89,16 @@ Grammar::Grammar(const Vocabulary& vocabulary, const common_params_sampling& rul
     // A template's grammar starts where the template opens the reply.
     if (!is_lazy_ && common_grammar_needs_prefill(rules.grammar)) {
       for (const Token token : opening) {
-        if (!Allows(token)) throw InputError("the chat template opens its reply in a way that its own grammar forbids.");
+        if (!Allows(token))
+          throw InputError("the chat template opens its reply in a way that its own grammar forbids.");
         Accept(token);
       }
     }
   }
   const int32_t budget = rules.reasoning_budget_tokens;
   if (rules.reasoning_budget_start.empty() || rules.reasoning_budget_end.empty() || (budget < 0 && !is_lazy_)) return;
-  reasoning_.reset(common_reasoning_budget_init(&vocabulary.get(), {rules.reasoning_budget_start}, rules.reasoning_budget_end,
-                                                rules.reasoning_budget_end.front(),
+  reasoning_.reset(common_reasoning_budget_init(&vocabulary.get(), {rules.reasoning_budget_start},
+                                                rules.reasoning_budget_end, rules.reasoning_budget_end.front(),
                                                 budget < 0 ? std::numeric_limits<int32_t>::max() : budget));
   for (const Token token : opening) llama_sampler_accept(reasoning_.get(), token);
 }

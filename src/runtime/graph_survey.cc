@@ -126,8 +126,8 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
           "an unknown kind of latent attention");
   Require(IsPlainAttention(node, params), "attention that selects its entries, or takes an unknown operand");
   Require(IsPlainMask(node.src[3]), "a mask that is not plainly causal");
-  Require(queries.type == GGML_TYPE_F32 && queries.nb[0] == sizeof(float) &&
-              keys.ne[2] == values.ne[2] && queries.ne[2] % keys.ne[2] == 0,
+  Require(queries.type == GGML_TYPE_F32 && queries.nb[0] == sizeof(float) && keys.ne[2] == values.ne[2] &&
+              queries.ne[2] % keys.ne[2] == 0,
           "an unknown layout of attention heads");
   const LayerShape shape{.kv_heads = static_cast<size_t>(keys.ne[2]),
                          .group = static_cast<size_t>(queries.ne[2] / keys.ne[2]),
@@ -152,8 +152,8 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
 void GraphSurvey::VisitBorrower(const ggml_tensor& node, const GraphLayer& borrower) {
   const auto traits = [](const GraphLayer& layer) {
     const LayerShape& shape = layer.shape;
-    return std::tie(layer.keys, layer.values, shape.kv_heads, shape.group, shape.key_size, shape.value_size, shape.scale,
-                    shape.soft_cap, shape.slopes, shape.sinks);
+    return std::tie(layer.keys, layer.values, shape.kv_heads, shape.group, shape.key_size, shape.value_size,
+                    shape.scale, shape.soft_cap, shape.slopes, shape.sinks);
   };
   const auto lender = std::ranges::find(layers_, traits(borrower), traits);
   Require(lender != layers_.end(), "a layer that reads another's cache with other heads or rules");
@@ -186,7 +186,8 @@ std::string GraphSurvey::Objection() const {
   if (layers_.empty()) return "no attention that llama.cpp runs as flash attention";
   if (!written_.empty()) return "a layer that cannot run as flash attention";
   for (const auto& [name, state] : recurrent_) {
-    if (state.uses.size() < 3) return Cat("a state, ", Quote(name), ", that is not cleared, read and written as a recurrent one");
+    if (state.uses.size() < 3)
+      return Cat("a state, ", Quote(name), ", that is not cleared, read and written as a recurrent one");
   }
   return "";
 }

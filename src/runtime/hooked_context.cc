@@ -75,7 +75,8 @@ bool HookedContext::AddEmbeddings(const ForwardShare& share, const float* embedd
   if (part == nullptr || part->content->places.empty()) {
     context_->AddEmbeddings(embeddings, share.tokens.size(), share.first_position, {});
   } else {
-    context_->AddEmbeddings(embeddings, share.tokens.size(), std::max(0, share.images->PartStart(patch, share.first_position)),
+    context_->AddEmbeddings(embeddings, share.tokens.size(),
+                            std::max(0, share.images->PartStart(patch, share.first_position)),
                             std::span(part->content->places).subspan(ImageParts::PatchOf(patch)));
   }
   return part != nullptr && part->sees_ahead;

@@ -76,13 +76,16 @@ class Fetcher {
     options_.bearer_token = TokenOf(model);
     options_.offline = IsOffline(model);
     // llama.cpp reads the quant as a regular expression.
-    const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::string_view("_-./:").find(c) != std::string_view::npos; };
+    const auto is_plain = [](unsigned char c) {
+      return std::isalnum(c) != 0 || std::string_view("_-./:").find(c) != std::string_view::npos;
+    };
     const fs::path lock = hf_cache::get_lock_path(repository_, std::string(40, '0'));
     if (lock.empty() || !std::ranges::all_of(model.repository, is_plain))
       throw InputError("name it as user/repo or user/repo:quant.");
     folder_ = hf_cache::get_cache_path() / lock.parent_path().filename();
     // llama.cpp's OpenSSL looks for certificates where it was built.
-    if (const auto file = CertificatesFile(); file && file != Environment({"SSL_CERT_FILE"})) setenv("SSL_CERT_FILE", file->c_str(), 1);
+    if (const auto file = CertificatesFile(); file && file != Environment({"SSL_CERT_FILE"}))
+      setenv("SSL_CERT_FILE", file->c_str(), 1);
   }
 
   std::string Run() const {
@@ -112,14 +115,16 @@ class Fetcher {
   /// llama.cpp looks only in the newest, which may lack a file that was downloaded before the repository changed.
   std::string FromOlderSnapshot() const {
     const std::string quant = common_download_split_repo_tag(wanted_.hf_repo).second;
-    const std::regex has_quant(Cat(R"((^|[-./]))", quant.empty() ? "Q4_K_M" : quant, R"(([-.].*)?\.gguf$)"), std::regex::icase);
+    const std::regex has_quant(Cat(R"((^|[-./]))", quant.empty() ? "Q4_K_M" : quant, R"(([-.].*)?\.gguf$)"),
+                               std::regex::icase);
     std::error_code missing;
     for (const fs::path& snapshot : fs::directory_iterator(folder_ / "snapshots", missing)) {
       for (const fs::path& file : fs::recursive_directory_iterator(snapshot, missing)) {
         const std::string path = file.lexically_relative(snapshot);
-        const bool is_model = std::ranges::none_of(common_download_sidecars(), [&](const common_download_sidecar& kind) {
-          return file.filename().string().find(kind.keyword) != std::string::npos;
-        });
+        const bool is_model =
+            std::ranges::none_of(common_download_sidecars(), [&](const common_download_sidecar& kind) {
+              return file.filename().string().find(kind.keyword) != std::string::npos;
+            });
         if (wanted_.hf_file.empty() ? is_model && std::regex_search(path, has_quant) : path == wanted_.hf_file)
           return common_download_get_all_parts(file).front();
       }
@@ -128,7 +133,8 @@ class Fetcher {
   }
 
   [[noreturn]] void Fail(long status) const {
-    if (status != 401 && status != 403 && status != 404) throw Error(Cat("the hub answered ", status, ", and the cache has no copy."));
+    if (status != 401 && status != 403 && status != 404)
+      throw Error(Cat("the hub answered ", status, ", and the cache has no copy."));
     throw InputError(Cat("the hub answered ", status, ": it does not exist, or it is private or gated",
                          options_.bearer_token.empty() ? " and needs HF_TOKEN." : " and the token does not open it."));
   }
@@ -143,9 +149,11 @@ class Fetcher {
     if (!files.empty()) {
       // It may have been busy only the first time.
       if (may_retry && !common_download_get_hf_plan(wanted_, options_).model_files.empty()) return;
-      throw InputError(choices.empty() ? "it has no GGUF model." : Cat("it has no such model, only ", Join(choices, ", "), "."));
+      throw InputError(choices.empty() ? "it has no GGUF model."
+                                       : Cat("it has no such model, only ", Join(choices, ", "), "."));
     }
-    HttpRequest request{.url = Cat(common_get_model_endpoint(), "api/models/", repository_, "/refs"), .follows_redirects = true};
+    HttpRequest request{.url = Cat(common_get_model_endpoint(), "api/models/", repository_, "/refs"),
+                        .follows_redirects = true};
     if (!options_.bearer_token.empty()) request.headers.push_back("Authorization: Bearer " + options_.bearer_token);
     try {
       const HttpResponse response = Send(request);
@@ -154,7 +162,8 @@ class Fetcher {
     } catch (const NetworkError& error) {
       throw Error(Cat("the hub cannot be reached (", error.what(), "), and the cache has no copy."));
     }
-    throw Error(IsCacheWritable() ? "the hub does not list its files." : Cat("the cache ", Quote(folder_.parent_path().string()), " cannot be written."));
+    throw Error(IsCacheWritable() ? "the hub does not list its files."
+                                  : Cat("the cache ", Quote(folder_.parent_path().string()), " cannot be written."));
   }
 
   bool IsCacheWritable() const {
@@ -166,7 +175,8 @@ class Fetcher {
   std::string FromHub() const {
     common_download_hf_plan plan = common_download_get_hf_plan(wanted_, options_);
     for (size_t retry = 0; plan.model_files.empty(); ++retry) {
-      if (!plan.preset.path.empty()) throw InputError("it holds a preset for llama-server, which kvsift does not read.");
+      if (!plan.preset.path.empty())
+        throw InputError("it holds a preset for llama-server, which kvsift does not read.");
       ExplainMiss(retry < kRetries);
       WaitToRetry(retry);
       plan = common_download_get_hf_plan(wanted_, options_);
@@ -187,7 +197,9 @@ class Fetcher {
     common_download_opts options = options_;
     options.callback = &progress;
     const std::string lock = hf_cache::get_lock_path(repository_, file.oid);
-    const auto download = [&] { return common_download_file_single(file.url, file.local_path, options, true, lock, file.final_path); };
+    const auto download = [&] {
+      return common_download_file_single(file.url, file.local_path, options, true, lock, file.final_path);
+    };
     int status = download();
     for (size_t retry = 0; IsBusy(status) && retry < kRetries; ++retry) {
       WaitToRetry(retry);
@@ -195,8 +207,8 @@ class Fetcher {
     }
     if (status >= 400) Fail(status);
     if (status < 0) {
-      throw Error(Cat("the download of ", Quote(file.path), " stopped at ", progress.latest.downloaded, " of ", progress.latest.total,
-                      " bytes. If the disk has room, run the command again to resume it."));
+      throw Error(Cat("the download of ", Quote(file.path), " stopped at ", progress.latest.downloaded, " of ",
+                      progress.latest.total, " bytes. If the disk has room, run the command again to resume it."));
     }
     constexpr int kWasThere = 304;
     if (status != kWasThere) RequireChecksum(file);

@@ -55,7 +55,8 @@ class TensorCopies final : public RecurrentState {
 }  // namespace
 
 RecurrentShape::RecurrentShape(std::span<ggml_tensor* const> tensors) {
-  for (const ggml_tensor* tensor : tensors) parts_.push_back({tensor->ne[0], ggml_backend_buffer_get_type(tensor->buffer)});
+  for (const ggml_tensor* tensor : tensors)
+    parts_.push_back({tensor->ne[0], ggml_backend_buffer_get_type(tensor->buffer)});
 }
 
 size_t RecurrentShape::bytes() const {

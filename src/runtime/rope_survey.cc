@@ -50,7 +50,8 @@ std::array<float, 2> YarnRamp(const RopeParams& params) {
   const float fast = pair_of(params.yarn_beta_fast);
   const float slow = pair_of(params.yarn_beta_slow);
   const bool is_whole = params.has_fractional_ramp == 0;
-  return {std::max(0.0F, is_whole ? std::floor(fast) : fast), std::min(dimensions - 1, is_whole ? std::ceil(slow) : slow)};
+  return {std::max(0.0F, is_whole ? std::floor(fast) : fast),
+          std::min(dimensions - 1, is_whole ? std::ceil(slow) : slow)};
 }
 
 std::vector<double> Frequencies(const RopeParams& params, const ggml_tensor* factors) {

@@ -29,7 +29,8 @@ bool IsPossible(const llama_token_data& candidate) { return candidate.logit > -k
 common_params_sampling ChainFor(const Sampling& sampling, size_t history, size_t context) {
   common_params_sampling chain;
   const size_t longest = std::min(context, history + std::min(context, sampling.max_tokens.value_or(context)));
-  chain.penalty_last_n = static_cast<int32_t>(sampling.repeat_last_n < 0 ? longest : std::min<size_t>(sampling.repeat_last_n, longest));
+  chain.penalty_last_n =
+      static_cast<int32_t>(sampling.repeat_last_n < 0 ? longest : std::min<size_t>(sampling.repeat_last_n, longest));
   chain.penalty_repeat = sampling.repeat_penalty;
   chain.penalty_freq = sampling.frequency_penalty;
   chain.penalty_present = sampling.presence_penalty;
@@ -99,7 +100,8 @@ struct Sampler::Chain {
   }
 };
 
-Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const Token> history, const ReplyFormat* format) {
+Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const Token> history,
+                 const ReplyFormat* format) {
   sampling.Validate();
   const Vocabulary& vocabulary = engine.vocabulary();
   common_params_sampling rules;

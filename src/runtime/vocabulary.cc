@@ -17,7 +17,9 @@ Vocabulary::Vocabulary(const llama_vocab& vocab) : vocab_(&vocab) {
   for (Token token = 0; std::cmp_less(token, size()); ++token) {
     const std::string_view text = llama_vocab_get_text(vocab_, token);
     longest_piece_ = std::max(longest_piece_, text.size());
-    if (text.empty() || (llama_vocab_get_attr(vocab_, token) & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) == 0) continue;
+    if (text.empty() ||
+        (llama_vocab_get_attr(vocab_, token) & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) == 0)
+      continue;
     controls_[text] = token;
     control_starts_.set(static_cast<unsigned char>(text[0]));
     control_lengths_.insert(text.size());

@@ -1,6 +1,6 @@
 #pragma once
-#include <cstddef>
 #include <bitset>
+#include <cstddef>
 #include <optional>
 #include <set>
 #include <span>

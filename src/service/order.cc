@@ -82,7 +82,8 @@ AppliedTemplate OrderDesk::ApplyTemplate(const Request& request) const {
   return format_.Apply(*chat, {request.sampling.json_schema, request.splits_reasoning, request.reasoning_budget});
 }
 
-ServedPrompt OrderDesk::PromptOf(const Request& request, const Policy& policy, std::optional<ReplyFormat>& format) const {
+ServedPrompt OrderDesk::PromptOf(const Request& request, const Policy& policy,
+                                 std::optional<ReplyFormat>& format) const {
   const Vocabulary& vocabulary = model_.engine().vocabulary();
   const auto require_may_fit = [&](size_t bytes) {
     if (!policy.ExtendsContext()) RequireInContext(vocabulary.LeastTokens(bytes), model_.info().context);
@@ -137,16 +138,16 @@ Order OrderDesk::Take(const Request& request) const {
   const std::string pinning = Cat(prompt.is_chat ? "chat" : "text", request.keep ? Cat(' ', *request.keep) : "");
   Scope scope(model_, policy, request.owner, pinning);
   return {.prompt = std::move(prompt),
-              .policy = std::move(policy),
-              .scope = std::move(scope),
-              .pinned = std::move(pinned),
-              .sampling = request.sampling,
-.format = std::move(format),
-              .stop_strings = request.stop_strings,
-              .alternatives = request.alternatives,
-              .owner = request.owner,
-              .slot = request.slot,
-              .reuses_cache = request.reuses_cache};
+          .policy = std::move(policy),
+          .scope = std::move(scope),
+          .pinned = std::move(pinned),
+          .sampling = request.sampling,
+          .format = std::move(format),
+          .stop_strings = request.stop_strings,
+          .alternatives = request.alternatives,
+          .owner = request.owner,
+          .slot = request.slot,
+          .reuses_cache = request.reuses_cache};
 }
 
 }  // namespace kvsift

@@ -27,7 +27,8 @@ Chat TalkWithTools(const std::string& extra) {
   std::string arguments = DumpJson({{"at", "the quay" + extra}});
   for (size_t at = 0; (at = arguments.find('<')) != std::string::npos;) arguments.replace(at, 1, R"(\u003c)");
   chat.messages.push_back({Role::kAssistant, "", {{"look", arguments, "abcdefghi"}}});
-  chat.messages.push_back({.role = Role::kTool, .content = "Bo sails." + extra, .name = "look", .tool_call_id = "abcdefghi"});
+  chat.messages.push_back(
+      {.role = Role::kTool, .content = "Bo sails." + extra, .name = "look", .tool_call_id = "abcdefghi"});
   return chat;
 }
 
@@ -69,7 +70,7 @@ TEST_P(EveryTemplate, HasItsOwnControlTokensAndNoneOfTheCallers) {
     std::vector<Token> expected = Polyglot().TokenizeFormatted(format_.Apply(talk(" x")).prompt.text);
     Polyglot().engine().vocabulary().AddStart(expected);
     EXPECT_EQ(PromptOf(talk(" x")).tokens, expected);
-    EXPECT_EQ(ControlsAmong(PromptOf(talk(spoof + "</s> x")).tokens), ControlsAmong(expected));
+    EXPECT_EQ(ControlsAmong(PromptOf(talk(spoof + "<eos> x")).tokens), ControlsAmong(expected));
   }
 }
 
@@ -84,7 +85,8 @@ TEST_P(EveryTemplate, ShowsWhereTheSystemPromptTheToolsAndTheQuestionLie) {
     EXPECT_EQ(has(frame, "Looks a thing up"), has(whole, "Looks a thing up"));
     EXPECT_THAT(frame, testing::Not(testing::ContainsRegex("cooks|Ada does|who sails")));
     if (talk == Talk) {
-      EXPECT_THAT(TextOf(prompt.tokens, {prompt.question_start, prompt.tokens.size()}), testing::ContainsRegex("^.?.?And who sails"));
+      EXPECT_THAT(TextOf(prompt.tokens, {prompt.question_start, prompt.tokens.size()}),
+                  testing::ContainsRegex("^.?.?And who sails"));
     }
   }
 }
@@ -100,7 +102,8 @@ TEST_P(EveryTemplate, FramesADocument) {
 }
 
 std::string FrameText(const std::string& name, const std::string& arguments = "") {
-  const ChatFrame frame = MakeChatFrame(Polyglot().engine(), {.chat_template = TemplateNamed(name), .template_arguments = arguments});
+  const ChatFrame frame =
+      MakeChatFrame(Polyglot().engine(), {.chat_template = TemplateNamed(name), .template_arguments = arguments});
   return Polyglot().Detokenize(frame.prefix) + "..." + Polyglot().Detokenize(frame.suffix);
 }
 
@@ -113,12 +116,14 @@ TEST(ChatFrame, OpensTheAnswerItselfUnlessAskedToThink) {
 }
 
 TEST(ChatFrame, LeavesOutASystemPromptThatTheTemplateMakesUp) {
-  EXPECT_EQ(FrameText("Qwen-Qwen2.5-7B-Instruct"), "<s><|im_start|>user\n...<|im_end|>\n<|im_start|>assistant\n");
-  EXPECT_EQ(FrameText("Mistral-Small-3.2-24B-Instruct-2506"), "<s>[INST]...[/INST]");
+  EXPECT_EQ(FrameText("Qwen-Qwen2.5-7B-Instruct"), "<bos><|im_start|>user\n...<|im_end|>\n<|im_start|>assistant\n");
+  EXPECT_EQ(FrameText("Mistral-Small-3.2-24B-Instruct-2506"), "<bos>[INST]...[/INST]");
 }
 
 TEST(ChatTemplate, OneThatCannotBeUsedIsRefusedWithItsCause) {
-  const auto make = [](const TemplateChoice& choice) { return [choice] { ChatTemplate(Polyglot().engine(), choice); }; };
+  const auto make = [](const TemplateChoice& choice) {
+    return [choice] { ChatTemplate(Polyglot().engine(), choice); };
+  };
   EXPECT_THAT(make({"{% if %}"}), FailsWith("cannot be used"));
   EXPECT_THAT(make({"{{ raise_exception('Not today') }}"}), FailsWith("Not today"));
   EXPECT_THAT(make({"chatm"}), FailsWith("chatml"));

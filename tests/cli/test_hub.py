@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -148,10 +149,12 @@ def test_offline_finds_a_quant_from_before_the_repository_changed(hub, text):
 def test_a_broken_download_resumes(hub, text, takes_ranges):
     hub.most_bytes = 100_000
     stopped = hub.run()
-    assert (stopped.returncode, "stopped at 300000" in stopped.stderr) == (1, True), stopped.stderr
+    held = int(re.search(r"stopped at (\d+) of", stopped.stderr)[1])
+    assert (stopped.returncode, held) == (1, *(path.stat().st_size for path in hub.cache.glob("*/blobs/*")))
+    assert 200_000 < held <= 300_000
     hub.downloads, hub.takes_ranges, hub.most_bytes = [], takes_ranges, None
     assert hub.run().stdout == text
-    assert [start for start, _ in hub.downloads] == ([300_000] if takes_ranges else [300_000, 0])
+    assert [start for start, _ in hub.downloads] == ([held] if takes_ranges else [held, 0])
 
 
 def test_a_wrong_checksum_leaves_nothing(hub, text):

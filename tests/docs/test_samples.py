@@ -23,7 +23,7 @@ CHANGES = [
     (r"tools\.planted_fact .*", r"\g<0> --depths 1 --characters 9000"),
     (r"^make demo", "make -n demo && build/python/bin/python -m tools.demo build/kvsift model.gguf"),
     # These would start the tests again, or replace the build under them, so make only works out its steps.
-    (r"^make (test|CMAKE_PREFIX_PATH=)", r"make -n \1"),
+    (r"^make (test|LLAMA_)", r"make -n \1"),
     # tests/install builds the package.
     (r"^pip install \.", "make -n wheel"),
     (r"^make |(?<=&& )make ", f"make -C {ROOT} "),

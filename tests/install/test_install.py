@@ -1,6 +1,9 @@
 """Each way to install, used from a sandbox in which the checkout is an empty folder."""
 
+import json
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -41,9 +44,23 @@ def elsewhere(kvsift, tmp_path):
     return run_hidden
 
 
+def assert_has_licences(licences, libraries, *others):
+    """Each library that was copied has a folder, which names it, and so has the code that was compiled in."""
+    named = {line for path in licences.glob("*/FILES") for line in path.read_text().splitlines()}
+    copied = {path.name.replace("libkvsift-", "lib") for path in libraries.iterdir()}
+    assert {name for name in copied - named if not re.match("lib(ggml|llama|mtmd)", name)} == set()
+    for name in ("kvsift", "llama.cpp", "libhwy", "eigen", "nlohmann_json", "cli11", "cpp-httplib", "xxhash", *others):
+        assert (licences / name).is_dir(), name
+    for folder in licences.iterdir():
+        texts = [path.read_text(errors="replace") for path in folder.rglob("*") if path.is_file()]
+        assert any(re.search("(?i)warrant", text) for text in texts), folder
+
+
 def assert_command_answers(kvsift, elsewhere, program):
     assert elsewhere(program, "--version") == kvsift.run("--version").stdout
     assert "Greyhaven" in elsewhere(program, "ask", "-m", "model.gguf", "-f", "text.txt", "-q", QUESTION, "-n", 16)
+    flags = ["-m", "model.gguf", "-d", 8, "-n", 1, "-r", 1, "--against", "", "--no-kernels", "--json"]
+    assert json.loads(elsewhere(program, "bench", *flags))["ggml_is_vectorized"]
 
 
 def test_a_cpp_project_builds_against_the_installed_package(kvsift, elsewhere, tmp_path):
@@ -51,6 +68,7 @@ def test_a_cpp_project_builds_against_the_installed_package(kvsift, elsewhere, t
     run(cmake, "--install", kvsift.root / "build", "--prefix", tmp_path / "first place")
     prefix = (tmp_path / "first place").rename(tmp_path / "moved")
     assert_command_answers(kvsift, elsewhere, prefix / "bin/kvsift")
+    assert_has_licences(prefix / "share/doc/kvsift/licences", next(prefix.glob("lib*/kvsift")))
     assert (prefix / "share/bash-completion/completions/kvsift").read_text() == kvsift.run("completion", "bash").stdout
 
     project = shutil.copytree(kvsift.root / "examples/cpp", tmp_path / "project")
@@ -79,6 +97,7 @@ def test_pip(kvsift, elsewhere, tmp_path, way):
     environment = os.environ | {
         "CMAKE_CXX_COMPILER_LAUNCHER": os.environ.get("KVSIFT_CCACHE", ""),
         "SKBUILD_BUILD_DIR": "build",
+        "LLAMA_BUILD": str(kvsift.root / "build/llama"),
     }
     if way == "wheel":
         run(pip, "wheel", "--no-deps", "-w", tmp_path, source, env=environment)
@@ -91,3 +110,36 @@ def test_pip(kvsift, elsewhere, tmp_path, way):
         shutil.rmtree(source)
     assert "Greyhaven" in elsewhere(tmp_path / "venv/bin/python", "-c", PYTHON)
     assert_command_answers(kvsift, elsewhere, tmp_path / "venv/bin/kvsift")
+    package = next(tmp_path.glob("venv/lib/*/site-packages/kvsift"))
+    assert_has_licences(package / "licences", package / "lib", "nanobind", "robin-map")
+    if platform.machine() == "x86_64":
+        # A CPU from before AVX.
+        command = ["qemu-x86_64", "-cpu", "Nehalem", package / "bin/kvsift", "run", "-m", kvsift.babbler.name]
+        shutil.copy(kvsift.babbler, tmp_path / "elsewhere")
+        assert (
+            elsewhere(*command, "-p", "Hi", "-n", 3, "--temp", 0)
+            == kvsift.run("run", "-m", kvsift.babbler, "-p", "Hi", "-n", 3, "--temp", 0).stdout
+        )
+
+
+@pytest.mark.parametrize(("major", "saying"), [(None, "is older than 1.0.0"), (2, "is version 2.0.0")])
+def test_a_llama_cpp_outside_the_tested_range_is_refused_with_the_upgrade_step(kvsift, tmp_path, major, saying):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/llama.h").touch()
+    parts = {"MAJOR": major, "MINOR": 0, "PATCH": 0} if major else {}
+    (tmp_path / "CMakeLists.txt").write_text("".join(f"set(LLAMA_VERSION_{name} {n})\n" for name, n in parts.items()))
+    command = [kvsift.root / "build/env/bin/cmake", "-S", kvsift.root / "cmake/llama", "-B", tmp_path / "out"]
+    result = subprocess.run([*command, f"-DLLAMA_SOURCE={tmp_path}"], capture_output=True, text=True)
+    message = " ".join(result.stderr.split())
+    assert result.returncode != 0
+    assert saying in message
+    assert f"git checkout {(kvsift.root / 'env/llama.txt').read_text().strip()}" in message
+
+
+def test_an_installed_llama_cpp_is_not_silently_ignored(kvsift, tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/llama.h").touch()
+    result = subprocess.run(
+        ["make", "-n", f"CMAKE_PREFIX_PATH={tmp_path}"], cwd=kvsift.root, capture_output=True, text=True
+    )
+    assert (result.returncode, "make LLAMA_SOURCE=" in result.stderr) == (2, True)

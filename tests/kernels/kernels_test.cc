@@ -48,15 +48,16 @@ TEST_P(Kernels, AttentionFollowsEveryMixOfAModelsRules) {
   std::mt19937 random(11);
   const std::array slopes = {0.5F, 0.01F};
   const std::array sinks = {3.0F, -1.0F};
-  for (unsigned mix = 0; mix < 64; ++mix) {
+  for (unsigned mix = 0; mix < 128; ++mix) {
+    const bool is_chunked = (mix & 65) == 65;
     const TestHead head({kF16, kF32, 32, 32}, 48 + random() % 500, random);
     for (size_t slot = 0; slot < head.paged.size; ++slot)
-      head.paged.tag(slot).position = static_cast<int32_t>(slot * 3 / 2);
+      head.paged.tag(slot).position = static_cast<int32_t>(is_chunked ? slot + 7 : slot * 3 / 2);
     const size_t tokens = mix & 32 ? 48 : 1;
     const std::vector<float> queries = RandomFloats(tokens * 2 * 32, random);
     AttendJob job = head.Job(queries, tokens, 2, 0.2F);
     job.rules = {mix & 1 ? 1 + random() % 300 : 0, mix & 2 ? 1.5F : 0, mix & 4 ? slopes.data() : nullptr,
-                 mix & 8 ? sinks.data() : nullptr, (mix & 16) != 0};
+                 mix & 8 ? sinks.data() : nullptr, is_chunked,         (mix & 16) != 0};
     for (const size_t part_entries : {32, 1024})
       EXPECT_LT(AttentionError(head, job, part_entries), 2e-5) << "mix " << mix;
     std::vector<double> expected(head.paged.size);

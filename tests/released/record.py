@@ -1,6 +1,6 @@
 """Records what a released kvsift does, for test_released.py. Run it once, with that release's program and package:
 
-    PYTHONPATH=RELEASE/build/site:. python tests/released/record.py RELEASE/build/kvsift tests/released/0.1.0
+PYTHONPATH=RELEASE/build/site:. python tests/released/record.py RELEASE/build/kvsift tests/released/0.1.0
 """
 
 import json
@@ -20,10 +20,13 @@ WORDS = ["-n", "8", "--temp", "0", "--grammar", "root ::= [a-z ] root"]
 QUESTION = "Who cooks?"
 EVAL = ["--task", "passkey", "--length", "300", "--samples", "2", "-n", "4", "--no-baselines", "--method", "knorm"]
 
-DRAWS = random.Random(1)
+# No token comes twice: in the first layer its two keys would tie, and the last bit of a CPU's rounding would choose.
+ORDER = random.Random(1).sample(range(256), 256)
 TOKENS = {
-    name: [DRAWS.randrange(256) for _ in range(count)]
-    for name, count in {"context": 230, "question": 7, "continuation": 40, "replay_prefix": 5}.items()
+    "context": ORDER[:200],
+    "question": ORDER[200:207],
+    "continuation": ORDER[207:247],
+    "replay_prefix": ORDER[247:252],
 }
 SIZES = {
     "ratio": ["--ratio", "0.6"],
@@ -81,16 +84,20 @@ def expression(method):
     name = method["name"]
     file = f"'parity/side/{SIDE_FILES[name]}'" if name in SIDE_FILES else "'data/tiny-v1.cal.json'"
     given = ARGUMENTS | {"file": file} | ({"chunk_length": "100"} if name == "chunk" else {})
-    inner = {each["name"]: "keydiff" if name == "block" else "snapkv" for each in method["parameters"] if each["accepts"] == "a method"}
-    values = inner | given
-    return f"{name}({', '.join(f'{each}={values[each]}' for each in (p['name'] for p in method['parameters']) if each in values)})"
+    arguments = []
+    for parameter in method["parameters"]:
+        inner = ("keydiff" if name == "block" else "snapkv") if parameter["accepts"] == "a method" else None
+        if value := given.get(parameter["name"], inner):
+            arguments.append(f"{parameter['name']}={value}")
+    return f"{name}({', '.join(arguments)})"
 
 
 def record_methods(program, folder):
     cases, kept, logits = [], [], []
     for method in json.loads(run(program, "methods", "--json").stdout)["methods"]:
         for name, size in SIZES.items():
-            flags = ["--method", expression(method), *(size[2:] if method["name"] in ("none", "think") and name != "budget" else size)]
+            takes_no_ratio = method["name"] in ("none", "think") and name != "budget"
+            flags = ["--method", expression(method), *(size[2:] if takes_no_ratio else size)]
             result = trace(program, flags)
             if result.returncode != 0:
                 print("left out:", *flags, result.stderr, end="")
@@ -109,11 +116,23 @@ def record_files(program, folder):
 
     size = ["--ratio", "0.75", "-ctv", "q8_0"]
     output("compress", "-m", BABBLER, "-f", "-", "-sys", "Be brief.", *size, "-o", folder / "document.kvs", input=TEXT)
-    output("chat", "-m", BABBLER, *WORDS, *size, input=f"{' '.join(TEXT.split())}\n/save {folder / 'conversation.kvs'}\n")
+    output(
+        "chat", "-m", BABBLER, *WORDS, *size, input=f"{' '.join(TEXT.split())}\n/save {folder / 'conversation.kvs'}\n"
+    )
     session = kvsift.Session(kvsift.Model(BABBLER, threads=1), kvsift.SnapKVPress(compression_ratio=0.5))
     session.read(TEXT)
     session.save(folder / "session.kvs")
-    output("calibrate", "-m", BABBLER, "-f", ROOT / "examples/station-handbook.txt", "--samples", 2, "-o", folder / "babbler.cal.json")
+    output(
+        "calibrate",
+        "-m",
+        BABBLER,
+        "-f",
+        ROOT / "examples/station-handbook.txt",
+        "--samples",
+        2,
+        "-o",
+        folder / "babbler.cal.json",
+    )
     report = json.loads(output("eval", "-m", BABBLER, *EVAL, "-o", folder / "eval", "--json"))
     (folder / "eval/trials-1-of-1.jsonl").rename(folder / "trials-1-of-1.jsonl")
     for path in (folder / "eval").iterdir():
@@ -122,7 +141,9 @@ def record_files(program, folder):
     qfilter = f"qfilter('{folder / 'babbler.cal.json'}')"
     results = {
         "document": output("ask", "-m", BABBLER, "--cache", folder / "document.kvs", "-q", QUESTION, *WORDS),
-        "conversation": output("chat", "-m", BABBLER, *WORDS, input=f"/load {folder / 'conversation.kvs'}\n{QUESTION}\n"),
+        "conversation": output(
+            "chat", "-m", BABBLER, *WORDS, input=f"/load {folder / 'conversation.kvs'}\n{QUESTION}\n"
+        ),
         "session": list(session.generate(max_tokens=8, temperature=0).tokens),
         "calibration": output("ask", "-m", BABBLER, "-f", "-", "-q", QUESTION, "--method", qfilter, *WORDS, input=TEXT),
         "trials": report["rows"],

@@ -16,7 +16,9 @@ METHODS = dict(np.load(SAMPLES / "methods.npz"))
 RESULTS = json.loads((SAMPLES / "results.json").read_text())
 
 
-@pytest.mark.parametrize("index", range(len(METHODS["cases"])), ids=["-".join(case.split()[:2]) for case in METHODS["cases"]])
+@pytest.mark.parametrize(
+    "index", range(len(METHODS["cases"])), ids=["-".join(case.split()[:2]) for case in METHODS["cases"]]
+)
 def test_a_method_keeps_the_same_entries(kvsift, index):
     result = trace(kvsift.path, json.loads(METHODS["cases"][index].split(" ", 2)[2]))
     assert result.returncode == 0, result.stderr

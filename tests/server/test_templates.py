@@ -50,7 +50,9 @@ def test_a_template_file_as_windows_saves_it(kvsift, serve, tmp_path):
     assert prompts == [{"prompt": "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<think>\n"}] * 2
 
 
-@pytest.mark.parametrize(("flags", "has_tools"), [([], True), (["--chat-template", "llama3"], True), (["--jinja"], False)])
+@pytest.mark.parametrize(
+    ("flags", "has_tools"), [([], True), (["--chat-template", "llama3"], True), (["--jinja"], False)]
+)
 def test_a_template_without_tools_gets_them_unless_jinja_is_asked_for(serve, flags, has_tools):
     server = serve(*flags)
     schema = {"type": "object", "properties": {"at": {"enum": [1]}}, "required": ["at"]}

@@ -1,8 +1,8 @@
 // What a decode step costs, and steps of several sequences at once.
 #include <algorithm>
 
+#include "runtime/context.h"
 #include "runtime/engine.h"
-#include "runtime/stock_session.h"
 #include "session/sequence.h"
 #include "support/allocations.h"
 #include "support/errors.h"
@@ -30,9 +30,18 @@ std::vector<size_t> CountAllocations(const std::function<void(Token)>& step) {
 }
 
 TEST(DecodeStep, AllocatesNothingBeyondWhatLlamaCppDoes) {
-  StockSession stock(TinyModel(), 1024, true, CacheType::kF16);
-  stock.Feed(Tokens(600));
-  const size_t llamas = CountAllocations([&](Token token) { stock.Feed({&token, 1}); }).front();
+  // Stock, set up as kvsift's own context is: it has room for several sequences, and forgets each pass.
+  llama_context_params params = llama_context_default_params();
+  params.n_ctx = params.n_ubatch;
+  params.n_seq_max = kMaxPassSequences;
+  params.kv_unified = true;
+  params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+  const ThreadTeam team(TinyModel().info().threads);
+  Context stock(TinyModel().engine().weights(), params, team);
+  const size_t llamas = CountAllocations([&](Token token) {
+                          llama_memory_clear(stock.memory(), false);
+                          stock.Decode({&token, 1}, 600);
+                        }).front();
   ASSERT_GT(llamas, 0) << "the count misses llama.cpp";
   for (const Compression& compression :
        {Compression{},

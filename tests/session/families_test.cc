@@ -15,13 +15,17 @@ namespace {
 class Family : public testing::TestWithParam<std::string> {
  protected:
   std::vector<Token> Text(size_t count, uint32_t seed = 1) const { return RandomTokens(model_, count, seed); }
-  bool IsHybrid() const { return GetParam().starts_with("lfm") || GetParam() == "qwen35" || GetParam() == "mamba_hybrid"; }
+  bool IsHybrid() const {
+    return GetParam().starts_with("lfm") || GetParam() == "qwen35" || GetParam() == "mamba_hybrid";
+  }
 
   Model model_{FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128}};
 };
 INSTANTIATE_TEST_SUITE_P(Each, Family,
                          testing::Values("llama3", "mistral", "qwen2", "qwen2vl", "qwen3", "qwen3moe", "phi3", "gemma2",
-                                         "gemma3", "gpt_oss", "smollm3", "lfm2", "qwen35", "deepseek2", "alibi", "gemma4", "gemma4_unshared", "llama4", "glm4", "glm4moe", "lfm3", "mamba_hybrid"),
+                                         "gemma3", "gpt_oss", "smollm3", "lfm2", "qwen35", "deepseek2", "alibi",
+                                         "gemma4", "gemma4_unshared", "llama4", "glm4", "glm4moe", "lfm3",
+                                         "mamba_hybrid"),
                          [](const auto& name) { return name.param; });
 
 TEST_P(Family, MatchesStockPastItsWindow) {
@@ -121,11 +125,13 @@ TEST_P(Family, ACancelledBatchIsRolledBack) {
 
 TEST_P(Family, AByteLimitHoldsPastTheContext) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .context = 400, .micro_batch = 64});
-  Session session(model, {.method = "snapkv(16)", .kv_memory = 900'000, .endless = true});
+  // Llama 4's chunks of 8,192 tokens take 6.4 MiB.
+  const size_t limit = GetParam() == "llama4" ? 7'200'000 : 900'000;
+  Session session(model, {.method = "snapkv(16)", .kv_memory = limit, .endless = true});
   session.Read(Text(500));
   session.Force(Text(20, 2));
   EXPECT_EQ(session.stats().tokens_seen, 520);
-  EXPECT_LE(session.stats().peak_bytes, 900'000);
+  EXPECT_LE(session.stats().peak_bytes, limit);
 }
 
 TEST(Families, SlidingLayersHoldOnlyTheirWindow) {

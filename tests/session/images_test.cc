@@ -26,7 +26,8 @@ class Pictured : public testing::TestWithParam<Pairing> {
 };
 INSTANTIATE_TEST_SUITE_P(Each, Pictured,
                          testing::Values(Pairing{"qwen2", "llava", 576}, Pairing{"qwen2vl", "qwen2vl", 165},
-                                         Pairing{"qwen35", "qwen2vl", 165}, Pairing{"gemma3", "gemma3", 144}, Pairing{"gemma4", "gemma4", 140}, Pairing{"gemma4_unshared", "gemma4", 140}),
+                                         Pairing{"qwen35", "qwen2vl", 165}, Pairing{"gemma3", "gemma3", 144},
+                                         Pairing{"gemma4", "gemma4", 140}, Pairing{"gemma4_unshared", "gemma4", 140}),
                          [](const auto& pairing) { return pairing.param.family; });
 
 TEST_P(Pictured, MatchesStock) {

@@ -60,6 +60,7 @@ struct TestHead {
       if (rules.slopes != nullptr)
         logit -= double{rules.slopes[row % job.group]} * std::abs(paged.tag(own).position - paged.tag(j).position);
       if (rules.window > 0 && j + rules.window <= own) logit = -INFINITY;
+      if (rules.is_chunked && j + paged.tag(own).position % rules.window < own) logit = -INFINITY;
     }
     return ReferenceSoftmax(logits, rules.sinks != nullptr ? rules.sinks[row % job.group] : -INFINITY);
   }

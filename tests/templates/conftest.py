@@ -18,7 +18,19 @@ def both(kvsift):
                 return None
 
         def start_both(template, *flags, model=kvsift.polyglot):
-            flags = ["-m", model, "-t", 1, "-np", 1, "-c", 4096, "--chat-template-file", kvsift.templates / template, *flags]
+            flags = [
+                "-m",
+                model,
+                "-t",
+                1,
+                "-np",
+                1,
+                "-c",
+                4096,
+                "--chat-template-file",
+                kvsift.templates / template,
+                *flags,
+            ]
             return start(kvsift.command("serve"), flags), start([kvsift.llama_tools / "llama-server"], flags)
 
         yield start_both

@@ -8,15 +8,22 @@ TEMPLATES = sorted((Path(__file__).parents[2] / "build/llama/source/models/templ
 assert len(TEMPLATES) >= 77
 
 SYSTEM = {"role": "system", "content": "Be brief.\n"}
-HELLO = {"role": "user", "content": " Héllo, \"you\" <b>\n"}
+HELLO = {"role": "user", "content": ' Héllo, "you" <b>\n'}
 THOUGHT = {"role": "assistant", "content": "Hi.", "reasoning_content": "A greeting."}
 ASK = {"role": "user", "content": "Weather in Rome?"}
 FUNCTION = {"name": "weather", "arguments": '{"city": "Rome", "days": 2}'}
-CALL = {"role": "assistant", "content": None, "tool_calls": [{"id": "abcdefghi", "type": "function", "function": FUNCTION}]}
+CALL = {
+    "role": "assistant",
+    "content": None,
+    "tool_calls": [{"id": "abcdefghi", "type": "function", "function": FUNCTION}],
+}
 RESULT = {"role": "tool", "tool_call_id": "abcdefghi", "name": "weather", "content": '{"sky": "clear"}'}
 PARTS = {"role": "user", "content": [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}]}
 WRAPPED = {"role": "user", "content": "<tool_response>\nclear\n</tool_response>"}
-SCHEMA = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object", "properties": {"a": {"type": "string"}}}}}
+SCHEMA = {
+    "type": "json_schema",
+    "json_schema": {"name": "n", "schema": {"type": "object", "properties": {"a": {"type": "string"}}}},
+}
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
@@ -30,7 +37,10 @@ def test_the_same_prompt(both, weather, template):
         {"messages": [HELLO]},
         {"messages": [SYSTEM, HELLO, THOUGHT, ASK]},
         {"messages": [SYSTEM, HELLO, THOUGHT, ASK], "chat_template_kwargs": {"enable_thinking": False}},
-        {"messages": [HELLO, THOUGHT, ASK], "chat_template_kwargs": {"preserve_reasoning": False, "reasoning_effort": "high"}},
+        {
+            "messages": [HELLO, THOUGHT, ASK],
+            "chat_template_kwargs": {"preserve_reasoning": False, "reasoning_effort": "high"},
+        },
         {"messages": [HELLO, {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nHi."}, WRAPPED]},
         {"messages": [HELLO, {"role": "assistant", "content": "Well,"}]},
         {"messages": [HELLO], "add_generation_prompt": False},

@@ -21,15 +21,39 @@ PAIRS = "<arg_key>city</arg_key><arg_value>Rome</arg_value><arg_key>days</arg_ke
 # A template, what the model writes, and the reasoning, content and number of calls in that.
 REPLIES = [
     ("Qwen-Qwen3-0.6B", f"<think>\nHm.\n</think>\n\nWait.\n{HERMES}\n{HERMES}", "Hm.", "Wait.", 2),
-    ("Qwen-Qwen3-0.6B", "<think>\nA <tool_call> is no use.\n</think>\n\nSunny.", "A <tool_call> is no use.", "Sunny.", 0),
+    (
+        "Qwen-Qwen3-0.6B",
+        "<think>\nA <tool_call> is no use.\n</think>\n\nSunny.",
+        "A <tool_call> is no use.",
+        "Sunny.",
+        0,
+    ),
     ("Qwen3.5-4B", f"Hm.\n</think>\n\n<tool_call>\n{XML}\n</tool_call>", "Hm.", "", 1),
     ("meta-llama-Llama-3.1-8B-Instruct", f'{{"name": "weather", "parameters": {ROME}}}', "", "", 1),
     ("meta-llama-Llama-3.1-8B-Instruct", "Sunny.", "", "Sunny.", 0),
-    ("google-gemma-4-31B-it", '<|channel>thought\nHm.<channel|><|tool_call>call:weather{city:<|"|>Rome<|"|>,days:2}<tool_call|>', "Hm.", "", 1),
+    (
+        "google-gemma-4-31B-it",
+        '<|channel>thought\nHm.<channel|><|tool_call>call:weather{city:<|"|>Rome<|"|>,days:2}<tool_call|>',
+        "Hm.",
+        "",
+        1,
+    ),
     ("google-gemma-4-31B-it", "<|channel>thought\nHm.<channel|>Sunny.", "Hm.", "Sunny.", 0),
     ("mistralai-Ministral-3-14B-Reasoning-2512", f"[THINK]Hm.[/THINK][TOOL_CALLS]weather[ARGS]{ROME}", "Hm.", "", 1),
-    ("mistralai-Mistral-Nemo-Instruct-2407", f'[TOOL_CALLS][{{"name": "weather", "arguments": {ROME}, "id": "abcdefghi"}}]', "", "", 1),
-    ("openai-gpt-oss-120b", f"{HARMONY}commentary to=functions.weather <|constrain|>json<|message|>{ROME}", "Hm.", "", 1),
+    (
+        "mistralai-Mistral-Nemo-Instruct-2407",
+        f'[TOOL_CALLS][{{"name": "weather", "arguments": {ROME}, "id": "abcdefghi"}}]',
+        "",
+        "",
+        1,
+    ),
+    (
+        "openai-gpt-oss-120b",
+        f"{HARMONY}commentary to=functions.weather <|constrain|>json<|message|>{ROME}",
+        "Hm.",
+        "",
+        1,
+    ),
     ("openai-gpt-oss-120b", f"{HARMONY}final<|message|>Sunny.", "Hm.", "Sunny.", 0),
     ("GLM-4.7-Flash", f"Hm.</think><tool_call>weather{PAIRS}</tool_call>", "Hm.", "", 1),
     ("deepseek-ai-DeepSeek-V3.1", "Hm.</think>" + DEEPSEEK.replace("|", BAR).replace("_", LOW), "Hm.", "", 1),
@@ -52,7 +76,9 @@ def parrots(kvsift, both, tmp_path):
 
 
 def sorted_parts(message):
-    calls = [(call["function"]["name"], json.loads(call["function"]["arguments"])) for call in message.get("tool_calls", [])]
+    calls = [
+        (call["function"]["name"], json.loads(call["function"]["arguments"])) for call in message.get("tool_calls", [])
+    ]
     return message.get("reasoning_content", ""), message["content"], calls
 
 
@@ -65,14 +91,20 @@ def streamed(server, request):
     return message
 
 
-@pytest.mark.parametrize(("template", "text", "reasoning", "content", "calls"), REPLIES, ids=[row[0] for row in REPLIES])
+@pytest.mark.parametrize(
+    ("template", "text", "reasoning", "content", "calls"), REPLIES, ids=[row[0] for row in REPLIES]
+)
 def test_reasoning_and_calls(parrots, weather, template, text, reasoning, content, calls):
     request = {"messages": ASK, "tools": [weather], "temperature": 0, "max_tokens": 250}
     servers = parrots(template, text, request)
     ours, theirs = (server.chat(**request)["choices"][0] for server in servers)
     parts = sorted_parts(ours["message"])
     assert (parts, ours["finish_reason"]) == (sorted_parts(theirs["message"]), theirs["finish_reason"])
-    assert (parts[0].strip(), parts[1].strip(), parts[2]) == (reasoning, content, [("weather", json.loads(ROME))] * calls)
+    assert (parts[0].strip(), parts[1].strip(), parts[2]) == (
+        reasoning,
+        content,
+        [("weather", json.loads(ROME))] * calls,
+    )
     assert sorted_parts(streamed(servers[0], request)) == parts
     if "abcdefghi" in text:
         assert ours["message"]["tool_calls"][0]["id"] == "abcdefghi"
@@ -109,4 +141,7 @@ def test_a_cut_off_call_loses_no_earlier_one(parrots, weather):
     ours, _ = parrots("Qwen-Qwen2.5-7B-Instruct", f"{HERMES}\n{HERMES}", request)
     whole = ours.chat(**request)["usage"]["completion_tokens"]
     choice = ours.chat(**request | {"max_tokens": whole - 10})["choices"][0]
-    assert (sorted_parts(choice["message"]), choice["finish_reason"]) == (("", "", [("weather", json.loads(ROME))]), "length")
+    assert (sorted_parts(choice["message"]), choice["finish_reason"]) == (
+        ("", "", [("weather", json.loads(ROME))]),
+        "length",
+    )

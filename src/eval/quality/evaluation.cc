@@ -136,7 +136,8 @@ Json Evaluation::Plan::Conditions() const {
           {"system_prompt", options.prompt.system},
           {"chat_template", options.prompt.chat_template},
           {"jinja", OrNull(options.prompt.jinja)},
-          {"chat_template_kwargs", options.prompt.template_arguments.empty() ? Json() : Json(options.prompt.template_arguments)},
+          {"chat_template_kwargs",
+           options.prompt.template_arguments.empty() ? Json() : Json(options.prompt.template_arguments)},
           {"predict", OrNull(options.max_tokens)},
           {"query_aware", options.query_aware}};
 }

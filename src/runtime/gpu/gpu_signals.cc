@@ -67,8 +67,7 @@ void GpuLayer::Weigh(size_t head, std::span<const uint32_t> slots, const AttendJ
     GpuGraph graph(*block_->gpu, kSignalTensors);
     ggml_tensor* queries = graph.Floats({channels, tokens, job.group, 1}, given);
     if (IsSpread(EntryPart::kKey)) queries = graph.Spread(queries);
-    ggml_tensor* mask =
-        CausalMask(graph, slots.size(), places, std::span(places).subspan(own, tokens), {}, 0);
+    ggml_tensor* mask = CausalMask(graph, slots.size(), places, std::span(places).subspan(own, tokens), {}, 0);
     if (job.rules.slopes != nullptr)
       mask =
           WithBiases(graph, mask, positions, std::span(positions).subspan(own, tokens), {job.rules.slopes, job.group});

@@ -21,7 +21,9 @@ PromptText Sample(const ChatTemplate& format, const std::string& system) {
   return sample;
 }
 
-std::string_view Opening(const PromptText& sample) { return std::string_view(sample.text).substr(0, sample.turns[0].begin); }
+std::string_view Opening(const PromptText& sample) {
+  return std::string_view(sample.text).substr(0, sample.turns[0].begin);
+}
 
 /// If the template has a system prompt that one of the caller's would replace: what opens a user's turn.
 std::optional<std::vector<Token>> BareOpening(const Engine& engine, const ChatTemplate& format) {
@@ -33,7 +35,8 @@ std::optional<std::vector<Token>> BareOpening(const Engine& engine, const ChatTe
   const std::string_view opening = Opening(without);
   if (opening.size() <= before.size() + after.size() || !opening.starts_with(before) || !opening.ends_with(after))
     return std::nullopt;
-  const std::string system_turn = format.Apply({.messages = {{Role::kSystem, "text"}}, .opens_reply = false}).prompt.text;
+  const std::string system_turn =
+      format.Apply({.messages = {{Role::kSystem, "text"}}, .opens_reply = false}).prompt.text;
   if (!Opening(with).starts_with(system_turn)) return std::nullopt;
   // More control tokens before the system prompt than before a user's text would be a preamble, which must stay.
   const auto controls = [&](TokenRange bytes) {
@@ -73,7 +76,8 @@ ChatFrame MakeChatFrame(const Engine& engine, const PromptOptions& options) {
   const ChatTemplate format(engine, {options.chat_template, options.jinja, options.template_arguments});
   ChatFrame frame = MakeChatFrame(engine, format, options.system);
   try {
-    if (auto bare = options.system.empty() ? BareOpening(engine, format) : std::nullopt) frame.prefix = std::move(*bare);
+    if (auto bare = options.system.empty() ? BareOpening(engine, format) : std::nullopt)
+      frame.prefix = std::move(*bare);
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it takes no system prompt alone, so its own stays.
   }
   vocabulary.AddStart(frame.prefix);

@@ -88,12 +88,14 @@ ChatTemplate::ChatTemplate(const Engine& engine, const TemplateChoice& choice)
   engine.vocabulary().RequireTokenizer();
   if (!choice.text.empty() && !IsJinja(choice.text)) RequireBuiltIn(choice.text);
   const char* remedy = " Give another with --chat-template-file, or a built-in one such as --chat-template chatml.";
-  Trying(choice.text.empty() ? "the model's chat template cannot be used" : "the chat template cannot be used", remedy, [&] {
-    own_ = Compile(engine, choice.text);
-    if (is_built_in_ || !Supports(*own_, "supports_tool_calls")) generic_ = Compile(engine, kGenericTemplate);
-    thinks_ = !is_built_in_ && common_chat_templates_support_enable_thinking(own_.get());
-    common_chat_format_example(own_.get(), !is_built_in_, InputsOf({{{Role::kUser, "text"}}}, {}).chat_template_kwargs);
-  });
+  Trying(choice.text.empty() ? "the model's chat template cannot be used" : "the chat template cannot be used", remedy,
+         [&] {
+           own_ = Compile(engine, choice.text);
+           if (is_built_in_ || !Supports(*own_, "supports_tool_calls")) generic_ = Compile(engine, kGenericTemplate);
+           thinks_ = !is_built_in_ && common_chat_templates_support_enable_thinking(own_.get());
+           common_chat_format_example(own_.get(), !is_built_in_,
+                                      InputsOf({{{Role::kUser, "text"}}}, {}).chat_template_kwargs);
+         });
 }
 
 bool ChatTemplate::is_asked_to_think() const { return ArgumentsOf(arguments_).value("enable_thinking", false); }
@@ -106,7 +108,9 @@ bool ChatTemplate::NeedsGenericFormat(const Chat& chat) const {
   if (!generic_) return false;
   // llama-server would answer with text, and not say so.
   if (is_exact_) return chat.tool_choice == ToolChoice::kRequired;
-  const auto is_of_tool = [](const Message& message) { return message.role == Role::kTool || !message.tool_calls.empty(); };
+  const auto is_of_tool = [](const Message& message) {
+    return message.role == Role::kTool || !message.tool_calls.empty();
+  };
   return !thinks_ || !chat.tools.empty() || std::ranges::any_of(chat.messages, is_of_tool);
 }
 
@@ -115,8 +119,9 @@ common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const Repl
   std::ranges::transform(chat.messages, std::back_inserter(inputs.messages), MessageFor);
   for (const Tool& tool : chat.tools)
     inputs.tools.push_back({tool.name, tool.description, tool.parameters.empty() ? "{}" : tool.parameters});
-  inputs.tool_choice = std::array{COMMON_CHAT_TOOL_CHOICE_AUTO, COMMON_CHAT_TOOL_CHOICE_NONE,
-                                  COMMON_CHAT_TOOL_CHOICE_REQUIRED}.at(static_cast<size_t>(chat.tool_choice));
+  inputs.tool_choice =
+      std::array{COMMON_CHAT_TOOL_CHOICE_AUTO, COMMON_CHAT_TOOL_CHOICE_NONE, COMMON_CHAT_TOOL_CHOICE_REQUIRED}.at(
+          static_cast<size_t>(chat.tool_choice));
   inputs.parallel_tool_calls =
       chat.allows_several_calls && Supports(generic_ ? *generic_ : *own_, "supports_parallel_tool_calls");
   inputs.add_generation_prompt = chat.opens_reply && !Continues(chat);
@@ -149,7 +154,8 @@ PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules, std::
   std::optional<PromptText> placed;
   try {
     placed = marks.Resolve(chat, render(marks.Mark(chat, true)));
-  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): if the marks are not the cause, it comes again.
+  } catch (
+      const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): if the marks are not the cause, it comes again.
   }
   if (placed && placed->text == expected) return std::move(*placed);
   // The template may have acted on how a text starts or ends, so the prompt is rendered without the marks there.
@@ -170,7 +176,8 @@ AppliedTemplate ChatTemplate::Apply(const Chat& chat, const ReplyRules& rules) c
       for_reply.messages = {{Role::kUser, "text"}};
       if (Continues(chat)) for_reply.messages.push_back(chat.messages.back());
     }
-    common_chat_session session((is_generic ? generic_ : own_).get(), &engine_->vocabulary().get(), InputsOf(for_reply, rules));
+    common_chat_session session((is_generic ? generic_ : own_).get(), &engine_->vocabulary().get(),
+                                InputsOf(for_reply, rules));
 
     PromptText prompt = is_generic   ? Render(WithToolsSpelt(chat), {}, {})
                         : names_tool ? Render(chat, rules, {})
@@ -179,7 +186,7 @@ AppliedTemplate ChatTemplate::Apply(const Chat& chat, const ReplyRules& rules) c
       prompt.system->end = std::max(prompt.system->begin, Excess(prompt.system->end, DescribeTools(chat.tools).size()));
       prompt.tools = {prompt.system->end};
     }
-    return {std::move(prompt), {engine_->vocabulary(), std::move(session), rules.reasoning_budget}};
+    return {std::move(prompt), {engine_->vocabulary(), std::move(session), rules.reasoning_budget, is_generic}};
   });
 }
 

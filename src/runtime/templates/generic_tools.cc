@@ -21,7 +21,8 @@ const char* const kGenericTemplate = R"(
 std::string DescribeTools(const std::vector<Tool>& tools) {
   std::string text = "# Tools\n\nThese functions can help you to answer:\n<tools>\n";
   for (const Tool& tool : tools) {
-    const Json parameters = Json::parse(tool.parameters.empty() ? R"({"type": "object", "properties": {}})" : tool.parameters);
+    const Json parameters =
+        Json::parse(tool.parameters.empty() ? R"({"type": "object", "properties": {}})" : tool.parameters);
     const Json function = {{"name", tool.name}, {"description", tool.description}, {"parameters", parameters}};
     text += DumpJson({{"type", "function"}, {"function", function}}) + '\n';
   }
@@ -50,7 +51,8 @@ Chat WithToolsSpelt(const Chat& chat) {
     }
     previous = message.role;
   }
-  if (!chat.tools.empty()) turns[0].content += (Trim(turns[0].content).empty() ? "" : "\n\n") + DescribeTools(chat.tools);
+  if (!chat.tools.empty())
+    turns[0].content += (Trim(turns[0].content).empty() ? "" : "\n\n") + DescribeTools(chat.tools);
   return spelt;
 }
 

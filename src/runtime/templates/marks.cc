@@ -39,7 +39,8 @@ struct Stripped {
 Stripped Strip(const common_chat_prompt& rendered, std::string_view secret) {
   const std::string marked = rendered.str();
   std::vector<bool> is_input;
-  for (const common_chat_prompt_part& part : rendered.parts) is_input.resize(is_input.size() + part.text.size(), part.is_input);
+  for (const common_chat_prompt_part& part : rendered.parts)
+    is_input.resize(is_input.size() + part.text.size(), part.is_input);
   Stripped out;
   for (size_t done = 0; done < marked.size();) {
     const size_t at = std::min(marked.find(secret, done), marked.size());
@@ -145,8 +146,10 @@ Message Marks::MarkContent(const Message& message, std::optional<size_t> place, 
   std::multimap<size_t, std::string> words;
   const std::string_view core = Trim(content);
   TokenRange text{content.size(), 0};
-  if (!core.empty()) text = {static_cast<size_t>(core.data() - content.data()), core.data() - content.data() + core.size()};
-  for (const MessageImage& image : message.images) text = {std::min(text.begin, image.offset), std::max(text.end, image.offset)};
+  if (!core.empty())
+    text = {static_cast<size_t>(core.data() - content.data()), core.data() - content.data() + core.size()};
+  for (const MessageImage& image : message.images)
+    text = {std::min(text.begin, image.offset), std::max(text.end, image.offset)};
   if (core.empty() && message.images.empty()) place.reset();
   if (place) words.emplace(text.begin, Word(kTextBegin, *place));
   for (const MessageImage& image : message.images) words.emplace(image.offset, Word(kImage, images++));
@@ -192,7 +195,9 @@ PromptText Marks::Resolve(const Chat& chat, const common_chat_prompt& rendered) 
   PromptText prompt;
   for (const Message& message : chat.messages) {
     for (const MessageImage& image : message.images) {
-      const auto is_its = [&](const FoundWord& word) { return word.kind == kImage && word.number == prompt.images.size(); };
+      const auto is_its = [&](const FoundWord& word) {
+        return word.kind == kImage && word.number == prompt.images.size();
+      };
       if (std::ranges::none_of(stripped.words, is_its))
         throw InputError("the chat template has no place for a message that has an image.");
       prompt.images.push_back(image.image);
@@ -207,7 +212,8 @@ PromptText Marks::Resolve(const Chat& chat, const common_chat_prompt& rendered) 
 Chat WithImagesSpelt(Chat chat) {
   for (Message& message : chat.messages) {
     if (!message.images.empty()) message.joints.clear();
-    for (; !message.images.empty(); message.images.pop_back()) message.content.insert(message.images.back().offset, kImageText);
+    for (; !message.images.empty(); message.images.pop_back())
+      message.content.insert(message.images.back().offset, kImageText);
   }
   return chat;
 }
@@ -216,14 +222,17 @@ void CopyPlaces(const PromptText& marked, PromptText& prompt) {
   const std::string& from = marked.text;
   const std::string& to = prompt.text;
   const size_t head = std::ranges::mismatch(from, to).in1 - from.begin();
-  const size_t tail = std::min<size_t>(std::mismatch(from.rbegin(), from.rend(), to.rbegin(), to.rend()).first - from.rbegin(),
-                                       std::min(from.size(), to.size()) - head);
+  const size_t tail =
+      std::min<size_t>(std::mismatch(from.rbegin(), from.rend(), to.rbegin(), to.rend()).first - from.rbegin(),
+                       std::min(from.size(), to.size()) - head);
   // A place in the stretch that differs moves to that stretch's start or end, whichever widens its range.
   const auto moved = [&](size_t at, size_t otherwise) {
     if (at <= head) return at;
     return from.size() - at <= tail ? to.size() - (from.size() - at) : otherwise;
   };
-  const auto move = [&](TokenRange bytes) { return TokenRange{moved(bytes.begin, head), moved(bytes.end, to.size() - tail)}; };
+  const auto move = [&](TokenRange bytes) {
+    return TokenRange{moved(bytes.begin, head), moved(bytes.end, to.size() - tail)};
+  };
   if (marked.system) prompt.system = move(*marked.system);
   if (marked.continued) prompt.continued = move(*marked.continued);
   std::ranges::transform(marked.turns, std::back_inserter(prompt.turns), move);

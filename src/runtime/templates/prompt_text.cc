@@ -31,7 +31,8 @@ PromptTokens TokenizeText(const Engine& engine, const PromptText& prompt, TokenR
   for (const auto& [own, control, image] : prompt.specials) {
     if (own.begin < bytes.begin || own.end > bytes.end) continue;
     TokenRange before{std::min(done, own.begin), own.begin};
-    while (control && vocabulary.StripsLeft(*control) && before.size() > 0 && IsSpace(text[before.end - 1])) --before.end;
+    while (control && vocabulary.StripsLeft(*control) && before.size() > 0 && IsSpace(text[before.end - 1]))
+      --before.end;
     AddPlain(vocabulary, text, before, out);
     control ? out.tokens.push_back(*control) : engine.AppendImage(prompt.images[image], out.tokens, out.images);
     out.ends.resize(out.tokens.size(), done = own.end);

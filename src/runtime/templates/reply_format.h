@@ -17,7 +17,9 @@ namespace kvsift {
 /// How a model marks reasoning and tool calls in one reply: llama.cpp's grammar and parser for its template.
 class ReplyFormat {
  public:
-  ReplyFormat(const Vocabulary& vocabulary, common_chat_session session, std::optional<size_t> reasoning_budget);
+  /// `is_generic`: white space goes with a tag beside it, and all other stays, so that the reply comes back as written.
+  ReplyFormat(const Vocabulary& vocabulary, common_chat_session session, std::optional<size_t> reasoning_budget,
+              bool is_generic);
   ReplyFormat(ReplyFormat&&) noexcept;
   ~ReplyFormat();
 
@@ -34,9 +36,14 @@ class ReplyFormat {
   std::optional<Message> Finish();
 
  private:
+  Message Parsed() const;
+
   const Vocabulary* vocabulary_;
   std::unique_ptr<common_chat_session> session_;
   std::optional<size_t> reasoning_budget_;
+  bool is_generic_;
+  std::string opening_;  // The text up to a little past its first white space, unless it continues another.
+  bool has_opened_;
   std::vector<Token> spelt_;  // Ascending.
 };
 

@@ -40,7 +40,8 @@ size_t LargestBlock(const std::string& path, const mtmd_context_params& params) 
     const mtmd_memory_usage usage = mtmd_get_memory_usage(path.c_str(), params);
     return usage.use_non_causal ? std::max(usage.image_max_tokens, 0) : 0;
   } catch (const std::exception& error) {
-    throw InputError(Cat("--mmproj ", Quote(path), " is damaged, or is unknown to llama.cpp (", Trim(error.what()), ")."));
+    throw InputError(
+        Cat("--mmproj ", Quote(path), " is damaged, or is unknown to llama.cpp (", Trim(error.what()), ")."));
   }
 }
 
@@ -110,8 +111,10 @@ void Projector::Prepare(const Image& image) {
   if (prepared_ && prepared_->bytes() == bytes) return;
   prepared_.reset();
   TakeLoggedError();
-  const mtmd::bitmap_ptr bitmap(mtmd_helper_bitmap_init_from_buf(
-      library_->context.get(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), false, mtmd_helper_init_opt_default()).bitmap);
+  const mtmd::bitmap_ptr bitmap(mtmd_helper_bitmap_init_from_buf(library_->context.get(),
+                                                                 reinterpret_cast<const unsigned char*>(bytes.data()),
+                                                                 bytes.size(), false, mtmd_helper_init_opt_default())
+                                    .bitmap);
   if (!bitmap) throw InputError(Cat(image.name(), " is damaged, or is of a kind that llama.cpp cannot decode."));
   if (!library_->Tokenize(bitmap.get()))
     throw InputError(Cat("the projector cannot take ", image.name(), " (", TakeLoggedError(), ")."));
