@@ -43,7 +43,7 @@ LINT := build/lint/bin
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
-CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h') cmake/llama/blas_threads.c
 
 .PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-sanitized models bench quality lint format clean no-libraries
 .DELETE_ON_ERROR:

@@ -29,12 +29,12 @@ function(install_package_licences folder record)
   string(JSON unpacked GET "${json}" extracted_package_dir)
   cmake_path(GET record PARENT_PATH meta)
   file(GLOB texts ${unpacked}/info/licenses/* ${unpacked}/share/licenses/*/*)
-  if(name STREQUAL libgomp)
-    # Its package has the exception to the GPL, but not the GPL.
-    file(GLOB ccache ${meta}/ccache-*.json)
-    file(READ ${ccache} json)
+  if(name MATCHES "^lib(gcc|gfortran|gomp)")
+    # GCC's packages have the exception to their licences, but not the licences.
+    file(GLOB binutils ${meta}/binutils_impl_*.json)
+    file(READ ${binutils} json)
     string(JSON unpacked GET "${json}" extracted_package_dir)
-    list(APPEND texts ${unpacked}/info/licenses/GPL-3.0.txt)
+    list(APPEND texts ${unpacked}/info/licenses/COPYING3 ${unpacked}/info/licenses/COPYING.LIB)
   elseif(name STREQUAL pugixml)
     # Its package has only the licence's name.
     licence_in_source(${meta}/../include/pugixml.hpp "Copyright (c)" text)

@@ -13,10 +13,25 @@ endforeach()
 foreach(option GGML_NATIVE GGML_CCACHE LLAMA_ALL_WARNINGS LLAMA_USE_PREBUILT_UI LLAMA_SUBPROCESS MTMD_VIDEO)
   set(${option} OFF CACHE BOOL "")
 endforeach()
+# For batches of weights that ggml has not repacked, such as Q8_0's, OpenBLAS is faster than ggml's own products.
+find_library(OPENBLAS_LIBRARY openblas)
+find_path(BLAS_INCLUDE_DIRS openblas_config.h PATH_SUFFIXES openblas)
+if(OPENBLAS_LIBRARY AND BLAS_INCLUDE_DIRS)
+  set(GGML_BLAS ON CACHE BOOL "")
+  set(GGML_BLAS_VENDOR OpenBLAS CACHE STRING "")
+endif()
 add_subdirectory(${LLAMA_SOURCE} upstream EXCLUDE_FROM_ALL)
 
 # Its copy of cpp-httplib must not meet a program's.
 target_link_options(llama-common PRIVATE LINKER:-Bsymbolic)
+find_package(OpenMP)
+if(TARGET ggml-blas AND GGML_OPENMP AND OpenMP_CXX_FOUND)
+  # Else it starts threads for each product, which compete with those that OpenMP keeps spinning.
+  target_compile_definitions(ggml-blas PRIVATE GGML_USE_OPENMP)
+  target_link_libraries(ggml-blas PRIVATE OpenMP::OpenMP_CXX)
+  target_sources(ggml-blas PRIVATE blas_threads.c)
+  target_link_options(ggml-blas PRIVATE LINKER:--wrap=openblas_set_num_threads)
+endif()
 # No time goes in these while a model runs, and they compile in half the time.
 foreach(target llama-common cpp-httplib)
   target_compile_options(${target} PRIVATE -O1)

@@ -1,6 +1,7 @@
 """A model either gives stock llama.cpp's logits or is refused by name."""
 
 import json
+import os
 
 import gguf
 import numpy as np
@@ -19,6 +20,13 @@ def test_the_demo_model(kvsift):
 @pytest.mark.parametrize("family", ["llama3", "qwen3", "gpt_oss", "deepseek2"])
 def test_threads_and_micro_batches_change_nothing(kvsift, family):
     result = kvsift.json("check", "-m", kvsift.family(family), "--prefill", 300, "-n", 2, "-t", 3, "-ub", 100)
+    assert result["max_relative_error"] <= 1e-3
+
+
+@pytest.mark.parametrize("setting", [{}, {"OMP_NUM_THREADS": "1"}, {"OMP_THREAD_LIMIT": "1"}, {"OMP_DYNAMIC": "true"}])
+def test_more_threads_than_openmp_gives_do_not_hang(kvsift, setting):
+    flags = ["--prefill", 100, "-n", 1, "-t", os.cpu_count() + 1]
+    result = kvsift.json("check", "-m", kvsift.family("qwen3"), *flags, env=os.environ | setting)
     assert result["max_relative_error"] <= 1e-3
 
 
