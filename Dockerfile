@@ -7,6 +7,7 @@ WORKDIR /src
 COPY Makefile ./
 COPY env env
 COPY cmake/llama cmake/llama
+COPY src/base/old_runtime.cc src/base/
 COPY tools/fetch_llama.py tools/
 # Such as -DGGML_VULKAN=ON.
 ARG LLAMA_FLAGS

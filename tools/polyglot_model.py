@@ -14,7 +14,7 @@ from tools.random_model import RandomModel
 # Such as <|end|>, <|turn>, <turn|>, [INST] and <start_of_turn>. The bar may be a full-width one.
 CONTROL = re.compile(r"""<[|\uff5c][^<>\s'{}%+~]+>|<\w+\|>|\[/?[A-Z_]{4,}]|<(?:start|end)_of_turn>""")
 # Real models have these as tokens too, but as text.
-WORDS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
+WORDS = ["<think>", "</think>", "<tool_call>", "</tool_call>", '<|"|>']
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, templates: Path) -> int:
@@ -24,7 +24,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, templates: Path) -> int:
     plain = sorted(ids, key=ids.get)[len(tokenizer["added_tokens"]) : SHAPE.vocabulary]
     merges = [merge for merge in tokenizer["model"]["merges"] if ids[merge.replace(" ", "")] < SHAPE.vocabulary]
     spelt = {token for path in templates.glob("*.jinja") for token in CONTROL.findall(path.read_text())}
-    control = ["<bos>", "<eos>", *sorted(spelt)]
+    control = ["<bos>", "<eos>", *sorted(spelt - set(WORDS))]
     kinds = {gguf.TokenType.CONTROL: control, gguf.TokenType.USER_DEFINED: WORDS, gguf.TokenType.NORMAL: plain}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")

@@ -5,6 +5,7 @@
 #define CPPHTTPLIB_LISTEN_BACKLOG 1024
 #include <httplib.h>
 #include <openssl/crypto.h>
+#include <future>
 
 #include <atomic>
 #include <thread>
@@ -42,13 +43,30 @@ std::string KeyOf(const HttpRequest& request) {
   return strncasecmp(given.c_str(), kBearer.data(), kBearer.size()) == 0 ? given.substr(kBearer.size()) : given;
 }
 
+/// Gives each connection a new thread. One that lasted would keep the stack and the C library's cache of small blocks
+/// that a chat template has filled, and a large pool's come to megabytes.
+class FreshThreads final : public httplib::TaskQueue {
+ public:
+  explicit FreshThreads(size_t most) : pool_(most) {}
+
+  bool enqueue(std::function<void()> connection) override {
+    return pool_.enqueue([connection = std::move(connection)] {
+      std::async(std::launch::async | std::launch::deferred, std::cref(connection)).wait();
+    });
+  }
+  void shutdown() override { pool_.shutdown(); }
+
+ private:
+  httplib::ThreadPool pool_;
+};
+
 }  // namespace
 
 class Listener::Parts {
  public:
   explicit Parts(const ServerOptions& options) : options_(options) {
     const size_t threads = options.service.slots + options.service.queue + kSpareThreads;
-    http_.new_task_queue = [threads] { return new httplib::ThreadPool(threads); };
+    http_.new_task_queue = [threads] { return new FreshThreads(threads); };
     // The library's own option would let a second server share the port unnoticed.
     http_.set_socket_options([](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
     http_.set_tcp_nodelay(true);

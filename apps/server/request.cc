@@ -15,6 +15,7 @@ constexpr size_t kUsualAlternatives = 20;
 const Json& NeutralSettings() {
   static const Json settings = {{"dynatemp_range", 0.0},
                                 {"top_n_sigma", -1.0},
+                                {"adaptive_target", -1.0},
                                 {"xtc_probability", 0.0},
                                 {"dry_multiplier", 0.0},
                                 {"mirostat", 0},
@@ -38,6 +39,7 @@ const Json& NeutralSettings() {
 const Json& IdleSettings() {
   static const Json settings = {{"dynatemp_exponent", 1.0},
                                 {"xtc_threshold", 0.1},
+                                {"adaptive_decay", 0.9},
                                 {"dry_base", 1.75},
                                 {"dry_allowed_length", 2},
                                 {"dry_penalty_last_n", -1},

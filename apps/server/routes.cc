@@ -23,8 +23,10 @@ Answer Models(const Backend& backend, const Call& /*call*/) {
   ollama["tags"] = Json::array({""});
   ollama["details"].update(
       {{"format", "gguf"}, {"family", info.architecture}, {"families", Json::array({info.architecture})}});
+  const Json inputs = info.takes_images ? Json::array({"text", "image"}) : Json::array({"text"});
   const Json openai = {{"id", name},
-                       {"aliases", Json::array()},
+                       {"aliases", Json::array({name})},
+                       {"architecture", {{"input_modalities", inputs}, {"output_modalities", Json::array({"text"})}}},
                        {"tags", Json::array()},
                        {"object", "model"},
                        {"created", std::time(nullptr)},
@@ -36,7 +38,8 @@ Answer Models(const Backend& backend, const Call& /*call*/) {
                          {"n_ctx_train", info.trained_context},
                          {"n_embd", info.width},
                          {"n_params", info.parameters},
-                         {"size", info.weight_bytes}}}};
+                         {"size", info.weight_bytes},
+                         {"ftype", info.weight_type}}}};
   return {apps::Dump({{"models", Json::array({ollama})}, {"object", "list"}, {"data", Json::array({openai})}})};
 }
 
@@ -49,7 +52,8 @@ Answer Properties(const Backend& backend, const Call& /*call*/) {
                       {"total_slots", options.service.slots},
                       {"model_alias", options.alias},
                       {"model_path", options.model_path},
-                      {"modalities", {{"vision", info.takes_images}, {"audio", false}}},
+                      {"modalities", {{"vision", info.takes_images}, {"audio", false}, {"video", false}}},
+                      {"model_ftype", info.weight_type},
                       {"media_marker", ""},
                       {"endpoint_slots", options.lists_slots},
                       {"endpoint_props", false},
@@ -77,6 +81,7 @@ Answer Metrics(const Backend& backend, const Call& /*call*/) {
   const Rate& prompt = stats.timings.prompt;
   const Rate& predicted = stats.timings.predicted;
   add("llamacpp:prompt_tokens_total", "Prompt tokens read.", prompt.tokens);
+  add("llamacpp:prompt_tokens_cached_total", "Prompt tokens that were not read again.", stats.cached_tokens);
   add("llamacpp:prompt_seconds_total", "Time spent on them.", prompt.seconds);
   add("llamacpp:tokens_predicted_total", "Tokens generated.", predicted.tokens);
   add("llamacpp:tokens_predicted_seconds_total", "Time spent on them, summed over requests.", predicted.seconds);
@@ -88,6 +93,8 @@ Answer Metrics(const Backend& backend, const Call& /*call*/) {
   add("llamacpp:requests_deferred", "Requests that are waiting.", stats.waiting);
   add("llamacpp:n_busy_slots_per_decode", "Mean requests in a decode step.",
       static_cast<double>(stats.stepped_requests) / std::max<size_t>(stats.decode_steps, 1));
+  for (const std::string count : {"drafts", "draft_tokens", "accepted_tokens"})
+    add("llamacpp:spec_decode_num_" + count + "_total", "kvsift makes no drafts.", 0);
   add("kvsift:cached_tokens_total", "Prompt tokens that were not read again.", stats.cached_tokens);
   add("kvsift:kv_memory_limit_bytes", "The limit for all caches.", stats.memory_limit);
   add("kvsift:kv_memory_bytes", "What all caches take.", stats.memory_bytes);

@@ -83,6 +83,9 @@ Answer ListSlots(const Backend& backend, const Call& call) {
     if (slot.task > 0) {
       const std::optional<size_t> most = slot.sampling.max_tokens;
       json["id_task"] = slot.task;
+      json["n_prompt_tokens"] = slot.prompt_tokens;
+      json["n_prompt_tokens_cache"] = slot.cached_tokens;
+      json["n_prompt_tokens_processed"] = slot.read_tokens;
       json["params"] = SettingsOf({.request = {.sampling = slot.sampling}});
       json["next_token"] = Json::array({{{"has_next_token", slot.is_busy},
                                          {"has_new_line", slot.has_new_line},

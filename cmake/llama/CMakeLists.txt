@@ -24,6 +24,8 @@ add_subdirectory(${LLAMA_SOURCE} upstream EXCLUDE_FROM_ALL)
 
 # Its copy of cpp-httplib must not meet a program's.
 target_link_options(llama-common PRIVATE LINKER:-Bsymbolic)
+# It too must run on the system's libstdc++.
+target_sources(llama-common PRIVATE ../../src/base/old_runtime.cc)
 find_package(OpenMP)
 if(TARGET ggml-blas AND GGML_OPENMP AND OpenMP_CXX_FOUND)
   # Else it starts threads for each product, which compete with those that OpenMP keeps spinning.

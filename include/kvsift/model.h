@@ -53,6 +53,7 @@ struct ModelInfo {
   size_t gpu_layers = 0;       ///< Of all the attention layers, those whose cache and attention are on a GPU.
   std::string gpus = {};       ///< Their names.
   bool takes_images = false;
+  std::string weight_type = {};  ///< llama.cpp's name for it, such as Q8_0.
 };
 
 /// A loaded GGUF model. Copies share it, and sessions keep it alive.

@@ -96,6 +96,9 @@ struct SlotInfo {
   bool has_new_line = false;
   Sampling sampling;
   CacheStats cache;
+  size_t prompt_tokens = 0;
+  size_t cached_tokens = 0;  ///< Those of them that were not read again.
+  size_t read_tokens = 0;    ///< Those that have been read so far.
 };
 
 struct SlotFile {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/strings.h"
-#include "json-schema-to-grammar.h"
+#include "common.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
 #include "reasoning-budget.h"
@@ -69,15 +69,6 @@ std::vector<Token> OpeningTokens(const Vocabulary& vocabulary, const std::string
 }
 
 }  // namespace
-
-std::string GrammarOfSchema(const std::string& schema) {
-  try {
-    return json_schema_to_grammar(common_json::parse(schema), true);
-  } catch (const std::invalid_argument& error) {
-    const std::string_view lines = Trim(error.what());
-    throw InputError(Cat("the JSON schema cannot be used (", OneLine(lines.substr(lines.rfind('\n') + 1)), ")."));
-  }
-}
 
 Grammar::Grammar(const Vocabulary& vocabulary, const common_params_sampling& rules)
     : is_lazy_(rules.grammar_lazy && rules.grammar.type != COMMON_GRAMMAR_TYPE_USER) {

@@ -1,5 +1,4 @@
 #pragma once
-#include <string>
 
 #include "llama-cpp.h"
 #include "runtime/vocabulary.h"
@@ -7,9 +6,6 @@
 struct common_params_sampling;
 
 namespace kvsift {
-
-/// GBNF for a JSON Schema. Throws InputError.
-std::string GrammarOfSchema(const std::string& schema);
 
 /// What a reply's next token may be: by a grammar, which may wait for a tool call, and by a budget for reasoning.
 class Grammar {

@@ -54,9 +54,8 @@ class Progress final : public common_download_callback {
   Progress(const std::string& file, const DownloadProgress& report) : file_(file), report_(report) {}
 
   void on_start(const common_download_progress& /*now*/) override {}
-  void on_done(const common_download_progress& /*now*/, bool /*is_whole*/) override {}
+  void on_done(const common_download_progress& now, bool /*is_whole*/) override { latest = now; }
   void on_update(const common_download_progress& now) override {
-    latest = now;
     if (report_ && now.total > 0) report_(file_, now.downloaded, now.total);
   }
 
@@ -107,16 +106,18 @@ class Fetcher {
   /// Empty if there is none.
   std::string FromCache() const {
     std::string path = common_download_resolve_path(wanted_.hf_repo, wanted_.hf_file);
-    if (path.empty()) path = FromOlderSnapshot();
+    const std::string quant = common_download_split_repo_tag(wanted_.hf_repo).second;
+    for (const std::string& each :
+         quant.empty() ? std::vector<std::string>{"Q4_K_M", "Q8_0", ".*"} : std::vector{quant}) {
+      if (path.empty()) path = FromOlderSnapshot(each);
+    }
     const auto is_there = [](const std::string& part) { return fs::exists(part); };
     return !path.empty() && std::ranges::all_of(common_download_get_all_parts(path), is_there) ? path : "";
   }
 
   /// llama.cpp looks only in the newest, which may lack a file that was downloaded before the repository changed.
-  std::string FromOlderSnapshot() const {
-    const std::string quant = common_download_split_repo_tag(wanted_.hf_repo).second;
-    const std::regex has_quant(Cat(R"((^|[-./]))", quant.empty() ? "Q4_K_M" : quant, R"(([-.].*)?\.gguf$)"),
-                               std::regex::icase);
+  std::string FromOlderSnapshot(const std::string& quant) const {
+    const std::regex has_quant(Cat(R"((^|[-./]))", quant, R"(([-.].*)?\.gguf$)"), std::regex::icase);
     std::error_code missing;
     for (const fs::path& snapshot : fs::directory_iterator(folder_ / "snapshots", missing)) {
       for (const fs::path& file : fs::recursive_directory_iterator(snapshot, missing)) {

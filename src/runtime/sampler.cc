@@ -10,6 +10,7 @@
 #include "kvsift/error.h"
 #include "kvsift/text.h"
 #include "runtime/grammar.h"
+#include "runtime/schema.h"
 #include "runtime/templates/reply_format.h"
 #include "sampling.h"
 
@@ -17,7 +18,6 @@ namespace kvsift {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr size_t kMaxSchemaDepth = 64;
 
 void RequireWithin(std::string_view flag, double value, double min, double max) {
   if (value >= min && value <= max) return;

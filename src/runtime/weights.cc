@@ -79,7 +79,8 @@ ModelInfo Describe(const llama_model& model) {
           .vocabulary_type = llama_vocab_type(vocab),
           .chat_template = chat_template != nullptr ? chat_template : "",
           .start_text = spelling(llama_vocab_bos(vocab)),
-          .end_text = spelling(llama_vocab_eos(vocab))};
+          .end_text = spelling(llama_vocab_eos(vocab)),
+          .weight_type = llama_ftype_name(llama_model_ftype(&model))};
 }
 
 std::string_view KindObjection(const llama_model& model) {

@@ -34,6 +34,9 @@ void Job::Describe(SlotInfo& slot) const {
   slot.generated = reply_.timings.predicted.tokens;
   slot.has_new_line = has_new_line_;
   slot.cache = reply_.cache;
+  slot.prompt_tokens = reply_.prompt_tokens;
+  slot.cached_tokens = reply_.cached_tokens;
+  slot.read_tokens = reply_.timings.prompt.tokens;
 }
 
 DrawnToken Job::Weigh(Token token) const {

@@ -17,9 +17,10 @@ def test_gpt2_matches_stock_and_refuses_to_pass_its_learned_positions(kvsift, re
     kvsift.refuses("run", *gpt2, "-p", "Hi", "-c", 2048, saying="learned positions")
 
 
-def test_smolvlm_sees_a_colour_through_half_the_cache(kvsift, real, picture):
+@pytest.mark.parametrize(("colour", "ratio"), [("green", 0.25), ("red", 0.5), ("blue", 0.5)])
+def test_smolvlm_sees_a_colour_through_a_cut_cache(kvsift, real, picture, colour, ratio):
     model = ("-m", real / "smolvlm.gguf", "--mmproj", real / "smolvlm-mmproj.gguf")
-    size = ("--method", "elastic", "--ratio", 0.5, "--min-tokens", 0)
-    result = kvsift.json("ask", *model, "--image", picture(colour="green"), "-q", "What colour is the circle?", *size)
-    assert "green" in result["answers"][0]["text"].lower()
-    assert result["cache"]["ratio"] == pytest.approx(0.5, abs=0.02)
+    size = ("--method", "elastic", "--ratio", ratio, "--min-tokens", 0)
+    result = kvsift.json("ask", *model, "--image", picture(colour=colour), "-q", "What colour is the circle?", *size)
+    assert colour in result["answers"][0]["text"].lower()
+    assert result["cache"]["ratio"] == pytest.approx(ratio, abs=0.02)

@@ -100,7 +100,7 @@ class Reader:
             "main.cc",
             f"-L{library}",
             "-lkvsift",
-            f"-Wl,-rpath,{library}",
+            f"-Wl,-rpath,{library},-rpath-link,{library}/llama/bin",
         )
         self.run("./a.out")
 

@@ -19,6 +19,7 @@ def test_what_is_not_supported_is_named(serve):
         ({"messages": image}, "image_url"),
         ({"messages": [{"role": "narrator", "content": "Hi"}]}, "messages[0].role"),
         ({"chat_template_kwargs": {"enable_thinking": "no"}}, "enable_thinking"),
+        ({"json_schema": {"type": "string", "pattern": "a"}}, "pattern"),
         ({"json_schema": {"type": "string", "pattern": "^(a$"}}, "pattern"),
         ({"logit_bias": {"99999": 1}}, "99999"),
         ({"grammar": "root ::= ("}, "grammar"),

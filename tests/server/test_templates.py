@@ -1,5 +1,7 @@
 """Pins, checkpoints and health under templates other than the model's own."""
 
+import json
+
 import pytest
 
 WORDS = {"grammar": "root ::= [a-z ] root"}
@@ -48,6 +50,20 @@ def test_a_template_file_as_windows_saves_it(kvsift, serve, tmp_path):
         for path in (source, tmp_path / "saved")
     ]
     assert prompts == [{"prompt": "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<think>\n"}] * 2
+
+
+def test_a_reply_with_tools_and_a_schema_is_a_call_or_fits_the_schema(serve):
+    server = serve()
+    share = {"properties": {"share": {"type": "number", "minimum": 0, "maximum": 1}}, "required": ["share"]}
+    tools = [{"type": "function", "function": {"name": "set", "parameters": share}}]
+    request = {"tools": tools, "json_schema": share, "temperature": 5, "max_tokens": 200, "parallel_tool_calls": False}
+    kinds = set()
+    for seed in range(20):
+        message = server.chat([{"role": "user", "content": "Hi"}], **request, seed=seed)["choices"][0]["message"]
+        kinds.add("tool_calls" in message)
+        text = message["tool_calls"][0]["function"]["arguments"] if "tool_calls" in message else message["content"]
+        assert 0 <= json.loads(text)["share"] <= 1
+    assert kinds == {True, False}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "chat.h"
+#include "runtime/schema.h"
 #include "runtime/templates/generic_tools.h"
 #include "runtime/templates/marks.h"
 #include "runtime/templates/valid_chat.h"
@@ -70,6 +71,8 @@ common_chat_msg MessageFor(const Message& message) {
 
 bool Continues(const Chat& chat) { return chat.opens_reply && chat.messages.back().role == Role::kAssistant; }
 
+bool MayCall(const Chat& chat) { return !chat.tools.empty() && chat.tool_choice != ToolChoice::kNone; }
+
 std::shared_ptr<common_chat_templates> Compile(const Engine& engine, const std::string& source) {
   return common_chat_templates_init(&engine.weights(), source);
 }
@@ -91,7 +94,8 @@ ChatTemplate::ChatTemplate(const Engine& engine, const TemplateChoice& choice)
   Trying(choice.text.empty() ? "the model's chat template cannot be used" : "the chat template cannot be used", remedy,
          [&] {
            own_ = Compile(engine, choice.text);
-           if (is_built_in_ || !Supports(*own_, "supports_tool_calls")) generic_ = Compile(engine, kGenericTemplate);
+           generic_ = Compile(engine, kGenericTemplate);
+           has_calls_ = !is_built_in_ && Supports(*own_, "supports_tool_calls");
            thinks_ = !is_built_in_ && common_chat_templates_support_enable_thinking(own_.get());
            common_chat_format_example(own_.get(), !is_built_in_,
                                       InputsOf({{{Role::kUser, "text"}}}, {}).chat_template_kwargs);
@@ -101,11 +105,12 @@ ChatTemplate::ChatTemplate(const Engine& engine, const TemplateChoice& choice)
 bool ChatTemplate::is_asked_to_think() const { return ArgumentsOf(arguments_).value("enable_thinking", false); }
 
 std::string ChatTemplate::Abilities() const {
-  return common_chat_templates_get_caps(generic_ && !is_exact_ ? generic_.get() : own_.get()).dump();
+  return common_chat_templates_get_caps(!has_calls_ && !is_exact_ ? generic_.get() : own_.get()).dump();
 }
 
-bool ChatTemplate::NeedsGenericFormat(const Chat& chat) const {
-  if (!generic_) return false;
+bool ChatTemplate::NeedsGenericFormat(const Chat& chat, const ReplyRules& rules) const {
+  // Given a schema, llama.cpp's grammars allow no call.
+  if (has_calls_) return !is_exact_ && !thinks_ && MayCall(chat) && !rules.json_schema.empty();
   // llama-server would answer with text, and not say so.
   if (is_exact_) return chat.tool_choice == ToolChoice::kRequired;
   const auto is_of_tool = [](const Message& message) {
@@ -123,7 +128,7 @@ common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const Repl
       std::array{COMMON_CHAT_TOOL_CHOICE_AUTO, COMMON_CHAT_TOOL_CHOICE_NONE, COMMON_CHAT_TOOL_CHOICE_REQUIRED}.at(
           static_cast<size_t>(chat.tool_choice));
   inputs.parallel_tool_calls =
-      chat.allows_several_calls && Supports(generic_ ? *generic_ : *own_, "supports_parallel_tool_calls");
+      chat.allows_several_calls && Supports(has_calls_ ? *own_ : *generic_, "supports_parallel_tool_calls");
   inputs.add_generation_prompt = chat.opens_reply && !Continues(chat);
   if (Continues(chat)) inputs.continue_final_message = COMMON_CHAT_CONTINUATION_AUTO;
   inputs.json_schema = rules.json_schema;
@@ -167,26 +172,40 @@ PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules, std::
 AppliedTemplate ChatTemplate::Apply(const Chat& chat, const ReplyRules& rules) const {
   RequireValid(chat);
   return Trying("the chat template cannot take this request", "", [&]() -> AppliedTemplate {
-    const bool is_generic = NeedsGenericFormat(chat);
+    const bool is_generic = NeedsGenericFormat(chat, rules);
     const bool names_tool = chat.tool_choice == ToolChoice::kRequired && !chat.required_tool.empty();
     // The reply's grammar allows the named tool alone, but the prompt has them all.
     Chat for_reply = WithImagesSpelt(chat);
     if (names_tool) std::erase_if(for_reply.tools, [&](const Tool& tool) { return tool.name != chat.required_tool; });
+    ReplyRules enforced = rules;
+    if (!rules.json_schema.empty()) enforced.json_schema = EnforceableSchema(rules.json_schema);
+    std::string grammar;
     if (is_generic) {
       for_reply.messages = {{Role::kUser, "text"}};
       if (Continues(chat)) for_reply.messages.push_back(chat.messages.back());
+      for (Tool& tool : for_reply.tools)
+        tool.parameters = NearestEnforceableSchema(tool.parameters.empty() ? kNoParameters : tool.parameters);
+      // llama.cpp's grammar would let a model that was not trained to think open a thought, or talk before a call.
+      const bool must_call = MayCall(chat) && chat.tool_choice == ToolChoice::kRequired;
+      if (!thinks_ && (must_call || !rules.json_schema.empty())) {
+        const std::string schema = std::exchange(enforced.json_schema, "");
+        grammar =
+            MayCall(chat) ? GrammarOfCalls(for_reply, must_call ? "" : schema) : GrammarOfSchema(rules.json_schema);
+      }
     }
     common_chat_session session((is_generic ? generic_ : own_).get(), &engine_->vocabulary().get(),
-                                InputsOf(for_reply, rules));
+                                InputsOf(for_reply, enforced));
 
     PromptText prompt = is_generic   ? Render(WithToolsSpelt(chat), {}, {})
-                        : names_tool ? Render(chat, rules, {})
-                                     : Render(chat, rules, session.prompt().str());
+                        : names_tool ? Render(chat, enforced, {})
+                                     : Render(chat, enforced, session.prompt().str());
     if (is_generic && !chat.tools.empty() && prompt.system) {
       prompt.system->end = std::max(prompt.system->begin, Excess(prompt.system->end, DescribeTools(chat.tools).size()));
       prompt.tools = {prompt.system->end};
     }
-    return {std::move(prompt), {engine_->vocabulary(), std::move(session), rules.reasoning_budget, is_generic}};
+    ReplyFormat reply(engine_->vocabulary(), std::move(session), rules.reasoning_budget, is_generic);
+    reply.set_grammar(std::move(grammar));
+    return {std::move(prompt), std::move(reply)};
   });
 }
 

@@ -44,7 +44,7 @@ class ChatTemplate {
   bool is_asked_to_think() const;
 
  private:
-  bool NeedsGenericFormat(const Chat& chat) const;
+  bool NeedsGenericFormat(const Chat& chat, const ReplyRules& rules) const;
   common_chat_templates_inputs InputsOf(const Chat& chat, const ReplyRules& rules) const;
   PromptText Render(const Chat& chat, const ReplyRules& rules, std::optional<std::string> expected) const;
 
@@ -53,7 +53,8 @@ class ChatTemplate {
   bool is_built_in_;
   bool is_exact_;  // The user chose Jinja, so nothing is added to what llama-server would render.
   std::shared_ptr<common_chat_templates> own_;
-  std::shared_ptr<common_chat_templates> generic_;  // Null if the template has calls of its own.
+  std::shared_ptr<common_chat_templates> generic_;
+  bool has_calls_ = false;
   bool thinks_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/strings.h"
+#include "json-schema-to-grammar.h"
 
 namespace kvsift {
 
@@ -21,14 +22,30 @@ const char* const kGenericTemplate = R"(
 std::string DescribeTools(const std::vector<Tool>& tools) {
   std::string text = "# Tools\n\nThese functions can help you to answer:\n<tools>\n";
   for (const Tool& tool : tools) {
-    const Json parameters =
-        Json::parse(tool.parameters.empty() ? R"({"type": "object", "properties": {}})" : tool.parameters);
+    const Json parameters = Json::parse(tool.parameters.empty() ? kNoParameters : tool.parameters);
     const Json function = {{"name", tool.name}, {"description", tool.description}, {"parameters", parameters}};
     text += DumpJson({{"type", "function"}, {"function", function}}) + '\n';
   }
   return text +
          "</tools>\n\nTo call one, write its name and its arguments as JSON, like this:\n"
          "<tool_call>\n{\"name\": <function-name>, \"arguments\": <json-object>}\n</tool_call>";
+}
+
+std::string GrammarOfCalls(const Chat& chat, const std::string& schema) {
+  return build_grammar([&](const common_grammar_builder& grammar) {
+    const auto add = [&](const std::string& name, const std::string& text) {
+      return grammar.add_schema(name, *common_chat_schema_from_json(common_json::parse(text)).root);
+    };
+    std::vector<std::string> calls;
+    for (const Tool& tool : chat.tools) {
+      calls.push_back(
+          Cat(gbnf_format_literal(Cat("<tool_call>\n{\"name\": ", DumpJson(tool.name), ", \"arguments\": ")), ' ',
+              add(Cat("tool", calls.size()), tool.parameters), R"( "}\n</tool_call>")"));
+    }
+    const std::string call = grammar.add_rule("call", Join(calls, " | "));
+    grammar.add_rule("root", Cat(call, chat.allows_several_calls ? Cat(R"( ("\n" )", call, ")*") : "",
+                                 schema.empty() ? "" : " | " + add("answer", schema)));
+  });
 }
 
 Chat WithToolsSpelt(const Chat& chat) {

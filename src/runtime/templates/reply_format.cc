@@ -7,6 +7,7 @@
 
 #include "base/strings.h"
 #include "chat.h"
+#include "runtime/schema.h"
 
 namespace kvsift {
 namespace {
@@ -32,6 +33,8 @@ ReplyFormat::~ReplyFormat() = default;
 
 void ReplyFormat::Constrain(common_params_sampling& sampling) const {
   session_->apply_sampling(sampling);
+  if (!grammar_.empty()) sampling.grammar = {COMMON_GRAMMAR_TYPE_USER, grammar_};
+  sampling.grammar.grammar = WithFractionRanges(std::move(sampling.grammar.grammar));
   sampling.reasoning_budget_start = vocabulary_->WithControl(session_->thinking_start_tag());
   for (const std::string& tag : session_->thinking_end_tags()) {
     if (!tag.empty()) sampling.reasoning_budget_end.push_back(vocabulary_->WithControl(tag));

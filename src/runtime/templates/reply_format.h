@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kvsift/chat.h"
@@ -23,6 +24,8 @@ class ReplyFormat {
   ReplyFormat(ReplyFormat&&) noexcept;
   ~ReplyFormat();
 
+  /// In place of the template's, and in force from the reply's first token.
+  void set_grammar(std::string grammar) { grammar_ = std::move(grammar); }
   /// Sets the grammar, if the reply has one, and the reasoning budget.
   void Constrain(common_params_sampling& sampling) const;
   const std::vector<std::string>& stop_strings() const;
@@ -41,6 +44,7 @@ class ReplyFormat {
   const Vocabulary* vocabulary_;
   std::unique_ptr<common_chat_session> session_;
   std::optional<size_t> reasoning_budget_;
+  std::string grammar_;
   bool is_generic_;
   std::string opening_;  // The text up to a little past its first white space, unless it continues another.
   bool has_opened_;
