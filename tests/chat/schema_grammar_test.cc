@@ -48,7 +48,8 @@ TEST(SchemaGrammar, ARangeHasItsNumbersAndNoOthers) {
 TEST(SchemaGrammar, OptionalPartsMayBeLeftOut) {
   const std::string schema = R"({"properties": {"a": {"type": "null"}, "b": {"$ref": "#"}, "c": {"enum": [1, "x\n"]}},
                                  "required": ["c"]})";
-  for (const char* text : {R"({"c":1})", R"({ "a": null, "c": "x\n" })", R"({"b":{"c":1},"c":1})"}) {
+  // llama.cpp puts the required members first.
+  for (const char* text : {R"({"c":1})", R"({ "c": "x\n", "a": null })", R"({"c":1,"b":{"c":1}})"}) {
     EXPECT_TRUE(Allows(schema, text)) << text;
   }
   for (const char* text : {"{}", R"({"a":null})", R"({,"c":1})", R"({"c":2})", R"({"c":1,})", R"({"c":1)"}) {
@@ -62,7 +63,7 @@ TEST(SchemaGrammar, WhatCannotBeEnforcedIsNamed) {
       {R"({"type": "array", "uniqueItems": true})", "\"uniqueItems\""},
       {R"({"type": "string", "format": "email"})", "\"email\""},
       {R"({"$ref": "other.json"})", "other.json"},
-      {R"({"$ref": "#/$defs/gone"})", "gone not found"},
+      {R"({"$ref": "#/$defs/gone"})", "cannot resolve $ref #/$defs/gone"},
       {R"({"type": "integer", "minimum": 3, "maximum": 2})", "allows no value"},
       {R"({"type": "array", "maxItems": 5000})", "from 0 to 1999"},
       {R"({"type": "text"})", "unrecognized type text"},
