@@ -143,7 +143,7 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
   const GraphLayer layer{key_cache, value_cache, shape, rope, product == nullptr ? nullptr : product->src[0]};
   const size_t stores = written_.erase(key_cache) + written_.erase(value_cache);
   if (stores == 0) return VisitBorrower(node, layer);
-  Require(stores == (is_latent ? 1 : 2), "layers that share only their keys or their values");
+  Require(stores == (is_latent ? 1U : 2U), "layers that share only their keys or their values");
   attentions_.push_back(layers_.size());
   layers_.push_back(layer);
   last_attention_ = &node;
@@ -164,6 +164,7 @@ void GraphSurvey::VisitBorrower(const ggml_tensor& node, const GraphLayer& borro
 
 std::vector<ggml_tensor*> GraphSurvey::RecurrentTensors() const {
   std::vector<ggml_tensor*> tensors;
+  tensors.reserve(recurrent_.size());
   for (const auto& [name, state] : recurrent_) tensors.push_back(state.tensor);
   return tensors;
 }

@@ -142,7 +142,8 @@ common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const Repl
   return inputs;
 }
 
-PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules, std::optional<std::string> expected) const {
+PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules,
+                                const std::optional<std::string>& expected) const {
   const auto render = [&](const Chat& marked) {
     common_chat_templates_inputs inputs = InputsOf(marked, rules);
     if (!is_built_in_) return common_chat_templates_apply(own_.get(), inputs).prompt;
@@ -159,8 +160,7 @@ PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules, std::
   std::optional<PromptText> placed;
   try {
     placed = marks.Resolve(chat, render(marks.Mark(chat, true)));
-  } catch (
-      const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): if the marks are not the cause, it comes again.
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it recurs, unless the marks caused it.
   }
   if (placed && placed->text == expected) return std::move(*placed);
   // The template may have acted on how a text starts or ends, so the prompt is rendered without the marks there.
@@ -169,43 +169,51 @@ PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules, std::
   return prompt;
 }
 
+AppliedTemplate ChatTemplate::InOwnFormat(const Chat& chat, const Chat& for_reply, ReplyRules rules) const {
+  if (!rules.json_schema.empty()) rules.json_schema = EnforceableSchema(rules.json_schema);
+  common_chat_session session(own_.get(), &engine_->vocabulary().get(), InputsOf(for_reply, rules));
+  const bool has_all_tools = for_reply.tools.size() == chat.tools.size();
+  PromptText prompt = Render(chat, rules, has_all_tools ? std::optional(session.prompt().str()) : std::nullopt);
+  return {std::move(prompt), {engine_->vocabulary(), std::move(session), rules.reasoning_budget, false}};
+}
+
+AppliedTemplate ChatTemplate::InGenericFormat(const Chat& chat, Chat for_reply, ReplyRules rules) const {
+  for_reply.messages = {{Role::kUser, "text"}};
+  if (Continues(chat)) for_reply.messages.push_back(chat.messages.back());
+  for (Tool& tool : for_reply.tools)
+    tool.parameters = NearestEnforceableSchema(tool.parameters.empty() ? kNoParameters : tool.parameters);
+  const std::string asked = std::exchange(rules.json_schema, "");
+  const std::string schema = asked.empty() ? "" : EnforceableSchema(asked);
+  // llama.cpp's grammar would let a model that was not trained to think open a thought, or talk before a call.
+  const bool must_call = MayCall(chat) && chat.tool_choice == ToolChoice::kRequired;
+  std::string grammar;
+  if (thinks_) {
+    rules.json_schema = schema;
+  } else if (must_call) {
+    grammar = GrammarOfCalls(for_reply, "");
+  } else if (!schema.empty()) {
+    grammar = MayCall(chat) ? GrammarOfCalls(for_reply, schema) : GrammarOfSchema(asked);
+  }
+  ReplyFormat reply(engine_->vocabulary(), {generic_.get(), &engine_->vocabulary().get(), InputsOf(for_reply, rules)},
+                    rules.reasoning_budget, true);
+  reply.set_grammar(std::move(grammar));
+
+  PromptText prompt = Render(WithToolsSpelt(chat), {}, {});
+  if (!chat.tools.empty() && prompt.system) {
+    prompt.system->end = std::max(prompt.system->begin, Excess(prompt.system->end, DescribeTools(chat.tools).size()));
+    prompt.tools = {prompt.system->end};
+  }
+  return {std::move(prompt), std::move(reply)};
+}
+
 AppliedTemplate ChatTemplate::Apply(const Chat& chat, const ReplyRules& rules) const {
   RequireValid(chat);
-  return Trying("the chat template cannot take this request", "", [&]() -> AppliedTemplate {
-    const bool is_generic = NeedsGenericFormat(chat, rules);
-    const bool names_tool = chat.tool_choice == ToolChoice::kRequired && !chat.required_tool.empty();
-    // The reply's grammar allows the named tool alone, but the prompt has them all.
-    Chat for_reply = WithImagesSpelt(chat);
-    if (names_tool) std::erase_if(for_reply.tools, [&](const Tool& tool) { return tool.name != chat.required_tool; });
-    ReplyRules enforced = rules;
-    if (!rules.json_schema.empty()) enforced.json_schema = EnforceableSchema(rules.json_schema);
-    std::string grammar;
-    if (is_generic) {
-      for_reply.messages = {{Role::kUser, "text"}};
-      if (Continues(chat)) for_reply.messages.push_back(chat.messages.back());
-      for (Tool& tool : for_reply.tools)
-        tool.parameters = NearestEnforceableSchema(tool.parameters.empty() ? kNoParameters : tool.parameters);
-      // llama.cpp's grammar would let a model that was not trained to think open a thought, or talk before a call.
-      const bool must_call = MayCall(chat) && chat.tool_choice == ToolChoice::kRequired;
-      if (!thinks_ && (must_call || !rules.json_schema.empty())) {
-        const std::string schema = std::exchange(enforced.json_schema, "");
-        grammar =
-            MayCall(chat) ? GrammarOfCalls(for_reply, must_call ? "" : schema) : GrammarOfSchema(rules.json_schema);
-      }
-    }
-    common_chat_session session((is_generic ? generic_ : own_).get(), &engine_->vocabulary().get(),
-                                InputsOf(for_reply, enforced));
-
-    PromptText prompt = is_generic   ? Render(WithToolsSpelt(chat), {}, {})
-                        : names_tool ? Render(chat, enforced, {})
-                                     : Render(chat, enforced, session.prompt().str());
-    if (is_generic && !chat.tools.empty() && prompt.system) {
-      prompt.system->end = std::max(prompt.system->begin, Excess(prompt.system->end, DescribeTools(chat.tools).size()));
-      prompt.tools = {prompt.system->end};
-    }
-    ReplyFormat reply(engine_->vocabulary(), std::move(session), rules.reasoning_budget, is_generic);
-    reply.set_grammar(std::move(grammar));
-    return {std::move(prompt), std::move(reply)};
+  Chat for_reply = WithImagesSpelt(chat);
+  if (chat.tool_choice == ToolChoice::kRequired && !chat.required_tool.empty())
+    std::erase_if(for_reply.tools, [&](const Tool& tool) { return tool.name != chat.required_tool; });
+  return Trying("the chat template cannot take this request", "", [&] {
+    return NeedsGenericFormat(chat, rules) ? InGenericFormat(chat, std::move(for_reply), rules)
+                                           : InOwnFormat(chat, for_reply, rules);
   });
 }
 

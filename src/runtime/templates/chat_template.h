@@ -45,8 +45,11 @@ class ChatTemplate {
 
  private:
   bool NeedsGenericFormat(const Chat& chat, const ReplyRules& rules) const;
+  /// Each takes the whole chat, and the one with only the tools that the reply may call.
+  AppliedTemplate InOwnFormat(const Chat& chat, const Chat& for_reply, ReplyRules rules) const;
+  AppliedTemplate InGenericFormat(const Chat& chat, Chat for_reply, ReplyRules rules) const;
   common_chat_templates_inputs InputsOf(const Chat& chat, const ReplyRules& rules) const;
-  PromptText Render(const Chat& chat, const ReplyRules& rules, std::optional<std::string> expected) const;
+  PromptText Render(const Chat& chat, const ReplyRules& rules, const std::optional<std::string>& expected) const;
 
   const Engine* engine_;
   std::string arguments_;

@@ -37,6 +37,7 @@ std::string GrammarOfCalls(const Chat& chat, const std::string& schema) {
       return grammar.add_schema(name, *common_chat_schema_from_json(common_json::parse(text)).root);
     };
     std::vector<std::string> calls;
+    calls.reserve(chat.tools.size());
     for (const Tool& tool : chat.tools) {
       calls.push_back(
           Cat(gbnf_format_literal(Cat("<tool_call>\n{\"name\": ", DumpJson(tool.name), ", \"arguments\": ")), ' ',

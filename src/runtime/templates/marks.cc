@@ -223,7 +223,7 @@ void CopyPlaces(const PromptText& marked, PromptText& prompt) {
   const std::string& to = prompt.text;
   const size_t head = std::ranges::mismatch(from, to).in1 - from.begin();
   const size_t tail =
-      std::min<size_t>(std::mismatch(from.rbegin(), from.rend(), to.rbegin(), to.rend()).first - from.rbegin(),
+      std::min<size_t>(std::ranges::mismatch(from.rbegin(), from.rend(), to.rbegin(), to.rend()).in1 - from.rbegin(),
                        std::min(from.size(), to.size()) - head);
   // A place in the stretch that differs moves to that stretch's start or end, whichever widens its range.
   const auto moved = [&](size_t at, size_t otherwise) {

@@ -28,15 +28,18 @@ PromptTokens TokenizeText(const Engine& engine, const PromptText& prompt, TokenR
   const std::string_view text = prompt.text;
   PromptTokens out;
   size_t done = bytes.begin;
-  for (const auto& [own, control, image] : prompt.specials) {
+  for (const PromptText::Special& special : prompt.specials) {
+    const TokenRange own = special.bytes;
+    const std::optional<Token> control = special.control;
     if (own.begin < bytes.begin || own.end > bytes.end) continue;
+    const bool strips_left = control && vocabulary.StripsLeft(*control);
+    const bool strips_right = control && vocabulary.StripsRight(*control);
     TokenRange before{std::min(done, own.begin), own.begin};
-    while (control && vocabulary.StripsLeft(*control) && before.size() > 0 && IsSpace(text[before.end - 1]))
-      --before.end;
+    while (strips_left && before.size() > 0 && IsSpace(text[before.end - 1])) --before.end;
     AddPlain(vocabulary, text, before, out);
-    control ? out.tokens.push_back(*control) : engine.AppendImage(prompt.images[image], out.tokens, out.images);
+    control ? out.tokens.push_back(*control) : engine.AppendImage(prompt.images[special.image], out.tokens, out.images);
     out.ends.resize(out.tokens.size(), done = own.end);
-    while (control && vocabulary.StripsRight(*control) && done < bytes.end && IsSpace(text[done])) ++done;
+    while (strips_right && done < bytes.end && IsSpace(text[done])) ++done;
   }
   AddPlain(vocabulary, text, {done, bytes.end}, out);
   return out;
