@@ -7,6 +7,7 @@ project(kvsift VERSION 0.2.0 LANGUAGES CXX)
 option(KVSIFT_BUILD_TESTS "Build the tests and the kernel benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(KVSIFT_BUILD_PYTHON "Build the Python package" OFF)
 option(KVSIFT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(KVSIFT_SANITIZE_THREADS "Build with the thread sanitizer" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,6 +22,11 @@ if(KVSIFT_SANITIZE)
   # xxHash cannot force its inlining under -Og.
   add_compile_definitions(XXH_NO_INLINE_HINTS=1)
   add_link_options(-fsanitize=address,undefined)
+elseif(KVSIFT_SANITIZE_THREADS)
+  # The kernels share their data alike on every instruction set.
+  add_compile_options(-fsanitize=thread)
+  add_compile_definitions(XXH_NO_INLINE_HINTS=1 HWY_COMPILE_ONLY_STATIC)
+  add_link_options(-fsanitize=thread)
 endif()
 
 include(cmake/llama/import.cmake)

@@ -2,7 +2,7 @@
 # make demo      answers three questions from a compressed document
 # make install   installs the program and the C++ library in PREFIX [/usr/local]
 # make wheel     writes the Python package to build/dist
-# make test      runs every test, and then the unit and server tests under ASan and UBSan
+# make test      runs every test, then the unit and server tests under ASan and UBSan, and the threaded ones under TSan
 # make lint      checks format, C++ and Python; `make format` rewrites
 # make bench     measures a model shaped like Llama-3.2-1B against stock llama.cpp
 # make quality   measures how well every method answers on the demo model
@@ -45,7 +45,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h') cmake/llama/blas_threads.c
 
-.PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-sanitized models bench quality lint format clean no-libraries
+.PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-sanitized test-threads models bench quality lint format clean no-libraries
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -182,11 +182,17 @@ test: python llama-tools llama-vulkan build/python/.ray build/services/.ready mo
 	$(BUILD)
 	$(BIN)ctest --preset release --parallel $(JOBS)
 	$(PYTEST)
-	$(MAKE) test-sanitized
+	$(MAKE) test-sanitized test-threads
 
 test-sanitized: sanitized llama-tools build/python/.ready build/services/.ready models
 	$(BIN)ctest --preset sanitize --parallel $(JOBS)
-	KVSIFT_SANITIZED=1 $(PYTEST) tests/server
+	KVSIFT_SANITIZED=sanitize $(PYTEST) tests/server
+
+test-threads: llama build/python/.ready build/services/.ready models
+	@$(call CONFIGURE,build/threads,--preset threads $(KVSIFT_OPTIONS))
+	$(BIN)cmake --build build/threads --parallel $(JOBS) --target kvsift_cli kvsift_tests
+	$(BIN)ctest --preset threads
+	KVSIFT_SANITIZED=threads $(PYTEST) tests/server/test_load.py tests/server/test_snapshots.py
 
 bench: all build/models/llama-1b-shape.gguf
 	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,8192,16384,32768 --fill -p 2 -n 2 -r 8 \

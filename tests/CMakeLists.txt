@@ -1,7 +1,12 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+if(KVSIFT_SANITIZE_THREADS)
+  # These run attention on threads of their own. The sanitizer cannot see the barriers of ggml's, which is built without it.
+  file(GLOB sources CONFIGURE_DEPENDS cache/token_cache_test.cc cache/batch_test.cc)
+else()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+endif()
 
 # The manual's example is compiled as it stands there.
 set(manual ${PROJECT_SOURCE_DIR}/docs/extending.md)
@@ -34,6 +39,9 @@ if(KVSIFT_SANITIZE)
     set_property(TEST shard_${shard} PROPERTY ENVIRONMENT "RC_PARAMS=seed=1 max_success=5" GTEST_TOTAL_SHARDS=${shards}
                                                           GTEST_SHARD_INDEX=${index})
   endforeach()
+elseif(KVSIFT_SANITIZE_THREADS)
+  add_test(NAME attention COMMAND kvsift_tests --gtest_brief=1)
+  set_property(TEST attention PROPERTY ENVIRONMENT "RC_PARAMS=seed=1 max_success=20")
 else()
   include(GoogleTest)
   gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST TEST_FILTER -Gpu*

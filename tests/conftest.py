@@ -15,11 +15,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Program:
-    """Runs build/kvsift as a user would, or with KVSIFT_SANITIZED=1 its build with sanitizers."""
+    """Runs build/kvsift as a user would, or the build with sanitizers whose preset KVSIFT_SANITIZED names."""
 
     root = ROOT
-    is_sanitized = os.environ.get("KVSIFT_SANITIZED") == "1"
-    path = ROOT / ("build/sanitize/kvsift" if is_sanitized else "build/kvsift")
+    is_sanitized = "KVSIFT_SANITIZED" in os.environ
+    path = ROOT / "build" / os.environ.get("KVSIFT_SANITIZED", "") / "kvsift"
     babbler = ROOT / "build/models/babbler.gguf"
     demo = ROOT / "build/models/demo.gguf"
     demo_f32 = ROOT / "build/models/demo-f32.gguf"

@@ -242,7 +242,7 @@ def deepseek2() -> Family:
 
 
 def gemma4(shared: int = 2) -> Family:
-    """Its last layers read the cache of earlier ones. Full layers have larger heads, and one product for keys and values."""
+    """Its last layers read earlier ones' caches. Full layers have larger heads, and one product for keys and values."""
     slides = [True, False, True, False, True, False]
 
     class Shared(Family):

@@ -10,6 +10,7 @@
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
 #include "kvsift/hub.h"
+#include "kvsift/methods.h"
 #include "kvsift/system.h"
 #include "kvsift/text.h"
 #include "terminal.h"
@@ -163,7 +164,8 @@ void AddBytes(CLI::App& app, const std::string& names, auto& bytes, const std::s
 
 void AddMethod(CLI::App& app, Compression& compression) {
   app.option_defaults()->group("Compression");
-  app.add_option("--method", compression.method, "An expression; see `kvsift methods` [kvzip, in ask or given a size]");
+  app.add_option("--method", compression.method,
+                 "An expression; see `kvsift methods` [" + DefaultMethod() + ", in ask or given a size]");
   app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method]")
       ->check(CLI::Number.description(""));
   AddCount(app, "--budget", compression.budget, "Mean entries per head; also holds while decoding");
@@ -465,7 +467,7 @@ int Dispatch(int argc, char** argv) {
       {"bench", "Compare speed and memory with stock llama.cpp", DefineBench, Bench},
       {"eval", "Measure how well methods answer", DefineEval, Eval},
       {"tune", "Choose the flags for a memory or quality target", DefineTune, Tune},
-      {"calibrate", "Make a side file for qfilter, duoattention or expectedattentionstats", DefineCalibrate, Calibrate},
+      {"calibrate", "Make the side file that some methods need", DefineCalibrate, Calibrate},
   };
   CLI::App app("KV-cache compression for GGUF models, on llama.cpp.", "kvsift");
   app.require_subcommand(0, 1);

@@ -5,8 +5,6 @@
 namespace kvsift::cli {
 namespace {
 
-Json OrNull(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
 Json RowsOf(const BenchReport& report) {
   Json rows = Json::array();
   for (const BenchRow& row : report.rows) {

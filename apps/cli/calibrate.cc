@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "kvsift/methods.h"
 #include "kvsift/text.h"
 #include "report.h"
 #include "terminal.h"
@@ -16,10 +17,12 @@ int Calibrate(const Flags& flags) {
   if (flags.json) PrintJson({{"file", flags.output}, {"tokens", tokens}});
   std::string name = flags.output;
   std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  const bool is_statistics = name.ends_with(".safetensors");
-  Note("Calibrated on " + std::to_string(tokens) + " tokens. Use it as --method '" +
-       (is_statistics ? "expectedattentionstats" : "qfilter") + "(file=\"" + flags.output + "\")'" +
-       (is_statistics ? "." : ", or with duoattention."));
+  std::string uses;
+  for (const MethodInfo& method : ListMethods()) {
+    if (method.calibration != (name.ends_with(".safetensors") ? ".safetensors" : ".json")) continue;
+    uses += (uses.empty() ? "'" : " or '") + method.name + "(file=\"" + flags.output + "\")'";
+  }
+  Note("Calibrated on " + std::to_string(tokens) + " tokens. Use it as --method " + uses + ".");
   return 0;
 }
 

@@ -38,7 +38,7 @@ int Check(const Flags& flags) {
                {"max_relative_error", result.error},
                {"fork_relative_error", result.fork_error},
                {"batch_relative_error", result.batch_error},
-               {"rotation_relative_error", result.rotation_error ? Json(*result.rotation_error) : Json()},
+               {"rotation_relative_error", OrNull(result.rotation_error)},
                {"stock_relative_error", result.stock_error},
                {"tolerance", result.tolerance},
                {"architecture", model.info().architecture},

@@ -6,11 +6,6 @@
 namespace kvsift::cli {
 namespace {
 
-template <typename T>
-Json OrNull(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
 Json ToJson(const CacheFileInfo& info) {
   Json entries = Json::array();
   for (const auto& layer : info.kept) {

@@ -59,7 +59,7 @@ int Methods(const Flags& flags) {
     return 0;
   }
   flags.json ? PrintJson({{"methods", methods}})
-             : Print(text + "Example: --method 'adakv(snapkv(window_size=32))' --ratio 0.75\n");
+             : Print(text + "Example: --method '" + ExampleMethod() + "' --ratio 0.75\n");
   return 0;
 }
 

@@ -5,6 +5,7 @@
 namespace kvsift::cli {
 
 using apps::Json;
+using apps::OrNull;
 using apps::ToJson;
 
 void PrintJson(const Json& json);
@@ -13,11 +14,11 @@ const char* StopName(StopReason reason);
 /// Throws InputError if the file that `flag` names for output is one of the inputs.
 void RequireNotAnInput(const std::string& flag, const std::string& output, const std::vector<std::string>& inputs);
 
-/// Warns if a text ended for another reason than the model's choice or the user's limit.
 /// Says where it runs, if -ngl is given.
 Model LoadModel(const Flags& flags);
 std::vector<Image> LoadImages(const Flags& flags);
 
+/// Warns if a text ended for another reason than the model's choice or the user's limit.
 void NoteStop(StopReason reason);
 
 /// Says on stderr what slows this set-up or escapes its flags. It follows the results, so that a failure stays one

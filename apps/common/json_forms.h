@@ -15,6 +15,11 @@ std::string Dump(const Json& json);
 /// Throws InputError, which starts with `name`, unless the text is JSON within `depth` lists and objects.
 Json Parse(std::string_view text, std::string_view name, size_t depth);
 
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
 Json ToJson(const CacheStats& stats);
 Json ToJson(const Timings& timings);
 

@@ -78,7 +78,7 @@ class Document {
   Model model_;
   Session session_;
   std::vector<Token> context_;
-  std::vector<Token> suffix_;
+  std::vector<Token> answer_prefix_;
   size_t pinned_ = 0;
   CacheStats stats_;
   KeptMap latest_map_;  // Only with a pass per question.

@@ -121,8 +121,8 @@ class Evaluation {
   EvalReport Run(const Observer& observer = {}) const;
 
  private:
-  struct Plan;
-  std::unique_ptr<Plan> plan_;
+  struct Trials;
+  std::unique_ptr<Trials> trials_;
 };
 
 }  // namespace kvsift

@@ -17,10 +17,15 @@ struct MethodInfo {
   std::string summary;
   std::string arxiv;  ///< The paper's identifier, if it has one.
   std::vector<ParameterInfo> parameters;
-  std::string class_name;  ///< As kvpress spells it, such as "SnapKVPress"; a registered scorer's own name.
+  std::string class_name;        ///< As kvpress spells it, such as "SnapKVPress"; a registered scorer's own name.
+  std::string calibration = {};  ///< ".json" or ".safetensors", if it reads such a file of Calibrate's.
 };
 
 /// Every method that an expression can name, with registered scorers last.
 std::vector<MethodInfo> ListMethods();
+
+/// The expression that is used where none is given, and one that shows how they are written.
+std::string DefaultMethod();
+std::string ExampleMethod();
 
 }  // namespace kvsift

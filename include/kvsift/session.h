@@ -16,7 +16,7 @@
 
 namespace kvsift {
 
-class Sequence;
+struct Sequence;
 
 /// Tokens and the time they took, compression included.
 struct Rate {

@@ -61,10 +61,10 @@ uint64_t ByteReader::Number(uint64_t most, std::string_view subject) {
   return value;
 }
 
-std::string ByteReader::Text(std::string_view subject) {
-  std::string text(Number(remaining(), subject), '\0');
-  Bytes(text.data(), text.size());
-  return text;
+void ByteReader::Skip(size_t size) {
+  const size_t buffered = std::min(size, waiting_.size());
+  waiting_ = waiting_.subspan(buffered);
+  next_ += size - buffered;
 }
 
 void ByteReader::CopyTo(const ByteWriter& out) {

@@ -1,11 +1,10 @@
-// Little-endian numbers and counted arrays, to and from a file.
+// Bytes to and from a file.
 #pragma once
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -30,13 +29,6 @@ class ByteWriter {
   explicit ByteWriter(std::FILE* file) : file_(file) {}
 
   void Bytes(const void* data, size_t size) const;
-  void Number(uint64_t value) const { Bytes(&value, sizeof value); }
-  /// The count, and then the items.
-  template <typename Items>
-  void Array(const Items& items) const {
-    Number(items.size());
-    Bytes(items.data(), items.size() * sizeof(*items.data()));
-  }
   void Flush() const;
 
  private:
@@ -49,18 +41,14 @@ class ByteReader {
  public:
   ByteReader(std::FILE* file, size_t begin, size_t end) : file_(file), next_(begin), end_(end) {}
 
+  size_t offset() const { return next_ - waiting_.size(); }
   size_t remaining() const { return end_ - next_ + waiting_.size(); }
   /// The next bytes, as many as suit the reader; none at the end. Valid until the next call.
   std::span<const char> Block();
   void Bytes(void* data, size_t size);
   uint64_t Number(uint64_t most, std::string_view subject);
-  template <typename Item>
-  std::vector<Item> Array(std::string_view subject) {
-    std::vector<Item> items(Number(remaining() / sizeof(Item), subject));
-    Bytes(items.data(), items.size() * sizeof(Item));
-    return items;
-  }
-  std::string Text(std::string_view subject);
+  /// At most `remaining()`.
+  void Skip(size_t size);
   /// All that is left.
   void CopyTo(const ByteWriter& out);
 

@@ -4,8 +4,11 @@
 #include <xxhash.h>
 
 #include <array>
+#include <filesystem>
 #include <memory>
+#include <set>
 
+#include "base/files.h"
 #include "base/strings.h"
 
 namespace kvsift {
@@ -46,6 +49,18 @@ std::string QuickDigest(std::string_view bytes) {
   XXH128_canonical_t digest;
   XXH128_canonicalFromHash(&digest, XXH3_128bits(bytes.data(), bytes.size()));
   return Hexadecimal(digest.digest);
+}
+
+std::string DigestOfFiles(const std::string& path) {
+  std::error_code ignored;
+  std::set<std::filesystem::path> files = {path};
+  for (const auto& entry : std::filesystem::directory_iterator(path, ignored)) files.insert(entry.path());
+  std::string sums;
+  for (const std::filesystem::path& one : files) {
+    const File file(is_regular_file(one, ignored) ? std::fopen(one.c_str(), "rb") : nullptr);
+    if (file) sums += Cat(one.lexically_relative(path), Checksum({file.get(), 0, FileSize(file.get())}));
+  }
+  return QuickDigest(sums);
 }
 
 std::string Sha256(std::string_view bytes) { return Digest(EVP_sha256(), bytes, {nullptr, 0, 0}); }

@@ -13,6 +13,9 @@ uint64_t Checksum(ByteReader reader);
 /// XXH3's 128 bits, in hexadecimal. Fast, but no defence against someone who seeks a collision.
 std::string QuickDigest(std::string_view bytes);
 
+/// The same for a file, or for the files in a folder with their names. What cannot be read counts as empty.
+std::string DigestOfFiles(const std::string& path);
+
 /// In hexadecimal.
 std::string Sha256(std::string_view bytes);
 std::string Sha256(ByteReader reader);

@@ -1,5 +1,6 @@
 #pragma once
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string_view>
 
 #include "kvsift/error.h"
@@ -17,6 +18,11 @@ class JsonPastLimit : public InputError {
 /// Throws Json::exception; or JsonPastLimit for values inside more than `depth` lists and objects, or for an object of
 /// over 16,384 members.
 Json ParseJson(std::string_view text, size_t depth);
+
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
 
 /// One line. Bytes that are not UTF-8 are replaced.
 std::string DumpJson(const Json& json);

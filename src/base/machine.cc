@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <set>
-#include <string>
 #include <thread>
 
 #include "base/arithmetic.h"

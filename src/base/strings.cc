@@ -50,6 +50,8 @@ std::string OneLine(std::string_view text) {
   return shown + (text.size() > kLongest ? "..." : "");
 }
 
+std::string LastLine(std::string_view text) { return OneLine(Trim(text).substr(Trim(text).rfind('\n') + 1)); }
+
 std::string Quote(std::string_view text) { return Cat('"', OneLine(text), '"'); }
 
 std::string EscapeMarkup(std::string_view text) {

@@ -24,7 +24,9 @@ std::string_view Trim(std::string_view text);
 
 /// A text as it may stand in a one-line message: without control characters or stray bytes, and not too long.
 std::string OneLine(std::string_view text);
-/// The same in quotes, for a user's text.
+/// The same for the last line of an error that has several, as llama.cpp's do.
+std::string LastLine(std::string_view text);
+/// OneLine, in quotes, for a user's text.
 std::string Quote(std::string_view text);
 
 /// For HTML or XML. Control characters become spaces.

@@ -24,20 +24,21 @@ void MakeRoom(Buffer& buffer, size_t size) {
 }  // namespace
 
 void CachePass::PlanLayer(size_t layer, size_t threads) {
-  const LayerShape& shape = members_.front().cache->shape().layers[CacheLayer(layer)];
-  if (shape.device != nullptr) return;
+  const LayerStore& store = members_.front().cache->layer(CacheLayer(layer));
+  const LayerShape& shape = store.shape();
+  if (!store.is_on_host()) return;
   // Forks read their common pages as one job, which knows only the first one's slots and positions.
   const bool may_share = shape.window == 0 && shape.slopes.empty();
   loads_.clear();
   for (size_t head = 0; head < shape.kv_heads; ++head) {
     PagedHead before{};
-    for (const Member& member : members_) {
-      const PagedHead pages = member.cache->Pages(member.cache->Id(CacheLayer(layer), head));
+    for (size_t share = 0; share < members_.size(); ++share) {
+      const PagedHead pages = members_[share].cache->layer(CacheLayer(layer)).Pages(head);
       // A weight is known only with its whole row, so the entries of a head that records mass are not divided.
-      const bool has_mass = member.records_mass;
+      const bool has_mass = RecordsMass(share, layer);
       const size_t stride = StateStride(pages.layout);
-      loads_.push_back({member.tokens, pages.size, stride, may_share ? CommonEntries(before, pages) : 0, has_mass,
-                        member.sees_ahead && !shape.is_always_causal});
+      loads_.push_back({members_[share].tokens, pages.size, stride, may_share ? CommonEntries(before, pages) : 0,
+                        has_mass, SeesAhead(share, shape)});
       const size_t entries = RoundUp(pages.size, kWidestVector);
       const size_t scratch =
           has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);
@@ -57,31 +58,33 @@ void CachePass::Begin(std::span<const PassShare> shares, size_t threads) {
   size_t tokens = 0;
   size_t mass_entries = 0;
   for (const PassShare& share : shares) {
-    const KvCache& cache = *share.cache;
-    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), share.sees_ahead,
-                        lenders_.empty() && cache.records_mass()});
+    const TokenCache& cache = *share.cache;
+    const SignalStore& signals = cache.signals();
+    members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), cache.sees_ahead(),
+                        lenders_.empty() && signals.records_mass()});
     tokens += share.tokens;
     if (!lenders_.empty()) continue;
-    records_inputs_ = records_inputs_ || cache.inputs().recorded() > 0;
-    records_queries_ = records_queries_ || cache.queries().recorded() > 0;
-    for (size_t index = 0; cache.records_mass() && index < cache.head_ids().size(); ++index) {
+    records_inputs_ = records_inputs_ || signals.inputs.recorded() > 0;
+    records_queries_ = records_queries_ || signals.queries.recorded() > 0;
+    for (size_t index = 0; signals.records_mass() && index < cache.head_ids().size(); ++index) {
       mass_offsets_.push_back(mass_entries);
       mass_entries += cache.Pages(cache.head_ids()[index]).size;
     }
   }
   MakeRoom(mass_, mass_entries);
   std::fill_n(mass_.begin(), mass_entries, 0);
-  layers_.resize(lenders_.empty() ? shares.front().cache->shape().layers.size() : lenders_.size());
+  cut_layers_ = shares.front().cache->shape().layers.size();
+  layers_.resize(lenders_.empty() ? shares.front().cache->shape().stored_layers() : lenders_.size());
   for (size_t layer = 0; layer < layers_.size(); ++layer) PlanLayer(layer, threads);
   MakeRoom(worker_memory_, threads * worker_floats_);
 }
 
 void CachePass::Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const {
-  const size_t heads = members_.front().cache->shape().layers[layer].kv_heads;
+  const size_t heads = members_.front().cache->shape().layer(layer).kv_heads;
   // A page's keys are interleaved, so two threads in one head would fight over cache lines.
   for (size_t index = worker.index; index < members_.size() * heads; index += worker.count) {
     const Member& member = members_[index / heads];
-    const PagedHead head = member.cache->Pages(member.cache->Id(layer, index % heads));
+    const PagedHead head = member.cache->layer(layer).Pages(index % heads);
     for (size_t token = 0; token < member.tokens; ++token)
       write(head, head.size - member.tokens + token, rows.at(member.first_token + token, index % heads));
   }
@@ -98,7 +101,7 @@ void CachePass::WriteValues(size_t layer, Rows<const float> values, Worker worke
 void CachePass::RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const {
   for (const Member& member : members_) {
     const LayerShape& shape = member.cache->shape().layers[layer];
-    const TokenRing& ring = member.cache->queries();
+    const TokenRing& ring = member.cache->signals().queries;
     const size_t first_source = member.cache->tokens_seen() - member.tokens;
     for (size_t token = Excess(member.tokens, ring.recorded()) + worker.index; token < member.tokens;
          token += worker.count) {
@@ -112,7 +115,7 @@ void CachePass::RecordQueries(size_t layer, Rows<const float> queries, Worker wo
 
 void CachePass::RecordInputs(size_t layer, Rows<const float> inputs) const {
   for (const Member& member : members_) {
-    const TokenRing& ring = member.cache->inputs();
+    const TokenRing& ring = member.cache->signals().inputs;
     const size_t first_source = member.cache->tokens_seen() - member.tokens;
     for (size_t token = Excess(member.tokens, ring.recorded()); token < member.tokens; ++token) {
       ring.Write(layer, first_source + token, 0,
@@ -132,13 +135,13 @@ void CachePass::AddMass(size_t share, HeadId head, std::span<const float> mass) 
 
 void CachePass::Commit() {
   for (const Member& member : members_) {
-    const KvCache& cache = *member.cache;
-    if (!cache.records_mass()) continue;
+    const TokenCache& cache = *member.cache;
+    if (!member.records_mass) continue;
     for (const HeadId id : cache.head_ids()) {
       const uint64_t* mass = &mass_[mass_offsets_[member.first_mass_offset + id.index]];
       const float unit = 1 / (kMassUnits * static_cast<float>(cache.shape().layers[id.layer].group));
       for (size_t slot = 0, size = cache.Pages(id).size; slot < size; ++slot)
-        cache.Notes(id, slot).mass += static_cast<float>(mass[slot]) * unit;
+        cache.signals().notes(id, slot).mass += static_cast<float>(mass[slot]) * unit;
     }
   }
   // A prompt's buffer is sized for the cache before its cut, and would stay resident after it.
@@ -147,10 +150,10 @@ void CachePass::Commit() {
 
 AttendJob CachePass::JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const {
   const Member& member = members_[rows.sequence];
-  const LayerShape& shape = member.cache->shape().layers[layer];
-  const PagedHead head = member.cache->Pages(member.cache->Id(layer, rows.head));
+  const LayerShape& shape = member.cache->shape().layer(layer);
+  const PagedHead head = member.cache->layer(layer).Pages(rows.head);
   AttentionRules rules = shape.RulesFrom(rows.head * shape.group);
-  rules.sees_ahead = member.sees_ahead && !shape.is_always_causal;
+  rules.sees_ahead = SeesAhead(rows.sequence, shape);
   return {.head = head,
           .queries = queries.From(member.first_token, rows.head * shape.group),
           .group = shape.group,
@@ -162,7 +165,7 @@ AttendJob CachePass::JobFor(size_t layer, HeadRows rows, Rows<const float> queri
 }
 
 void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {
-  if (records_queries_) RecordQueries(layer, queries, worker);
+  if (RecordsQueries(layer)) RecordQueries(layer, queries, worker);
   Layer& work = layers_[layer];
   float* own_states = worker_memory_.data() + worker.index * worker_floats_;
   const auto finish = [&](HeadRows rows, const float* states, size_t parts) {
@@ -176,7 +179,7 @@ void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> outp
     job.entry_begin = task.entry_begin;
     job.entry_end = task.entry_end;
     float* scratch = own_states + kMaxJobRows * StateStride(job.head.layout);
-    if (member.records_mass) {
+    if (RecordsMass(task.rows.sequence, layer)) {
       const std::span mass(scratch, job.entry_end);
       std::ranges::fill(mass, 0.0F);
       AttendWithMass(job, nullptr, scratch + RoundUp(mass.size(), kWidestVector), own_states, mass.data());

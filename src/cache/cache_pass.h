@@ -1,11 +1,10 @@
 #pragma once
-#include <atomic>
 #include <cstddef>
 #include <span>
 #include <vector>
 
 #include "cache/attention_plan.h"
-#include "cache/kv_cache.h"
+#include "cache/token_cache.h"
 #include "hwy/aligned_allocator.h"
 #include "kernels/attend.h"
 
@@ -17,11 +16,11 @@ struct Worker {
   size_t count;
 };
 
-/// One sequence of a forward pass. Its cache has just been extended by `tokens`.
+/// One sequence of a forward pass. Its cache's newest `tokens` have just been appended.
 struct PassShare {
-  KvCache* cache;
+  TokenCache* cache;
   size_t tokens;
-  bool sees_ahead = false;  // They all see each other.
+  std::vector<float>* logits = nullptr;  // Gets those after the last token, unless null.
 };
 
 /// The caches' side of one forward pass. For each layer, a team calls WriteKeys and WriteValues, waits for all its
@@ -46,7 +45,11 @@ class CachePass {
 
   /// For a layer whose attention runs elsewhere. One thread passes its queries, if they are wanted; and for a share
   /// that records mass, the attention that each of a head's entries drew.
-  bool RecordsQueries() const { return records_queries_; }
+  bool RecordsQueries(size_t layer) const { return records_queries_ && layer < cut_layers_; }
+  bool RecordsMass(size_t share, size_t layer) const { return members_[share].records_mass && layer < cut_layers_; }
+  bool SeesAhead(size_t share, const LayerShape& shape) const {
+    return members_[share].sees_ahead && !shape.is_always_causal;
+  }
   void RecordQueries(size_t layer, Rows<const float> queries, Worker worker) const;
   void AddMass(size_t share, HeadId head, std::span<const float> mass);
 
@@ -55,7 +58,7 @@ class CachePass {
 
  private:
   struct Member {
-    KvCache* cache;
+    TokenCache* cache;
     size_t tokens;
     size_t first_token;
     size_t first_mass_offset;
@@ -76,6 +79,7 @@ class CachePass {
 
   std::vector<size_t> lenders_;
   std::vector<Member> members_;
+  size_t cut_layers_ = 0;  // Only those record.
   bool records_inputs_ = false;
   bool records_queries_ = false;
   std::vector<Layer> layers_;

@@ -3,14 +3,10 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <numeric>
 #include <ranges>
 #include <utility>
 
-#include "hwy/aligned_allocator.h"
-#include "kernels/entries.h"
 #include "kernels/gather.h"
-#include "kernels/key_pages.h"
 
 namespace kvsift {
 
@@ -18,7 +14,7 @@ struct HeadView::Copy {
   LooseHead entries;
   std::vector<uint32_t> slots;  // In the cache's own head.
   TokenRange tokens;
-  std::map<std::string, std::vector<float>> logs;
+  std::map<std::string, std::vector<float>> tables;
 };
 
 TokenRange HeadView::tokens() const { return copy_ ? copy_->tokens : TokenRange{0, cache_->tokens_seen()}; }
@@ -32,54 +28,18 @@ SlotRange HeadView::SlotsOf(TokenRange tokens) const {
   return {first_from(tokens.begin), first_from(std::max(tokens.begin, tokens.end))};
 }
 
-const EntryNotes& HeadView::notes(size_t slot) const { return cache_->Notes(id_, copy_ ? copy_->slots[slot] : slot); }
-
-Matrix HeadView::Keys(SlotRange slots) const {
-  if (device() != nullptr) return device()->Read(EntryPart::kKey, head(), Stored(slots));
-  Matrix keys(slots.size(), shape().key_size);
-  hwy::AlignedVector<float> page(UnpackedFloats(pages_.layout));
-  for (size_t slot = slots.begin; slot < slots.end; ++slot) {
-    if (slot == slots.begin || slot % kPageEntries == 0) UnpackKeys(pages_, RoundDown(slot, kPageEntries), page.data());
-    const std::span<float> key = keys[slot - slots.begin];
-    for (size_t c = 0; c < key.size(); ++c) key[c] = page[c * kPageEntries + slot % kPageEntries];
-  }
-  return keys;
-}
-
-Matrix HeadView::Values(SlotRange slots) const {
-  if (device() != nullptr) return device()->Read(EntryPart::kValue, head(), Stored(slots));
-  Matrix values(slots.size(), shape().value_size);
-  for (size_t row = 0; row < values.rows(); ++row) ReadValue(pages_, slots.begin + row, values[row].data());
-  return values;
-}
-
-void HeadView::KeyNorms(std::span<float> norms) const {
-  if (device() == nullptr) return kvsift::KeyNorms(pages_, norms);
-  std::ranges::copy(device()->Norms(EntryPart::kKey, head(), Stored(all())), norms.begin());
-}
-
 std::vector<float> HeadView::ValueNorms() const {
-  if (device() != nullptr) return device()->Norms(EntryPart::kValue, head(), Stored(all()));
   std::vector<float> norms(size());
-  constexpr size_t kAtOnce = 2048;
-  for (size_t first = 0; first < size(); first += kAtOnce) {
-    const Matrix values = Values({first, std::min(size(), first + kAtOnce)});
-    for (size_t row = 0; row < values.rows(); ++row) norms[first + row] = Norm(values[row]);
-  }
+  store().Norms(EntryPart::kValue, entries_, norms);
   return norms;
 }
 
-void HeadView::ProjectKeys(std::span<const float> direction, std::span<float> products) const {
-  if (device() == nullptr) return kvsift::ProjectKeys(pages_, direction.data(), products);
-  std::ranges::copy(device()->ProjectKeys(head(), Stored(all()), direction), products.begin());
-}
-
 void HeadView::ReadQuery(size_t source, size_t member, std::span<float> query) const {
-  cache_->queries().Read(layer(), source, (head() * shape().group + member) * shape().key_size, query);
+  cache_->signals().queries.Read(layer(), source, (head() * shape().group + member) * shape().key_size, query);
 }
 
 size_t HeadView::RecentQueries(size_t most) const {
-  most = std::min({most, Excess(cache_->queries().recorded(), cache_->tokens_seen() - tokens_seen()), size()});
+  most = std::min({most, Excess(cache_->signals().queries.recorded(), cache_->tokens_seen() - tokens_seen()), size()});
   size_t count = 0;
   while (count < most && source(size() - 1 - count) == tokens_seen() - 1 - count) ++count;
   return count;
@@ -92,7 +52,7 @@ Matrix HeadView::Queries(SlotRange slots) const {
 }
 
 Matrix HeadView::NewestQueries(size_t most) const {
-  Matrix queries(std::min(most, cache_->queries().recorded()), shape().group * shape().key_size);
+  Matrix queries(std::min(most, cache_->signals().queries.recorded()), shape().group * shape().key_size);
   for (size_t row = 0; row < queries.rows(); ++row)
     ReadQuery(cache_->tokens_seen() - queries.rows() + row, 0, queries[row]);
   return queries;
@@ -101,7 +61,7 @@ Matrix HeadView::NewestQueries(size_t most) const {
 Matrix HeadView::Inputs(SlotRange slots) const {
   Matrix inputs(slots.size(), shape().input_size);
   for (size_t row = 0; row < inputs.rows(); ++row)
-    cache_->inputs().Read(layer(), source(slots.begin + row), 0, inputs[row]);
+    cache_->signals().inputs.Read(layer(), source(slots.begin + row), 0, inputs[row]);
   return inputs;
 }
 
@@ -126,7 +86,7 @@ void HeadView::RecentAttention(const Voters& voters, std::span<float> weights) c
   const size_t group = voters.member ? 1 : shape().group;
   const Matrix queries = Queries({size() - count, size()});
   const AttendJob job{
-      .head = pages_,
+      .head = entries_.pages,
       .queries = {&queries[0][voters.member.value_or(0) * shape().key_size], queries.stride(), shape().key_size},
       .group = group,
       .first_visible = size() - count + 1,
@@ -136,56 +96,46 @@ void HeadView::RecentAttention(const Voters& voters, std::span<float> weights) c
       .entry_begin = 0,
       .entry_end = size(),
       .rules = shape().RulesFrom(head() * shape().group + voters.member.value_or(0))};
-  const std::vector<float> factors = QueryFactors(voters.weight, count);
-  const Tally tally = voters.takes_maximum ? Tally::kMaximum : Tally::kSum;
-  if (device() != nullptr) {
-    device()->Weigh(head(), Stored(all()), job, factors, tally, weights);
-  } else {
-    hwy::AlignedVector<float> scratch(MassScratchFloats(job.head.layout, size()));
-    AttendWithMass(job, factors.data(), scratch.data(), nullptr, weights.data(), tally);
-  }
+  store().Weigh(entries_, job, QueryFactors(voters.weight, count), voters.takes_maximum ? Tally::kMaximum : Tally::kSum,
+                weights);
   if (voters.takes_maximum) return;
   for (float& weight : weights) weight /= static_cast<float>(count * group);
 }
 
-std::vector<float> HeadView::Logged(const std::string& key) const {
-  if (copy_ && copy_->logs.contains(key)) return copy_->logs.at(key);
-  const Log& log = cache_->log(key);
-  std::vector<float> values = log.heads[id_.index].Read();
-  if (!log.follows_entries) return values;
+std::vector<float> HeadView::Gathered(const std::string& key) const {
+  if (copy_ && copy_->tables.contains(key)) return copy_->tables.at(key);
+  const SignalTable& table = cache_->signals().tables.at(key);
+  std::vector<float> values = table.heads[id_.index].Read();
+  if (!table.follows_entries) return values;
   values.resize(cache_->Pages(id_).size, std::numeric_limits<float>::quiet_NaN());
-  for (size_t slot = 0; copy_ && slot < size(); ++slot) values[slot] = values[copy_->slots[slot]];
+  for (size_t slot = 0; slot < size(); ++slot) values[slot] = values[entries_.origin(slot)];
   values.resize(size());
   return values;
 }
 
-Slots HeadView::Stored(SlotRange slots) const {
-  if (!copy_) return SlotsFrom(slots.begin, slots.end);
-  const auto part = std::span(copy_->slots).subspan(slots.begin, slots.size());
-  return {part.begin(), part.end()};
-}
-
 HeadView HeadView::Subset(std::vector<uint32_t> slots) const {
-  LooseHead entries(pages_.layout, slots.size(), pages_.rope);
-  GatherEntries(pages_, slots, 0, entries.head());
-  for (uint32_t& slot : slots) slot = copy_ ? copy_->slots[slot] : slot;
+  LooseHead entries(entries_.pages.layout, slots.size(), entries_.pages.rope);
+  GatherEntries(entries_.pages, slots, 0, entries.head());
+  for (uint32_t& slot : slots) slot = entries_.origin(slot);
   HeadView subset = *this;
   subset.copy_ = std::make_shared<Copy>(Copy{std::move(entries), std::move(slots), tokens(), {}});
-  subset.pages_ = subset.copy_->entries.head();
+  subset.entries_ = {head(), subset.copy_->entries.head(), subset.copy_->slots};
   return subset;
 }
 
 HeadView HeadView::Segment(SlotRange slots) const {
-  HeadView segment = Subset(SlotsFrom(slots.begin, slots.end));
+  HeadView segment = Subset(SlotsIn(slots));
   if (slots.size() > 0) segment.copy_->tokens = {source(slots.begin), source(slots.end - 1) + 1};
   return segment;
 }
 
-void HeadView::OverrideLog(const std::string& key, std::vector<float> values) { copy_->logs[key] = std::move(values); }
+void HeadView::OverrideTable(const std::string& key, std::vector<float> values) {
+  copy_->tables[key] = std::move(values);
+}
 
-std::vector<HeadView> ViewsOf(const KvCache& cache, size_t layer) {
+std::vector<HeadView> ViewsOf(const TokenCache& cache, size_t layer) {
   std::vector<HeadView> views;
-  for (const HeadId id : LayerOf(std::span(cache.head_ids()), cache, layer)) views.emplace_back(cache, id);
+  for (const HeadId id : cache.head_ids({layer, layer + 1})) views.emplace_back(cache, id);
   return views;
 }
 

@@ -6,9 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/kv_cache.h"
-#include "kernels/attend.h"
-#include "kernels/matrix.h"
+#include "cache/token_cache.h"
 
 namespace kvsift {
 
@@ -27,28 +25,20 @@ struct Voters {
   bool takes_maximum = false;  // Rather than the mean.
 };
 
-/// The slots [begin, end) of a head.
-struct SlotRange {
-  size_t begin;
-  size_t end;
-
-  size_t size() const { return end - begin; }
-};
-
 /// What a method may read of one head. Slots run from the oldest entry to the newest.
 /// Every output has one float or one row per slot. Valid until the cache changes.
 class HeadView {
  public:
-  HeadView(const KvCache& cache, HeadId id) : cache_(&cache), id_(id), pages_(cache.Pages(id)) {}
+  HeadView(const TokenCache& cache, HeadId id) : cache_(&cache), id_(id), entries_{id.head, cache.Pages(id)} {}
 
   size_t layer() const { return id_.layer; }
   size_t head() const { return id_.head; }
-  size_t size() const { return pages_.size; }
+  size_t size() const { return entries_.pages.size; }
   SlotRange all() const { return {0, size()}; }
   const LayerShape& shape() const { return cache_->shape().layers[id_.layer]; }
-  size_t source(size_t slot) const { return pages_.tag(slot).source; }
+  size_t source(size_t slot) const { return entries_.pages.tag(slot).source; }
   /// The position that the entry's key is rotated to.
-  int32_t position(size_t slot) const { return pages_.tag(slot).position; }
+  int32_t position(size_t slot) const { return entries_.pages.tag(slot).position; }
 
   /// The tokens that the entries come from: the whole sequence, unless this is a segment.
   TokenRange tokens() const;
@@ -56,15 +46,17 @@ class HeadView {
   /// The slots of those of the tokens that are still held.
   SlotRange SlotsOf(TokenRange tokens) const;
 
-  const EntryNotes& notes(size_t slot) const;
+  const EntryNotes& notes(size_t slot) const { return cache_->signals().notes(id_, entries_.origin(slot)); }
   /// The head's size when the last prompt ended.
-  size_t prompt_entries() const { return cache_->prompt_entries(id_); }
+  size_t prompt_entries() const { return cache_->signals().prompt_entries[id_.index]; }
 
-  Matrix Keys(SlotRange slots) const;
-  Matrix Values(SlotRange slots) const;
-  void KeyNorms(std::span<float> norms) const;
+  Matrix Keys(SlotRange slots) const { return store().Read(EntryPart::kKey, entries_, slots); }
+  Matrix Values(SlotRange slots) const { return store().Read(EntryPart::kValue, entries_, slots); }
+  void KeyNorms(std::span<float> norms) const { store().Norms(EntryPart::kKey, entries_, norms); }
   std::vector<float> ValueNorms() const;
-  void ProjectKeys(std::span<const float> direction, std::span<float> products) const;
+  void ProjectKeys(std::span<const float> direction, std::span<float> products) const {
+    store().ProjectKeys(entries_, direction, products);
+  }
 
   /// The recorded query of token `source` in the group's query head `member`, and of the next heads as `query` has
   /// room.
@@ -82,36 +74,29 @@ class HeadView {
   /// none were.
   void RecentAttention(const Voters& voters, std::span<float> weights) const;
 
-  /// The head's part of a Log. If that follows the entries, it has a float for every slot, NaN where none is known.
-  std::vector<float> Logged(const std::string& key) const;
+  /// The head's part of a SignalTable. If that follows the entries, it has a float for every slot, NaN where none is
+  /// known.
+  std::vector<float> Gathered(const std::string& key) const;
 
-  /// A head of just these slots, which ascend. It copies their entries, unless those are on a device.
+  /// A head of just these slots, which ascend. It copies what the host holds of their entries.
   HeadView Subset(std::vector<uint32_t> slots) const;
   /// The same for a run of slots, as if its tokens were the whole sequence.
   HeadView Segment(SlotRange slots) const;
-  /// Makes Logged give `values` for `key`. Only for a subset or a segment.
-  void OverrideLog(const std::string& key, std::vector<float> values);
+  /// Makes Gathered give `values` for `key`. Only for a subset or a segment.
+  void OverrideTable(const std::string& key, std::vector<float> values);
 
  private:
   struct Copy;
 
-  const DeviceLayer* device() const { return cache_->on_device(id_.layer); }
-  /// Where they are in the cache's own head.
-  Slots Stored(SlotRange slots) const;
+  const LayerStore& store() const { return cache_->layer(id_.layer); }
   std::vector<float> QueryFactors(QueryWeight weight, size_t count) const;
 
-  const KvCache* cache_;
+  const TokenCache* cache_;
   HeadId id_;
-  PagedHead pages_;
+  EntrySet entries_;
   std::shared_ptr<Copy> copy_;  // Null unless this is a subset.
 };
 
-/// A layer's part of a list that has one item per head of the cache.
-template <typename T>
-std::span<T> LayerOf(std::span<T> all, const KvCache& cache, size_t layer) {
-  return all.subspan(cache.Id(layer, 0).index, cache.shape().layers[layer].kv_heads);
-}
-
-std::vector<HeadView> ViewsOf(const KvCache& cache, size_t layer);
+std::vector<HeadView> ViewsOf(const TokenCache& cache, size_t layer);
 
 }  // namespace kvsift

@@ -29,7 +29,7 @@ class PagePool {
   void Release(std::byte* page);
   bool IsShared(std::byte* page);
 
-  /// Counts bytes that lie elsewhere, such as on a device, for as long as the result lives. Throws MemoryError.
+  /// Counts bytes that lie elsewhere, for as long as the result lives. Throws MemoryError.
   using Lease = std::shared_ptr<void>;
   static Lease Charge(const std::shared_ptr<PagePool>& pool, size_t bytes);
 

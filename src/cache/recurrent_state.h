@@ -1,7 +1,7 @@
 #pragma once
 #include <cstddef>
 
-#include "base/byte_stream.h"
+#include "base/sections.h"
 
 namespace kvsift {
 
@@ -10,9 +10,9 @@ class RecurrentState {
  public:
   virtual ~RecurrentState() = default;
 
-  virtual size_t device_bytes() const = 0;
-  virtual void Save(const ByteWriter& out) const = 0;
-  virtual void Load(ByteReader& in) = 0;
+  virtual size_t host_bytes() const = 0;
+  virtual void Save(SectionWriter& out) const = 0;
+  virtual void Load(const SectionReader& in) = 0;
 };
 
 }  // namespace kvsift

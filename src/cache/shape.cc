@@ -2,92 +2,70 @@
 
 #include <algorithm>
 
-#include "kvsift/error.h"
+#include "cache/device/device.h"
 
 namespace kvsift {
+namespace {
 
-size_t CacheShape::heads() const {
-  size_t count = 0;
-  for (const LayerShape& layer : layers) count += layer.kv_heads;
-  return count;
-}
-
-size_t CacheShape::page_row_bytes() const {
+size_t LayerBytesAtMost(const CacheShape& shape, LayerRange layers, size_t entries) {
   size_t bytes = 0;
-  for (size_t layer = 0; layer < layers.size(); ++layer) bytes += layers[layer].kv_heads * layout(layer).bytes();
-  return bytes;
-}
-
-size_t CacheShape::host_row_bytes() const {
-  size_t bytes = 0;
-  for (size_t layer = 0; layer < layers.size(); ++layer) bytes += layers[layer].kv_heads * host_layout(layer).bytes();
-  return bytes;
-}
-
-bool CacheShape::CanNarrow() const {
-  return std::ranges::none_of(layers,
-                              [](const LayerShape& layer) { return layer.is_latent || layer.device != nullptr; });
-}
-
-void CacheShape::RequireStorable() const {
-  for (size_t layer = 0; layer < layers.size(); ++layer) {
-    if (layers[layer].device == nullptr) continue;
-    const PageLayout page = layout(layer);
-    if (has_moves) throw InputError("this method or budget moves keys, which on a GPU needs -ctk f16 or f32.");
-    if (has_residuals) throw InputError("this method adds to values, which on a GPU needs -ctv f16 or f32.");
-    if (page.key_stride() != page.key_size || (IsQuantized(page.value_type) && page.value_stride() != page.value_size))
-      throw InputError("a GPU can quantise only heads whose size is a multiple of 32. Use -ctk f16 -ctv f16.");
+  size_t copied = 0;
+  for (size_t layer = layers.begin; layer < layers.end; ++layer) {
+    const size_t page_row = shape.layer(layer).kv_heads * shape.layout(layer).bytes();
+    const bool is_on_host = shape.layer(layer).device == nullptr;
+    const size_t rows = is_on_host ? entries : Device::RowsAtMost(entries);
+    bytes += (rows + kPageEntries - 1) * page_row;
+    // A device's layers grow and shrink by being copied, one at a time.
+    if (!is_on_host) copied = std::max(copied, rows * page_row);
   }
-  if (!bounded.sliding.empty()) Sliding().RequireStorable();
+  return DivideUp(bytes + copied, kPageEntries);
 }
 
-size_t CacheShape::WindowBytes(size_t queries, size_t inputs) const {
+}  // namespace
+
+PageLayout CacheShape::layout(size_t index) const {
+  const LayerShape& shape = layer(index);
+  const CacheType values = shape.is_latent ? CacheType::kF32 : value_type;
+  return {key_type,       values, shape.key_size, shape.value_size, has_moves, has_residuals && index < layers.size(),
+          shape.is_latent};
+}
+
+LayerForm CacheShape::Form(size_t index) const {
+  const auto rope_of = [](const std::vector<Rope>& all, size_t i) { return all.empty() ? Rope() : all[i]; };
+  return {layer(index), layout(index),
+          index < layers.size() ? rope_of(ropes, index) : rope_of(bounded.sliding_ropes, index - layers.size())};
+}
+
+size_t CacheShape::page_row_bytes(bool only_host) const {
+  size_t bytes = 0;
+  for (size_t i = 0; i < layers.size(); ++i)
+    bytes += layers[i].kv_heads * (only_host && layers[i].device != nullptr ? Device::kTagsOnly : layout(i)).bytes();
+  return bytes;
+}
+
+size_t CacheShape::RingBytes(size_t queries, size_t inputs) const {
   size_t floats = 0;
-  for (const LayerShape& layer : layers)
-    floats += queries * layer.query_heads() * layer.key_size + inputs * layer.input_size;
-  return floats * ElementBytes(window_type());
+  for (const LayerShape& one : layers) floats += queries * one.query_heads() * one.key_size + inputs * one.input_size;
+  return floats * ElementBytes(ring_type());
 }
 
-size_t CacheShape::BytesAtMost(size_t entries) const {
-  size_t bytes = DivideUp((entries + kPageEntries - 1) * page_row_bytes(), kPageEntries);
-  bytes += WindowBytes(query_window, input_window);
-  if (has_notes) bytes += heads() * (entries + kNotesPerPage) * sizeof(EntryNotes);
-  size_t largest = 0;
-  for (size_t layer = 0; layer < layers.size(); ++layer) {
-    if (layers[layer].device == nullptr) continue;
-    const size_t page_row = layers[layer].kv_heads * layout(layer).bytes();
-    const size_t rows = DeviceLayer::RowsAtMost(entries);
-    bytes += DivideUp((rows - entries) * page_row, kPageEntries);
-    largest = std::max(largest, DivideUp(rows * page_row, kPageEntries));
-  }
-  // A device's layers grow and shrink by being copied, one at a time.
-  return bytes + largest;
+size_t CacheShape::BytesAtMost(size_t entries, std::optional<size_t> tokens) const {
+  size_t bytes = LayerBytesAtMost(*this, {0, layers.size()}, entries) + RingBytes(query_ring, input_ring);
+  for (const LayerShape& one : layers)
+    bytes += has_notes ? one.kv_heads * (entries + kNotesPerPage) * sizeof(EntryNotes) : 0;
+  if (!tokens) return bytes;
+  const size_t held = std::min(*tokens, 2 * (bounded.window() + kPageEntries) + bounded.pass_tokens) + kPageEntries;
+  return bytes + 2 * bounded.recurrent_bytes + LayerBytesAtMost(*this, {layers.size(), stored_layers()}, held);
 }
 
-CacheShape CacheShape::Sliding() const {
-  return {.layers = bounded.sliding,
-          .key_type = key_type,
-          .value_type = value_type,
-          .ropes = bounded.sliding_ropes,
-          .has_moves = has_moves};
-}
-
-size_t CacheShape::BoundedBytesAtMost(size_t tokens) const {
-  const size_t entries = std::min(tokens, 2 * (bounded.window() + kPageEntries) + bounded.pass_tokens) + kPageEntries;
-  return 2 * bounded.recurrent_bytes + (bounded.sliding.empty() ? 0 : Sliding().BytesAtMost(entries));
-}
-
-size_t FullBytes(std::span<const LayerShape> layers, size_t tokens) {
-  size_t elements = 0;
-  for (const LayerShape& layer : layers)
-    elements += layer.kv_heads * (layer.key_size + (layer.is_latent ? 0 : layer.value_size));
-  return tokens * elements * ElementBytes(CacheType::kF16);
-}
-
-size_t FullBytes(const ModelFacts& model, size_t tokens) {
-  const BoundedShape& bounded = model.bounded;
-  return FullBytes(model.layers, tokens) + FullBytes(bounded.sliding, std::min(tokens, bounded.window())) +
-         bounded.recurrent_bytes;
+size_t FullBytes(std::span<const LayerShape> layers, size_t tokens, const BoundedShape& bounded) {
+  const auto bytes = [](const LayerShape& layer) {
+    return layer.kv_heads * (layer.key_size + (layer.is_latent ? 0 : layer.value_size)) * ElementBytes(CacheType::kF16);
+  };
+  size_t total = bounded.recurrent_bytes;
+  for (const LayerShape& layer : layers) total += tokens * bytes(layer);
+  for (const LayerShape& layer : bounded.sliding) total += std::min(tokens, layer.window) * bytes(layer);
+  return total;
 }
 
 }  // namespace kvsift

@@ -3,21 +3,24 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "cache/device.h"
+#include "cache/page_pool.h"
 #include "cache/recurrent_state.h"
 #include "kernels/attend.h"
-#include "kernels/matrix.h"
-#include "kernels/page_layout.h"
 #include "kernels/rotate.h"
 
 namespace kvsift {
 
+class Device;
+
+inline constexpr size_t kMaxTokens = size_t{1} << 30;
+
 /// The tokens [begin, end) of a sequence.
 struct TokenRange {
+  using Scalar = uint64_t;
   size_t begin;
   size_t end;
 
@@ -28,6 +31,13 @@ struct TokenRange {
 struct LayerRange {
   size_t begin = 0;
   size_t end = std::numeric_limits<size_t>::max();
+};
+
+/// A KV head. `index` counts the heads of all layers.
+struct HeadId {
+  size_t layer;
+  size_t head;
+  size_t index;
 };
 
 /// What one attention layer of a model looks like.
@@ -44,7 +54,7 @@ struct LayerShape {
   std::vector<float> sinks = {};
   bool is_latent = false;
   bool is_chunked = false;
-  bool is_always_causal = false;  // Even among the patches of an image that sees ahead in other layers.
+  bool is_always_causal = false;  // Even for tokens that see ahead in other layers.
   Device* device = nullptr;       // Where its entries live, unless that is the host. The model owns it.
 
   size_t query_heads() const { return kv_heads * group; }
@@ -66,30 +76,10 @@ struct BoundedShape {
   bool empty() const { return sliding.empty() && recurrent_bytes == 0; }
 };
 
-/// How a model's query and key channels lie against those of its Hugging Face original, which side files follow.
-enum class ChannelOrder : uint8_t {
-  kSame,
-  kInterleaved,  // The original's channels c and c + size / 2 are 2c and 2c + 1.
-  kUnknown,
-};
-
-/// What methods may know of a model.
-struct ModelFacts {
-  std::vector<LayerShape> layers;
-  std::vector<Rope> ropes;  // One per layer; or none, if the keys cannot be moved to other positions.
-  std::function<std::string()> fingerprint;
-  bool has_unknown_rope = false;
-  ChannelOrder channel_order = ChannelOrder::kUnknown;
-  /// Reads a layer's output projection, as [output][query head and channel]. Empty if the model has no plain one.
-  std::function<Matrix(size_t layer)> output_weights = {};
-  BoundedShape bounded = {};
-  size_t image_block = 0;      // The most tokens of an image that must go through the model in one pass.
-  bool may_read_files = true;  // False for an expression that comes from a server's client.
-};
-
 /// What some methods keep beside each entry. Attention changes all of them at every step, so they have pages of their
 /// own, and a fork still shares the keys and values.
 struct EntryNotes {
+  using Scalar = float;
   float mass = 0;    // The attention drawn so far: summed over queries, and averaged over the group.
   float tokens = 1;  // More after a merge.
   float score = std::numeric_limits<float>::quiet_NaN();
@@ -97,50 +87,43 @@ struct EntryNotes {
 
 inline constexpr size_t kNotesPerPage = 64;
 
+/// All that one layer's store is made from.
+struct LayerForm {
+  LayerShape shape;
+  PageLayout layout;
+  Rope rope;
+};
+
 struct CacheShape {
   std::vector<LayerShape> layers;
   CacheType key_type = CacheType::kF16;
   CacheType value_type = CacheType::kF16;
-  size_t query_window = 0;  // How many of the newest queries the method may ask for.
+  size_t query_ring = 0;  // How many of the newest tokens have their queries recorded.
   bool has_notes = false;
   std::vector<Rope> ropes = {};
-  size_t input_window = 0;     // The same for the layers' inputs.
+  size_t input_ring = 0;       // The same for the layers' inputs.
   bool has_moves = false;      // Needed to renumber quantised keys.
   bool has_residuals = false;  // Needed to add to quantised values again and again.
   BoundedShape bounded = {};
 
-  PageLayout layout(size_t layer) const {
-    const LayerShape& shape = layers[layer];
-    return {key_type,       shape.is_latent ? CacheType::kF32 : value_type,
-            shape.key_size, shape.value_size,
-            has_moves,      has_residuals,
-            shape.is_latent};
+  /// In these four, the bounded layers follow the others.
+  size_t stored_layers() const { return layers.size() + bounded.sliding.size(); }
+  const LayerShape& layer(size_t index) const {
+    return index < layers.size() ? layers[index] : bounded.sliding[index - layers.size()];
   }
-  /// For a layer on a device, the host's pages hold only the tags.
-  PageLayout host_layout(size_t layer) const {
-    return layers[layer].device == nullptr ? layout(layer) : PageLayout{CacheType::kF16, CacheType::kF16, 0, 0};
-  }
-  /// That of a cache of the sliding layers alone.
-  CacheShape Sliding() const;
-  CacheType window_type() const { return IsQuantized(key_type) ? CacheType::kF16 : key_type; }
-  size_t heads() const;
-  /// One page for every head.
-  size_t page_row_bytes() const;
-  /// The part of that which is on the host.
-  size_t host_row_bytes() const;
-  bool CanNarrow() const;
-  /// Throws InputError if a layer cannot be stored in this way where it lives.
-  void RequireStorable() const;
-  /// Windows of queries and of inputs.
-  size_t WindowBytes(size_t queries, size_t inputs) const;
-  /// The most that a cache with these mean entries per head allocates, however ragged it is.
-  size_t BytesAtMost(size_t entries) const;
-  /// The same for the bounded layers of a sequence of up to `tokens`, and of one fork that has parted from it.
-  size_t BoundedBytesAtMost(size_t tokens = std::numeric_limits<uint32_t>::max()) const;
+  PageLayout layout(size_t index) const;
+  LayerForm Form(size_t index) const;
+
+  CacheType ring_type() const { return IsQuantized(key_type) ? CacheType::kF16 : key_type; }
+  /// One page for every head, or for those on the host.
+  size_t page_row_bytes(bool only_host = false) const;
+  size_t RingBytes(size_t queries, size_t inputs) const;
+  /// The most that a cache with these mean entries per head allocates, however ragged it is. Its bounded layers count
+  /// as for a sequence of up to `tokens`, and one fork that has parted from it.
+  size_t BytesAtMost(size_t entries, std::optional<size_t> tokens) const;
 };
 
 /// What llama.cpp's f16 cache needs.
-size_t FullBytes(std::span<const LayerShape> layers, size_t tokens);
-size_t FullBytes(const ModelFacts& model, size_t tokens);
+size_t FullBytes(std::span<const LayerShape> layers, size_t tokens, const BoundedShape& bounded = {});
 
 }  // namespace kvsift

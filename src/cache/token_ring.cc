@@ -7,10 +7,17 @@
 
 namespace kvsift {
 
-TokenRing::TokenRing(const std::shared_ptr<PagePool>& pool, CacheType type, size_t window, std::vector<size_t> widths)
-    : type_(type), window_(window), widths_(std::move(widths)) {
-  if (window == 0) return;
-  for (const size_t width : widths_) layers_.emplace_back(pool, window * width * ElementBytes(type));
+TokenRing::TokenRing(std::shared_ptr<PagePool> pool, CacheType type, size_t capacity, std::vector<size_t> widths)
+    : pool_(std::move(pool)), type_(type), widths_(std::move(widths)) {
+  Resize(capacity);
+}
+
+void TokenRing::Resize(size_t capacity) {
+  layers_.clear();
+  recorded_ = 0;
+  capacity_ = capacity;
+  if (capacity == 0) return;
+  for (const size_t width : widths_) layers_.emplace_back(pool_, capacity * width * ElementBytes(type_));
 }
 
 size_t TokenRing::bytes() const {
@@ -23,7 +30,7 @@ void TokenRing::PrepareWrite() {
   for (PageList& layer : layers_) layer.PrepareWrite(0, 1);
 }
 
-void TokenRing::Advance(size_t tokens) { recorded_ = std::min(recorded_ + tokens, window_); }
+void TokenRing::Advance(size_t tokens) { recorded_ = std::min(recorded_ + tokens, capacity_); }
 
 void TokenRing::Retract(size_t tokens) {
   recorded_ = Excess(recorded_, tokens);
@@ -36,7 +43,7 @@ void TokenRing::Forget() {
 }
 
 std::byte* TokenRing::At(size_t layer, size_t source, size_t offset) const {
-  return layers_[layer].data()[0] + (source % window_ * widths_[layer] + offset) * ElementBytes(type_);
+  return layers_[layer].data()[0] + (source % capacity_ * widths_[layer] + offset) * ElementBytes(type_);
 }
 
 void TokenRing::Write(size_t layer, size_t source, size_t offset, std::span<const float> values) const {
@@ -47,22 +54,22 @@ void TokenRing::Read(size_t layer, size_t source, size_t offset, std::span<float
   DecodeFloats(At(layer, source, offset), type_, values);
 }
 
-void TokenRing::Save(const ByteWriter& out, size_t end) const {
-  out.Number(recorded_);
+void TokenRing::Save(SectionWriter& out, const std::string& name, size_t end) const {
+  out.Number(name + "tokens", recorded_);
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
-    for (size_t source = end - recorded_; source < end; ++source) {
-      out.Bytes(At(layer, source, 0), widths_[layer] * ElementBytes(type_));
-    }
+    const size_t row = widths_[layer] * ElementBytes(type_);
+    const ByteWriter& rows = out.Open(Cat(name, "layer.", layer), CacheTypeName(type_), recorded_ * row);
+    for (size_t source = end - recorded_; source < end; ++source) rows.Bytes(At(layer, source, 0), row);
   }
 }
 
-void TokenRing::Load(ByteReader& in, size_t end) {
-  recorded_ = in.Number(std::min(window_, end), "a window's length");
+void TokenRing::Load(const SectionReader& in, const std::string& name, size_t end) {
+  recorded_ = in.Number(name + "tokens", std::min(capacity_, end));
   if (recorded_ > 0) PrepareWrite();
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
-    for (size_t source = end - recorded_; source < end; ++source) {
-      in.Bytes(At(layer, source, 0), widths_[layer] * ElementBytes(type_));
-    }
+    const size_t row = widths_[layer] * ElementBytes(type_);
+    ByteReader rows = in.Open(Cat(name, "layer.", layer), CacheTypeName(type_), row, recorded_);
+    for (size_t source = end - recorded_; source < end; ++source) rows.Bytes(At(layer, source, 0), row);
   }
 }
 

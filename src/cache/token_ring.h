@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/byte_stream.h"
+#include "base/sections.h"
 #include "cache/page_list.h"
 #include "kvsift/compression.h"
 
@@ -14,9 +14,9 @@ namespace kvsift {
 class TokenRing {
  public:
   /// `widths` has the floats in a row of each layer.
-  TokenRing(const std::shared_ptr<PagePool>& pool, CacheType type, size_t window, std::vector<size_t> widths);
+  TokenRing(std::shared_ptr<PagePool> pool, CacheType type, size_t capacity, std::vector<size_t> widths);
 
-  size_t window() const { return window_; }
+  size_t capacity() const { return capacity_; }
   /// How many of the newest tokens it holds.
   size_t recorded() const { return recorded_; }
   size_t bytes() const;
@@ -26,20 +26,23 @@ class TokenRing {
   void Advance(size_t tokens);
   void Retract(size_t tokens);
   void Forget();
+  /// Also forgets them.
+  void Resize(size_t capacity);
 
   /// Each takes the part of token `source`'s row that starts at float `offset`.
   void Write(size_t layer, size_t source, size_t offset, std::span<const float> values) const;
   void Read(size_t layer, size_t source, size_t offset, std::span<float> values) const;
 
   /// `end` is the number of tokens in the sequence.
-  void Save(const ByteWriter& out, size_t end) const;
-  void Load(ByteReader& in, size_t end);
+  void Save(SectionWriter& out, const std::string& name, size_t end) const;
+  void Load(const SectionReader& in, const std::string& name, size_t end);
 
  private:
   std::byte* At(size_t layer, size_t source, size_t offset) const;
 
+  std::shared_ptr<PagePool> pool_;
   CacheType type_;
-  size_t window_;
+  size_t capacity_ = 0;
   std::vector<size_t> widths_;
   std::vector<PageList> layers_;  // One page each.
   size_t recorded_ = 0;

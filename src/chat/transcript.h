@@ -1,12 +1,11 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "runtime/vision/image_parts.h"
+#include "cache/images/image_parts.h"
 #include "runtime/vocabulary.h"
 
 namespace kvsift {

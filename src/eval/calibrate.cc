@@ -12,7 +12,8 @@
 #include "methods/files/query_statistics_file.h"
 #include "methods/files/side_file.h"
 #include "methods/files/tensor_file.h"
-#include "runtime/engine.h"
+#include "session/planner.h"
+#include "session/reader.h"
 
 namespace kvsift {
 namespace {
@@ -39,7 +40,7 @@ class HeadSurvey {
     if (head.size() < kLeastTokens) return;
     std::vector<float> weights(head.size());
     head.RecentAttention({.tokens = kGateQueries}, weights);
-    far_attention_ += std::reduce(weights.begin() + kDuoSinks, weights.end() - kDuoRecent, 0.0);
+    far_attention_ += std::reduce(weights.begin() + kStreamingSinks, weights.end() - kStreamingRecent, 0.0);
     ++probes_;
   }
 
@@ -81,65 +82,59 @@ std::vector<std::vector<Token>> Samples(const Model& model, std::string_view tex
 }
 
 /// Runs each sample through the model, and shows `look` the cache and the count of new tokens after every pass.
-using Looker = std::function<void(const KvCache& cache, size_t tokens)>;
+using Looker = std::function<void(const TokenCache& cache, size_t tokens)>;
 
-void ReadSamples(Engine& engine, const std::vector<std::vector<Token>>& samples, const Observer& observer,
+void ReadSamples(const Model& model, const std::vector<std::vector<Token>>& samples, const Observer& observer,
                  const Looker& look) {
-  const size_t batch_tokens = std::min(kBatchTokens, engine.micro_batch());
-  const KvCache empty({.layers = engine.facts().layers,
-                       .query_window = std::max(batch_tokens, kGateQueries),
-                       .bounded = engine.facts().bounded},
-                      std::make_shared<PagePool>());
+  const size_t batch_tokens = std::min(kBatchTokens, model.engine().micro_batch());
   size_t done = 0;
-
   for (const std::span<const Token> sample : samples) {
-    for (KvCache cache = empty; cache.tokens_seen() < sample.size();) {
-      const size_t first = cache.tokens_seen();
-      const auto batch = sample.subspan(first, std::min(batch_tokens, sample.size() - first));
-      cache.Extend(batch.size(), static_cast<int32_t>(first), {.windows = true});
-      engine.Forward({&cache, batch, static_cast<int32_t>(first)}, observer.stop);
-      look(cache, batch.size());
-      done += batch.size();
-      if (observer.on_progress) observer.on_progress(done, samples.size() * sample.size());
-    }
+    Sequence sequence(MakePlan(model, {}));
+    sequence.cache.signals().ResizeRings(std::max(batch_tokens, kGateQueries), 0);
+    Reader reader(sequence, observer);
+    reader.InChunks(sample, batch_tokens, [&](Reader::Tokens batch, size_t /*end*/) {
+      reader.Run(batch, true);
+      look(sequence.cache, batch.size());
+      if (observer.on_progress) observer.on_progress(done += batch.size(), samples.size() * sample.size());
+    });
   }
 }
 
-std::string MeasureFiltersAndGates(Engine& engine, const std::vector<std::vector<Token>>& samples,
+std::string MeasureFiltersAndGates(const Model& model, const std::vector<std::vector<Token>>& samples,
                                    const Observer& observer) {
-  const std::vector<LayerShape>& layers = engine.facts().layers;
+  const std::vector<LayerShape>& layers = model.engine().facts().layers;
   PerHead<HeadSurvey> surveys;
   for (const LayerShape& layer : layers) surveys.emplace_back(layer.kv_heads, HeadSurvey(layer));
   const size_t stride = std::max<size_t>(1, samples.size() * samples[0].size() / kQueriesPerHead);
-  ReadSamples(engine, samples, observer, [&](const KvCache& cache, size_t tokens) {
-    engine.Parallel()(cache.head_ids().size(), [&](size_t i) {
+  ReadSamples(model, samples, observer, [&](const TokenCache& cache, size_t tokens) {
+    model.engine().Parallel()(cache.head_ids().size(), [&](size_t i) {
       const HeadId id = cache.head_ids()[i];
       surveys[id.layer][id.head].Observe(HeadView(cache, id), tokens, stride);
     });
   });
   SideData data{PerHead<std::vector<float>>(layers.size()), PerHead<float>(layers.size())};
-  engine.Parallel()(layers.size(), [&](size_t layer) {
+  model.engine().Parallel()(layers.size(), [&](size_t layer) {
     for (const HeadSurvey& survey : surveys[layer]) {
       data.filters[layer].push_back(survey.Filter());
       data.gates[layer].push_back(survey.Gate());
     }
   });
-  return SerializeSideFile(data, engine.facts());
+  return SerializeSideFile(data, model.engine().facts());
 }
 
-std::string MeasureQueryStatistics(Engine& engine, const std::vector<std::vector<Token>>& samples,
+std::string MeasureQueryStatistics(const Model& model, const std::vector<std::vector<Token>>& samples,
                                    const Observer& observer) {
   constexpr size_t kSinks = 4;
-  const ModelFacts& model = engine.facts();
-  const QueryMoments moments(Arguments("calibrate", nullptr, Compat::kNone, &model).Ropes(), kSinks);
+  const ModelFacts& facts = model.engine().facts();
+  const QueryMoments moments(Arguments("calibrate", nullptr, Compat::kNone, &facts).Ropes(), kSinks);
   // Refuses a model that the file's layout does not suit before the work, not after it.
-  SerializeQueryStatistics({}, model);
+  SerializeQueryStatistics({}, facts);
   std::vector<HeadFloats> sums;
-  sums.reserve(model.layers.size());
-  for (const LayerShape& layer : model.layers)
+  sums.reserve(facts.layers.size());
+  for (const LayerShape& layer : facts.layers)
     sums.emplace_back(layer.kv_heads, std::vector<float>(moments.Sums(layer)));
-  ReadSamples(engine, samples, observer, [&](const KvCache& cache, size_t tokens) {
-    engine.Parallel()(sums.size(), [&](size_t layer) {
+  ReadSamples(model, samples, observer, [&](const TokenCache& cache, size_t tokens) {
+    model.engine().Parallel()(sums.size(), [&](size_t layer) {
       const HeadFloats more =
           moments.Record(ViewsOf(cache, layer), {cache.tokens_seen() - tokens, cache.tokens_seen()});
       for (size_t head = 0; head < more.size(); ++head)
@@ -149,9 +144,9 @@ std::string MeasureQueryStatistics(Engine& engine, const std::vector<std::vector
   StatisticsTable table(sums.size());
   for (size_t layer = 0; layer < sums.size(); ++layer) {
     for (const std::vector<float>& head : sums[layer])
-      table[layer].push_back(QueryMoments::Statistics(head, model.layers[layer]));
+      table[layer].push_back(QueryMoments::Statistics(head, facts.layers[layer]));
   }
-  return SerializeQueryStatistics(table, model);
+  return SerializeQueryStatistics(table, facts);
 }
 
 }  // namespace
@@ -160,8 +155,7 @@ size_t Calibrate(const Model& model, std::string_view text, const std::string& p
                  const Observer& observer) {
   const std::vector<std::vector<Token>> samples = Samples(model, text, options);
   const AtomicFile output(path);
-  output.Commit(
-      (NamesTensorFile(path) ? MeasureQueryStatistics : MeasureFiltersAndGates)(model.engine(), samples, observer));
+  output.Commit((NamesTensorFile(path) ? MeasureQueryStatistics : MeasureFiltersAndGates)(model, samples, observer));
   return samples.size() * samples[0].size();
 }
 

@@ -7,9 +7,10 @@
 
 #include "eval/random_tokens.h"
 #include "kvsift/error.h"
-#include "runtime/engine.h"
 #include "runtime/stock_session.h"
-#include "session/sequence.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
 
 namespace kvsift {
 namespace {
@@ -83,7 +84,7 @@ void Raise(double& error, std::span<const float> got, std::span<const float> exp
   error = std::max(error, RelativeError(got, expected));
 }
 
-void CheckForks(const Model& model, const Policy& policy, const CheckOptions& options, const Observer& observer,
+void CheckForks(const Model& model, const Plan& plan, const CheckOptions& options, const Observer& observer,
                 CheckResult& result) {
   constexpr size_t kForks = 3;
   constexpr size_t kSteps = 3;
@@ -92,8 +93,8 @@ void CheckForks(const Model& model, const Policy& policy, const CheckOptions& op
   const size_t shared = std::min({result.prefill, kForkedTokens, model.info().context - kOwnTokens});
   const std::vector<Token> tokens = TestTokens(model, options.text, shared + (kForks + 1) * kOwnTokens);
   const auto own = [&](size_t fork) { return std::span(tokens).subspan(shared + fork * kOwnTokens, kOwnTokens); };
-  Sequence origin(model, policy);
-  origin.Append(std::span(tokens).first(shared), {.stop = observer.stop});
+  Sequence origin(plan);
+  Reader(origin, {.stop = observer.stop}).Append(std::span(tokens).first(shared));
   Reference stock(model, options, tokens.size(), result.stock_error);
   stock.Feed(std::span(tokens).first(shared));
   stock.Mark();
@@ -102,8 +103,8 @@ void CheckForks(const Model& model, const Policy& policy, const CheckOptions& op
   std::vector<Sequence> forks(kForks, origin);
   std::array<std::vector<std::vector<float>>, kForks> logits;
   for (size_t fork = 0; fork < kForks; ++fork) {
-    forks[fork].Append(own(fork).first(fork + 1), {});
-    logits.at(fork).push_back(forks[fork].logits());
+    Reader(forks[fork], {}).Append(own(fork).first(fork + 1));
+    logits.at(fork).push_back(forks[fork].logits);
   }
   for (size_t step = 0; step < kSteps; ++step) {
     std::vector<Sequence*> batch;
@@ -112,10 +113,9 @@ void CheckForks(const Model& model, const Policy& policy, const CheckOptions& op
       const size_t fork = (turn + step) % kForks;
       batch.push_back(&forks[fork]);
       next.push_back(own(fork)[fork + 1 + step]);
-      if (turn + 1 < kForks && batch.size() < model.engine().pass_sequences()) continue;
-      Sequence::StepTogether(std::exchange(batch, {}), std::exchange(next, {}), observer.stop);
     }
-    for (size_t fork = 0; fork < kForks; ++fork) logits.at(fork).push_back(forks[fork].logits());
+    StepTogether(batch, next, observer.stop);
+    for (size_t fork = 0; fork < kForks; ++fork) logits.at(fork).push_back(forks[fork].logits);
   }
   for (size_t fork = 0; fork < kForks; ++fork) {
     Raise(result.fork_error, logits.at(fork)[0], stock.Feed(own(fork).first(fork + 1)));
@@ -123,27 +123,27 @@ void CheckForks(const Model& model, const Policy& policy, const CheckOptions& op
       Raise(result.batch_error, logits.at(fork)[step], stock.Feed(own(fork).subspan(fork + step, 1)));
     stock.Rewind();
   }
-  origin.Append(own(kForks), {});
-  Raise(result.fork_error, origin.logits(), stock.Feed(own(kForks)));
+  Reader(origin, {}).Append(own(kForks));
+  Raise(result.fork_error, origin.logits, stock.Feed(own(kForks)));
 }
 
 /// Reads a text at later positions than stock does, and moves its keys back to where stock has them.
 void CheckRotation(const Model& model, CacheShape shape, const CheckOptions& options, CheckResult& result) {
   Engine& engine = model.engine();
   const size_t count = std::min({kRotatedTokens, engine.micro_batch(), model.info().context / 4});
-  shape.ropes = engine.facts().ropes;
   shape.has_moves = IsQuantized(shape.key_type);
   if (count == 0 || shape.ropes.empty() || (shape.has_moves && model.info().gpu_layers > 0)) return;
   const std::vector<Token> tokens = TestTokens(model, options.text, count + 1);
-  KvCache cache(std::move(shape), std::make_shared<PagePool>(PagePool::kNoLimit));
+  TokenCache cache(std::move(shape), std::make_shared<PagePool>(PagePool::kNoLimit));
   std::vector<float> logits;
-  const auto read = [&](std::span<const Token> some, size_t position) {
-    cache.Extend(some.size(), static_cast<int32_t>(position), {});
-    engine.Forward({&cache, some, static_cast<int32_t>(position), &logits}, {});
+  const auto read = [&](std::span<const Token> some) {
+    cache.Append(some);
+    engine.Forward({&cache, some.size(), &logits}, {});
   };
-  read(std::span(tokens).first(count), 2 * count);
+  cache.SkipPositions(2 * count);
+  read(std::span(tokens).first(count));
   cache.Renumber(static_cast<int32_t>(count), 0, engine.Parallel());
-  read(std::span(tokens).last(1), count);
+  read(std::span(tokens).last(1));
   Reference stock(model, options, tokens.size(), result.stock_error);
   stock.Feed(std::span(tokens).first(count));
   result.rotation_error = RelativeError(logits, stock.Feed(std::span(tokens).last(1)));
@@ -164,21 +164,20 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
   tokens.insert(tokens.begin() + static_cast<ptrdiff_t>(among.begin), pictured.begin(), pictured.end());
   result.prefill += pictured.size();
 
-  const Policy policy =
-      ResolvePolicy({.key_type = options.key_type, .value_type = options.value_type}, model.engine().facts());
-  CheckForks(model, policy, options, observer, result);
-  CheckRotation(model, policy.shape, options, result);
+  const Plan plan = MakePlan(model, {.key_type = options.key_type, .value_type = options.value_type});
+  CheckForks(model, plan, options, observer, result);
+  CheckRotation(model, plan.shape, options, result);
   result.error = std::max({result.fork_error, result.batch_error, result.rotation_error.value_or(0)});
-  Sequence session(model, policy);
-  session.SetImages(images);
+  Sequence session(plan);
+  session.cache.images().Expect(images);
   Reference stock(model, options, tokens.size(), result.stock_error);
   for (size_t done = 0; done < tokens.size();) {
     size_t count = std::clamp<size_t>(Excess(result.prefill, done), 1, model.engine().micro_batch());
     // Stock predicts nothing after an image, so a batch takes them all and the next token.
     if (done + count > among.begin && done <= among.end) count = std::max(count, among.end + 1 - done);
     const auto batch = std::span(tokens).subspan(done, count);
-    session.Append(batch, {.stop = observer.stop});
-    Raise(result.error, session.logits(), stock.Feed(batch, &images));
+    Reader(session, {.stop = observer.stop}).Append(batch);
+    Raise(result.error, session.logits, stock.Feed(batch, &images));
     done += count;
     if (observer.on_progress) observer.on_progress(done, tokens.size());
   }

@@ -7,7 +7,7 @@
 
 #include "base/strings.h"
 #include "kvsift/error.h"
-#include "session/policy.h"
+#include "methods/advice.h"
 
 namespace kvsift {
 namespace {
@@ -28,10 +28,7 @@ EvalOptions Trials(const TuneOptions& options) {
                      .prompt = options.prompt,
                      .max_tokens = 16,
                      .baselines = false};
-  if (trials.methods.empty()) {
-    trials.methods = {std::string(kDefaultMethod), "adakv(expectedattention(epsilon=0.01))", "adakv(compactor)",
-                      "adakv(keydiff)", "knorm"};
-  }
+  if (trials.methods.empty()) trials.methods.assign(kMethodsToTune.begin(), kMethodsToTune.end());
   if (options.kv_memory) trials.kv_memories = {*options.kv_memory};
   if (options.quality) trials.ratios = {0.25, 0.5, 0.75, 0.875};
   return trials;

@@ -95,6 +95,12 @@ struct PagedHead {
   size_t narrow_pages = 0;
   std::span<const uint16_t> narrow_channels = {};
 
+  size_t page_bytes(size_t page) const {
+    return (page < narrow_pages ? layout.Narrowed(narrow_channels.size()) : layout).bytes();
+  }
+  size_t bytes() const {
+    return narrow_pages * page_bytes(0) + (DivideUp(size, kPageEntries) - narrow_pages) * layout.bytes();
+  }
   std::byte* page(size_t slot) const { return pages[slot / kPageEntries]; }
   EntryTag& tag(size_t slot) const { return reinterpret_cast<EntryTag*>(page(slot))[slot % kPageEntries]; }
   int32_t& move(size_t slot) const {

@@ -63,8 +63,8 @@ void Standardize(HeadFloats& heads) {
   }
 }
 
-void KeepUnknown(std::span<const float> logged, std::span<float> scores) {
-  std::ranges::transform(logged, scores.begin(), [](float score) { return std::isnan(score) ? kInfinity : score; });
+void KeepUnknown(std::span<const float> gathered, std::span<float> scores) {
+  std::ranges::transform(gathered, scores.begin(), [](float score) { return std::isnan(score) ? kInfinity : score; });
 }
 
 void PinByScore(std::span<Ranking> heads, size_t sinks, size_t recent) {

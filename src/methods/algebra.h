@@ -1,7 +1,6 @@
 // Arithmetic that several scorers share.
 #pragma once
 #include <cstddef>
-#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -24,8 +23,8 @@ float UniformDraw(const HeadView& head, size_t slot, size_t seed);
 /// Brings a layer's floats to mean 0 and deviation 1, all heads together. NaN stays NaN.
 void Standardize(HeadFloats& heads);
 
-/// Copies logged scores. An entry without one has not been judged yet, so it outranks those that have.
-void KeepUnknown(std::span<const float> logged, std::span<float> scores);
+/// Copies gathered scores. An entry without one has not been judged yet, so it outranks those that have.
+void KeepUnknown(std::span<const float> gathered, std::span<float> scores);
 
 /// Gives a head's first `sinks` and newest `recent` tokens the layer's highest score plus 1, as kvpress does.
 void PinByScore(std::span<Ranking> heads, size_t sinks, size_t recent);

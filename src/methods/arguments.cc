@@ -220,10 +220,10 @@ DecodeRule Arguments::Slide() {
 std::string Arguments::SideFilePath(std::string_view summary) {
   const Expression* given = Find({"file", std::string(summary), "a path in quotes", "", ""});
   if (!is_called()) return "";
-  if (model_ != nullptr && !model_->may_read_files) Fail("a request may not name a side file; only --method may.");
   if (given == nullptr || given->text.empty() || !given->items.empty()) {
     Fail(Cat("it needs a side file, as in ", method_, "(file=\"PATH\"). ", summary));
   }
+  if (model_ != nullptr && model_->on_side_file) model_->on_side_file(given->text);
   return given->text;
 }
 
@@ -250,7 +250,7 @@ void Arguments::RequireOwnValues() const {
     Fail("it changes values alone, and in this model's latent attention they are part of the keys.");
 }
 
-std::string Arguments::LogKey() const { return is_called() ? ToString(*call_) : method_; }
+std::string Arguments::TableKey() const { return is_called() ? ToString(*call_) : method_; }
 
 void Arguments::RejectUnused() const {
   std::vector<std::string> names(declared_.size());

@@ -9,6 +9,7 @@
 #include "kvsift/methods.h"
 #include "methods/expression.h"
 #include "methods/method.h"
+#include "methods/model_facts.h"
 
 namespace kvsift {
 
@@ -70,8 +71,8 @@ class Arguments {
   /// For a method that changes values and not their keys.
   void RequireOwnValues() const;
 
-  /// A name for a log that depends on all the arguments.
-  std::string LogKey() const;
+  /// A key for a SignalTable that depends on all the arguments.
+  std::string TableKey() const;
 
   /// Null while an expression is only being checked.
   const ModelFacts* model() const { return model_; }

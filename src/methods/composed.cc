@@ -12,17 +12,16 @@ void AddStage(Method stage, Method& method, Arguments& arguments) {
       schedule.question_tokens > 0) {
     arguments.Fail("each method must be think, or score each entry of the prompt without a question.");
   }
-  if (!method.AddSignalsOf(stage)) arguments.Fail("two of these methods would store different things with each entry.");
-  method.renumbers = method.renumbers || stage.renumbers;
-  method.sinks = std::max(method.sinks, stage.sinks);
-  method.recent = std::max(method.recent, stage.recent);
+  if (stage.Renumbers()) method.positions = stage.positions;
+  method.protection.sinks = std::max(method.protection.sinks, stage.protection.sinks);
+  method.protection.recent = std::max(method.protection.recent, stage.protection.recent);
   method.stages.push_back(std::move(stage));
 }
 
 Method MakeComposed(Arguments& arguments) {
   Method method{.scorer = std::make_shared<Recency>()};
   for (Method& stage : arguments.InnerList("presses")) AddStage(std::move(stage), method, arguments);
-  if (method.renumbers && method.NarrowsKeys())
+  if (method.Renumbers() && method.NarrowsKeys())
     arguments.Fail("a rotation would refill the channels that think removes.");
   const auto evicts = [](const Method& stage) { return !stage.channels; };
   const auto has_ratio = [](const Method& stage) { return stage.schedule.own_ratio.has_value(); };

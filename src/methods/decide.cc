@@ -14,17 +14,18 @@ namespace {
 /// Protection goes by a token's place in the sequence, so it means the same after any number of compressions.
 void Protect(const Method& method, const Cut& cut, Ranking& ranking) {
   const HeadView& head = ranking.head;
-  const size_t first_recent = Excess(head.tokens_seen(), method.recent);
+  const size_t first_recent = Excess(head.tokens_seen(), method.protection.recent);
   for (size_t slot = 0; slot < head.size(); ++slot) {
     const size_t source = head.source(slot);
     const auto holds = [&](TokenRange range) { return source >= range.begin && source < range.end; };
-    if (source < method.sinks || source >= first_recent || std::ranges::any_of(cut.pinned, holds)) {
+    if (source < method.protection.sinks || source >= first_recent || std::ranges::any_of(cut.pinned, holds)) {
       ranking.is_protected[slot] = 1;
       ++ranking.protected_count;
     }
   }
   // A share yields to the fixed protections, so that it never breaks the count.
-  const auto share = static_cast<size_t>(method.recent_share * static_cast<double>(std::min(cut.keep, head.size())));
+  const auto share =
+      static_cast<size_t>(method.protection.recent_share * static_cast<double>(std::min(cut.keep, head.size())));
   for (size_t slot = head.size(); slot > head.size() - share && ranking.protected_count < cut.keep; --slot) {
     if (std::exchange(ranking.is_protected[slot - 1], 1) == 0) ++ranking.protected_count;
   }
@@ -32,7 +33,7 @@ void Protect(const Method& method, const Cut& cut, Ranking& ranking) {
 
 void Score(const Method& method, const LayerScorer& scorer, const Cut& cut, std::span<Ranking> heads) {
   for (Ranking& ranking : heads) Protect(method, cut, ranking);
-  if (method.Skips(heads.front().head.layer())) {
+  if (method.protection.Skips(heads.front().head.layer())) {
     Recency().ScoreLayer(heads, cut);
     return;
   }
@@ -50,7 +51,7 @@ void AllotAcrossModel(const Method& method, const Cut& cut, std::span<Ranking> r
   std::vector<size_t> indices;
   std::vector<Ranking> rivals;
   for (size_t index = 0; index < rankings.size(); ++index) {
-    if (method.Skips(rankings[index].head.layer())) continue;
+    if (method.protection.Skips(rankings[index].head.layer())) continue;
     indices.push_back(index);
     rivals.push_back(std::move(rankings[index]));
   }
@@ -64,20 +65,35 @@ void AllotAcrossModel(const Method& method, const Cut& cut, std::span<Ranking> r
 
 HeadEdit Edit(const Method& method, const Cut& cut, const Ranking& ranking, size_t count, bool meets_fate) {
   const size_t size = ranking.head.size();
-  const bool is_skipped = method.Skips(ranking.head.layer());
+  const bool is_skipped = method.protection.Skips(ranking.head.layer());
   const bool keeps_all = count >= size || (is_skipped && !cut.bounds_memory);
   if (keeps_all && !method.StoresScores()) return {};
   HeadEdit edit;
   edit.kept = method.selector && !keeps_all && !is_skipped ? method.selector->Select(ranking, count, cut)
                                                            : SelectTop(ranking, keeps_all ? size : count);
-  if (meets_fate && method.fate) method.fate(ranking, cut, edit);
+  if (meets_fate && method.fate) method.fate->Settle(ranking, *edit.kept, cut, edit);
   if (method.StoresScores()) edit.scores = ranking.scores;
   return edit;
 }
 
+/// Stages without a ratio of their own each remove the same fraction, so that the last reaches the cut's size.
+Cut CutForStage(const Schedule& stage, size_t stages_left, Cut cut, const TokenCache& cache) {
+  const size_t entries = cache.mean_entries(cut.layers);
+  const double left = std::min(1.0, static_cast<double>(cut.keep) / static_cast<double>(entries));
+  const double ratio = stage.own_ratio.value_or(1 - std::pow(left, 1 / static_cast<double>(stages_left)));
+  if (stage.own_ratio) {
+    cut.keep = KeptCount(entries, ratio, stage.rounding);
+  } else if (stages_left > 1) {
+    cut.keep = std::max(cut.keep, KeptCount(entries, ratio, Rounding::kCeil));
+  }
+  cut.ratio = cut.bounds_memory ? std::nullopt : std::optional(ratio);
+  cut.kvpress_ratio = cache.is_whole() && stage.rounding == Rounding::kKvpress ? stage.own_ratio : std::nullopt;
+  return cut;
+}
+
 }  // namespace
 
-std::vector<HeadEdit> Decide(const Method& method, const KvCache& cache, const Cut& cut, GateState& gates,
+std::vector<HeadEdit> Decide(const Method& method, const TokenCache& cache, const Cut& cut, GateState& gates,
                              const ParallelFor& parallel) {
   const bool is_decode_rule = cut.moment == Moment::kDecoding && method.decode_scorer;
   const Sharing sharing = is_decode_rule ? Sharing::kHead : method.sharing;
@@ -120,6 +136,24 @@ std::vector<HeadEdit> Decide(const Method& method, const KvCache& cache, const C
     edits[index] = Edit(method, cut, rankings[index], counts[index], !is_decode_rule);
   });
   return edits;
+}
+
+void Compress(const Method& method, const Cut& cut, TokenCache& cache, GateState& gates, const ParallelFor& parallel) {
+  const std::span<const Method> stages = method.stages.empty() ? std::span(&method, 1) : method.stages;
+  size_t evicting = std::ranges::count_if(stages, [](const Method& stage) { return !stage.channels; });
+  std::vector<std::vector<uint16_t>> channels;
+  for (const Method& stage : stages) {
+    cache.Widen();
+    if (stage.channels) {
+      channels.resize(cache.head_ids().size());
+      parallel(channels.size(),
+               [&](size_t i) { channels[i] = stage.channels->Pick(HeadView(cache, cache.head_ids()[i])); });
+    } else {
+      const Cut own = method.stages.empty() ? cut : CutForStage(stage.schedule, evicting--, cut, cache);
+      cache.Apply(Decide(stage, cache, own, gates, parallel), parallel);
+    }
+    if (!channels.empty()) cache.Narrow(channels, parallel);
+  }
 }
 
 }  // namespace kvsift

@@ -1,5 +1,3 @@
-#include "methods/decoding.h"
-
 #include "methods/registry.h"
 
 namespace kvsift {
@@ -35,7 +33,7 @@ Method MakeBothPhases(Arguments& arguments) {
   }
   if (!method.scorer || !later.scorer) return method.scorer ? method : later;
   if (method.schedule.waits_for_decode || method.schedule.question_tokens > 0 || method.decode_stage ||
-      method.renumbers != later.renumbers || !method.AddSignalsOf(later)) {
+      method.positions != later.positions || !method.needs.Add(later.needs)) {
     arguments.Fail(
         "these two cannot share a cache. The first must work on the prompt alone, and both or neither re-rotate keys.");
   }

@@ -1,6 +1,6 @@
 #include <algorithm>
+#include <iterator>
 
-#include "methods/fates/nearest_anchor.h"
 #include "methods/registry.h"
 #include "methods/scorers/mass.h"
 
@@ -23,18 +23,38 @@ class FixedPoint final : public Scorer {
   std::optional<size_t> slot_;
 };
 
+/// Each entry that goes joins the nearest that stays, by slots, and the earlier of two. Each weighs as much as the
+/// tokens that it stands for. Protected entries absorb nothing.
+class JoinNearestAnchor final : public Fate {
+ public:
+  void Settle(const Ranking& ranking, const Slots& kept, const Cut& /*cut*/, HeadEdit& edit) const override {
+    Slots anchors;
+    std::ranges::copy_if(kept, std::back_inserter(anchors),
+                         [&](uint32_t slot) { return ranking.is_protected[slot] == 0; });
+    size_t nearest = 0;
+    float tokens = 0;
+    for (uint32_t slot = 0; !anchors.empty() && slot < ranking.head.size(); ++slot) {
+      while (nearest + 1 < anchors.size() && 2 * slot > anchors[nearest] + anchors[nearest + 1]) ++nearest;
+      const uint32_t anchor = anchors[nearest];
+      if (slot == anchor || ranking.is_protected[slot] != 0) continue;
+      if (edit.merges.empty() || edit.merges.back().into != anchor) tokens = ranking.head.notes(anchor).tokens;
+      tokens += ranking.head.notes(slot).tokens;
+      edit.merges.push_back({slot, anchor, ranking.head.notes(slot).tokens / tokens});
+    }
+  }
+};
+
 Method MakeElastic(Arguments& arguments) {
   Method method{.scorer = std::make_shared<Mass>(),
                 .sharing = Sharing::kLayer,
-                .schedule = {.decode = DecodeRule::kHoldRatio, .default_ratio = 0.2},
-                .needs_mass = true,
-                .recent = 1,
-                .rounding = Rounding::kCeil};
+                .schedule = {.decode = DecodeRule::kHoldRatio, .default_ratio = 0.2, .rounding = Rounding::kCeil},
+                .protection = {.recent = 1}};
   const size_t distance = arguments.Count({"distance", "Decoding evicts this far before the prompt's end.", 25});
   const auto slot = arguments.OptionalCount("fixed_slot", "Or at this slot.", 0);
   method.decode_scorer = std::make_shared<FixedPoint>(distance, slot);
-  if (arguments.Flag({"merge", "Average what goes into its nearest survivor.", true})) method.fate = JoinNearestAnchor;
-  method.sinks = arguments.Sinks(1);
+  if (arguments.Flag({"merge", "Average what goes into its nearest survivor.", true}))
+    method.fate = Needing<JoinNearestAnchor>({.mass = MassOf::kAllQueries});
+  method.protection.sinks = arguments.Sinks(1);
   return method;
 }
 

@@ -4,7 +4,7 @@
 namespace kvsift {
 namespace {
 
-/// The session sizes the window of queries to the question, and records nothing else in it.
+/// The session sizes the ring of queries to the question, and records nothing else in it.
 class QuestionAttention final : public Scorer {
  public:
   explicit QuestionAttention(QueryWeight weight) : weight_(weight) {}
@@ -19,13 +19,14 @@ class QuestionAttention final : public Scorer {
 
 Method MakeFinch(Arguments& arguments) {
   const bool is_kvpress = arguments.is_kvpress();
-  Method method{.query_window = 1, .recent = 1};
+  Method method{.protection = {.recent = 1}};
   const auto segment = arguments.OptionalCount("chunk_length", "Select within segments of this many entries.", 1);
   if (segment) method.selector = MakeSegmentSelector(*segment, is_kvpress);
   const bool normalizes = arguments.Flag({"normalize_scores", "Weigh each query by the keys that it sees.", true});
   const QueryWeight weight = is_kvpress ? QueryWeight::kEarlierKeys : QueryWeight::kVisibleKeys;
-  method.scorer = std::make_shared<QuestionAttention>(normalizes ? weight : QueryWeight::kOne);
-  method.renumbers = arguments.Flag({"rerotate_keys", "Give the survivors consecutive positions.", true});
+  method.scorer = Needing<QuestionAttention>({.queries = 1}, normalizes ? weight : QueryWeight::kOne);
+  if (arguments.Flag({"rerotate_keys", "Give the survivors consecutive positions.", true}))
+    method.positions = Positions::kCompact;
   method.sharing = arguments.SharedHeads();
 
   Schedule& schedule = method.schedule;

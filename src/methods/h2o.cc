@@ -7,12 +7,8 @@ namespace {
 Method HeavyHitters(Sharing sharing, size_t sinks, std::optional<size_t> recent) {
   return {.scorer = std::make_shared<Mass>(),
           .sharing = sharing,
-          .schedule = {.decode = DecodeRule::kHoldRatio},
-          .needs_mass = true,
-          .sinks = sinks,
-          .recent = recent.value_or(1),
-          .recent_share = recent ? 0 : 0.5,
-          .rounding = Rounding::kCeil};
+          .schedule = {.decode = DecodeRule::kHoldRatio, .rounding = Rounding::kCeil},
+          .protection = {sinks, recent.value_or(1), recent ? 0 : 0.5}};
 }
 
 Method MakeH2o(Arguments& arguments) {

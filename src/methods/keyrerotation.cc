@@ -6,8 +6,8 @@ namespace {
 Method MakeKeyRerotation(Arguments& arguments) {
   Method method = arguments.Inner("press");
   if (method.NarrowsKeys()) arguments.Fail("a rotation would refill the channels that think removes.");
-  method.renumbers = true;
-  for (Method& stage : method.stages) stage.renumbers = true;
+  method.positions = Positions::kCompact;
+  for (Method& stage : method.stages) stage.positions = Positions::kCompact;
   return method;
 }
 

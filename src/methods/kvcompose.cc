@@ -4,7 +4,7 @@
 #include "methods/budgets/apportion.h"
 #include "methods/budgets/competition.h"
 #include "methods/registry.h"
-#include "methods/scorers/logged.h"
+#include "methods/scorers/gathered.h"
 
 namespace kvsift {
 namespace {
@@ -103,10 +103,10 @@ Method MakeKvCompose(Arguments& arguments) {
                                 arguments.Flag({"add_mean_across_heads", "Add the layer's mean score.", true})};
   const size_t least =
       arguments.Count({"keep_token_lower_bound", "Entries that every head keeps, if the size allows.", 0});
-  const std::string key = arguments.LogKey();
-  Method method{.scorer = std::make_shared<Logged>(key)};
-  method.replays = {
-      std::make_shared<Replay>(Replay{key, kMaxCount, {}, {}, QueryWeight::kOne, over_rows, enhancement})};
+  const std::string key = arguments.TableKey();
+  const auto replay =
+      std::make_shared<Replay>(Replay{key, kMaxCount, {}, {}, QueryWeight::kOne, over_rows, enhancement});
+  Method method{.scorer = Needing<GatheredScores>({.replays = {replay}}, key)};
   if (is_structured) {
     method.budget = std::make_shared<CompositeTokens>(over_heads, least);
   } else {

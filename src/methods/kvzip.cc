@@ -1,12 +1,10 @@
-#include "methods/kvzip.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/strings.h"
 #include "methods/budgets/competition.h"
 #include "methods/registry.h"
-#include "methods/scorers/logged.h"
+#include "methods/scorers/gathered.h"
 
 namespace kvsift {
 namespace {
@@ -36,9 +34,9 @@ class UnpinnedPrefix final : public Scorer {
   explicit UnpinnedPrefix(std::string key) : key_(std::move(key)) {}
 
   void Score(const HeadView& head, std::span<float> scores) const override {
-    const std::vector<float> logged = head.Logged(key_);
-    KeepUnknown(logged, scores);
-    for (size_t slot = 0; slot < head.size() && std::isnan(logged[slot]); ++slot) scores[slot] = 0;
+    const std::vector<float> gathered = head.Gathered(key_);
+    KeepUnknown(gathered, scores);
+    for (size_t slot = 0; slot < head.size() && std::isnan(gathered[slot]); ++slot) scores[slot] = 0;
   }
 
  private:
@@ -64,14 +62,14 @@ Method MakeKvZip(Arguments& arguments) {
   };
   const std::string key =
       Cat("kvzip ", sinks, ' ', is_plus, ' ', piece, '\n', instructions.first, '\n', instructions.later);
-  method.replays = {std::make_shared<Replay>(Replay{
-      key, piece, instructions, sinks, is_plus ? QueryWeight::kOverInputNorm : QueryWeight::kOne, true, finish})};
+  const auto replay = std::make_shared<Replay>(
+      Replay{key, piece, instructions, sinks, is_plus ? QueryWeight::kOverInputNorm : QueryWeight::kOne, true, finish});
   if (arguments.is_kvpress()) {
-    method.scorer = std::make_shared<UnpinnedPrefix>(key);
+    method.scorer = Needing<UnpinnedPrefix>({.replays = {replay}}, key);
   } else {
-    method.scorer = std::make_shared<Logged>(key);
+    method.scorer = Needing<GatheredScores>({.replays = {replay}}, key);
   }
-  method.sinks = sinks;
+  method.protection.sinks = sinks;
   return method;
 }
 

@@ -6,10 +6,8 @@ namespace {
 
 Method MakeLocal(Arguments& arguments) {
   return {.scorer = std::make_shared<Recency>(),
-          .schedule = {.decode = DecodeRule::kHoldRatio},
-          .sinks = arguments.Sinks(1),
-          .recent = 1,
-          .rounding = Rounding::kCeil};
+          .schedule = {.decode = DecodeRule::kHoldRatio, .rounding = Rounding::kCeil},
+          .protection = {arguments.Sinks(1), 1}};
 }
 
 }  // namespace

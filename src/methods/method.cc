@@ -1,7 +1,5 @@
 #include "methods/method.h"
 
-#include <algorithm>
-
 namespace kvsift {
 namespace {
 
@@ -15,8 +13,6 @@ void AddMissing(std::vector<Signal>& signals, const std::vector<Signal>& more) {
 
 }  // namespace
 
-bool Method::Skips(size_t layer) const { return std::ranges::count(skip_layers, layer) > 0; }
-
 bool Method::CutsLayersApart() const {
   return !gate && !channels && sharing != Sharing::kModel && !(budget && budget->spans_model) &&
          std::ranges::all_of(stages, &Method::CutsLayersApart);
@@ -24,17 +20,26 @@ bool Method::CutsLayersApart() const {
 
 bool Method::NarrowsKeys() const { return channels || std::ranges::any_of(stages, &Method::NarrowsKeys); }
 
-bool Method::AddSignalsOf(const Method& part) {
-  if (needs_mass && part.needs_mass && mass_of_last_queries != part.mass_of_last_queries) return false;
-  if (scores_once && part.scores_once) return false;
-  query_window = std::max(query_window, part.query_window);
-  needs_mass = needs_mass || part.needs_mass;
-  mass_of_last_queries = mass_of_last_queries || part.mass_of_last_queries;
-  scores_once = scores_once || part.scores_once;
-  is_costly = is_costly || part.is_costly;
-  AddMissing(recorders, part.recorders);
-  AddMissing(replays, part.replays);
-  return true;
+bool Needs::Add(const Needs& more) {
+  const bool is_served =
+      !(first_scores && more.first_scores) && (mass == more.mass || std::min(mass, more.mass) == MassOf::kNone);
+  queries = std::max(queries, more.queries);
+  mass = std::max(mass, more.mass);
+  first_scores = first_scores || more.first_scores;
+  is_costly = is_costly || more.is_costly;
+  AddMissing(recorders, more.recorders);
+  AddMissing(replays, more.replays);
+  return is_served;
+}
+
+bool Method::GatherNeeds() {
+  needs = {};
+  bool is_served = true;
+  for (const Part* part :
+       std::initializer_list<const Part*>{scorer.get(), decode_scorer.get(), gate.get(), fate.get(), channels.get()})
+    is_served = (part == nullptr || needs.Add(part->needs)) && is_served;
+  for (const Method& stage : stages) is_served = needs.Add(stage.needs) && is_served;
+  return (!decode_stage || needs.Add(decode_stage->needs)) && is_served;
 }
 
 }  // namespace kvsift

@@ -1,7 +1,7 @@
 #pragma once
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,10 +23,25 @@ struct Ranking {
   std::vector<float> second_scores = {};  // For a selector that works in two stages.
 };
 
-/// Ranks the entries of a layer's heads, or of some of them. Layers are scored concurrently.
-class LayerScorer {
+/// One of the parts that a method is made of. Parts are called from several threads at once.
+class Part {
  public:
-  virtual ~LayerScorer() = default;
+  virtual ~Part() = default;
+
+  Needs needs;
+};
+
+/// Makes a part that has these needs.
+template <typename Kind, typename... Parameters>
+std::shared_ptr<Kind> Needing(Needs needs, Parameters&&... parameters) {
+  auto part = std::make_shared<Kind>(std::forward<Parameters>(parameters)...);
+  part->needs = std::move(needs);
+  return part;
+}
+
+/// Ranks the entries of a layer's heads, or of some of them. Layers are scored concurrently.
+class LayerScorer : public Part {
+ public:
   /// Writes each ranking's scores, which have their size already.
   virtual void ScoreLayer(std::span<Ranking> heads, const Cut& cut) const = 0;
 };
@@ -53,14 +68,13 @@ class Budget {
 };
 
 /// A budget of all or nothing: a streaming head keeps only its protected entries, and any other keeps all.
-class Gate {
+class Gate : public Part {
  public:
   struct Verdict {
     float laziness = 0;    // To reach a size, the laziest stream first.
     bool streams = false;  // By the method's own rule.
   };
 
-  virtual ~Gate() = default;
   /// Writes one verdict per head of a layer. `has_size`: the user asked for a ratio or a budget.
   virtual void Judge(std::span<const Ranking> heads, bool has_size, std::span<Verdict> verdicts) const = 0;
 
@@ -76,11 +90,34 @@ class Selector {
   virtual std::vector<uint32_t> Select(const Ranking& ranking, size_t count, const Cut& cut) const = 0;
 };
 
-/// Adds to an edit, whose `kept` is set, what becomes of the other entries.
-using Fate = std::function<void(const Ranking& ranking, const Cut& cut, HeadEdit& edit)>;
+/// Decides what becomes of the entries that go.
+class Fate : public Part {
+ public:
+  /// Adds to an edit that keeps the slots `kept`.
+  virtual void Settle(const Ranking& ranking, const Slots& kept, const Cut& cut, HeadEdit& edit) const = 0;
 
-/// Picks the channels, ascending, that a head's keys keep.
-using ChannelPicker = std::function<std::vector<uint16_t>(const HeadView& head)>;
+  bool adds_to_values = false;  // It sums where others average, so old rounding errors never fade.
+};
+
+/// Narrows the keys, in place of evicting.
+class ChannelPicker : public Part {
+ public:
+  /// The channels, ascending, that a head's keys keep.
+  virtual std::vector<uint16_t> Pick(const HeadView& head) const = 0;
+};
+
+/// The entries that stay whatever their scores.
+struct Protection {
+  size_t sinks = 0;                 // The sequence's first tokens.
+  size_t recent = 0;                // Its newest tokens.
+  double recent_share = 0;          // Or this share of the count kept, if that is more.
+  std::vector<size_t> layers = {};  // Those that a ratio leaves whole.
+
+  bool Skips(size_t layer) const { return std::ranges::count(layers, layer) > 0; }
+};
+
+/// Where the survivors are: at their own positions, or at consecutive ones.
+enum class Positions : uint8_t { kOriginal, kCompact };
 
 /// The heads whose scores for a token are averaged, so that they keep the same tokens.
 enum class Sharing : uint8_t { kHead, kLayer, kModel };
@@ -111,6 +148,8 @@ struct Schedule {
   std::optional<double> own_ratio;  // Given as a parameter, in place of a size flag.
   bool has_own_rule = false;        // It cuts without being given a size, as every gate does.
   bool takes_size = true;
+  Rounding rounding = Rounding::kFloor;
+  size_t prune_after = 0;  // Nothing goes while the heads have fewer entries than this.
 };
 
 /// A method's parts. A wrapper takes its inner method and replaces some.
@@ -120,44 +159,28 @@ struct Method {
   Sharing sharing = Sharing::kHead;
   std::shared_ptr<const Budget> budget;  // Null gives every head the same count.
   std::shared_ptr<const Gate> gate;
-  std::shared_ptr<const Selector> selector;    // Null takes the top scores.
-  Fate fate = nullptr;                         // Null drops.
-  ChannelPicker channels;                      // Narrows the keys, in place of evicting.
+  std::shared_ptr<const Selector> selector;  // Null takes the top scores.
+  std::shared_ptr<const Fate> fate;          // Null drops.
+  std::shared_ptr<const ChannelPicker> channels;
+  std::shared_ptr<const Restoration> restoration;
   std::vector<Method> stages;                  // If any, they run in turn in place of the parts above.
   std::shared_ptr<const Method> decode_stage;  // Runs in place of all those while decoding.
   Schedule schedule;
-
-  size_t query_window = 0;  // How many of the newest queries it reads.
-  bool needs_mass = false;
-  bool mass_of_last_queries = false;  // Only the last query of each pass after the first adds to it.
-  std::vector<std::shared_ptr<const Recorder>> recorders;
-  std::vector<std::shared_ptr<const Replay>> replays;
-  std::shared_ptr<const Restoration> restoration;
-  bool is_costly = false;       // A cut takes much longer than moving the entries.
-  bool scores_once = false;     // Re-rotation would change its scores, so each entry keeps its first.
-  bool adds_to_values = false;  // Its fate sums where others average, so old rounding errors never fade.
-  bool renumbers = false;       // Survivors take consecutive positions.
-
-  size_t sinks = 0;         // The sequence's first tokens, which are protected.
-  size_t recent = 0;        // Its newest tokens, which are protected.
-  double recent_share = 0;  // Or this share of the count kept, if that is more.
-  Rounding rounding = Rounding::kFloor;
-  std::vector<size_t> skip_layers;
-  size_t prune_after = 0;  // Nothing goes while the heads have fewer entries than this.
+  Protection protection;
+  Positions positions = Positions::kOriginal;
+  Needs needs;  // Those of all the parts. BuildMethod gathers them.
 
   const Method& At(Moment moment) const { return moment == Moment::kDecoding && decode_stage ? *decode_stage : *this; }
   bool HasOwnRule() const { return gate || schedule.has_own_rule; }
-  bool Skips(size_t layer) const;
-  bool StoresScores() const { return scores_once && renumbers; }
+  bool Renumbers() const { return positions == Positions::kCompact; }
+  bool StoresScores() const { return needs.first_scores && Renumbers(); }
   bool NarrowsKeys() const;
   /// Whether what a layer keeps depends on no other layer.
   bool CutsLayersApart() const;
   /// Whether it is one ranking of the entries, which a wrapper can build on.
   bool IsOneRanking() const { return scorer && !HasOwnRule() && stages.empty() && !decode_stage; }
-
-  /// Makes the session collect what `part` needs too. Returns false, and changes nothing, if the two cannot be served
-  /// at once.
-  [[nodiscard]] bool AddSignalsOf(const Method& part);
+  /// Returns false if two parts cannot be served at once.
+  [[nodiscard]] bool GatherNeeds();
 };
 
 }  // namespace kvsift

@@ -8,6 +8,7 @@
 
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "methods/advice.h"
 
 namespace kvsift {
 
@@ -137,15 +138,20 @@ Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts
     Arguments arguments(name, &call, compat, model);
     Method method = spec.make(arguments);
     arguments.RejectUnused();
+    if (!method.GatherNeeds()) arguments.Fail("two of these methods would store different things with each entry.");
     if (ratio && !method.schedule.takes_size)
       arguments.Fail("its other parameters set its size, so it takes no ratio.");
     if (ratio) method.schedule.own_ratio = ratio;
-    if (compat == Compat::kKvpress) method.rounding = Rounding::kKvpress;
+    if (compat == Compat::kKvpress) method.schedule.rounding = Rounding::kKvpress;
     return method;
   }
   throw InputError(Cat("unknown method ", Quote(expression.text), ". Did you mean ", Quote(Nearest(name, names)),
                        "? `kvsift methods` lists them all."));
 }
+
+std::string DefaultMethod() { return std::string(kDefaultMethod); }
+
+std::string ExampleMethod() { return "adakv(snapkv(window_size=32))"; }
 
 std::vector<MethodInfo> ListMethods() {
   std::vector<MethodInfo> methods;
@@ -153,7 +159,8 @@ std::vector<MethodInfo> ListMethods() {
     Arguments arguments(spec.name, nullptr, Compat::kNone, nullptr);
     spec.make(arguments);
     const char* suffix = methods.size() < BuiltIn().size() ? "Press" : "";
-    methods.push_back({Lowercase(spec.name), spec.summary, spec.arxiv, arguments.declared(), spec.name + suffix});
+    methods.push_back(
+        {Lowercase(spec.name), spec.summary, spec.arxiv, arguments.declared(), spec.name + suffix, spec.calibration});
   }
   return methods;
 }

@@ -11,7 +11,13 @@ struct MethodSpec {
   std::string summary;
   std::string arxiv;
   std::function<Method(Arguments&)> make;
+  std::string calibration = {};  // As in MethodInfo.
 };
+
+/// Factories that other methods build on, with all their parameters.
+Method MakeDecoding(Arguments& arguments);
+Method MakeKvZip(Arguments& arguments);
+Method MakeSnapKv(Arguments& arguments);
 
 /// Adds a method to the built-in ones, or replaces one that was added. Throws InputError.
 void AddMethod(MethodSpec spec);

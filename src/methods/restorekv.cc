@@ -1,5 +1,4 @@
 #include "methods/files/restoration_folder.h"
-#include "methods/kvzip.h"
 #include "methods/registry.h"
 
 namespace kvsift {

@@ -5,11 +5,12 @@ namespace kvsift {
 namespace {
 
 Method MakeStreamingLlm(Arguments& arguments) {
-  Method method{.scorer = std::make_shared<Recency>(), .recent = 1};
-  method.sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4});
-  method.renumbers =
+  Method method{.scorer = std::make_shared<Recency>(), .protection = {.recent = 1}};
+  method.protection.sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4});
+  const std::string positions =
       arguments.Choice({"positions", "Compact positions let a text outgrow the context.", "compact", "original"},
-                       {"compact", "original"}) == "compact";
+                       {"compact", "original"});
+  if (positions == "compact") method.positions = Positions::kCompact;
   return method;
 }
 

@@ -14,19 +14,27 @@ std::vector<float> SquareSums(Matrix rows) {
   return rows.ColumnSums();
 }
 
-std::vector<uint16_t> StrongChannels(const HeadView& head, double removed, size_t window) {
-  const size_t size = head.shape().key_size;
-  const std::vector<float> keys = SquareSums(head.Keys(head.all()));
-  const std::vector<float> queries = SquareSums(head.NewestQueries(window));
-  std::vector<float> energies(size);
-  for (size_t c = 0; c < queries.size(); ++c) energies[c % size] += queries[c] * keys[c % size];
-  std::vector<uint16_t> channels(size);
-  std::iota(channels.begin(), channels.end(), 0);
-  std::ranges::stable_sort(channels, std::greater(), [&](size_t c) { return energies[c]; });
-  channels.resize(size - static_cast<size_t>(static_cast<double>(size) * removed));
-  std::ranges::sort(channels);
-  return channels;
-}
+class StrongChannels final : public ChannelPicker {
+ public:
+  explicit StrongChannels(double removed) : removed_(removed) {}
+
+  std::vector<uint16_t> Pick(const HeadView& head) const override {
+    const size_t size = head.shape().key_size;
+    const std::vector<float> keys = SquareSums(head.Keys(head.all()));
+    const std::vector<float> queries = SquareSums(head.NewestQueries(needs.queries));
+    std::vector<float> energies(size);
+    for (size_t c = 0; c < queries.size(); ++c) energies[c % size] += queries[c] * keys[c % size];
+    std::vector<uint16_t> channels(size);
+    std::iota(channels.begin(), channels.end(), 0);
+    std::ranges::stable_sort(channels, std::greater(), [&](size_t c) { return energies[c]; });
+    channels.resize(size - static_cast<size_t>(static_cast<double>(size) * removed_));
+    std::ranges::sort(channels);
+    return channels;
+  }
+
+ private:
+  double removed_;
+};
 
 Method MakeThink(Arguments& arguments) {
   const double removed = arguments.Number(
@@ -34,9 +42,8 @@ Method MakeThink(Arguments& arguments) {
   const size_t window =
       arguments.Count({"window_size", "Newest tokens whose queries judge the channels.", 32}, 1, 4096);
   return {.scorer = std::make_shared<Recency>(),
-          .channels = [=](const HeadView& head) { return StrongChannels(head, removed, window); },
-          .schedule = {.is_one_shot = true, .default_ratio = 0, .has_own_rule = true, .takes_size = false},
-          .query_window = window};
+          .channels = Needing<StrongChannels>({.queries = window}, removed),
+          .schedule = {.is_one_shot = true, .default_ratio = 0, .has_own_rule = true, .takes_size = false}};
 }
 
 }  // namespace

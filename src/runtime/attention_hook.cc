@@ -1,5 +1,7 @@
 #include "runtime/attention_hook.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -46,17 +48,21 @@ AttentionHook::AttentionHook(const GraphSurvey& survey)
           ggml_init({kOperationsPerLayer * survey.attentions().size() * ggml_tensor_overhead(), nullptr, true})),
       borrowers_skip_tokens_(survey.borrowers_skip_tokens()) {
   for (const ggml_tensor* state : survey.RecurrentTensors()) states_.insert(state);
-  for (const size_t layer : survey.attentions()) {
-    const GraphLayer& graph = survey.layers()[layer];
+  // The cache has the sliding layers last.
+  size_t next_cut = 0;
+  size_t next_sliding = std::ranges::count_if(survey.layers(), [](const auto& one) { return one.shape.window == 0; });
+  for (const size_t in_graph : survey.attentions()) {
+    const GraphLayer& graph = survey.layers()[in_graph];
     std::vector<const Attention*>& readers = by_keys_[graph.keys].all;
     const bool borrows = !readers.empty();
-    Group& group = GroupOf(graph.shape.window > 0, borrows);
-    const size_t index = group.attentions++;
-    Attention& attention = attentions_.emplace_back(
-        Attention{this, &group, index, borrows ? readers.front()->layer : index, borrows, graph});
+    const size_t layer = borrows ? readers.front()->layer : (graph.shape.window > 0 ? next_sliding : next_cut)++;
+    Group& group = borrows ? borrowers_ : writers_;
+    Attention& attention =
+        attentions_.emplace_back(Attention{this, &group, borrows ? group.attentions : layer, layer, borrows, graph});
+    ++group.attentions;
     readers.push_back(&attention);
-    if (borrows) group.pass.AddBorrower(attention.layer);
-    if (&group == &cut()) by_value_weights_[graph.value_weights] = index;
+    if (borrows) group.pass.AddBorrower(layer);
+    if (!borrows && graph.shape.window == 0) by_value_weights_[graph.value_weights] = layer;
     if (graph.shape.device != nullptr) continue;
     attention.prototype = Prototype(attention, Attend);
     if (borrows) continue;
@@ -72,19 +78,15 @@ const ggml_tensor* AttentionHook::Prototype(Attention& attention, ggml_custom_op
 }
 
 void AttentionHook::Begin(std::span<const PassShare> shares, size_t threads) {
-  for (const bool slides : {false, true}) {
-    for (const bool borrows : {false, true}) {
-      Group& group = GroupOf(slides, borrows);
-      if (group.attentions == 0) continue;
-      group.shares.assign(shares.begin(), shares.end());
-      group.tokens = 0;
-      for (PassShare& share : group.shares) {
-        if (slides) share.cache = share.cache->sliding();
-        if (borrows && borrowers_skip_tokens_) share.tokens = 1;
-        group.tokens += share.tokens;
-      }
-      group.pass.Begin(group.shares, threads);
+  for (Group* group : {&writers_, &borrowers_}) {
+    if (group->attentions == 0) continue;
+    group->shares.assign(shares.begin(), shares.end());
+    group->tokens = 0;
+    for (PassShare& share : group->shares) {
+      if (group == &borrowers_ && borrowers_skip_tokens_) share.tokens = 1;
+      group->tokens += share.tokens;
     }
+    group->pass.Begin(group->shares, threads);
   }
   for (auto& [keys, readers] : by_keys_) readers.visited = 0;
   operations_run_ = inputs_recorded_ = 0;
@@ -104,7 +106,7 @@ bool AttentionHook::VisitAttention(ggml_tensor& node) {
 // To llama.cpp every pass starts its sequences, so it would clear the first row and give that to them all.
 void AttentionHook::ReadOwnStates(ggml_tensor& rows) const {
   // A list that is shorter leaves out the first sequences.
-  const auto sequences = static_cast<int32_t>(groups_[0].shares.size());
+  const auto sequences = static_cast<int32_t>(writers_.shares.size());
   if (rows.type != GGML_TYPE_I32 || ggml_nelements(&rows) > sequences)
     throw UnsupportedModel("the model reads its recurrent state in a way that kvsift does not know.");
   std::array<int32_t, kMaxPassSequences> own{};
@@ -120,7 +122,7 @@ bool AttentionHook::Visit(ggml_tensor& node) {
   switch (use) {
     case MemoryUse::kNone:
       // The allocator reuses an input's memory after its last reader, so it is read when one of those has just run.
-      return node.op == GGML_OP_MUL_MAT && cut().pass.RecordsInputs() && by_value_weights_.contains(node.src[0]);
+      return node.op == GGML_OP_MUL_MAT && writers_.pass.RecordsInputs() && by_value_weights_.contains(node.src[0]);
     case MemoryUse::kAttend:
       return VisitAttention(node);
     case MemoryUse::kStoreEntries:
@@ -147,7 +149,7 @@ void AttentionHook::Inspect(const ggml_tensor& node) {
     const ggml_tensor& queries = *node.src[0];
     Group& group = *attention.group;
     if (std::cmp_not_equal(QueryTokens(queries), group.tokens)) return;
-    if (group.pass.RecordsQueries())
+    if (group.pass.RecordsQueries(attention.layer))
       group.pass.RecordQueries(attention.layer, QueryRows(queries, Fetch(queries).data()), {0, 1});
     AttendOnGpu({attention.layer, node, *attention.graph.keys, *attention.graph.values, attention.borrows},
                 group.shares, group.pass);
@@ -155,24 +157,24 @@ void AttentionHook::Inspect(const ggml_tensor& node) {
     return;
   }
   const ggml_tensor& source = *node.src[1];
-  if (std::cmp_not_equal(source.ne[1], cut().tokens)) return;
+  if (std::cmp_not_equal(source.ne[1], writers_.tokens)) return;
   Rows<const float> inputs = StoredRows(source, 0);
   const std::vector<float> fetched = ggml_backend_buffer_is_host(source.buffer) ? std::vector<float>() : Fetch(source);
   if (!fetched.empty()) inputs.data = fetched.data();
-  cut().pass.RecordInputs(by_value_weights_.at(node.src[0]), inputs);
+  writers_.pass.RecordInputs(by_value_weights_.at(node.src[0]), inputs);
   ++inputs_recorded_;
 }
 
 bool AttentionHook::RanWhole() const {
-  const Group& cut = groups_[0];
   return operations_run_ == stores_.size() + attentions_.size() &&
-         inputs_recorded_ == (cut.pass.RecordsInputs() ? cut.attentions : 0);
+         inputs_recorded_ == (writers_.pass.RecordsInputs() ? writers_.shares[0].cache->shape().layers.size() : 0);
 }
 
 void AttentionHook::Wipe() const {
   for (const Attention& attention : attentions_) {
     if (attention.graph.shape.device == nullptr || attention.borrows) continue;
-    for (const PassShare& share : attention.group->shares) WipeNewest(share, attention.layer);
+    for (const PassShare& share : attention.group->shares)
+      WipeNewest(share.cache->layer(attention.layer), share.tokens);
   }
 }
 

@@ -1,5 +1,4 @@
 #pragma once
-#include <array>
 #include <cstddef>
 #include <deque>
 #include <span>
@@ -31,12 +30,12 @@ class AttentionHook {
   void Inspect(const ggml_tensor& node);
   /// Whether every operation ran once since Begin. If not, the pass's results are void.
   bool RanWhole() const;
-  void Commit() { cut().pass.Commit(); }
+  void Commit() { writers_.pass.Commit(); }
   /// After a pass whose numbers were not finite.
   void Wipe() const;
 
  private:
-  /// The attentions on one of a sequence's two caches: either those that write it, or those that borrow it.
+  /// Either the attentions that write a layer of the cache, or those that borrow one.
   struct Group {
     CachePass pass;
     std::vector<PassShare> shares;
@@ -48,7 +47,7 @@ class AttentionHook {
     AttentionHook* hook;
     Group* group;
     size_t index;  // In its group.
-    size_t layer;  // In its cache.
+    size_t layer;  // In the cache.
     bool borrows;
     GraphLayer graph;
     const ggml_tensor* prototype = nullptr;  // A custom node whose `op_params` call Attend for it.
@@ -60,8 +59,6 @@ class AttentionHook {
     size_t visited = 0;
   };
 
-  Group& GroupOf(bool slides, bool borrows) { return groups_.at((slides ? 2 : 0) + (borrows ? 1 : 0)); }
-  Group& cut() { return groups_[0]; }
   const ggml_tensor* Prototype(Attention& attention, ggml_custom_op_t function);
   bool VisitAttention(ggml_tensor& node);
   void ReadOwnStates(ggml_tensor& rows) const;
@@ -71,7 +68,8 @@ class AttentionHook {
   static void Attend(ggml_tensor* node, int thread, int threads, void* data);
 
   ggml_context_ptr prototypes_;
-  std::array<Group, 4> groups_;
+  Group writers_;
+  Group borrowers_;
   bool borrowers_skip_tokens_;
   std::deque<Attention> attentions_;
   std::unordered_map<const ggml_tensor*, const ggml_tensor*> stores_;  // Prototypes, by the cache tensor written.

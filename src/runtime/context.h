@@ -3,10 +3,10 @@
 #include <span>
 #include <vector>
 
+#include "cache/images/image_parts.h"
 #include "kvsift/model.h"
 #include "llama-cpp.h"
 #include "runtime/thread_team.h"
-#include "runtime/vision/image_parts.h"
 
 namespace kvsift {
 

@@ -1,7 +1,5 @@
 #include "runtime/engine.h"
 
-#include <algorithm>
-#include <array>
 #include <cmath>
 #include <utility>
 
@@ -9,16 +7,23 @@
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "runtime/adapter.h"
-#include "runtime/engine_parts.h"
+#include "runtime/loaded_model.h"
 #include "runtime/weights.h"
 
 namespace kvsift {
 
+Engine::Engine(const std::string& path, const ModelOptions& options)
+    : loaded_(std::make_unique<LoadedModel>(path, options)) {}
+
 Engine::~Engine() = default;
 
-const Vocabulary& Engine::vocabulary() const { return parts_->vocabulary; }
+const ModelInfo& Engine::info() const { return loaded_->info; }
 
-llama_model& Engine::weights() const { return *parts_->weights; }
+const ModelFacts& Engine::facts() const { return loaded_->facts; }
+
+const Vocabulary& Engine::vocabulary() const { return loaded_->vocabulary; }
+
+llama_model& Engine::weights() const { return *loaded_->weights; }
 
 bool Engine::HasF32Weights() const {
   return llama_model_size(&weights()) == sizeof(float) * llama_model_n_params(&weights());
@@ -27,80 +32,93 @@ bool Engine::HasF32Weights() const {
 size_t Engine::input_width() const { return llama_model_n_embd_inp(&weights()); }
 
 const std::string& Engine::fingerprint() const {
-  const std::scoped_lock lock(parts_->fingerprint_mutex);
-  if (parts_->fingerprint.empty()) parts_->fingerprint = facts_.fingerprint();
-  return parts_->fingerprint;
+  const std::scoped_lock lock(loaded_->fingerprint_mutex);
+  if (loaded_->fingerprint.empty()) loaded_->fingerprint = facts().fingerprint();
+  return loaded_->fingerprint;
 }
 
 std::map<std::string, std::string> Engine::rope_settings() const {
-  std::map<std::string, std::string> settings = MetadataUnder(weights(), info_.architecture + ".rope.");
+  std::map<std::string, std::string> settings = MetadataUnder(weights(), info().architecture + ".rope.");
   std::string frequencies;
   // To six digits, so that machines agree.
-  std::vector<Rope> ropes = facts_.ropes;
-  ropes.insert(ropes.end(), facts_.bounded.sliding_ropes.begin(), facts_.bounded.sliding_ropes.end());
+  std::vector<Rope> ropes = facts().ropes;
+  ropes.insert(ropes.end(), facts().bounded.sliding_ropes.begin(), facts().bounded.sliding_ropes.end());
   for (const Rope& rope : ropes) {
     for (const double frequency : rope.frequencies) frequencies += std::to_string(std::log(frequency));
     frequencies += rope.pairs_are_halves ? 'h' : 'n';
   }
   settings["frequencies"] = QuickDigest(frequencies);
-  if (info_.window > 0) settings["window"] = std::to_string(info_.window);
+  if (info().window > 0) settings["window"] = std::to_string(info().window);
   return settings;
 }
 
 void Engine::AppendImage(const Image& image, std::vector<Token>& tokens, ImageParts& parts) const {
-  if (!parts_->projector) throw InputError("an image needs the model's projector: give its file with --mmproj.");
-  parts_->projector->Append(image, tokens, parts);
+  if (!loaded_->projector) throw InputError("an image needs the model's projector: give its file with --mmproj.");
+  loaded_->projector->Append(image, tokens, parts);
 }
 
-std::string Engine::ProjectorIdentity() const { return parts_->projector ? parts_->projector->identity() : ""; }
+std::string Engine::Shown(Token token) const {
+  if (ImageParts::IsPatch(token)) return ImageParts::PatchOf(token) == 0 ? "[image]" : "";
+  return vocabulary().has_tokenizer() ? vocabulary().Spelling(token) : Cat(' ', token);
+}
+
+std::string Engine::ProjectorIdentity() const { return loaded_->projector ? loaded_->projector->identity() : ""; }
 
 size_t Engine::RowsCopied() const {
   size_t rows = 0;
-  for (const auto& [memory, gpu] : parts_->gpus) rows += gpu->rows_copied();
+  for (const auto& [memory, gpu] : loaded_->gpus) rows += gpu->rows_copied();
   return rows;
 }
 
-const float* Engine::EmbeddingsOf(const ForwardShare& share, const std::stop_token& stop) const {
-  const ImagePart& part = share.images->Of(share.tokens[0]);
+const float* Engine::EmbeddingsOf(const PassShare& share, const std::stop_token& stop) const {
+  const Token first = share.cache->tokens()[share.cache->tokens_seen() - share.tokens];
+  if (!ImageParts::IsPatch(first)) return nullptr;
+  const ImagePart& part = share.cache->images().Of(first);
   if (!part.content) throw Error("the session would have to read an image again, and no longer has it.");
-  if (part.content->image) parts_->projector->Encode(part, stop);
+  if (part.content->image) loaded_->projector->Encode(part, stop);
   const std::vector<float>& embeddings = part.content->embeddings;
-  return &embeddings[embeddings.size() / part.tokens * ImageParts::PatchOf(share.tokens[0])];
+  return &embeddings[embeddings.size() / part.tokens * ImageParts::PatchOf(first)];
 }
 
-void Engine::RunHooked(std::span<const ForwardShare> shares, const float* embeddings, const std::stop_token& stop) {
-  MakeRoomFor(shares.size());
-  const size_t tokens = shares.front().tokens.size();
-  if (std::exchange(parts_->last_pass_tokens, tokens) > 1 && tokens == 1) {
-    for (const auto& [memory, gpu] : parts_->gpus) gpu->Trim();
+void Engine::RunHooked(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop) {
+  if (shares.size() > loaded_->context->sequences()) {
+    std::unique_ptr<HookedContext> larger = loaded_->context->WithRoomFor(shares.size());
+    loaded_->loras.Apply(larger->get());
+    loaded_->context = std::move(larger);
   }
-  parts_->context->Run(shares, embeddings, stop);
+  const size_t tokens = shares.front().tokens;
+  if (std::exchange(loaded_->last_pass_tokens, tokens) > 1 && tokens == 1) {
+    for (const auto& [memory, gpu] : loaded_->gpus) gpu->Trim();
+  }
+  loaded_->context->Run(shares, embeddings, stop);
 }
 
-void Engine::Forward(std::span<const ForwardShare> shares, const std::stop_token& stop) {
-  const float* embeddings = ImageParts::IsPatch(shares[0].tokens[0]) ? EmbeddingsOf(shares[0], stop) : nullptr;
-  const std::scoped_lock lock(parts_->mutex);
+void Engine::Forward(std::span<const PassShare> shares, const std::stop_token& stop) try {
+  const float* embeddings = EmbeddingsOf(shares[0], stop);
+  const std::scoped_lock lock(loaded_->mutex);
   RunHooked(shares, embeddings, stop);
+} catch (...) {
+  for (const PassShare& share : shares) share.cache->Retract(share.tokens);
+  throw;
 }
 
-void Engine::ForwardAdapted(KvCache& cache, const Restoration& restoration, int32_t first_position,
-                            const std::stop_token& stop) {
-  const size_t count = restoration.embeddings.rows();
-  if (count > micro_batch_ || restoration.embeddings.columns() != input_width()) {
-    throw InputError(Cat("the ", count, " embeddings do not fit the model's width, or its micro-batch."));
-  }
-  const std::scoped_lock lock(parts_->mutex);
-  const ScopedAdapter adapter(weights(), parts_->context->get(), parts_->loras, info_.architecture,
+void Engine::ForwardAdapted(TokenCache& cache, const Restoration& restoration, const std::stop_token& stop) try {
+  const PassShare share{&cache, restoration.embeddings.rows()};
+  if (share.tokens > micro_batch() || restoration.embeddings.columns() != input_width())
+    throw InputError(Cat("the ", share.tokens, " embeddings do not fit the model's width, or its micro-batch."));
+  const std::scoped_lock lock(loaded_->mutex);
+  const ScopedAdapter adapter(weights(), loaded_->context->get(), loaded_->loras, info().architecture,
                               restoration.adapter);
-  const std::vector<float> embeddings = restoration.embeddings.Packed();
-  const std::vector<Token> stand_ins(count);
-  RunHooked(std::array{ForwardShare{&cache, stand_ins, first_position}}, embeddings.data(), stop);
+  RunHooked({&share, 1}, restoration.embeddings.Packed().data(), stop);
+} catch (...) {
+  cache.Retract(restoration.embeddings.rows());
+  throw;
 }
 
 ParallelFor Engine::Parallel() {
   return [this](size_t count, const std::function<void(size_t)>& job) {
-    const std::scoped_lock lock(parts_->mutex);
-    parts_->team.For(count, job);
+    const std::scoped_lock lock(loaded_->mutex);
+    loaded_->team.For(count, job);
   };
 }
 

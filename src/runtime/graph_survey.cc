@@ -5,8 +5,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <functional>
-#include <string_view>
 #include <tuple>
 #include <utility>
 

@@ -1,7 +1,6 @@
 #include "runtime/hooked_context.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "base/strings.h"
@@ -64,37 +63,35 @@ std::unique_ptr<HookedContext> HookedContext::WithRoomFor(size_t sequences) cons
   return larger;
 }
 
-bool HookedContext::Predicts(std::span<const ForwardShare> shares, size_t index) const {
+bool HookedContext::Predicts(std::span<const PassShare> shares, size_t index) const {
   // Layers that run only for the tokens that predict then have one for each sequence.
   return index == 0 || shares[index].logits != nullptr || survey_.borrowers_skip_tokens();
 }
 
-bool HookedContext::AddEmbeddings(const ForwardShare& share, const float* embeddings) {
-  const Token patch = share.tokens[0];
-  const ImagePart* part = ImageParts::IsPatch(patch) ? &share.images->Of(patch) : nullptr;
-  if (part == nullptr || part->content->places.empty()) {
-    context_->AddEmbeddings(embeddings, share.tokens.size(), share.first_position, {});
+void HookedContext::Add(const PassShare& share, const float* embeddings, bool predicts) {
+  const auto tokens = std::span(share.cache->tokens()).last(share.tokens);
+  const int32_t position = share.cache->PositionOfNewest(share.tokens);
+  const ImageParts& images = share.cache->images();
+  if (embeddings == nullptr) {
+    context_->Add(tokens, position, predicts);
+  } else if (!ImageParts::IsPatch(tokens[0]) || images.Of(tokens[0]).content->places.empty()) {
+    context_->AddEmbeddings(embeddings, tokens.size(), position, {});
   } else {
-    context_->AddEmbeddings(embeddings, share.tokens.size(),
-                            std::max(0, share.images->PartStart(patch, share.first_position)),
-                            std::span(part->content->places).subspan(ImageParts::PatchOf(patch)));
+    context_->AddEmbeddings(embeddings, tokens.size(), std::max(0, images.PartStart(tokens[0], position)),
+                            std::span(images.Of(tokens[0]).content->places).subspan(ImageParts::PatchOf(tokens[0])));
   }
-  return part != nullptr && part->sees_ahead;
 }
 
-void HookedContext::Run(std::span<const ForwardShare> shares, const float* embeddings, const std::stop_token& stop) {
+void HookedContext::Run(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop) {
   stop_ = stop;
   // An empty scratch cache accepts any first position.
   llama_memory_clear(context_->memory(), false);
   context_->Clear();
-  std::array<PassShare, kMaxPassSequences> caches{};
   for (size_t i = 0; i < shares.size(); ++i) {
-    caches.at(i) = {shares[i].cache, shares[i].tokens.size()};
-    if (embeddings == nullptr) context_->Add(shares[i].tokens, shares[i].first_position, Predicts(shares, i));
-    recurrent_->Enter(i, shares[i].cache->bounded().recurrent.get());
+    Add(shares[i], embeddings, Predicts(shares, i));
+    recurrent_->Enter(i, shares[i].cache->recurrent());
   }
-  if (embeddings != nullptr) caches[0].sees_ahead = AddEmbeddings(shares.front(), embeddings);
-  hook_->Begin(std::span(caches).first(shares.size()), team_.size());
+  hook_->Begin(shares, team_.size());
   failure_ = nullptr;
   context_->Run();
   if (failure_) std::rethrow_exception(failure_);
@@ -110,7 +107,7 @@ void HookedContext::Run(std::span<const ForwardShare> shares, const float* embed
   }
   hook_->Commit();
   for (size_t i = 0; i < shares.size(); ++i) {
-    recurrent_->Leave(i, shares[i].cache->CommitPass());
+    recurrent_->Leave(i, shares[i].cache->Commit());
     if (shares[i].logits == nullptr) continue;
     const std::span<const float> logits = context_->Logits(i);
     shares[i].logits->assign(logits.begin(), logits.end());

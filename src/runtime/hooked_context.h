@@ -29,14 +29,13 @@ class HookedContext {
   llama_context& get() const { return *context_->get(); }
 
   /// As Engine::Forward. With `embeddings`, there is one share, and a row of them stands in for each token.
-  void Run(std::span<const ForwardShare> shares, const float* embeddings, const std::stop_token& stop);
+  void Run(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop);
 
  private:
   static bool Watch(ggml_tensor* node, bool asks, void* data) noexcept;
   /// Only logits show that a pass's numbers stayed finite, so its first sequence always predicts.
-  bool Predicts(std::span<const ForwardShare> shares, size_t index) const;
-  /// Returns whether they all see each other.
-  bool AddEmbeddings(const ForwardShare& share, const float* embeddings);
+  bool Predicts(std::span<const PassShare> shares, size_t index) const;
+  void Add(const PassShare& share, const float* embeddings, bool predicts);
 
   llama_model& model_;
   const ThreadTeam& team_;

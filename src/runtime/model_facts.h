@@ -1,6 +1,7 @@
 #pragma once
 #include <string>
 
+#include "methods/model_facts.h"
 #include "runtime/graph_survey.h"
 
 namespace kvsift {

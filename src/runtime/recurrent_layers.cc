@@ -18,7 +18,7 @@ class TensorCopies final : public RecurrentState {
       ggml_context_ptr& context = contexts_[memory];
       if (!context) context.reset(ggml_init({parts.size() * ggml_tensor_overhead(), nullptr, true}));
       tensors.push_back(ggml_new_tensor_1d(context.get(), GGML_TYPE_F32, floats));
-      if (!ggml_backend_buft_is_host(memory)) device_bytes_ += ggml_nbytes(tensors.back());
+      if (ggml_backend_buft_is_host(memory)) host_bytes_ += ggml_nbytes(tensors.back());
     }
     for (const auto& [memory, context] : contexts_) {
       if (!buffers_.emplace_back(ggml_backend_alloc_ctx_tensors_from_buft(context.get(), memory)))
@@ -27,16 +27,15 @@ class TensorCopies final : public RecurrentState {
     }
   }
 
-  size_t device_bytes() const override { return device_bytes_; }
+  size_t host_bytes() const override { return host_bytes_; }
 
-  void Save(const ByteWriter& out) const override {
-    for (const ggml_tensor* tensor : tensors) out.Array(Fetch(*tensor));
+  void Save(SectionWriter& out) const override {
+    for (size_t index = 0; const ggml_tensor* tensor : tensors) out.Array(Cat("recurrent.", index++), Fetch(*tensor));
   }
 
-  void Load(ByteReader& in) override {
-    for (ggml_tensor* tensor : tensors) {
-      const std::vector<float> values = in.Array<float>("a recurrent state's size");
-      RequireSound(std::ssize(values) == ggml_nelements(tensor), "a recurrent state's size");
+  void Load(const SectionReader& in) override {
+    for (size_t index = 0; ggml_tensor* tensor : tensors) {
+      const std::vector<float> values = in.Array<float>(Cat("recurrent.", index++), ggml_nelements(tensor));
       RequireSound(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }), "a recurrent state");
       ggml_backend_tensor_set(tensor, values.data(), 0, ggml_nbytes(tensor));
     }
@@ -49,7 +48,7 @@ class TensorCopies final : public RecurrentState {
   PagePool::Lease lease_;
   std::map<ggml_backend_buffer_type_t, ggml_context_ptr> contexts_;
   std::vector<ggml_backend_buffer_ptr> buffers_;
-  size_t device_bytes_ = 0;
+  size_t host_bytes_ = 0;
 };
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
-#include <utility>
 #include <vector>
 
 #include "ggml-backend.h"

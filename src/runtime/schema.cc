@@ -47,8 +47,7 @@ std::string Convert(const Json& schema) {
   try {
     return json_schema_to_grammar(common_json::parse(DumpJson(schema)), true);
   } catch (const std::invalid_argument& error) {
-    const std::string_view lines = Trim(error.what());
-    Refuse(Cat("cannot be used (", OneLine(lines.substr(lines.rfind('\n') + 1)), ')'));
+    Refuse(Cat("cannot be used (", LastLine(error.what()), ')'));
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "kvsift/error.h"
 #include "runtime/cache_types.h"
-#include "runtime/engine_parts.h"
+#include "runtime/loaded_model.h"
 
 namespace kvsift {
 namespace {
@@ -28,8 +28,8 @@ StockSession::StockSession(const Model& model, size_t capacity, bool flash_atten
     : model_(model), capacity_(capacity), flash_attention_(flash_attention), type_(type) {
   const Engine& engine = model.engine();
   context_ = std::make_unique<Context>(engine.weights(), StockParams(engine, capacity, flash_attention, type),
-                                       engine.parts_->team);
-  engine.parts_->loras.Apply(*context_->get());
+                                       engine.loaded_->team);
+  engine.loaded_->loras.Apply(*context_->get());
 }
 
 bool StockSession::CanQuantize(const Model& model) {
@@ -41,7 +41,7 @@ bool StockSession::CanQuantize(const Model& model) {
 
 size_t StockSession::Bytes(const Model& model, CacheType type, size_t tokens) {
   const size_t recurrent = model.info().recurrent_bytes;
-  const size_t elements = (FullBytes(model.engine().facts(), tokens) - recurrent) / sizeof(ggml_fp16_t);
+  const size_t elements = (model.engine().facts().FullBytes(tokens) - recurrent) / sizeof(ggml_fp16_t);
   return ggml_row_size(TypeOf(type), static_cast<int64_t>(elements)) + recurrent;
 }
 
@@ -55,7 +55,7 @@ void StockSession::Fill(size_t tokens) {
     return false;
   };
   std::unique_ptr<Context> stock =
-      std::exchange(context_, std::make_unique<Context>(engine.weights(), params, engine.parts_->team));
+      std::exchange(context_, std::make_unique<Context>(engine.weights(), params, engine.loaded_->team));
   Feed(std::vector<Token>(tokens));
   std::vector<uint8_t> state(llama_state_seq_get_size(context_->get(), 0));
   llama_state_seq_get_data(context_->get(), state.data(), state.size(), 0);
@@ -69,12 +69,12 @@ StockSession::~StockSession() = default;
 
 std::span<const float> StockSession::Feed(std::span<const Token> tokens, const ImageParts* images) {
   const Engine& engine = model_.engine();
-  const std::scoped_lock lock(engine.parts_->mutex);
+  const std::scoped_lock lock(engine.loaded_->mutex);
   std::span<const float> logits;
   while (!tokens.empty()) {
     if (ImageParts::IsPatch(tokens[0])) {
       const ImagePart& part = images->Of(tokens[0]);
-      next_position_ = engine.parts_->projector->FeedStock(part, *context_->get(), next_position_);
+      next_position_ = engine.loaded_->projector->FeedStock(part, *context_->get(), next_position_);
       tokens = tokens.subspan(part.tokens);
       logits = {};
       continue;

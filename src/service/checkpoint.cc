@@ -8,23 +8,23 @@
 
 namespace kvsift {
 
-Scope::Scope(const Model& model, const Policy& policy, const std::string& owner, std::string pinning)
-    : pins(policy.method.scorer ? std::move(pinning) : "") {
-  id = Sha256(Cat(CacheIdentity(model, policy), '\n', pins, '\n', owner)).substr(0, 32);
+Scope::Scope(const Plan& plan, const std::string& owner, std::string pinning)
+    : pins(plan.method.scorer ? std::move(pinning) : "") {
+  id = Sha256(Cat(CacheIdentity(plan), '\n', pins, '\n', owner)).substr(0, 32);
 }
 
 Checkpoint::Checkpoint(Scope scope, std::string text, const Sequence& sequence)
     : scope_(std::move(scope)),
       text_(std::move(text)),
       stats_(sequence.Stats()),
-      has_logits_(!sequence.logits().empty()) {
-  Index(sequence.model().engine().vocabulary(), sequence.tokens(), sequence.images(), sequence.RewindLimit());
+      has_logits_(!sequence.logits.empty()) {
+  Index(sequence.plan->engine().vocabulary(), sequence.cache.tokens(), sequence.cache.images(), sequence.RewindLimit());
 }
 
 Checkpoint::Checkpoint(Scope scope, std::string text, const CacheFile& file, const Model& model)
     : scope_(std::move(scope)), text_(std::move(text)), stats_(file.info().stats), has_logits_(file.has_logits()) {
-  const Sequence::Contents contents = file.Contents(model);
-  Index(model.engine().vocabulary(), contents.tokens, contents.images, file.rewind_limit());
+  const SavedText saved = file.Text(model);
+  Index(model.engine().vocabulary(), saved.tokens, saved.images, file.rewind_limit());
 }
 
 void Checkpoint::Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, const ImageParts& images,

@@ -1,8 +1,5 @@
 #pragma once
 #include <cstdint>
-#include <cstdio>
-#include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,7 +10,7 @@ namespace kvsift {
 
 /// The prompts that may share caches: one owner's, under one compression and one way of pinning.
 struct Scope {
-  Scope(const Model& model, const Policy& policy, const std::string& owner, std::string pinning);
+  Scope(const Plan& plan, const std::string& owner, std::string pinning);
 
   /// Whether no prompt in it is given as tokens.
   bool is_only_chats() const { return pins.starts_with("chat"); }

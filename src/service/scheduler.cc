@@ -64,11 +64,12 @@ void Scheduler::Work() {
   }
 }
 
-std::optional<size_t> Scheduler::FreeSlot(const Order& order, const Shelf::Handle& continued) const {
+std::optional<size_t> Scheduler::FreeSlot(const CheckedRequest& request,
+                                          const CheckpointCache::Handle& continued) const {
   std::optional<size_t> best;
   for (size_t index = 0; index < slots_.size(); ++index) {
     const Slot& slot = slots_[index];
-    if (slot.info.is_busy || order.slot.value_or(index) != index) continue;
+    if (slot.info.is_busy || request.slot.value_or(index) != index) continue;
     if (continued && slot.checkpoint == continued) return index;
     if (!best || slot.last_task < slots_[*best].last_task) best = index;
   }
@@ -85,9 +86,9 @@ void Scheduler::StartNext(const Job* outer) {
   });
   for (auto task = waiting_.begin(); task != waiting_.end() && !is_short_ && running_.size() < slots_.size(); ++task) {
     Job& job = *task->job;
-    const Shelf::Match match = job.is_parked() ? Shelf::Match() : job.FindCheckpoint();
-    const std::optional<size_t> slot = FreeSlot(job.order(), match.entry);
-    const size_t unread = job.is_parked() ? 0 : job.order().prompt.tokens.size() - match.reach.prompt_tokens;
+    const CheckpointCache::Match match = job.is_parked() ? CheckpointCache::Match() : job.FindCheckpoint();
+    const std::optional<size_t> slot = FreeSlot(job.request(), match.entry);
+    const size_t unread = job.is_parked() ? 0 : job.request().prompt.tokens.size() - match.reach.prompt_tokens;
     if (!slot || (outer != nullptr && unread >= outer->unread_tokens() / 2)) continue;
     size_t bytes = job.is_parked() ? job.BytesToGoOn(Job::kOpeningSteps) : job.BytesToStart(match);
     bytes = task->needs_all_memory ? memory_ : std::min(bytes, memory_);
@@ -96,7 +97,7 @@ void Scheduler::StartNext(const Job* outer) {
     promised_ += task->promised = bytes;
     task->slot = *slot;
     slots_[*slot] = {
-        {.is_busy = true, .task = ++tasks_, .sampling = job.order().sampling}, job.order().owner, nullptr, tasks_};
+        {.is_busy = true, .task = ++tasks_, .sampling = job.request().sampling}, job.request().owner, nullptr, tasks_};
     running_.splice(running_.end(), waiting_, task);
     lock.unlock();
     Read(task, match);
@@ -104,7 +105,7 @@ void Scheduler::StartNext(const Job* outer) {
   }
 }
 
-void Scheduler::Read(Tasks::iterator task, const Shelf::Match& match) {
+void Scheduler::Read(Tasks::iterator task, const CheckpointCache::Match& match) {
   Job& job = *task->job;
   Stopwatch pass;
   const auto after_pass = [&] {
@@ -126,7 +127,6 @@ void Scheduler::Read(Tasks::iterator task, const Shelf::Match& match) {
       return;
     }
     task->needs_all_memory = true;
-    job.Abandon();
     Requeue(task);
   } catch (...) {
     End(task, std::current_exception());
@@ -190,7 +190,7 @@ void Scheduler::StepBatch(std::span<const Tasks::iterator> tasks, std::span<cons
   const Stopwatch watch;
   std::exception_ptr failure;
   try {
-    Sequence::StepTogether(sequences, tokens, {});
+    StepTogether(sequences, tokens);
   } catch (const MemoryError&) {
     // It has all the memory that there is, so its reply ends as it would at the end of the context.
     if (tasks.size() == 1 && running_.size() == 1) {
@@ -232,7 +232,7 @@ void Scheduler::Requeue(Tasks::iterator task) {
   waiting_.splice(waiting_.begin(), running_, task);
 }
 
-void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, Shelf::Handle checkpoint) {
+void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, CheckpointCache::Handle checkpoint) {
   promised_ -= task->promised;
   std::unique_lock lock(mutex_);
   std::unique_ptr<Job> job = std::move(task->job);
@@ -257,14 +257,14 @@ void Scheduler::RequireSlot(size_t slot) const {
   if (slot >= slots_.size()) throw InputError(Cat("Invalid slot ID: the slots are 0 to ", slots_.size() - 1, "."));
 }
 
-Shelf::Handle Scheduler::CheckpointOf(size_t slot, const std::string& owner) const {
+CheckpointCache::Handle Scheduler::CheckpointOf(size_t slot, const std::string& owner) const {
   RequireSlot(slot);
   const std::scoped_lock lock(mutex_);
   if (slots_[slot].info.is_busy) throw Unavailable(Cat("slot ", slot, " is busy. Try again later."));
   return slots_[slot].owner == owner ? slots_[slot].checkpoint : nullptr;
 }
 
-void Scheduler::SetCheckpoint(size_t slot, const std::string& owner, Shelf::Handle checkpoint,
+void Scheduler::SetCheckpoint(size_t slot, const std::string& owner, CheckpointCache::Handle checkpoint,
                               const CacheStats& cache) {
   const std::scoped_lock lock(mutex_);
   // Any slot can start from it, so one that is busy need not change.

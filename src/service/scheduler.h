@@ -26,8 +26,9 @@ class Scheduler {
   /// Each throws InputError if there is no such slot.
   void RequireSlot(size_t slot) const;
   /// Null if its latest checkpoint is another owner's.
-  Shelf::Handle CheckpointOf(size_t slot, const std::string& owner) const;
-  void SetCheckpoint(size_t slot, const std::string& owner, Shelf::Handle checkpoint, const CacheStats& cache);
+  CheckpointCache::Handle CheckpointOf(size_t slot, const std::string& owner) const;
+  void SetCheckpoint(size_t slot, const std::string& owner, CheckpointCache::Handle checkpoint,
+                     const CacheStats& cache);
 
   std::vector<SlotInfo> Slots(const std::string& owner) const;
   ServiceStats stats() const;
@@ -47,15 +48,15 @@ class Scheduler {
   struct Slot {
     SlotInfo info;
     std::string owner;
-    Shelf::Handle checkpoint;
+    CheckpointCache::Handle checkpoint;
     size_t last_task = 0;
   };
 
   void Work();
   /// Starts the first waiting job if it can; or, within the reading of `outer`, the first that is much shorter.
   void StartNext(const Job* outer);
-  std::optional<size_t> FreeSlot(const Order& order, const Shelf::Handle& continued) const;
-  void Read(Tasks::iterator task, const Shelf::Match& match);
+  std::optional<size_t> FreeSlot(const CheckedRequest& request, const CheckpointCache::Handle& continued) const;
+  void Read(Tasks::iterator task, const CheckpointCache::Match& match);
   /// Returns whether any reply went on.
   bool Step();
   bool Promise(Task& task);
@@ -64,7 +65,7 @@ class Scheduler {
   void StepBatch(std::span<const Tasks::iterator> tasks, std::span<const Token> tokens);
   void ParkNewest();
   void Requeue(Tasks::iterator task);
-  void End(Tasks::iterator task, std::exception_ptr failure, Shelf::Handle checkpoint = nullptr);
+  void End(Tasks::iterator task, std::exception_ptr failure, CheckpointCache::Handle checkpoint = nullptr);
   void RequireRoomLocked() const;
 
   const size_t queue_;

@@ -7,6 +7,7 @@
 #include "base/machine.h"
 #include "base/strings.h"
 #include "service/scheduler.h"
+#include "session/planner.h"
 
 namespace kvsift {
 namespace {
@@ -33,13 +34,13 @@ void ServiceOptions::Validate() const {
 struct Service::Parts {
   Parts(const Model& served, const ServiceOptions& options, size_t memory)
       : model(served),
-        desk(served, options, memory),
-        shelf(std::make_shared<Shelf>(served, options, memory)),
+        checker(served, options, memory),
+        checkpoints(std::make_shared<CheckpointCache>(served, options, memory)),
         scheduler(options, served.engine().pass_sequences(), memory) {}
 
   Model model;
-  OrderDesk desk;
-  std::shared_ptr<Shelf> shelf;
+  RequestChecker checker;
+  std::shared_ptr<CheckpointCache> checkpoints;
   Scheduler scheduler;
 };
 
@@ -51,27 +52,29 @@ Service::~Service() = default;
 Ticket Service::Submit(const Request& request) {
   parts_->scheduler.RequireRoom();
   if (request.slot) parts_->scheduler.RequireSlot(*request.slot);
-  auto exchange = std::make_shared<Exchange>([weak = std::weak_ptr(parts_->shelf)] {
-    if (const std::shared_ptr<Shelf> shelf = weak.lock()) shelf->AwaitArchive(kSnapshotWait);
+  auto exchange = std::make_shared<Exchange>([weak = std::weak_ptr(parts_->checkpoints)] {
+    if (const std::shared_ptr<CheckpointCache> checkpoints = weak.lock()) checkpoints->AwaitArchive(kSnapshotWait);
   });
-  auto job = std::make_unique<Job>(parts_->model, parts_->desk.Take(request), *parts_->shelf, exchange);
-  if (request.reuses_cache) parts_->shelf->Retrieve(job->order().scope, job->order().prompt);
+  auto job = std::make_unique<Job>(parts_->checker.Check(request), *parts_->checkpoints, exchange);
+  if (request.reuses_cache) parts_->checkpoints->Retrieve(job->request().scope, job->request().prompt);
   parts_->scheduler.Enqueue(std::move(job));
   return Ticket(std::move(exchange));
 }
 
 std::string Service::ApplyTemplate(const Chat& chat) const { return PromptFor({chat}); }
 
-std::string Service::PromptFor(const Request& request) const { return parts_->desk.ApplyTemplate(request).prompt.text; }
+std::string Service::PromptFor(const Request& request) const {
+  return parts_->checker.ApplyTemplate(request).prompt.text;
+}
 
-std::string Service::TemplateAbilities() const { return parts_->desk.format().Abilities(); }
+std::string Service::TemplateAbilities() const { return parts_->checker.format().Abilities(); }
 
 std::vector<SlotInfo> Service::Slots(const std::string& owner) const { return parts_->scheduler.Slots(owner); }
 
 SlotFile Service::SaveSlot(size_t slot, const std::string& owner, const std::string& path, const std::string& note) {
-  const Shelf::Handle checkpoint = parts_->scheduler.CheckpointOf(slot, owner);
+  const CheckpointCache::Handle checkpoint = parts_->scheduler.CheckpointOf(slot, owner);
   const AtomicFile output(path);
-  const std::shared_ptr<std::FILE> source = checkpoint ? parts_->shelf->FileOf(checkpoint) : nullptr;
+  const std::shared_ptr<std::FILE> source = checkpoint ? parts_->checkpoints->FileOf(checkpoint) : nullptr;
   if (!source) throw InputError(Cat("slot ", slot, " holds no cache to save."));
   const CacheFile file(source, "a checkpoint");
   size_t bytes = 0;
@@ -87,31 +90,30 @@ SlotFile Service::RestoreSlot(size_t slot, const std::string& owner, const std::
   const Model& model = parts_->model;
   const CacheFile file(path);
   const CacheFileInfo& info = file.info();
-  const Sequence::Contents contents = file.Contents(model);
-  const Transcript transcript(model.engine().vocabulary(), contents.tokens, contents.images);
+  const SavedText saved = file.Text(model);
+  const Transcript transcript(model.engine().vocabulary(), saved.tokens, saved.images);
   const std::string& pins = file.label().scope;
-  const Scope scope(model, ResolvePolicy(info.compression, model.engine().facts()), owner,
-                    pins.empty() ? "text" : pins);
-  parts_->scheduler.SetCheckpoint(slot, owner, parts_->shelf->Add(scope, transcript.text(), file), info.stats);
+  const Scope scope(MakePlan(model, info.compression), owner, pins.empty() ? "text" : pins);
+  parts_->scheduler.SetCheckpoint(slot, owner, parts_->checkpoints->Add(scope, transcript.text(), file), info.stats);
   return {info.stats.tokens_seen, info.file_bytes, file.label().note, info.compression};
 }
 
 size_t Service::EraseSlot(size_t slot, const std::string& owner) {
-  const Shelf::Handle checkpoint = parts_->scheduler.CheckpointOf(slot, owner);
+  const CheckpointCache::Handle checkpoint = parts_->scheduler.CheckpointOf(slot, owner);
   if (!checkpoint) return 0;
   parts_->scheduler.SetCheckpoint(slot, owner, nullptr, {});
-  return parts_->shelf->Erase(checkpoint);
+  return parts_->checkpoints->Erase(checkpoint);
 }
 
 ServiceStats Service::stats() const {
   ServiceStats stats = parts_->scheduler.stats();
-  parts_->shelf->FillIn(stats);
+  parts_->checkpoints->FillIn(stats);
   return stats;
 }
 
 void Service::Close(std::chrono::milliseconds patience) {
   parts_->scheduler.Close(patience);
-  parts_->shelf->Close();
+  parts_->checkpoints->Close();
 }
 
 }  // namespace kvsift

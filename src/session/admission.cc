@@ -1,103 +1,102 @@
-// What is checked before a sequence changes, so that bad input costs nothing.
-#include <algorithm>
+#include "session/admission.h"
 
 #include "base/machine.h"
-#include "base/strings.h"
 #include "kvsift/bytes.h"
-#include "kvsift/error.h"
-#include "runtime/engine.h"
-#include "session/sequence.h"
-#include "session/sizing.h"
+#include "methods/advice.h"
+#include "session/planner.h"
 
 namespace kvsift {
 namespace {
 
-constexpr std::string_view kWayOut = "--method finch or 'keyrerotation(METHOD)' with a --budget reads longer texts.";
+void RequireFits(const Sequence& sequence, size_t tokens, size_t peak_entries, bool renumbers) {
+  const size_t context = sequence.plan->context();
+  const size_t used = sequence.cache.context_used() + tokens;
+  if (sequence.cache.tokens_seen() + tokens > kMaxTokens)
+    throw InputError(Cat("a sequence may have at most ", kMaxTokens, " tokens."));
+  if (used <= context || sequence.plan->is_endless()) return;
+  if (!renumbers)
+    throw ContextOverflow(
+        Cat("the text has ", used, " tokens, which is longer than the context of ", context, ". ", kAdviceForLongTexts),
+        used, context);
+  if (peak_entries > context)
+    throw InputError(Cat("the ", peak_entries, " entries kept and being read are longer than the context of ", context,
+                         ". Keep fewer, or lower --chunk."));
+}
 
 }  // namespace
 
-void Sequence::RequireMayFit(size_t text_bytes) const {
-  const size_t context = model_.info().context;
-  if (policy_.ExtendsContext() || model_.engine().vocabulary().LeastTokens(text_bytes) <= context) return;
-  throw InputError(
-      Cat("a text of ", FormatBytes(text_bytes), " is longer than the context of ", context, ". ", kWayOut));
+void RequireMayFit(const Plan& plan, size_t text_bytes) {
+  if (plan.ExtendsContext() || plan.engine().vocabulary().LeastTokens(text_bytes) <= plan.context()) return;
+  throw InputError(Cat("a text of ", FormatBytes(text_bytes), " is longer than the context of ", plan.context(), ". ",
+                       kAdviceForLongTexts));
 }
 
-void Sequence::RequireFits(size_t tokens, size_t peak_entries, bool renumbers) const {
-  const size_t context = model_.info().context;
-  if (tokens_.size() + tokens > kMaxTokens)
-    throw InputError(Cat("a sequence may have at most ", kMaxTokens, " tokens."));
-  if (ContextUsed() + tokens <= context || policy_.is_endless) return;
-  if (!renumbers) {
-    throw ContextOverflow(Cat("the text has ", ContextUsed() + tokens, " tokens, which is longer than the context of ",
-                              context, ". ", kWayOut),
-                          ContextUsed() + tokens, context);
-  }
-  if (peak_entries > context) {
-    throw InputError(Cat("the ", peak_entries, " entries kept and being read are longer than the context of ", context,
-                         ". Keep fewer, or lower --chunk."));
-  }
-}
-
-void Sequence::RequireReadable(std::span<const Token> context, std::span<const Token> question, size_t pinned) const {
+void RequireReadable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,
+                     size_t pinned) {
+  const TokenCache& cache = sequence.cache;
+  const Vocabulary& vocabulary = sequence.plan->engine().vocabulary();
   for (const std::span<const Token> part : {context, question}) {
     for (const Token& token : part) {
-      const bool is_patch = ImageParts::IsPatch(token) && images_.Has(token) && images_.Of(token).content;
-      if (!is_patch) model_.engine().vocabulary().RequireValid({&token, 1});
+      if (!cache.images().CanRead(token)) vocabulary.RequireValid({&token, 1});
     }
   }
-  if (policy_.asked.replay_prefix) model_.engine().vocabulary().RequireValid(*policy_.asked.replay_prefix);
+  if (const auto& prefix = sequence.plan->asked.replay_prefix) vocabulary.RequireValid(*prefix);
   if (pinned > context.size()) throw InputError(Cat("cannot pin ", pinned, " of ", context.size(), " tokens."));
-  const bool is_guided = policy_.TakesQuestion() && !context.empty();
-  const Policy policy = is_guided ? policy_.ForQuestion(question.size()) : policy_;
-  if (policy.protects) {
-    for (const TokenRange range : pinned_) pinned += range.end - range.begin;
-    if (!context.empty()) policy.RequireRoomFor(pinned);
-  }
+  const bool is_document = !context.empty();
+  const Plan plan =
+      is_document && sequence.plan->TakesQuestion() ? PlanForQuestion(*sequence.plan, question.size()) : *sequence.plan;
+  if (is_document && plan.conventions.holds_pins) plan.RequireRoomFor(pinned + sequence.pins.CountIn());
 
   const size_t tokens = context.size() + question.size();
-  const auto keep = context.empty() ? policy.budget : policy.KeepAfterReading(tokens_.size() + tokens);
-  const size_t peak = PeakEntries(policy, cache_.mean_entries(), tokens, keep);
-  RequireFits(tokens, peak, policy.ExtendsContext());
-  const size_t entries = peak + ReplayedEntries(policy, tokens_.size() + tokens, keep);
-  const size_t bytes = entries * policy.shape.page_row_bytes() / kPageEntries;
-  const bool has_learned_positions = model_.engine().facts().ropes.empty();
-  if (keep && !policy.method.replays.empty() && has_learned_positions &&
-      ContextUsed() + tokens + kReplayPromptRoom >= model_.info().trained_context) {
-    throw InputError(Cat("the text leaves no room in the model's context for ", policy.name,
-                         " to repeat it. Use another --method."));
-  }
-  if (bytes > policy.byte_limit) {
-    throw InputError(Cat("--kv-memory ", FormatBytes(policy.byte_limit), " is too little memory: ", policy.name,
-                         " needs ", FormatBytes(bytes), " for this text."));
-  }
+  const Peak peak = plan.PeakOf({cache.tokens_seen(), cache.mean_entries(), tokens, 0, is_document});
+  RequireFits(sequence, tokens, peak.entries, plan.ExtendsContext());
+  const bool cuts =
+      is_document ? plan.KeepAfterReading(cache.tokens_seen() + tokens).has_value() : plan.budget.has_value();
+  if (cuts && plan.Rereads() && plan.shape.ropes.empty() &&
+      cache.context_used() + tokens + kReplayPromptRoom >= plan.model.info().trained_context)
+    throw InputError(
+        Cat("the text leaves no room in the model's context for ", plan.name, " to repeat it. Use another --method."));
+  if (peak.least_bytes > plan.byte_limit)
+    throw InputError(Cat("--kv-memory ", FormatBytes(plan.byte_limit), " is too little memory: ", plan.name, " needs ",
+                         FormatBytes(peak.least_bytes), " for this text."));
   // The system would grant the pages, and kill the process when it came to touch them.
-  const size_t available = AvailableBytes().value_or(bytes);
-  if (Excess(entries * policy.shape.host_row_bytes() / kPageEntries, cache_.bytes() - cache_.device_bytes()) >
-      available) {
-    throw MemoryError(Cat("too little memory: the cache needs ", FormatBytes(bytes), " and the machine has ",
+  if (const size_t available = AvailableBytes().value_or(peak.least_bytes);
+      Excess(peak.least_host_bytes, cache.host_bytes()) > available)
+    throw MemoryError(Cat("too little memory: the cache needs ", FormatBytes(peak.least_bytes), " and the machine has ",
                           FormatBytes(available), " free. Bound it with --kv-memory."));
-  }
 }
 
-void Sequence::RequireDecodable(std::span<const Token> tokens) const {
-  model_.engine().vocabulary().RequireValid(tokens);
-  RequireFits(tokens.size(), policy_.budget.value_or(0) + 1, policy_.budget && policy_.method.renumbers);
+void RequireDecodable(const Sequence& sequence, std::span<const Token> tokens) {
+  const Plan& plan = *sequence.plan;
+  plan.engine().vocabulary().RequireValid(tokens);
+  RequireFits(sequence, tokens.size(), plan.budget.value_or(0) + 1, plan.budget && plan.method.Renumbers());
 }
 
-void Sequence::RequireRoomForAnswer(size_t document, size_t question) const {
-  const size_t kept = std::min(document, policy_.KeepAfterReading(document).value_or(document));
-  const size_t used = (policy_.ExtendsContext() ? kept : document) + question;
-  if (used >= model_.info().context) {
+void RequireAnswerable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,
+                       size_t pinned) {
+  const Plan& plan = *sequence.plan;
+  if (sequence.cache.tokens_seen() == 0)
+    RequireReadable(sequence, context, question.first(plan.ReadsPerQuestion() ? question.size() : 0), pinned);
+  const size_t kept = std::min(context.size(), plan.KeepAfterReading(context.size()).value_or(kKeepAll));
+  const size_t used = (plan.ExtendsContext() ? kept : context.size()) + question.size();
+  if (used >= plan.context())
     throw InputError(Cat("the document and the question take ", used,
-                         " positions, which leaves no room for an answer in the context of ", model_.info().context,
-                         "."));
-  }
-  if (!policy_.budget || policy_.TakesQuestion()) return;
-  const size_t room = *policy_.budget - kept + policy_.answer_room;
-  if (question + kMinAnswerWindow <= room) return;
-  throw InputError(Cat("a question of ", question, " tokens and its answer do not fit in the ", room,
-                       " entries beside the document. Raise --chunk or ", policy_.SizeFlag(), "."));
+                         " positions, which leaves no room for an answer in the context of ", plan.context(), "."));
+  if (!plan.budget || plan.TakesQuestion()) return;
+  const size_t room = *plan.budget - kept + plan.answer_room;
+  if (question.size() + kLeastAnswerRoom <= room) return;
+  throw InputError(Cat("a question of ", question.size(), " tokens and its answer do not fit in the ", room,
+                       " entries beside the document. Raise --chunk or ", plan.SizeFlag(), "."));
+}
+
+std::optional<size_t> RoomForAnswers(const Sequence& sequence) {
+  const Plan& plan = *sequence.plan;
+  const bool is_limited = plan.byte_limit != PagePool::kNoLimit;
+  // A byte limit has room for the bounded layers of just one fork.
+  if (is_limited && !plan.shape.bounded.empty()) return 0;
+  if (plan.budget) return Excess(*plan.budget + plan.answer_room, sequence.cache.mean_entries());
+  if (!is_limited) return std::nullopt;
+  return Excess(plan.byte_limit, sequence.cache.bytes()) / plan.shape.page_row_bytes() * kPageEntries;
 }
 
 }  // namespace kvsift

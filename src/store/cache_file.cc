@@ -1,33 +1,18 @@
 #include "store/cache_file.h"
 
-#include <array>
-#include <cstring>
-#include <system_error>
 #include <utility>
 
-#include "base/digest.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "base/strings.h"
-#include "runtime/engine.h"
+#include "cache/paged_head_file.h"
+#include "session/planner.h"
+#include "store/version1.h"
 
 namespace kvsift {
 namespace {
 
-constexpr std::array<char, 8> kMagic = {'K', 'V', 'S', 'I', 'F', 'T', '\r', '\n'};
 constexpr size_t kHeaderDepth = 4;
-
-struct Preamble {
-  std::array<char, 8> magic = kMagic;
-  uint64_t version = kCacheFileVersion;
-  uint64_t file_bytes = 0;
-  uint64_t checksum = 0;  // Of all that follows.
-};
-
-template <typename T>
-Json OrNull(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
+constexpr size_t kMaxLayersOrHeads = 1024;
 
 size_t CountOf(const Json& json) {
   RequireSound(json.is_number_unsigned(), "a count in its header");
@@ -45,9 +30,9 @@ CacheType TypeNamed(const std::string& name) {
   throw DamagedData(Cat("it has the unknown cache type ", Quote(name)));
 }
 
-Json CompressionJson(const Policy& policy) {
-  const Compression& asked = policy.asked;
-  return {{"method", policy.name},
+Json CompressionJson(const Plan& plan) {
+  const Compression& asked = plan.asked;
+  return {{"method", plan.name},
           {"ratio", OrNull(asked.ratio)},
           {"budget", OrNull(asked.budget)},
           {"kv_memory", OrNull(asked.kv_memory)},
@@ -57,7 +42,7 @@ Json CompressionJson(const Policy& policy) {
           {"key_type", CacheTypeName(asked.key_type)},
           {"value_type", CacheTypeName(asked.value_type)},
           {"replay_prefix", OrNull(asked.replay_prefix)},
-          {"endless", policy.is_endless}};
+          {"endless", plan.is_endless()}};
 }
 
 Compression ParseCompression(const Json& json) {
@@ -78,9 +63,18 @@ Compression ParseCompression(const Json& json) {
 }
 
 Json HeaderOf(const Sequence& sequence, const CacheLabel& label) {
-  const Model& model = sequence.model();
+  const Model& model = sequence.plan->model;
   std::vector<size_t> kv_heads;
-  for (const LayerShape& layer : sequence.cache().shape().layers) kv_heads.push_back(layer.kv_heads);
+  for (const LayerShape& layer : sequence.plan->shape.layers) kv_heads.push_back(layer.kv_heads);
+  Json pages = Json::array();
+  for (size_t layer = 0; layer < sequence.plan->shape.stored_layers(); ++layer) {
+    const PageLayout page = sequence.plan->shape.layout(layer);
+    pages.push_back({{"bytes", page.bytes()},
+                     {"key_size", page.key_size},
+                     {"value_size", page.value_size},
+                     {"keys_at", page.keys().offset},
+                     {"values_at", page.values().offset}});
+  }
   const CacheStats stats = sequence.Stats();
   return {{"kind", label.kind},
           {"model",
@@ -89,8 +83,9 @@ Json HeaderOf(const Sequence& sequence, const CacheLabel& label) {
             {"fingerprint", model.engine().fingerprint()},
             {"rope", model.engine().rope_settings()},
             {"kv_heads", kv_heads}}},
-          {"compression", CompressionJson(sequence.policy())},
-          {"question_tokens", sequence.policy().question_tokens},
+          {"compression", CompressionJson(*sequence.plan)},
+          {"pages", pages},
+          {"question_tokens", sequence.plan->question_tokens},
           {"cache",
            {{"tokens_seen", stats.tokens_seen},
             {"entries_mean", stats.entries_mean},
@@ -102,7 +97,7 @@ Json HeaderOf(const Sequence& sequence, const CacheLabel& label) {
             {"lazy_layers", stats.lazy_layers},
             {"streaming_heads", stats.streaming_heads}}},
           {"rewind_limit", sequence.RewindLimit()},
-          {"has_logits", !sequence.logits().empty()},
+          {"has_logits", !sequence.logits.empty()},
           {"scope", label.scope},
           {"name", label.name},
           {"note", label.note}};
@@ -124,20 +119,6 @@ CacheStats ParseStats(const Json& json, const std::string& method) {
   return stats;
 }
 
-void WriteSealed(std::FILE* file, const Json& header, const std::function<void(const ByteWriter&)>& write_body) {
-  const ByteWriter out(file);
-  Preamble preamble;
-  out.Bytes(&preamble, sizeof preamble);
-  out.Array(DumpJson(header));
-  write_body(out);
-  out.Flush();
-  preamble.file_bytes = FileSize(file);
-  preamble.checksum = Checksum({file, sizeof preamble, preamble.file_bytes});
-  if (std::fseek(file, 0, SEEK_SET) != 0) throw std::system_error(errno, std::generic_category());
-  out.Bytes(&preamble, sizeof preamble);
-  out.Flush();
-}
-
 }  // namespace
 
 void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label) {
@@ -147,22 +128,25 @@ void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel&
     lengths.push_back(static_cast<uint16_t>(piece.size()));
     text.append(piece, 0, lengths.back());
   }
-  WriteSealed(file, HeaderOf(sequence, label), [&](const ByteWriter& out) {
-    out.Array(lengths);
-    out.Array(text);
+  WriteContainer(file, [&](SectionWriter& out) {
+    out.Array("header", DumpJson(HeaderOf(sequence, label)));
+    out.Array("pieces.lengths", lengths);
+    out.Array("pieces.text", text);
     sequence.Save(out);
   });
 }
 
-std::string CacheIdentity(const Model& model, const Policy& policy) {
-  return DumpJson(Json::array({model.engine().fingerprint(), model.engine().rope_settings(), CompressionJson(policy)}));
+std::string CacheIdentity(const Plan& plan) {
+  return DumpJson(Json::array({plan.engine().fingerprint(), plan.engine().rope_settings(), CompressionJson(plan)})) +
+         plan.side_files;
 }
+
+CacheFileInfo InspectCacheFile(const std::string& path) { return CacheFile(path).Describe(); }
 
 CacheFile::CacheFile(const std::string& path) : CacheFile(OpenForReading(path, "cache file"), path) {}
 
 CacheFile::CacheFile(std::shared_ptr<std::FILE> file, std::string_view name)
-    : file_(std::move(file)), name_(Quote(name)) {
-  CheckPreamble();
+    : file_(std::move(file)), name_(Quote(name)), container_(file_.get(), name_) {
   try {
     ParseHeader();
   } catch (const Json::exception&) {
@@ -172,32 +156,10 @@ CacheFile::CacheFile(std::shared_ptr<std::FILE> file, std::string_view name)
   }
 }
 
-void CacheFile::CheckPreamble() {
-  const size_t size = FileSize(file_.get());
-  Preamble preamble;
-  ByteReader(file_.get(), 0, size).Bytes(&preamble, std::min(size, sizeof preamble));
-  if (preamble.magic != kMagic) throw DamagedData(Cat(name_, " is not a kvsift cache file."));
-  if (size < sizeof preamble) throw DamagedData(Cat(name_, " is cut off: it has only ", size, " bytes."));
-  if (preamble.version > kCacheFileVersion) {
-    throw InputError(Cat(name_, " has format version ", preamble.version, ", which is newer than this kvsift's ",
-                         kCacheFileVersion, ". Upgrade kvsift."));
-  }
-  if (size < preamble.file_bytes) {
-    throw DamagedData(Cat(name_, " is cut off: it has ", size, " of its ", preamble.file_bytes, " bytes."));
-  }
-  if (size > preamble.file_bytes) throw DamagedData(Cat(name_, " is damaged: it has bytes past its end."));
-  if (preamble.version == 0 || preamble.checksum != Checksum({file_.get(), sizeof preamble, size})) {
-    throw DamagedData(Cat(name_, " is damaged: its checksum does not match."));
-  }
-  info_.version = preamble.version;
-  info_.file_bytes = size;
-}
-
 void CacheFile::ParseHeader() {
-  ByteReader in(file_.get(), sizeof(Preamble), info_.file_bytes);
-  header_ = in.Text("its header's length");
-  body_offset_ = info_.file_bytes - in.remaining();
-  const Json header = ParseJson(header_, kHeaderDepth);
+  info_.version = container_.version();
+  info_.file_bytes = container_.bytes();
+  const Json header = ParseJson(container_.sections().Text("header"), kHeaderDepth);
   label_ = {header.at("kind"), header.at("scope"), header.at("name"), header.at("note")};
   const Json& model = header.at("model");
   info_.kind = label_.kind;
@@ -206,7 +168,10 @@ void CacheFile::ParseHeader() {
   info_.fingerprint = model.at("fingerprint");
   info_.rope = model.at("rope");
   for (const Json& heads : model.at("kv_heads")) kv_heads_.push_back(CountOf(heads));
-  RequireSound(!kv_heads_.empty() && std::ranges::count(kv_heads_, 0) == 0, "the heads' count");
+  // An empty head has no section, so nothing else bounds their number.
+  RequireSound(!kv_heads_.empty() && kv_heads_.size() <= kMaxLayersOrHeads && std::ranges::min(kv_heads_) > 0 &&
+                   std::ranges::max(kv_heads_) <= kMaxLayersOrHeads,
+               "the heads' count");
   info_.compression = ParseCompression(header.at("compression"));
   info_.stats = ParseStats(header.at("cache"), info_.compression.method);
   question_tokens_ = CountOf(header.at("question_tokens"));
@@ -215,22 +180,21 @@ void CacheFile::ParseHeader() {
   has_logits_ = header.at("has_logits");
 }
 
-void CacheFile::ReadBody(const std::function<void(ByteReader&)>& read, std::vector<std::string>* pieces) const {
+template <typename Read>
+auto CacheFile::ReadSections(const CacheShape* shape, const Read& read) const {
   try {
-    ByteReader in(file_.get(), body_offset_, info_.file_bytes);
-    const std::vector<uint16_t> lengths = in.Array<uint16_t>("the tokens' count");
-    RequireSound(lengths.size() == info_.stats.tokens_seen, "the tokens' count");
-    const std::string text = in.Text("the text's length");
-    size_t at = 0;
-    for (const size_t length : lengths) {
-      RequireSound(length <= text.size() - at, "a token's length");
-      if (pieces != nullptr) pieces->push_back(text.substr(at, length));
-      at += length;
-    }
-    read(in);
+    return info_.version == 1 ? read(SectionsOfVersion1(container_, kv_heads_, shape)) : read(container_.sections());
   } catch (const DamagedData& error) {
     throw DamagedData(Cat(name_, " is damaged: ", error.what(), "."));
   }
+}
+
+SavedText CacheFile::TextIn(const SectionReader& in, const Model* model) const {
+  SavedText text = ImageParts::Load(in, model != nullptr ? std::optional(model->engine().input_width()) : std::nullopt);
+  RequireSound(text.tokens.size() == info_.stats.tokens_seen, "the tokens' count");
+  for (const Token token : text.tokens)
+    RequireSound(model == nullptr || std::cmp_less(token, model->info().vocabulary), "a token");
+  return text;
 }
 
 void CacheFile::RequireMadeBy(const Model& model) const {
@@ -250,55 +214,48 @@ void CacheFile::RequireMadeBy(const Model& model) const {
 }
 
 CacheFileInfo CacheFile::Describe() const {
-  CacheFileInfo info = info_;
-  ReadBody(
-      [&](ByteReader& in) {
-        Sequence::Contents contents = Sequence::LoadContents(in, nullptr);
-        RequireSound(contents.tokens.size() == info.pieces.size(), "the tokens' count");
-        info.tiles = std::move(contents.tiles);
-        for (const size_t heads : kv_heads_) {
-          auto& layer = info.kept.emplace_back();
-          while (layer.size() < heads) layer.push_back(KvCache::LoadSources(in, info.pieces.size()));
-        }
-      },
-      &info.pieces);
-  return info;
+  return ReadSections(nullptr, [&](const SectionReader& in) {
+    CacheFileInfo info = info_;
+    info.tiles = TextIn(in, nullptr).images.tiles();
+    const std::string text = in.Text("pieces.text");
+    for (size_t at = 0; const size_t length : in.Array<uint16_t>("pieces.lengths", info.stats.tokens_seen)) {
+      RequireSound(length <= text.size() - at, "a token's length");
+      info.pieces.push_back(text.substr(std::exchange(at, at + length), length));
+    }
+    for (const size_t heads : kv_heads_) {
+      auto& layer = info.kept.emplace_back();
+      while (layer.size() < heads)
+        layer.push_back(LoadSources(in, HeadName(info.kept.size() - 1, layer.size()), info.pieces.size()));
+    }
+    return info;
+  });
 }
 
-Sequence::Contents CacheFile::Contents(const Model& model) const {
+SavedText CacheFile::Text(const Model& model) const {
   RequireMadeBy(model);
-  Sequence::Contents contents;
-  ReadBody([&](ByteReader& in) {
-    contents = Sequence::LoadContents(in, &model);
-    RequireSound(contents.tokens.size() == info_.stats.tokens_seen, "the tokens' count");
-  });
-  return contents;
+  return ReadSections(nullptr, [&](const SectionReader& in) { return TextIn(in, &model); });
 }
 
 Sequence CacheFile::Load(const Model& model) const {
   RequireMadeBy(model);
-  return Load(model, ResolvePolicy(info_.compression, model.engine().facts()), nullptr);
+  return Load(MakePlan(model, info_.compression), nullptr);
 }
 
-Sequence CacheFile::Load(const Model& model, Policy policy, std::shared_ptr<PagePool> pool) const {
-  RequireMadeBy(model);
-  if (policy.TakesQuestion() && question_tokens_ > 0) policy = policy.ForQuestion(question_tokens_);
-  Sequence sequence(model, std::move(policy), std::move(pool));
-  ReadBody([&](ByteReader& in) {
-    sequence.Load(in);
-    RequireSound(in.remaining() == 0 && sequence.tokens().size() == info_.stats.tokens_seen, "its length");
-    RequireSound(sequence.RewindLimit() <= rewind_limit_ && sequence.logits().empty() != has_logits_, "its header");
+Sequence CacheFile::Load(Plan plan, std::shared_ptr<PagePool> pool) const {
+  RequireMadeBy(plan.model);
+  if (plan.TakesQuestion() && question_tokens_ > 0) plan = PlanForQuestion(plan, question_tokens_);
+  return ReadSections(&plan.shape, [&](const SectionReader& in) {
+    Sequence sequence(plan, pool);
+    sequence.Load(in, TextIn(in, &plan.model));
+    RequireSound(sequence.RewindLimit() <= rewind_limit_ && sequence.logits.empty() != has_logits_, "its header");
+    return sequence;
   });
-  return sequence;
 }
 
 void CacheFile::CopyTo(std::FILE* file, const std::string& note) const {
-  Json header = Json::parse(header_);
+  Json header = Json::parse(container_.sections().Text("header"));
   header["note"] = note;
-  WriteSealed(file, header, [&](const ByteWriter& out) {
-    ByteReader in(file_.get(), body_offset_, info_.file_bytes);
-    in.CopyTo(out);
-  });
+  container_.CopyTo(file, DumpJson(header));
 }
 
 }  // namespace kvsift

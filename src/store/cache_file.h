@@ -1,17 +1,15 @@
-// The .kvs format, which docs/files.md describes.
+// What a .kvs file holds, which docs/files.md describes.
 #pragma once
 #include <cstdio>
 #include <memory>
 #include <string>
 #include <string_view>
 
-#include "base/byte_stream.h"
 #include "kvsift/cache_file.h"
 #include "session/sequence.h"
+#include "store/container.h"
 
 namespace kvsift {
-
-inline constexpr size_t kCacheFileVersion = 1;
 
 /// What a file holds beside the sequence.
 struct CacheLabel {
@@ -25,9 +23,9 @@ struct CacheLabel {
 void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label);
 
 /// Equal for two sequences that hold the same for the same tokens. It stays the same between releases.
-std::string CacheIdentity(const Model& model, const Policy& policy);
+std::string CacheIdentity(const Plan& plan);
 
-/// A file whose length and checksum are right. Everything throws InputError, or DamagedData if the bytes are at fault.
+/// A file whose length and checksums are right. Everything throws InputError, or DamagedData if the bytes are at fault.
 class CacheFile {
  public:
   /// `name` stands in errors.
@@ -44,23 +42,24 @@ class CacheFile {
   void RequireMadeBy(const Model& model) const;
   CacheFileInfo Describe() const;
   /// Each token is a patch, or in the model's vocabulary.
-  Sequence::Contents Contents(const Model& model) const;
+  SavedText Text(const Model& model) const;
   Sequence Load(const Model& model) const;
   /// For a caller that has resolved the file's compression already.
-  Sequence Load(const Model& model, Policy policy, std::shared_ptr<PagePool> pool) const;
+  Sequence Load(Plan plan, std::shared_ptr<PagePool> pool) const;
   /// Writes it again with another note. Throws std::system_error.
   void CopyTo(std::FILE* file, const std::string& note) const;
 
  private:
-  void CheckPreamble();
   void ParseHeader();
-  /// Runs `read` on the body after the pieces, and names this file in its DamagedData.
-  void ReadBody(const std::function<void(ByteReader&)>& read, std::vector<std::string>* pieces = nullptr) const;
+  /// Runs `read` on the sections, and names this file in its DamagedData. All but the text and the kept tokens need
+  /// `shape`.
+  template <typename Read>
+  auto ReadSections(const CacheShape* shape, const Read& read) const;
+  SavedText TextIn(const SectionReader& in, const Model* model) const;
 
   std::shared_ptr<std::FILE> file_;
   std::string name_;
-  std::string header_;
-  size_t body_offset_ = 0;
+  Container container_;
   CacheLabel label_;
   CacheFileInfo info_;
   std::vector<size_t> kv_heads_;

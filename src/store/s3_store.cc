@@ -1,6 +1,5 @@
 #include <limits>
 #include <pugixml.hpp>
-#include <system_error>
 
 #include "base/machine.h"
 #include "base/strings.h"

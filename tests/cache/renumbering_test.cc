@@ -6,8 +6,8 @@ namespace kvsift {
 namespace {
 
 /// Two heads whose keys are (1, 0) before a RoPE of one radian per position.
-KvCache UnitKeys(size_t tokens, CacheType type, double frequency = 1) {
-  KvCache cache = EmptyCache(
+TokenCache UnitKeys(size_t tokens, CacheType type, double frequency = 1) {
+  TokenCache cache = EmptyCache(
       {.layers = {{2, 1, 2, 2, 1}}, .key_type = type, .ropes = {{{frequency}}}, .has_moves = IsQuantized(type)});
   LayerInput input;
   for (size_t row = 0; row < 2 * tokens; ++row) {
@@ -20,7 +20,7 @@ KvCache UnitKeys(size_t tokens, CacheType type, double frequency = 1) {
   return cache;
 }
 
-std::vector<float> Keys(const KvCache& cache, size_t head) {
+std::vector<float> Keys(const TokenCache& cache, size_t head) {
   const PagedHead pages = cache.Pages(cache.Id(0, head));
   std::vector<float> keys(2 * pages.size);
   for (size_t slot = 0; slot < pages.size; ++slot) ReadKey(pages, slot, &keys[2 * slot]);
@@ -28,9 +28,9 @@ std::vector<float> Keys(const KvCache& cache, size_t head) {
 }
 
 TEST(Renumbering, ClosesGapsAndAlignsRaggedHeadsOnTheRight) {
-  KvCache cache = UnitKeys(6, CacheType::kF32);
-  cache.Apply({{std::vector<uint32_t>{0, 3, 5}}, {std::vector<uint32_t>{4}}}, Serially);
-  const KvCache fork = cache;
+  TokenCache cache = UnitKeys(6, CacheType::kF32);
+  cache.Apply(std::vector<HeadEdit>{{Slots{0, 3, 5}}, {Slots{4}}}, Serially);
+  const TokenCache fork = cache;
   cache.Renumber(3, 0, Serially);
   EXPECT_THAT(Keys(cache, 0), Near({1, 0, 0.5403, 0.8415, -0.4161, 0.9093}));
   EXPECT_THAT(Keys(cache, 1), Near({-0.4161, 0.9093}));
@@ -40,14 +40,14 @@ TEST(Renumbering, ClosesGapsAndAlignsRaggedHeadsOnTheRight) {
 TEST(Renumbering, SinksDoNotDriftOverThousandsOfMoves) {
   // One step turns this pair by less than f16 resolves, so rotating in place would leave it behind.
   constexpr double kSlow = 2e-4;
-  KvCache cache = UnitKeys(1, CacheType::kF16, kSlow);
+  TokenCache cache = UnitKeys(1, CacheType::kF16, kSlow);
   for (int32_t end = 2; end <= 5001; ++end) cache.Renumber(end, 1, Serially);
   EXPECT_THAT(Keys(cache, 0), testing::Pointwise(testing::FloatNear(5e-4), std::vector<float>{0.5403, 0.8415}));
 }
 
 TEST(Renumbering, QuantisedKeysAreRoundedOnceHoweverOftenTheyMove) {
   for (const CacheType type : {CacheType::kQ8, CacheType::kQ4}) {
-    KvCache cache = UnitKeys(40, type);
+    TokenCache cache = UnitKeys(40, type);
     const std::vector<float> written = Keys(cache, 0);
     for (int32_t end = 41; end <= 5040; ++end) cache.Renumber(end, 1, Serially);
     std::vector<float> expected;

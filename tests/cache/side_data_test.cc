@@ -1,4 +1,4 @@
-// Narrow keys and logs.
+// Narrow keys and signal tables.
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
@@ -26,18 +26,18 @@ RC_GTEST_PROP(NarrowKeys, AttendAsKeysWithZerosDoAndTakeLessMemory, (uint32_t se
   const size_t tokens = 1 + random() % 400;
   const CacheType type = is_f16 ? CacheType::kF16 : CacheType::kF32;
   LayerInput prompt = RandomInput(kSideShape, tokens, random);
-  KvCache narrow = EmptyCache({{kSideShape}, type, type});
+  TokenCache narrow = EmptyCache({{kSideShape}, type, type});
   Forward(narrow, {prompt});
-  const KvCache fork = narrow;
+  const TokenCache fork = narrow;
   const std::vector<uint16_t> channels = SomeBelow<uint16_t>(kSideShape.key_size, random);
-  narrow.Narrow(narrow.Id(0, 0), channels);
+  narrow.Narrow({&channels, 1}, Serially);
   RC_ASSERT(fork.bytes() - narrow.bytes() ==
             RoundDown(tokens, kPageEntries) * (kSideShape.key_size - channels.size()) * ElementBytes(type));
   RC_ASSERT(HeadView(fork, fork.Id(0, 0)).Keys({tokens - 1, tokens})[0].back() == prompt.keys.back());
 
   for (size_t i = 0; i < prompt.keys.size(); ++i)
     prompt.keys[i] *= std::ranges::count(channels, i % kSideShape.key_size) > 0 ? 1 : 0;
-  KvCache zeroed = EmptyCache({{kSideShape}, type, type});
+  TokenCache zeroed = EmptyCache({{kSideShape}, type, type});
   Forward(zeroed, {prompt});
   for (const size_t more : {1, 40, 1}) {
     const LayerInput input = RandomInput(kSideShape, more, random);
@@ -56,35 +56,36 @@ TEST(NarrowKeys, QuantisedOnesShrinkByWholeBlocks) {
   std::vector<uint16_t> channels;
   for (uint16_t channel = 1; channel < 60; channel += 2) channels.push_back(channel);
   const auto attend = [&](CacheType type, size_t saved) {
-    KvCache cache = EmptyCache({{shape}, type, type});
+    TokenCache cache = EmptyCache({{shape}, type, type});
     Forward(cache, {prompt});
     const size_t wide = cache.bytes();
-    cache.Narrow(cache.Id(0, 0), channels);
+    cache.Narrow({&channels, 1}, Serially);
     EXPECT_EQ(wide - cache.bytes(), 96 * saved);
     return Forward(cache, {step});
   };
   EXPECT_THAT(attend(CacheType::kQ8, 34), testing::Pointwise(testing::FloatNear(0.01), attend(CacheType::kF32, 136)));
 }
 
-RC_GTEST_PROP(Logs, FollowTheirEntriesThroughCutsForksAndSubsets, (uint32_t seed)) {
+RC_GTEST_PROP(SignalTables, FollowTheirEntriesThroughCutsForksAndSubsets, (uint32_t seed)) {
   std::mt19937 random(seed);
-  KvCache cache = EmptyCache({{kSideShape}});
+  TokenCache cache = EmptyCache({{kSideShape}});
   const HeadId id = cache.Id(0, 0);
   const auto assert_each_has_its_source = [](const HeadView& head) {
-    const std::vector<float> logged = head.Logged("source");
-    RC_ASSERT(logged.size() == head.size());
-    for (size_t slot = 0; slot < head.size(); ++slot) RC_ASSERT(logged[slot] == static_cast<float>(head.source(slot)));
+    const std::vector<float> gathered = head.Gathered("source");
+    RC_ASSERT(gathered.size() == head.size());
+    for (size_t slot = 0; slot < head.size(); ++slot)
+      RC_ASSERT(gathered[slot] == static_cast<float>(head.source(slot)));
   };
   for (size_t round = 0; round < 3; ++round) {
     std::vector<float> sources(1 + random() % 300);
     std::iota(sources.begin(), sources.end(), cache.tokens_seen());
     Forward(cache, {RandomInput(kSideShape, sources.size(), random)});
-    Log& log = cache.OpenLog("source", true);
-    RC_ASSERT(std::isnan(HeadView(cache, id).Logged("source").back()));
-    log.heads[0].Write(cache.entries() - sources.size(), sources);
-    const KvCache fork = cache;
+    SignalTable& table = cache.signals().OpenTable("source", true);
+    RC_ASSERT(std::isnan(HeadView(cache, id).Gathered("source").back()));
+    table.Record(0, cache.entries() - sources.size(), sources);
+    const TokenCache fork = cache;
     const std::vector<uint32_t> kept = SomeBelow<uint32_t>(cache.entries(), random);
-    cache.Apply({{kept}}, Serially);
+    cache.Apply(std::array{HeadEdit{kept}}, Serially);
     assert_each_has_its_source(HeadView(cache, id));
     assert_each_has_its_source(HeadView(fork, id));
     assert_each_has_its_source(HeadView(fork, id).Subset(kept));

@@ -173,6 +173,7 @@ def test_a_users_text_stays_text(kvsift, tmp_path):
     parser.handle_starttag = lambda tag, attributes: tags.update([tag], dict(attributes))
     parser.feed((tmp_path / "report.html").read_text())
     assert "svg" in tags
+    assert 'http-equiv="Content-Security-Policy"' in (tmp_path / "report.html").read_text()
     assert not tags & {"script", "img", "b", "link", "src", "href"}
     assert name in "".join(ET.parse(tmp_path / "report.svg").getroot().itertext())
 

@@ -77,19 +77,19 @@ TEST(Expression, SurvivesAFuzzRun) {
 
 TEST(Methods, NamesIgnoreCaseUnderscoresAndPress) {
   for (const char* name : {"snapkv", "SnapKV", "SnapKVPress", "snap_kv", " snapkv( ) "}) {
-    EXPECT_EQ(Build(name).query_window, 64) << name;
+    EXPECT_EQ(Build(name).needs.queries, 64) << name;
   }
 }
 
 TEST(Methods, ArgumentsGoByPositionOrName) {
-  EXPECT_EQ(Build("snapkv(8)").recent, 8);
-  EXPECT_EQ(Build("adakv(press=snapkv(Window_Size=9,))").recent, 9);
-  EXPECT_THAT(Build("knorm(skip_layers=[2, 5])").skip_layers, testing::ElementsAre(2, 5));
+  EXPECT_EQ(Build("snapkv(8)").protection.recent, 8);
+  EXPECT_EQ(Build("adakv(press=snapkv(Window_Size=9,))").protection.recent, 9);
+  EXPECT_THAT(Build("knorm(skip_layers=[2, 5])").protection.layers, testing::ElementsAre(2, 5));
 }
 
 TEST(Methods, CompatTakesKvpressDefaults) {
-  EXPECT_THAT(Build("knorm").skip_layers, testing::ElementsAre(0, 1));
-  EXPECT_THAT(Build("adakv(knorm)", Compat::kKvpress).skip_layers, testing::IsEmpty());
+  EXPECT_THAT(Build("knorm").protection.layers, testing::ElementsAre(0, 1));
+  EXPECT_THAT(Build("adakv(knorm)", Compat::kKvpress).protection.layers, testing::IsEmpty());
 }
 
 TEST(Methods, ErrorsNameTheFaultAndTheWayOut) {

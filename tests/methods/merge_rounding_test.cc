@@ -1,5 +1,4 @@
 // Many rounds of merging on quantised pages, against the same rounds on f32 pages.
-#include "methods/fates/nearest_anchor.h"
 #include "support/toy_attention.h"
 
 namespace kvsift {
@@ -13,12 +12,12 @@ constexpr size_t kChunk = 32;
 /// error of the quantised values over their size.
 double ValueError(const Method& method, CacheType type, size_t rounds, bool has_residuals) {
   std::mt19937 random(1);
-  KvCache exact = EmptyCache({{kShape}, CacheType::kF32, CacheType::kF32, 0, true});
-  KvCache rounded = EmptyCache({{kShape}, CacheType::kF32, type, 0, true, {}, 0, false, has_residuals});
+  TokenCache exact = EmptyCache({{kShape}, CacheType::kF32, CacheType::kF32, 0, true});
+  TokenCache rounded = EmptyCache({{kShape}, CacheType::kF32, type, 0, true, {}, 0, false, has_residuals});
   const HeadId id = exact.Id(0, 0);
   for (size_t round = 0; round <= rounds; ++round) {
     const LayerInput input = RandomInput(kShape, round == 0 ? kBudget : kChunk, random);
-    for (KvCache* cache : {&exact, &rounded}) {
+    for (TokenCache* cache : {&exact, &rounded}) {
       Forward(*cache, {input});
       GateState gates;
       const Cut cut{.keep = kBudget, .moment = Moment::kDecoding, .passes = kChunk};
@@ -42,11 +41,11 @@ Method Built(const char* expression) { return BuildMethod(ParseExpression(expres
 TEST(Merging, AThousandRoundsErrLikeAFew) {
   // With elastic's own scores, the oldest entries would stay and take no merges.
   Method anchors = Built("random");
-  anchors.fate = JoinNearestAnchor;
+  anchors.fate = Built("elastic").fate;
   for (const Method& method : {anchors, Built("merging(random)"), Built("cam(random)")}) {
     for (const CacheType type : {CacheType::kQ8, CacheType::kQ4}) {
       const double once = ValueError(method, type, 0, false);
-      const double error = ValueError(method, type, 1000, method.adds_to_values);
+      const double error = ValueError(method, type, 1000, method.fate->adds_to_values);
 
       EXPECT_LT(error, 2 * once) << CacheTypeName(type);
     }

@@ -120,7 +120,7 @@ TEST(DuoAttention, TheLowestGatesOfAllLayersStream) {
 
 TEST(Finch, CarriesWhatTheQuestionAttendsToFromChunkToChunk) {
   Toy toy("finch", {{6, 1, 3, 2}});
-  toy.cache.ResizeWindows(toy.method.recent = 2, 0);
+  toy.cache.signals().ResizeRings(toy.method.protection.recent = 2, 0);
   const auto probe = [&](size_t quota, const std::vector<float>& expected) {
     Forward(toy.cache, {ToyInput({{1, 1}})});
     std::vector<float> scores = toy.Scores();
@@ -142,7 +142,7 @@ TEST(Finch, TheRowFactorCanChangeTheOrder) {
   const auto first_scores = [&](std::string_view expression) {
     Toy toy(expression, {1, 1, 2, 1, 1}, {input});
     toy.cache.Retract(6);
-    toy.cache.ResizeWindows(2, 0);
+    toy.cache.signals().ResizeRings(2, 0);
     Forward(toy.cache, {input});
     return std::vector{toy.Scores()[0], toy.Scores()[1]};
   };

@@ -3,7 +3,9 @@
 
 #include "runtime/context.h"
 #include "runtime/engine.h"
-#include "session/sequence.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
 #include "support/allocations.h"
 #include "support/errors.h"
 #include "support/models.h"
@@ -12,8 +14,8 @@ namespace kvsift {
 namespace {
 
 Sequence Started(const Compression& compression, size_t tokens) {
-  Sequence sequence(TinyModel(), ResolvePolicy(compression, TinyModel().engine().facts()));
-  sequence.Read(Tokens(tokens), {}, 0, {});
+  Sequence sequence(MakePlan(TinyModel(), compression));
+  Reader(sequence, {}).Read(Tokens(tokens), {}, 0);
   return sequence;
 }
 
@@ -50,7 +52,7 @@ TEST(DecodeStep, AllocatesNothingBeyondWhatLlamaCppDoes) {
         {.method = "snapkv", .budget = 900}}) {
     Sequence sequence = Started(compression, 600);
     // The rest are a new graph's first step, and those at which a list doubles.
-    EXPECT_LE(CountAllocations([&](Token token) { sequence.Step(token, {}); })[194], llamas) << compression.method;
+    EXPECT_LE(CountAllocations([&](Token token) { Step(sequence, token); })[194], llamas) << compression.method;
   }
 }
 
@@ -66,55 +68,55 @@ TEST(DecodeStep, SeveralAtOnceGiveWhatEachGivesAlone) {
                                     Started(f32({.method = "h2o", .budget = 90}), 200),
                                     Started(f32({.method = "kvzip", .budget = 90}), 200),
                                     Started(f32({}), 3)};
-  together[1].Append(Tokens(50, 7), {});
+  Reader(together[1], {}).Append(Tokens(50, 7));
   std::vector<Sequence> alone = together;
   std::vector<Sequence*> batch(together.size());
   std::ranges::transform(together, batch.begin(), [](Sequence& sequence) { return &sequence; });
   for (uint32_t step = 0; step < 40; ++step) {
     const std::vector<Token> tokens = Tokens(batch.size(), step);
-    Sequence::StepTogether(batch, tokens, {});
+    StepTogether(batch, tokens, {});
     for (size_t i = 0; i < alone.size(); ++i) {
-      alone[i].Step(tokens[i], {});
-      ASSERT_THAT(together[i].logits(), testing::Pointwise(testing::FloatNear(1e-3), alone[i].logits())) << i;
+      Step(alone[i], tokens[i]);
+      ASSERT_THAT(together[i].logits, testing::Pointwise(testing::FloatNear(1e-3), alone[i].logits)) << i;
     }
   }
 }
 
 TEST(DecodeStep, ABatchThatRunsOutOfMemoryChangesNoSequence) {
   Sequence free = Started({}, 64);
-  Sequence full = Started({.method = "none", .kv_memory = free.cache().bytes()}, 64);
-  const std::vector<float> logits = free.logits();
-  EXPECT_THROW(Sequence::StepTogether(std::array{&free, &full}, Tokens(2), {}), MemoryError);
-  EXPECT_EQ(free.cache().tokens_seen(), 64);
-  EXPECT_EQ(free.ContextUsed(), 64);
-  EXPECT_EQ(free.logits(), logits);
+  Sequence full = Started({.method = "none", .kv_memory = free.cache.bytes()}, 64);
+  const std::vector<float> logits = free.logits;
+  EXPECT_THROW(StepTogether(std::array{&free, &full}, Tokens(2), {}), MemoryError);
+  EXPECT_EQ(free.cache.tokens_seen(), 64);
+  EXPECT_EQ(free.cache.context_used(), 64);
+  EXPECT_EQ(free.logits, logits);
 }
 
 TEST(Eviction, LayersTakeTurnsAndTheBudgetHolds) {
   Sequence sequence = Started({.method = "snapkv", .budget = 256}, 400);
-  const KvCache& cache = sequence.cache();
+  const TokenCache& cache = sequence.cache;
   for (const Token token : Tokens(200)) {
     const size_t before = cache.entries();
-    sequence.Step(token, {});
+    Step(sequence, token);
     // One layer of two heads loses at most the 16 steps of a round.
     ASSERT_LE(before + cache.head_ids().size() - cache.entries(), 2 * 16);
     ASSERT_LE(cache.longest_head(), 256 + 16);
   }
-  sequence.Settle({});
+  Compressor(sequence).Settle();
   EXPECT_EQ(cache.entries(), 256 * cache.head_ids().size());
 }
 
 TEST(Eviction, TheFirstCutHasItsDigestWhicheverLayersTurnItIs) {
   for (size_t budget = 48; budget < 54; ++budget) {
     Sequence sequence = Started({.method = "expectedattention", .budget = budget}, 0);
-    for (const Token token : Tokens(budget + 1)) sequence.Step(token, {});
-    EXPECT_EQ(sequence.cache().log(sequence.policy().method.recorders[0]->key).end, budget + 1);
+    for (const Token token : Tokens(budget + 1)) Step(sequence, token);
+    EXPECT_EQ(sequence.cache.signals().tables.at(sequence.plan->method.needs.recorders[0]->key).end, budget + 1);
   }
 }
 
 TEST(Eviction, OnlyCamKeepsResidualsAndOnlyOfQuantisedValues) {
   const auto has_residuals = [](const char* method, CacheType type) {
-    return Started({.method = method, .value_type = type}, 0).cache().shape().has_residuals;
+    return Started({.method = method, .value_type = type}, 0).cache.shape().has_residuals;
   };
   EXPECT_TRUE(has_residuals("cam(knorm)", CacheType::kQ8));
   EXPECT_TRUE(has_residuals("prefilldecoding(snapkv, cam(knorm))", CacheType::kQ4));
@@ -126,35 +128,35 @@ TEST(Eviction, AReplaySpreadOverStepsScoresAsOneAtOnceDoes) {
   const Compression compression{
       .method = "kvzip", .budget = 256, .key_type = CacheType::kF32, .value_type = CacheType::kF32};
   Sequence spread = Started(compression, 400);
-  const std::string key = spread.policy().method.replays[0]->key;
+  const std::string key = spread.plan->method.needs.replays[0]->key;
   const std::vector<Token> tokens = Tokens(200, 2);
-  const auto scored = [&](const Sequence& sequence) { return sequence.cache().log(key).end; };
+  const auto scored = [&](const Sequence& sequence) { return sequence.cache.signals().tables.at(key).end; };
   // A replay starts with the first round, of 64 steps, at which 64 tokens wait.
   const size_t start = RoundUp(scored(spread) + 64 - 400, 64);
-  for (size_t i = 0; i < start; ++i) spread.Step(tokens[i], {});
+  for (size_t i = 0; i < start; ++i) Step(spread, tokens[i]);
   Sequence at_once = spread;
   const size_t before = scored(spread);
-  const auto beside_the_cache = [&] { return spread.cache().pool().bytes() - spread.cache().bytes(); };
-  spread.Step(tokens[start], {});
+  const auto beside_the_cache = [&] { return spread.cache.pool().bytes() - spread.cache.bytes(); };
+  Step(spread, tokens[start]);
   const size_t early = beside_the_cache();
-  for (size_t i = start + 1; i < start + 63; ++i) spread.Step(tokens[i], {});
-  EXPECT_GE(beside_the_cache(), early + spread.cache().shape().page_row_bytes()) << "the replay has not advanced";
-  spread.Step(tokens[start + 63], {});
+  for (size_t i = start + 1; i < start + 63; ++i) Step(spread, tokens[i]);
+  EXPECT_GE(beside_the_cache(), early + spread.cache.shape().page_row_bytes()) << "the replay has not advanced";
+  Step(spread, tokens[start + 63]);
   ASSERT_EQ(scored(spread), 400 + start);
 
-  at_once.Step(tokens[start], {});
-  at_once.Settle({});
+  Step(at_once, tokens[start]);
+  Compressor(at_once).Settle();
   ASSERT_EQ(scored(at_once), 400 + start);
   size_t compared = 0;
-  for (const HeadId id : spread.cache().head_ids()) {
-    const HeadView expected(at_once.cache(), id);
-    const HeadView got(spread.cache(), id);
+  for (const HeadId id : spread.cache.head_ids()) {
+    const HeadView expected(at_once.cache, id);
+    const HeadView got(spread.cache, id);
     const SlotRange slots = expected.SlotsOf({before, 400 + start});
     for (size_t slot = slots.begin; slot < slots.end; ++slot) {
       const size_t source = expected.source(slot);
       const SlotRange held = got.SlotsOf({source, source + 1});
       if (held.size() == 0) continue;
-      ASSERT_NEAR(got.Logged(key)[held.begin], expected.Logged(key)[slot], 1e-4);
+      ASSERT_NEAR(got.Gathered(key)[held.begin], expected.Gathered(key)[slot], 1e-4);
       ++compared;
     }
   }

@@ -9,9 +9,12 @@
 #include "kvsift/methods.h"
 #include "methods/registry.h"
 #include "runtime/engine.h"
-#include "session/sequence.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
 #include "support/files.h"
 #include "support/models.h"
+#include "support/resident.h"
 
 namespace kvsift {
 namespace {
@@ -141,51 +144,51 @@ TEST_P(EveryMethod, ARatioFreesMemory) {
   EXPECT_LE(stats.bytes, 1.25 * (1 - stats.ratio) * static_cast<double>(stats.full_bytes));
 }
 
-TEST_P(EveryMethod, AByteLimitHolds) {
-  // The page pool throws if the limit is passed.
-  Session session(TinyModel(), {.method = GetParam(), .kv_memory = 400'000});
-  session.Read(Tokens(1500), 7);
-  session.Force(Tokens(100));
-  EXPECT_LE(session.stats().peak_bytes, 400'000);
+/// Uncut, these tokens would take 6.6 MB in f16, and 2.9 MB quantised.
+void ExpectWithinLimit(const Compression& compression) {
+  const auto run = [&](size_t tokens) {
+    Session session(LongTinyModel(), compression);
+    session.Read(Tokens(tokens), 7);
+    session.Force(Tokens(100));
+  };
+  if (!kIsSanitized) run(600);
+  ExpectResidentWithin(compression.kv_memory.value_or(0) + kOutsideLimit, [&] { run(kIsSanitized ? 1100 : 8000); });
 }
+
+TEST_P(EveryMethod, AByteLimitHolds) { ExpectWithinLimit({.method = GetParam(), .kv_memory = 400'000}); }
 
 TEST_P(EveryMethod, QuantisedPagesHoldMoreWithinAByteLimit) {
   Compression compression{.method = GetParam(), .kv_memory = 400'000};
-  const double halves =
-      static_cast<double>(ResolvePolicy(compression, TinyModel().engine().facts()).budget.value_or(0));
+  const double halves = static_cast<double>(MakePlan(TinyModel(), compression).budget.value_or(0));
   compression.key_type = CacheType::kQ8;
   compression.value_type = CacheType::kQ4;
-  Session session(TinyModel(), compression);
-  session.Read(Tokens(1100), 7);
-  session.Force(Tokens(200));
-  EXPECT_LE(session.stats().peak_bytes, 400'000);
-  EXPECT_GT(ResolvePolicy(compression, TinyModel().engine().facts()).budget, 1.7 * halves);
+  ExpectWithinLimit(compression);
+  EXPECT_GT(MakePlan(TinyModel(), compression).budget, 1.7 * halves);
 }
 
 TEST_P(EveryMethod, ASharedReadingGivesWhatItsOwnDoes) {
-  const ModelFacts& facts = TinyModel().engine().facts();
-  std::vector<Policy> policies;
+  std::vector<Plan> plans;
   for (const std::string& method :
        {GetParam(), std::string("h2o"), std::string("compactor"), std::string("snapkv(100)")}) {
-    policies.push_back(ResolvePolicy(
-        {.method = method, .ratio = 0.6, .chunk = 0, .key_type = CacheType::kF32, .value_type = CacheType::kF32},
-        facts));
+    plans.push_back(MakePlan(
+        TinyModel(),
+        {.method = method, .ratio = 0.6, .chunk = 0, .key_type = CacheType::kF32, .value_type = CacheType::kF32}));
   }
-  if (!policies[0].CanShareReading()) {
-    EXPECT_TRUE(policies[0].WaitsForDecode());
+  if (!plans[0].CanShareReading()) {
+    EXPECT_TRUE(plans[0].WaitsForDecode());
     return;
   }
   // No token twice: in the first layer, equal tokens tie.
   std::vector<Token> context(250);
   std::iota(context.begin(), context.end(), 0);
   const std::vector<Token> question = {250, 251, 252};
-  Sequence shared(TinyModel(), SharedPolicy(policies, facts));
-  shared.Read(context, {}, 5, {});
-  shared.ForkAs(policies[1], {});
-  Sequence fork = shared.ForkAs(policies[0], {});
-  policies[0].TakesQuestion() ? fork.Read({}, question, 0, {}) : fork.Append(question, {});
+  Sequence shared(SharedPlan(plans));
+  Reader(shared, {}).Read(context, {}, 5);
+  Reader(shared, {}).ForkAs(plans[1]);
+  Sequence fork = Reader(shared, {}).ForkAs(plans[0]);
+  plans[0].TakesQuestion() ? Reader(fork, {}).Read({}, question, 0) : Reader(fork, {}).Append(question);
   const Session forked(std::make_unique<Sequence>(fork));
-  Session own(TinyModel(), policies[0].asked);
+  Session own(TinyModel(), plans[0].asked);
   own.ReadWithQuestion(context, question, 5);
   EXPECT_EQ(forked.kept(), own.kept());
   EXPECT_EQ(forked.stats().bytes, own.stats().bytes);

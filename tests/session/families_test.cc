@@ -4,10 +4,13 @@
 #include "kvsift/check.h"
 #include "runtime/engine.h"
 #include "runtime/stock_session.h"
-#include "session/sequence.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
+#include "support/resident.h"
 
 namespace kvsift {
 namespace {
@@ -87,39 +90,37 @@ TEST_P(Family, ForksDecodeTogetherAsTheyDoAlone) {
 
 TEST_P(Family, ARewindIsExactOrIsNotOffered) {
   const std::vector<Token> tokens = Text(200);
-  Sequence sequence(model_, ResolvePolicy(InF32(), model_.engine().facts()));
-  sequence.Append(tokens, {});
+  Sequence sequence(MakePlan(model_, InF32()));
+  Reader(sequence, {}).Append(tokens);
   const size_t left = std::max<size_t>(sequence.RewindLimit(), 100);
   EXPECT_EQ(left == tokens.size(), IsHybrid());
   sequence.Rewind(left);
-  sequence.Append(Text(2, 2), {});
+  Reader(sequence, {}).Append(Text(2, 2));
   StockSession stock(model_, 256, false, CacheType::kF32);
   stock.Feed(std::span(tokens).first(left));
-  EXPECT_LT(RelativeDistance(sequence.logits(), stock.Feed(Text(2, 2))), 1e-3);
+  EXPECT_LT(RelativeDistance(sequence.logits, stock.Feed(Text(2, 2))), 1e-3);
 }
 
 TEST_P(Family, ACancelledBatchIsRolledBack) {
   const std::vector<Token> tokens = Text(120);
-  std::vector<Sequence> forks(2, Sequence(model_, ResolvePolicy(InF32(), model_.engine().facts())));
-  forks[0].Append(tokens, {});
+  std::vector<Sequence> forks(2, Sequence(MakePlan(model_, InF32())));
+  Reader(forks[0], {}).Append(tokens);
   forks[1] = forks[0];
   const std::array batch = {forks.data(), &forks[1]};
-  Sequence::StepTogether(batch, Text(2, 2), {});
+  StepTogether(batch, Text(2, 2), {});
   // The pass itself sees the request, after its first operations have run.
   std::stop_source source;
   source.request_stop();
   for (Sequence& fork : forks) {
-    KvCache cache = fork.cache();
-    cache.Extend(1, 121, {});
-    EXPECT_THROW(model_.engine().Forward({&cache, Text(1, 9), 121}, source.get_token()), Cancelled);
+    EXPECT_THROW(model_.engine().Forward(fork.OpenPass(Text(1, 9), {}), source.get_token()), Cancelled);
   }
   // A fork that goes on and is dropped leaves its state in llama.cpp's tensors.
-  Sequence(forks[1]).Append(Text(5, 9), {});
-  Sequence::StepTogether(batch, Text(2, 3), {});
+  Reader(*std::make_unique<Sequence>(forks[1]), {}).Append(Text(5, 9));
+  StepTogether(batch, Text(2, 3), {});
   for (size_t fork = 0; fork < forks.size(); ++fork) {
     StockSession stock(model_, 256, false, CacheType::kF32);
     stock.Feed(tokens);
-    EXPECT_LT(RelativeDistance(forks[fork].logits(), stock.Feed(std::array{Text(2, 2)[fork], Text(2, 3)[fork]})), 1e-3);
+    EXPECT_LT(RelativeDistance(forks[fork].logits, stock.Feed(std::array{Text(2, 2)[fork], Text(2, 3)[fork]})), 1e-3);
   }
 }
 
@@ -127,11 +128,14 @@ TEST_P(Family, AByteLimitHoldsPastTheContext) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .context = 400, .micro_batch = 64});
   // Llama 4's chunks of 8,192 tokens take 6.4 MiB.
   const size_t limit = GetParam() == "llama4" ? 7'200'000 : 900'000;
-  Session session(model, {.method = "snapkv(16)", .kv_memory = limit, .endless = true});
-  session.Read(Text(500));
-  session.Force(Text(20, 2));
-  EXPECT_EQ(session.stats().tokens_seen, 520);
-  EXPECT_LE(session.stats().peak_bytes, limit);
+  const auto run = [&](size_t tokens) {
+    Session session(model, {.method = "snapkv(16)", .kv_memory = limit, .endless = true});
+    session.Read(Text(tokens));
+    session.Force(Text(20, 2));
+    EXPECT_EQ(session.stats().tokens_seen, tokens + 20);
+  };
+  run(500);
+  ExpectResidentWithin(limit + kOutsideLimit, [&] { run(kIsSanitized ? 0 : 10000); });
 }
 
 TEST(Families, SlidingLayersHoldOnlyTheirWindow) {

@@ -6,10 +6,11 @@
 #include "kvsift/bench.h"
 #include "kvsift/check.h"
 #include "runtime/engine.h"
-#include "session/policy.h"
+#include "session/planner.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
+#include "support/resident.h"
 
 namespace kvsift {
 namespace {
@@ -52,10 +53,11 @@ TEST(GpuFamilies, MatchStockOnTheSameDevice) {
 
 TEST(GpuFamilies, AChunkEndsWhereItDoesOnTheCpu) {
   const auto logits = [](const Model& model) {
-    KvCache cache(ResolvePolicy({}, model.engine().facts()).shape, std::make_shared<PagePool>(PagePool::kNoLimit));
+    TokenCache cache(MakePlan(model, {}).shape, std::make_shared<PagePool>(PagePool::kNoLimit));
     std::vector<float> last;
-    cache.Extend(24, 8172, {});
-    model.engine().Forward({&cache, RandomTokens(model, 24), 8172, &last}, {});
+    cache.SkipPositions(8172);
+    cache.Append(RandomTokens(model, 24));
+    model.engine().Forward({&cache, 24, &last}, {});
     return last;
   };
   EXPECT_LT(RelativeDistance(logits(OnGpu("llama4")), logits(Model(FamilyPath("llama4"), {.threads = 1}))), 5e-3);
@@ -146,11 +148,15 @@ TEST_F(Gpu, AFileMovesBetweenTheCpuAndAnySplitOfLayers) {
 }
 
 TEST_F(Gpu, AByteLimitCountsTheDevice) {
-  Session session(gpu_, {.method = "snapkv(16)", .kv_memory = 400'000});
-  session.Read(Text(1024));
-  session.Force(Text(8, 2));
-  EXPECT_GT(session.stats().device_bytes, 0);
-  EXPECT_LE(session.stats().peak_bytes, 400'000);
+  // The software device's memory is the process's own.
+  const auto run = [&](size_t tokens) {
+    Session session(gpu_, {.method = "snapkv(16)", .kv_memory = 400'000, .endless = true});
+    session.Read(Text(tokens));
+    session.Force(Text(8, 2));
+    EXPECT_GT(session.stats().device_bytes, 0);
+  };
+  run(1024);
+  ExpectResidentWithin(400'000 + kOutsideLimit, [&] { run(8000); });
 }
 
 TEST_F(Gpu, BenchRunsBothSides) {

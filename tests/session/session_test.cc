@@ -3,6 +3,7 @@
 
 #include "support/errors.h"
 #include "support/models.h"
+#include "support/resident.h"
 
 namespace kvsift {
 namespace {
@@ -74,13 +75,15 @@ TEST(Session, KnormSkipsLayersAndWaitsForPruneAfter) {
 }
 
 TEST(Session, AByteLimitHoldsAtThePeakAndIsPutToUse) {
-  for (const size_t limit : {300'000, 700'000, 2'000'000}) {
-    Session session(TinyModel(), {.kv_memory = limit});
-    session.Read(Tokens(3500));
+  const auto run = [](size_t limit) {
+    Session session(LongTinyModel(), {.kv_memory = limit});
+    session.Read(Tokens(kIsSanitized ? 3500 : 8000));
     session.Force(Tokens(200));
-    EXPECT_LE(session.stats().peak_bytes, limit);
     EXPECT_GE(session.stats().peak_bytes, 0.8 * static_cast<double>(limit));
-  }
+  };
+  run(2'000'000);
+  for (const size_t limit : {300'000, 700'000, 2'000'000})
+    ExpectResidentWithin(limit + kOutsideLimit, [&] { run(limit); });
 }
 
 TEST(Session, BadInputChangesNothing) {

@@ -2,6 +2,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "cache/cache_pass.h"
@@ -13,7 +14,12 @@ inline void Serially(size_t count, const std::function<void(size_t)>& job) {
   for (size_t i = 0; i < count; ++i) job(i);
 }
 
-inline KvCache EmptyCache(CacheShape shape) { return {std::move(shape), std::make_shared<PagePool>()}; }
+inline void OnThreads(size_t count, const std::function<void(size_t)>& job) {
+  std::vector<std::jthread> threads(count);
+  for (size_t i = 0; i < count; ++i) threads[i] = std::jthread(job, i);
+}
+
+inline TokenCache EmptyCache(CacheShape shape) { return {std::move(shape), std::make_shared<PagePool>()}; }
 
 /// A layer's input for some tokens, each as [token][head][channel].
 struct LayerInput {
@@ -56,19 +62,16 @@ inline std::vector<float> RunPass(std::span<const PassShare> shares, const std::
   return output;
 }
 
-inline std::vector<float> Forward(KvCache& cache, const std::vector<LayerInput>& inputs, size_t threads = 1,
+inline std::vector<float> Forward(TokenCache& cache, const std::vector<LayerInput>& inputs, size_t threads = 1,
                                   const Team& team = Serially) {
   const LayerShape& shape = cache.shape().layers[0];
   const size_t tokens = inputs[0].keys.size() / (shape.kv_heads * shape.key_size);
-  cache.Extend(tokens, static_cast<int32_t>(cache.tokens_seen()), {true, cache.shape().has_notes});
+  cache.Append(std::vector<Token>(tokens), {true, cache.shape().has_notes});
   return RunPass(std::array{PassShare{&cache, tokens}}, inputs, threads, team);
 }
 
-inline std::vector<uint32_t> Sources(const KvCache& cache, size_t layer = 0, size_t head = 0) {
-  const PagedHead pages = cache.Pages(cache.Id(layer, head));
-  std::vector<uint32_t> sources(pages.size);
-  for (size_t slot = 0; slot < pages.size; ++slot) sources[slot] = pages.tag(slot).source;
-  return sources;
+inline std::vector<uint32_t> Sources(const TokenCache& cache, size_t layer = 0, size_t head = 0) {
+  return cache.layer(layer).Sources(head);
 }
 
 }  // namespace kvsift

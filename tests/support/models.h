@@ -14,6 +14,11 @@ inline const Model& TinyModel() {
   return model;
 }
 
+inline const Model& LongTinyModel() {
+  static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 1, .context = 16384});
+  return model;
+}
+
 /// The same on two threads, which wait long for each other while tests run side by side.
 inline const Model& ThreadedTinyModel() {
   static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 2});

@@ -31,7 +31,8 @@ struct Toy {
       Compat compat = Compat::kNone)
       : model{std::vector(layers.size(), shape), {}, [] { return "toy"; }},
         method(BuildMethod(ParseExpression(expression), compat, &model)),
-        cache(EmptyCache({model.layers, CacheType::kF32, CacheType::kF32, method.query_window, method.needs_mass})) {
+        cache(EmptyCache({model.layers, CacheType::kF32, CacheType::kF32, method.needs.queries,
+                          method.needs.mass != MassOf::kNone})) {
     Forward(cache, layers);
   }
 
@@ -40,7 +41,7 @@ struct Toy {
 
   std::vector<uint32_t> Apply(const Cut& cut) {
     cache.Apply(Decide(method, cache, cut, gates, Serially), Serially);
-    if (cut.moment == Moment::kPromptEnd) cache.MarkPromptEnd();
+    if (cut.moment == Moment::kPromptEnd) cache.signals().prompt_entries[0] = Sources(cache).size();
     return Sources(cache);
   }
 
@@ -49,7 +50,7 @@ struct Toy {
   }
 
   std::vector<uint32_t> Remove(double ratio, Moment moment = Moment::kPromptEnd) {
-    return Apply({.keep = KeptCount(cache.tokens_seen(), ratio, method.rounding), .moment = moment});
+    return Apply({.keep = KeptCount(cache.tokens_seen(), ratio, method.schedule.rounding), .moment = moment});
   }
 
   std::vector<float> Values() const {
@@ -68,7 +69,7 @@ struct Toy {
 
   ModelFacts model;
   Method method;
-  KvCache cache;
+  TokenCache cache;
   GateState gates;
 };
 

@@ -12,7 +12,8 @@ HARMONY = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>
 BAR, LOW = "\uff5c", "\u2581"
 DEEPSEEK = f"<|tool_calls_begin|><|tool_call_begin|>weather<|tool_sep|>{ROME}<|tool_call_end|><|tool_calls_end|>"
 DSML = (
-    '<|DSML|tool_calls>\n<|DSML|invoke name="weather">\n<|DSML|parameter name="city" string="true">Rome</|DSML|parameter>\n'
+    '<|DSML|tool_calls>\n<|DSML|invoke name="weather">\n'
+    '<|DSML|parameter name="city" string="true">Rome</|DSML|parameter>\n'
     '<|DSML|parameter name="days" string="false">2</|DSML|parameter>\n</|DSML|invoke>\n</|DSML|tool_calls>'
 )
 XML = "<function=weather>\n<parameter=city>\nRome\n</parameter>\n<parameter=days>\n2\n</parameter>\n</function>"

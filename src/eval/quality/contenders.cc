@@ -4,8 +4,9 @@
 #include <iomanip>
 
 #include "base/strings.h"
-#include "methods/registry.h"
-#include "runtime/engine.h"
+#include "methods/advice.h"
+#include "methods/expression.h"
+#include "session/planner.h"
 
 namespace kvsift {
 namespace {
@@ -49,11 +50,13 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
   std::vector<Compression> all = Uncut(full);
   for (const std::string& text : options.methods.empty() ? std::vector{std::string(kDefaultMethod)} : options.methods) {
     for (const Expression& expression : ParseExpressions(text)) {
-      const Method method = BuildMethod(expression, full.compat);
+      Compression unsized = full;
+      unsized.method = ToString(expression);
+      const Method method = CheckedMethod(unsized);
       if (!method.scorer) continue;
       const bool takes_size = method.schedule.takes_size && !method.schedule.own_ratio && !sizes.empty();
       for (Compression one : takes_size ? sizes : std::vector{full}) {
-        one.method = ToString(expression);
+        one.method = unsized.method;
         one.Validate();
         const auto is_alike = [&](const Compression& other) {
           return other.method == one.method && SizeFlags(other) == SizeFlags(one);
@@ -68,8 +71,7 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
 std::vector<Contender> ListContenders(const Model& model, const EvalOptions& options) {
   std::vector<Contender> contenders;
   for (const Compression& compression : ListCompressions(options)) {
-    contenders.push_back(
-        {{compression.method, SizeFlags(compression)}, ResolvePolicy(compression, model.engine().facts())});
+    contenders.push_back({{compression.method, SizeFlags(compression)}, MakePlan(model, compression)});
   }
   if (options.baselines && StockSession::CanQuantize(model)) {
     contenders.insert(contenders.begin() + 1, {{{"stock q8_0", ""}, std::nullopt, CacheType::kQ8},

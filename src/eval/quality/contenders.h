@@ -1,18 +1,17 @@
 #pragma once
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "eval/quality/trial.h"
 #include "runtime/stock_session.h"
-#include "session/policy.h"
+#include "session/plan.h"
 
 namespace kvsift {
 
-/// A set-up, resolved for a model: a policy of kvsift's, or else one of llama.cpp's own caches.
+/// A set-up, resolved for a model: a plan of kvsift's, or else one of llama.cpp's own caches.
 struct Contender {
   EvalSetup setup;
-  std::optional<Policy> policy;
+  std::optional<Plan> plan;
   CacheType stock_cache = CacheType::kF16;
 };
 

@@ -18,11 +18,6 @@ namespace {
 
 constexpr size_t kMaxShards = 100'000;
 
-template <typename T>
-Json OrNull(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
 /// Each question gets a context of its own, which ends with it.
 Sample WithQuestionInContext(const Sample& sample, size_t index) {
   Question question = sample.questions[index];
@@ -32,8 +27,8 @@ Sample WithQuestionInContext(const Sample& sample, size_t index) {
 
 }  // namespace
 
-struct Evaluation::Plan {
-  Plan(const Model& loaded, const EvalOptions& given)
+struct Evaluation::Trials {
+  Trials(const Model& loaded, const EvalOptions& given)
       : model(loaded), options(given), prompter(loaded, given), contenders(ListContenders(loaded, given)) {}
 
   void ListSources();
@@ -54,7 +49,7 @@ struct Evaluation::Plan {
   std::vector<SampleSource> sources;
 };
 
-void Evaluation::Plan::ListSources() {
+void Evaluation::Trials::ListSources() {
   for (const size_t length : options.tasks.lengths) {
     if (options.tasks.names.empty() || length <= model.info().context) continue;
     throw InputError(Cat("--length ", length, " is longer than the context of ", model.info().context, "."));
@@ -69,7 +64,7 @@ void Evaluation::Plan::ListSources() {
                     std::back_inserter(sources));
 }
 
-std::vector<Sample> Evaluation::Plan::Parts(const SampleSource& source) const {
+std::vector<Sample> Evaluation::Trials::Parts(const SampleSource& source) const {
   const Sample sample = source.make();
   if (!options.query_aware || sample.questions.empty()) return {sample};
   std::vector<Sample> parts;
@@ -78,18 +73,18 @@ std::vector<Sample> Evaluation::Plan::Parts(const SampleSource& source) const {
   return parts;
 }
 
-void Evaluation::Plan::Check(const SampleSource& source) const {
+void Evaluation::Trials::Check(const SampleSource& source) const {
   try {
     for (const Sample& part : Parts(source)) {
       const Prompt prompt = prompter.Make(part);
-      for (const Contender& contender : contenders) Responder::Check(model, prompt, contender);
+      for (const Contender& contender : contenders) Responder::Check(prompt, contender);
     }
   } catch (const InputError& error) {
     throw InputError(Cat(source.origin, ": ", error.what()));
   }
 }
 
-std::vector<const Contender*> Evaluation::Plan::Missing(const SampleSource& source, const Journal& journal) const {
+std::vector<const Contender*> Evaluation::Trials::Missing(const SampleSource& source, const Journal& journal) const {
   std::vector<const Contender*> missing;
   for (const Contender& contender : contenders) {
     if (journal.Find(source.id, contender.setup) == nullptr) missing.push_back(&contender);
@@ -97,14 +92,14 @@ std::vector<const Contender*> Evaluation::Plan::Missing(const SampleSource& sour
   return missing;
 }
 
-void Evaluation::Plan::RunSample(const SampleSource& source, Journal& journal, const std::stop_token& stop,
-                                 const std::function<void()>& on_trial) const {
+void Evaluation::Trials::RunSample(const SampleSource& source, Journal& journal, const std::stop_token& stop,
+                                   const std::function<void()>& on_trial) const {
   const std::vector<const Contender*> missing = Missing(source, journal);
   if (missing.empty()) return;
   // The others are graded against the full cache, whose logits no journal holds.
   std::vector<const Contender*> coming = missing;
   coming.push_back(contenders.data());
-  std::vector<Trial> trials(missing.size());
+  std::vector<Trial> made(missing.size());
   const std::vector<Sample> parts = Parts(source);
   for (const Sample& part : parts) {
     const Prompt prompt = prompter.Make(part);
@@ -112,7 +107,7 @@ void Evaluation::Plan::RunSample(const SampleSource& source, Journal& journal, c
     const Response full = responder.Respond(contenders[0]);
     for (size_t i = 0; i < missing.size(); ++i) {
       const Response response = missing[i] == contenders.data() ? full : responder.Respond(*missing[i]);
-      Trial& trial = trials[i];
+      Trial& trial = made[i];
       trial = {source.id, missing[i]->setup, response.usage, trial.is_truncated || prompt.is_truncated,
                std::move(trial.outcomes)};
       trial.usage.saw_question = trial.usage.saw_question || (options.query_aware && !prompt.turns.empty());
@@ -124,7 +119,7 @@ void Evaluation::Plan::RunSample(const SampleSource& source, Journal& journal, c
   }
 }
 
-Json Evaluation::Plan::Conditions() const {
+Json Evaluation::Trials::Conditions() const {
   const Compression& compression = options.compression;
   return {{"model", model.engine().facts().fingerprint() + model.engine().ProjectorIdentity()},
           {"ctx_size", model.info().context},
@@ -142,7 +137,7 @@ Json Evaluation::Plan::Conditions() const {
           {"query_aware", options.query_aware}};
 }
 
-Json Evaluation::Plan::Setup() const {
+Json Evaluation::Trials::Setup() const {
   const TaskOptions& tasks = options.tasks;
   Json setup = {
       {"kvsift", KVSIFT_VERSION}, {"model_name", model.info().name}, {"architecture", model.info().architecture}};
@@ -180,48 +175,48 @@ void EvalOptions::Validate() const {
 
 Evaluation::Evaluation(const Model& model, const EvalOptions& options) {
   options.Validate();
-  plan_ = std::make_unique<Plan>(model, options);
-  plan_->ListSources();
-  for (const SampleSource& source : plan_->sources) {
-    if (source.is_checked) plan_->Check(source);
+  trials_ = std::make_unique<Trials>(model, options);
+  trials_->ListSources();
+  for (const SampleSource& source : trials_->sources) {
+    if (source.is_checked) trials_->Check(source);
   }
 }
 
 Evaluation::Evaluation(Evaluation&&) noexcept = default;
 Evaluation::~Evaluation() = default;
 
-size_t Evaluation::samples() const { return plan_->sources.size(); }
+size_t Evaluation::samples() const { return trials_->sources.size(); }
 
 void Evaluation::WriteSamples(const std::string& path) const {
   const AtomicFile file(path);
   std::string lines;
-  for (size_t index = 0; index < plan_->sources.size(); ++index) {
-    if (plan_->IsOwn(index)) lines += DatasetLines(plan_->sources[index].make());
+  for (size_t index = 0; index < trials_->sources.size(); ++index) {
+    if (trials_->IsOwn(index)) lines += DatasetLines(trials_->sources[index].make());
   }
   file.Commit(lines);
 }
 
 EvalReport Evaluation::Run(const Observer& observer) const {
-  const Plan& plan = *plan_;
-  const EvalOptions& options = plan.options;
-  Journal journal(options.folder, DumpJson(plan.Conditions()), options.shard, options.shards);
+  const Trials& trials = *trials_;
+  const EvalOptions& options = trials.options;
+  Journal journal(options.folder, DumpJson(trials.Conditions()), options.shard, options.shards);
   size_t total = 0;
-  for (size_t index = 0; index < plan.sources.size(); ++index)
-    total += plan.IsOwn(index) ? plan.Missing(plan.sources[index], journal).size() : 0;
+  for (size_t index = 0; index < trials.sources.size(); ++index)
+    total += trials.IsOwn(index) ? trials.Missing(trials.sources[index], journal).size() : 0;
   size_t done = 0;
   const auto report_progress = [&] {
     if (observer.on_progress && total > 0) observer.on_progress(done++, total);
   };
   report_progress();
-  for (size_t index = 0; index < plan.sources.size(); ++index) {
-    if (plan.IsOwn(index)) plan.RunSample(plan.sources[index], journal, observer.stop, report_progress);
+  for (size_t index = 0; index < trials.sources.size(); ++index) {
+    if (trials.IsOwn(index)) trials.RunSample(trials.sources[index], journal, observer.stop, report_progress);
   }
 
   journal.Refresh();
-  std::vector<EvalSetup> setups(plan.contenders.size());
-  std::ranges::transform(plan.contenders, setups.begin(), &Contender::setup);
-  EvalReport report = Summarize(journal, plan.sources, setups, options.least_full_score);
-  report.setup = DumpJson(plan.Setup());
+  std::vector<EvalSetup> setups(trials.contenders.size());
+  std::ranges::transform(trials.contenders, setups.begin(), &Contender::setup);
+  EvalReport report = Summarize(journal, trials.sources, setups, options.least_full_score);
+  report.setup = DumpJson(trials.Setup());
   if (options.folder.empty()) return report;
   AtomicFile(options.folder + "/report.json").Commit(report.Json());
   AtomicFile(options.folder + "/report.csv").Commit(report.Csv());

@@ -11,10 +11,6 @@ namespace {
 
 constexpr size_t kPredictedTokens = 128;
 
-void Extend(std::vector<Token>& tokens, const std::vector<Token>& more) {
-  tokens.insert(tokens.end(), more.begin(), more.end());
-}
-
 }  // namespace
 
 size_t Prompt::Length() const {
@@ -31,23 +27,19 @@ Prompter::Prompter(Model model, const EvalOptions& options)
 
 Prompt Prompter::Tokenize(const Sample& sample) const {
   if (sample.questions.empty()) {
-    Prompt prompt{model_.TokenizePrompt(sample.context), model_.TokenizePrompt("").size()};
+    Prompt prompt{{model_.TokenizePrompt(sample.context), model_.TokenizePrompt("").size()}};
     const auto predicted = std::span(prompt.context).last(std::min(kPredictedTokens, prompt.context.size() / 2));
     prompt.continuation.assign(predicted.begin(), predicted.end());
     prompt.context.resize(prompt.context.size() - predicted.size());
     return prompt;
   }
-  Prompt prompt{frame_.prefix, frame_.prefix.size()};
-  for (const std::string& path : sample.images)
-    model_.engine().AppendImage(Image::Load(path), prompt.context, prompt.images);
-  prompt.text_start = prompt.context.size();
-  Extend(prompt.context, model_.Tokenize(Trim(sample.context)));
-  for (const Question& question : sample.questions) {
-    std::vector<Token> tokens = model_.Tokenize(question.text.empty() ? "" : Cat("\n\n", Trim(question.text)));
-    Extend(tokens, frame_.suffix);
-    Extend(tokens, model_.Tokenize(question.answer_prefix));
-    prompt.turns.push_back({std::move(tokens), question.max_tokens});
-  }
+  std::vector<Image> images;
+  std::ranges::transform(sample.images, std::back_inserter(images), Image::Load);
+  Prompt prompt{PromptForDocument(model_, frame_, sample.context, images)};
+  for (const Question& question : sample.questions)
+    prompt.turns.push_back(
+        {PromptForQuestion(model_, question.text, frame_.suffix, model_.Tokenize(question.answer_prefix)),
+         question.max_tokens});
   return prompt;
 }
 

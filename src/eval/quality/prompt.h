@@ -9,19 +9,15 @@
 namespace kvsift {
 
 /// A sample in tokens.
-struct Prompt {
+struct Prompt : DocumentPrompt {
   struct Turn {
     std::vector<Token> tokens;  // The question, the end of the user's turn and the answer's prefix.
     size_t max_tokens;
   };
 
-  std::vector<Token> context;
-  size_t pinned = 0;
   std::vector<Turn> turns = {};
   std::vector<Token> continuation = {};  // To be predicted, if there are no turns.
   bool is_truncated = false;
-  ImageParts images = {};
-  size_t text_start = pinned;  // After any images.
 
   /// The most positions that it can take.
   size_t Length() const;

@@ -5,17 +5,19 @@
 #include <utility>
 
 #include "kvsift/error.h"
-#include "runtime/engine.h"
-#include "session/text_stream.h"
+#include "session/admission.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
 
 namespace kvsift {
 namespace {
 
-Session Opened(Sequence sequence) { return Session(std::make_unique<Sequence>(std::move(sequence))); }
+Sampling Greedy(const Prompt::Turn& turn) { return {.max_tokens = turn.max_tokens, .temperature = 0}; }
 
 Usage UsageOf(const Sequence& sequence) {
-  const CacheStats stats = Opened(sequence).stats();
-  return {stats.tokens_seen, stats.bytes, stats.full_bytes, stats.ratio, sequence.policy().chunk, stats.saw_question};
+  const CacheStats stats = sequence.Stats();
+  return {stats.tokens_seen, stats.bytes, stats.full_bytes, stats.ratio, sequence.plan->chunk, stats.saw_question};
 }
 
 }  // namespace
@@ -25,85 +27,69 @@ Responder::Responder(Model model, const Prompt& prompt, std::vector<Token> turn_
     : model_(std::move(model)), prompt_(&prompt), turn_end_(std::move(turn_end)), observer_{.stop = std::move(stop)} {
   // From the last, since the first is the full cache, which alone may have other types.
   for (const Contender* contender : coming | std::views::reverse) {
-    if (contender->policy && Shares(*contender->policy)) sharers_.push_back(*contender->policy);
+    if (contender->plan && Shares(*contender->plan)) sharers_.push_back(*contender->plan);
   }
 }
 
-void Responder::Check(const Model& model, const Prompt& prompt, const Contender& contender) {
-  if (!contender.policy) return;
-  Sequence sequence(model, *contender.policy);
-  sequence.SetImages(prompt.images);
+void Responder::Check(const Prompt& prompt, const Contender& contender) {
+  if (!contender.plan) return;
+  Sequence sequence(*contender.plan);
+  sequence.cache.images().Expect(prompt.images);
   const std::span<const Token> context = prompt.context;
-  const size_t stand_in = contender.policy->StandInTokens(context.size(), prompt.pinned);
+  const size_t stand_in = contender.plan->StandInTokens(context.size(), prompt.pinned);
   if (prompt.turns.empty())
-    sequence.RequireReadable(context.first(context.size() - stand_in), context.last(stand_in), prompt.pinned);
-  for (const Prompt::Turn& turn : prompt.turns) {
-    sequence.RequireReadable(context, contender.policy->TakesQuestion() ? turn.tokens : std::span<const Token>(),
-                             prompt.pinned);
-    sequence.RequireRoomForAnswer(context.size(), turn.tokens.size());
-  }
+    RequireReadable(sequence, context.first(context.size() - stand_in), context.last(stand_in), prompt.pinned);
+  for (const Prompt::Turn& turn : prompt.turns) RequireAnswerable(sequence, context, turn.tokens, prompt.pinned);
 }
 
-bool Responder::Shares(const Policy& policy) const {
-  const CacheShape& shared = (sharers_.empty() ? policy : sharers_.front()).shape;
-  return policy.shape.key_type == shared.key_type && policy.shape.value_type == shared.value_type &&
-         policy.CanShareReading() && !(policy.TakesQuestion() && prompt_->turns.empty());
+bool Responder::Shares(const Plan& plan) const {
+  const CacheShape& shared = (sharers_.empty() ? plan : sharers_.front()).shape;
+  return plan.shape.key_type == shared.key_type && plan.shape.value_type == shared.value_type &&
+         plan.CanShareReading() && !(plan.TakesQuestion() && prompt_->turns.empty());
 }
 
-Sequence Responder::Start(const Policy& policy) const {
-  Sequence sequence(model_, policy);
-  sequence.SetImages(prompt_->images);
-  sequence.SetTurnEnd(prompt_->turns.empty() ? std::vector<Token>() : turn_end_);
+Sequence Responder::Start(const Plan& plan) const {
+  Sequence sequence(plan);
+  sequence.cache.images().Expect(prompt_->images);
+  if (!prompt_->turns.empty()) sequence.collector.frame.turn_end = turn_end_;
   return sequence;
 }
 
 /// A method that waits for its questions has read the context only if it shares the reading.
-Sequence Responder::Compressed(const Policy& policy) {
-  const std::span<const Token> context = prompt_->context;
-  if (Shares(policy)) {
+Sequence Responder::Compressed(const Plan& plan) {
+  if (Shares(plan)) {
     if (!shared_)
-      shared_.emplace(Start(SharedPolicy(sharers_, model_.engine().facts())))
-          .Read(context, {}, prompt_->pinned, observer_);
-    return shared_->ForkAs(policy, observer_);
+      Reader(shared_.emplace(Start(SharedPlan(sharers_))), observer_).Read(prompt_->context, prompt_->pinned);
+    return Reader(*shared_, observer_).ForkAs(plan);
   }
-  Sequence sequence = Start(policy);
-  if (policy.TakesQuestion() && !prompt_->turns.empty()) return sequence;
-  const size_t stand_in = policy.StandInTokens(context.size(), prompt_->pinned);
-  sequence.Read(context.first(context.size() - stand_in), context.last(stand_in), prompt_->pinned, observer_);
+  Sequence sequence = Start(plan);
+  if (!plan.TakesQuestion() || prompt_->turns.empty())
+    Reader(sequence, observer_).Read(prompt_->context, prompt_->pinned);
   return sequence;
 }
 
 Response Responder::Respond(const Contender& contender) {
-  if (!contender.policy) return RespondWithStock(contender.stock_cache);
-  Sequence compressed = Compressed(*contender.policy);
-  if (contender.policy->budget && !prompt_->turns.empty()) compressed.DropLogs();
+  if (!contender.plan) return RespondWithStock(contender.stock_cache);
+  Sequence compressed = Compressed(*contender.plan);
+  if (contender.plan->budget && !prompt_->turns.empty()) compressed.collector.Forget(compressed.cache);
   Response response{UsageOf(compressed), {}, {}};
   for (const Prompt::Turn& turn : prompt_->turns) {
     Sequence fork = compressed;
-    if (contender.policy->TakesQuestion()) {
-      const bool has_read = !fork.tokens().empty();
-      fork.Read(has_read ? std::span<const Token>() : prompt_->context, turn.tokens, has_read ? 0 : prompt_->pinned,
-                observer_);
-      response.usage = UsageOf(fork);
-      fork.ReserveForAnswer(0);
-    } else {
-      fork.ReserveForAnswer(turn.tokens.size());
-      fork.Append(turn.tokens, observer_);
-    }
-    response.answers.push_back(
-        Opened(std::move(fork)).Generate({.max_tokens = turn.max_tokens, .temperature = 0}, observer_).text);
+    Reader(fork, observer_).ReadForAnswer(prompt_->context, turn.tokens, prompt_->pinned);
+    if (contender.plan->TakesQuestion()) response.usage = UsageOf(fork);
+    response.answers.push_back(Generate(std::array{&fork}, Greedy(turn), observer_)[0].text);
   }
   if (prompt_->turns.empty()) {
     const auto keep = [&](std::span<const float> logits) {
       response.logits.emplace_back(logits.begin(), logits.end());
     };
-    Opened(std::move(compressed)).Force(std::span(prompt_->continuation).first(prompt_->continuation.size() - 1), keep);
+    Session(std::make_unique<Sequence>(std::move(compressed)))
+        .Force(std::span(prompt_->continuation).first(prompt_->continuation.size() - 1), keep);
   }
   return response;
 }
 
 Response Responder::RespondWithStock(CacheType type) const {
-  const Vocabulary& vocabulary = model_.engine().vocabulary();
   const size_t tokens = prompt_->context.size();
   StockSession session(model_, prompt_->Length(), true, type);
   const auto feed = [&](std::span<const Token> some) {
@@ -113,18 +99,13 @@ Response Responder::RespondWithStock(CacheType type) const {
   feed(prompt_->context);
   const StockSession::Mark read = session.Here();
   Response response{
-      {tokens, StockSession::Bytes(model_, type, tokens), FullBytes(model_.engine().facts(), tokens)}, {}, {}};
+      {tokens, StockSession::Bytes(model_, type, tokens), model_.engine().facts().FullBytes(tokens)}, {}, {}};
   for (const Prompt::Turn& turn : prompt_->turns) {
-    TextStream answer;
+    Decoder decoder(model_.engine(), Greedy(turn), {});
     std::span<const float> logits = feed(turn.tokens);
-    for (size_t count = 1; count <= turn.max_tokens; ++count) {
-      const auto token = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
-      if (vocabulary.EndsGeneration(token)) break;
-      answer.Add(vocabulary.Piece(token));
-      if (count < turn.max_tokens) logits = feed({&token, 1});
-    }
-    answer.Finish();
-    response.answers.emplace_back(answer.text());
+    while (const std::optional<Token> token = decoder.Next(logits, decoder.tokens().size()))
+      logits = feed({&*token, 1});
+    response.answers.emplace_back(decoder.text());
     session.Rewind(read);
   }
   for (size_t i = 0; i + 1 < prompt_->continuation.size(); ++i) {

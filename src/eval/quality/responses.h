@@ -28,19 +28,19 @@ class Responder {
   Response Respond(const Contender& contender);
 
   /// Throws the InputError that Respond would, without the wait.
-  static void Check(const Model& model, const Prompt& prompt, const Contender& contender);
+  static void Check(const Prompt& prompt, const Contender& contender);
 
  private:
-  bool Shares(const Policy& policy) const;
-  Sequence Start(const Policy& policy) const;
-  Sequence Compressed(const Policy& policy);
+  bool Shares(const Plan& plan) const;
+  Sequence Start(const Plan& plan) const;
+  Sequence Compressed(const Plan& plan);
   Response RespondWithStock(CacheType type) const;
 
   Model model_;
   const Prompt* prompt_;
   std::vector<Token> turn_end_;
   Observer observer_;
-  std::vector<Policy> sharers_;
+  std::vector<Plan> sharers_;
   std::optional<Sequence> shared_;
 };
 

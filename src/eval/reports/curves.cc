@@ -83,10 +83,6 @@ std::string Panel(const Axes& axes, Series series, const EvalRow& full, const Se
   return svg + "'/>";
 }
 
-std::string Canvas(size_t height, const std::string& content) {
-  return SvgImage(kColumns * kPanelWidth, height, kStyle, content);
-}
-
 }  // namespace
 
 std::string DrawCurves(const TaskColumn& column) {
@@ -111,13 +107,7 @@ std::string DrawCurves(const TaskColumn& column) {
     svg += Cat("<g transform='translate(", i % kColumns * kPanelWidth, ' ', kHeading + i / kColumns * kPanelHeight,
                ")'>", Panel(axes, methods[i], *column.rows[0], baselines), "</g>\n");
   }
-  return Canvas(kHeading + DivideUp(methods.size(), kColumns) * kPanelHeight, svg);
-}
-
-std::string EvalReport::Curves() const {
-  const std::vector<TaskColumn> columns = ColumnsOf(*this);
-  return columns.empty() ? Canvas(kHeading, "<text x='8' y='16'>No sample is finished.</text>")
-                         : DrawCurves(columns[0]);
+  return SvgImage(kColumns * kPanelWidth, kHeading + DivideUp(methods.size(), kColumns) * kPanelHeight, kStyle, svg);
 }
 
 }  // namespace kvsift

@@ -1,6 +1,5 @@
 // What the forms of a report have in common.
 #pragma once
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,5 +29,6 @@ std::string SvgImage(size_t width, size_t height, std::string_view style, std::s
 
 /// A small panel for each method: its quality against its memory, beside the full cache and the stock baselines.
 std::string DrawCurves(const TaskColumn& column);
+std::string DrawPage(const EvalReport& report);
 
 }  // namespace kvsift

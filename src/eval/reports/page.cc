@@ -84,17 +84,17 @@ std::string SetupTable(const std::string& setup) {
 
 }  // namespace
 
-std::string EvalReport::Html() const {
-  std::string html = Cat(kHead, "<p>", samples_done, " of ", samples,
+std::string DrawPage(const EvalReport& report) {
+  std::string html = Cat(kHead, "<p>", report.samples_done, " of ", report.samples,
                          " samples are finished. Memory is what was really held, as a share of llama.cpp's f16 cache. ",
                          "Brackets are 95% intervals. ROUGE-L compares the answers with the full cache's.</p>\n",
-                         SummaryTable(*this), "<h2>Curves</h2>\n");
-  const std::vector<TaskColumn> columns = ColumnsOf(*this);
+                         SummaryTable(report), "<h2>Curves</h2>\n");
+  const std::vector<TaskColumn> columns = ColumnsOf(report);
   for (const TaskColumn& column : columns) {
     html += Cat(&column == columns.data() ? "<details open>" : "<details>", "<summary>", EscapeMarkup(column.title),
                 "</summary>", DrawCurves(column), "</details>\n");
   }
-  return html + HeatMaps(needle_grid) + SetupTable(setup) + "</body></html>\n";
+  return html + HeatMaps(report.needle_grid) + SetupTable(report.setup) + "</body></html>\n";
 }
 
 }  // namespace kvsift

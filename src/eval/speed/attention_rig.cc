@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <random>
 #include <utility>
 
-#include "cache/noise.h"
+#include "eval/speed/noise.h"
 
 namespace kvsift {
 namespace {
@@ -44,12 +43,11 @@ AttentionRig::AttentionRig(const RigOptions& options, size_t threads, ParallelFo
       output_(options.tokens * options.layer.query_heads() * options.layer.value_size) {
   // By chunks, so that the pages lie in memory as a prompt would leave them.
   while (cache_.tokens_seen() < HeadSize(options, 0)) {
-    cache_.Extend(kPromptChunk, static_cast<int32_t>(cache_.tokens_seen()), {});
+    cache_.Append(std::vector<Token>(kPromptChunk));
     std::vector<HeadEdit> edits(cache_.head_ids().size());
     for (const HeadId id : cache_.head_ids()) {
-      if (cache_.Pages(id).size <= HeadSize(options, id.head)) continue;
-      std::vector<uint32_t>& kept = edits[id.index].kept.emplace(HeadSize(options, id.head));
-      std::iota(kept.begin(), kept.end(), 0);
+      if (cache_.Pages(id).size > HeadSize(options, id.head))
+        edits[id.index].kept = SlotsIn({0, HeadSize(options, id.head)});
     }
     cache_.Apply(edits, parallel_);
   }

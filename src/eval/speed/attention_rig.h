@@ -31,7 +31,7 @@ class AttentionRig {
   RigOptions options_;
   size_t threads_;
   ParallelFor parallel_;
-  KvCache cache_;
+  TokenCache cache_;
   CachePass pass_;
   std::vector<float> queries_;
   std::vector<float> output_;

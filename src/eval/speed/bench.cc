@@ -210,7 +210,7 @@ Bases WarmUp(const Model& model, size_t tokens, const std::stop_token& stop) {
   const size_t loaded = ResidentBytes();
   Session(model).Read(RandomTokens(model, std::min(tokens, micro_batch)), 0, {.stop = stop});
   TrimHeap();
-  return {Excess(loaded, model.info().gpu_layers > 0 ? 0 : FullBytes(model.engine().facts(), micro_batch)),
+  return {Excess(loaded, model.info().gpu_layers > 0 ? 0 : model.engine().facts().FullBytes(micro_batch)),
           ResidentBytes()};
 }
 

@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "base/strings.h"
+#include "eval/speed/noise.h"
 #include "kvsift/error.h"
-#include "runtime/engine.h"
 #include "runtime/stock_session.h"
-#include "session/sequence.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
 
 namespace kvsift {
 namespace {
@@ -33,14 +35,9 @@ class Stock final : public Runner {
   }
 
   void Read(std::span<const Token> tokens, const Observer& observer) override {
-    for (size_t done = 0; done < tokens.size();) {
-      if (observer.stop.stop_requested()) throw Cancelled();
-      const size_t count = std::min(model_.engine().micro_batch(), tokens.size() - done);
-      session_->Feed(tokens.subspan(done, count));
-      depth_ += count;
-      done += count;
-      if (observer.on_progress) observer.on_progress(done, tokens.size());
-    }
+    if (observer.stop.stop_requested()) throw Cancelled();
+    session_->Feed(tokens);
+    depth_ += tokens.size();
   }
 
   size_t cache_bytes() const override { return StockSession::Bytes(model_, type_, depth_); }
@@ -70,14 +67,13 @@ class Stock final : public Runner {
 
 class Sifted final : public Runner {
  public:
-  Sifted(const Model& model, const Compression& compression)
-      : policy_(ResolvePolicy(compression, model.engine().facts())), sequence_(model, policy_) {}
+  Sifted(const Model& model, const Compression& compression) : plan_(MakePlan(model, compression)), sequence_(plan_) {}
 
   std::string name() const override {
-    const Compression& asked = policy_.asked;
-    std::string name = Cat("kvsift, ", policy_.name);
-    if (policy_.ratio) name += Cat(", ratio ", *policy_.ratio);
-    if (policy_.budget) name += Cat(", budget ", *policy_.budget);
+    const Compression& asked = plan_.asked;
+    std::string name = Cat("kvsift, ", plan_.name);
+    if (plan_.ratio) name += Cat(", ratio ", *plan_.ratio);
+    if (plan_.budget) name += Cat(", budget ", *plan_.budget);
     if (asked.key_type != CacheType::kF16 || asked.value_type != CacheType::kF16)
       name += Cat(", ", CacheTypeName(asked.key_type));
     return asked.value_type == asked.key_type ? name : Cat(name, '/', CacheTypeName(asked.value_type));
@@ -85,21 +81,29 @@ class Sifted final : public Runner {
 
   void Reset(size_t filled) override {
     forks_.clear();
-    sequence_ = Sequence(sequence_.model(), policy_);
-    sequence_.Fill(filled);
+    sequence_ = Sequence(plan_);
+    const std::optional<size_t> keep = plan_.KeepAfterReading(filled);
+    const size_t size = plan_.chunk > 0 ? plan_.chunk : plan_.engine().micro_batch();
+    Reader(sequence_, {}).InChunks(std::vector<Token>(filled), size, [&](Reader::Tokens chunk, size_t /*end*/) {
+      sequence_.cache.Append(chunk);
+      WriteNoise(sequence_.cache, chunk.size(), plan_.engine().Parallel());
+      sequence_.cache.Commit();
+      // So that no replay reads them.
+      sequence_.collector.Forget(sequence_.cache);
+      if (keep && plan_.chunk > 0) Compressor(sequence_).CutTo(*keep, Moment::kChunk);
+    });
   }
 
   void Read(std::span<const Token> tokens, const Observer& observer) override {
-    const size_t question = policy_.StandInTokens(tokens.size(), 0);
-    sequence_.Read(tokens.first(tokens.size() - question), tokens.last(question), 0, observer);
+    Reader(sequence_, observer).Read(tokens, 0);
   }
 
-  size_t cache_bytes() const override { return sequence_.cache().bytes(); }
+  size_t cache_bytes() const override { return sequence_.cache.bytes(); }
 
   void PrepareDecode(size_t sequences) override {
     // Under a budget the cache keeps its size anyway, and a fork that evicts would double it.
     forks_.clear();
-    forks_.resize(sequences == 1 && policy_.budget ? 0 : sequences, sequence_);
+    forks_.resize(sequences == 1 && plan_.budget ? 0 : sequences, sequence_);
     if (sequences == 1) return;
     for (Sequence& fork : forks_) fork.ReserveForAnswer(0);
   }
@@ -110,14 +114,14 @@ class Sifted final : public Runner {
     std::vector<Token> drawn(going.size());
     for (size_t step = 0; step < tokens.size(); ++step) {
       for (size_t i = 0; i < drawn.size(); ++i) drawn[i] = tokens[(step + i) % tokens.size()];
-      Sequence::StepTogether(going, drawn, {});
+      StepTogether(going, drawn);
       on_step();
     }
-    for (Sequence* sequence : going) sequence->Settle({});
+    for (Sequence* sequence : going) Compressor(*sequence).Settle();
   }
 
  private:
-  Policy policy_;
+  Plan plan_;
   Sequence sequence_;
   std::vector<Sequence> forks_;
 };

@@ -17,7 +17,7 @@ class Runner {
   virtual std::string name() const = 0;
   /// Starts anew, with `filled` made-up entries.
   virtual void Reset(size_t filled) = 0;
-  /// `observer` hears of each micro-batch.
+  /// For kvsift's runners, `observer` hears of each micro-batch.
   virtual void Read(std::span<const Token> tokens, const Observer& observer) = 0;
   virtual size_t cache_bytes() const = 0;
 

@@ -1,6 +1,5 @@
 // RULER's tasks whose answers are spread over the whole text.
 #include <algorithm>
-#include <cmath>
 #include <numbers>
 
 #include "base/strings.h"

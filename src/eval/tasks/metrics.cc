@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "eval/tasks/similarity.h"
 #include "eval/tasks/unicode.h"

@@ -1,6 +1,5 @@
 // Text by code point, as the benchmarks' Python sees it.
 #pragma once
-#include <string>
 #include <string_view>
 #include <vector>
 

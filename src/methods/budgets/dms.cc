@@ -37,8 +37,8 @@ Method MakeDms(Arguments& arguments) {
   const auto threshold =
       arguments.OptionalNumber("threshold", "Entries that score below this go; none is what a size needs.", -1e9, 1e9);
   method.budget = std::make_shared<Threshold>(threshold, arguments.is_kvpress() ? 0 : 1);
-  method.recent =
-      std::max(method.recent, arguments.Count({"sliding_window_size", "Newest tokens that always stay.", 128}));
+  method.protection.recent = std::max(method.protection.recent,
+                                      arguments.Count({"sliding_window_size", "Newest tokens that always stay.", 128}));
   const bool decodes = arguments.Flag({"decoding", "Go on evicting after the prompt.", false});
   method.schedule.decode = DecodeRule::kAppend;
   method.schedule.waits_for_decode = false;

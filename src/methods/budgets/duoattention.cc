@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <tuple>
 
 #include "methods/files/side_file.h"
@@ -47,8 +46,10 @@ Method MakeDuoAttention(Arguments& arguments) {
   const PerHead<float> gates = arguments.model() == nullptr ? PerHead<float>() : LoadGates(path, *arguments.model());
   Method method{.scorer = std::make_shared<Recency>(),
                 .gate = std::make_shared<StreamingHeads>(gates, share, is_kvpress ? 0 : 0.5)};
-  method.sinks = arguments.Count({"sink_size", "First tokens that a streaming head keeps.", kDuoSinks});
-  method.recent = arguments.Count({"recent_size", "Newest tokens that a streaming head keeps.", kDuoRecent}, 1);
+  method.protection.sinks =
+      arguments.Count({"sink_size", "First tokens that a streaming head keeps.", kStreamingSinks});
+  method.protection.recent =
+      arguments.Count({"recent_size", "Newest tokens that a streaming head keeps.", kStreamingRecent}, 1);
   method.schedule = {.decode = arguments.Slide(), .default_chunk = is_kvpress ? 0U : 512U, .default_ratio = 0};
   return method;
 }
@@ -56,8 +57,8 @@ Method MakeDuoAttention(Arguments& arguments) {
 }  // namespace
 
 MethodSpec DuoAttentionSpec() {
-  return {"DuoAttention", "Cuts the heads that calibration found not to look far back.", "2410.10819",
-          MakeDuoAttention};
+  return {"DuoAttention", "Cuts the heads that calibration found not to look far back.", "2410.10819", MakeDuoAttention,
+          ".json"};
 }
 
 }  // namespace kvsift

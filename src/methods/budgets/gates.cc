@@ -6,7 +6,7 @@
 
 namespace kvsift {
 
-void GateState::Update(const Method& method, const KvCache& cache, std::span<const Ranking> heads, const Cut& cut,
+void GateState::Update(const Method& method, const TokenCache& cache, std::span<const Ranking> heads, const Cut& cut,
                        const ParallelFor& parallel) {
   const Gate& gate = *method.gate;
   streams_.resize(heads.size());
@@ -41,16 +41,16 @@ void GateState::Update(const Method& method, const KvCache& cache, std::span<con
   }
 }
 
-void GateState::Save(const ByteWriter& out) const {
-  out.Array(std::vector<uint8_t>(streams_.begin(), streams_.end()));
-  out.Number(is_judged_ ? 1 : 0);
+void GateState::Save(SectionWriter& out) const {
+  out.Array("gates.streams", std::vector<uint8_t>(streams_.begin(), streams_.end()));
+  out.Number("gates.are_judged", is_judged_ ? 1 : 0);
 }
 
-void GateState::Load(ByteReader& in, size_t heads) {
-  const std::vector<uint8_t> streams = in.Array<uint8_t>("the gates' count");
+void GateState::Load(const SectionReader& in, size_t heads) {
+  const std::vector<uint8_t> streams = in.Array<uint8_t>("gates.streams");
   RequireSound(streams.empty() || streams.size() == heads, "the gates' count");
   streams_.assign(streams.begin(), streams.end());
-  is_judged_ = in.Number(1, "the gates' state") == 1;
+  is_judged_ = in.Number("gates.are_judged", 1) == 1;
 }
 
 }  // namespace kvsift

@@ -3,7 +3,6 @@
 #include <span>
 #include <vector>
 
-#include "base/byte_stream.h"
 #include "methods/cut.h"
 #include "methods/method.h"
 
@@ -13,14 +12,14 @@ namespace kvsift {
 class GateState {
  public:
   /// Applies the gate's own rule once per prompt, and makes more heads stream until the cut's size is reached.
-  void Update(const Method& method, const KvCache& cache, std::span<const Ranking> heads, const Cut& cut,
+  void Update(const Method& method, const TokenCache& cache, std::span<const Ranking> heads, const Cut& cut,
               const ParallelFor& parallel);
 
   bool is_judged() const { return is_judged_; }
   bool Streams(size_t head_index) const { return head_index < streams_.size() && streams_[head_index]; }
 
-  void Save(const ByteWriter& out) const;
-  void Load(ByteReader& in, size_t heads);
+  void Save(SectionWriter& out) const;
+  void Load(const SectionReader& in, size_t heads);
 
  private:
   std::vector<bool> streams_;

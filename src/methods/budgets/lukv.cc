@@ -62,8 +62,10 @@ Method MakeLuKv(Arguments& arguments) {
   Method method = arguments.InnerRanking("press", "expectedattention(epsilon=0.02)");
   const std::string path = arguments.SideFilePath("The authors' table of ratios, in NumPy's .npy format.");
   method.budget = std::make_shared<HeadTable>(path, arguments.model());
-  method.sinks = std::max(method.sinks, arguments.Count({"sink", "First tokens that always stay.", 4}));
-  method.recent = std::max(method.recent, arguments.Count({"window", "Newest tokens that always stay.", 1}));
+  method.protection.sinks =
+      std::max(method.protection.sinks, arguments.Count({"sink", "First tokens that always stay.", 4}));
+  method.protection.recent =
+      std::max(method.protection.recent, arguments.Count({"window", "Newest tokens that always stay.", 1}));
   return method;
 }
 

@@ -34,8 +34,8 @@ Method MakePerLayerCompression(Arguments& arguments) {
     arguments.Fail(
         Cat("it has ", ratios.size(), " ratios, and the model ", arguments.model()->layers.size(), " layers."));
   }
-  method.budget = std::make_shared<LayerRatios>(ratios, method.rounding);
-  method.skip_layers.clear();
+  method.budget = std::make_shared<LayerRatios>(ratios, method.schedule.rounding);
+  method.protection.layers.clear();
   method.schedule.has_own_rule = true;
   method.schedule.default_ratio = 0;
   return method;

@@ -2,8 +2,6 @@
 
 #include "methods/budgets/apportion.h"
 #include "methods/registry.h"
-#include "methods/scorers/snapkv.h"
-
 namespace kvsift {
 namespace {
 
@@ -34,7 +32,7 @@ class Pyramid final : public Budget {
 Method MakePyramidKv(Arguments& arguments) {
   Method method = MakeSnapKv(arguments);
   const double steepness = arguments.Number({"beta", "The mean count over the last layer's.", 20.0}, 1, 1e6);
-  method.budget = std::make_shared<Pyramid>(method.query_window, steepness);
+  method.budget = std::make_shared<Pyramid>(method.scorer->needs.queries, steepness);
   return method;
 }
 

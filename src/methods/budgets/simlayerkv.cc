@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "base/strings.h"
@@ -22,6 +21,7 @@ class LazyLayers final : public Gate {
  public:
   explicit LazyLayers(const Params& params) : params_(params) {
     by_layer = true;
+    needs.queries = params.queries;
     least_entries = params.sinks + params.recent + params.unscored;
   }
 
@@ -73,9 +73,7 @@ Method MakeSimLayerKv(Arguments& arguments) {
   return {.scorer = std::make_shared<Recency>(),
           .gate = std::make_shared<LazyLayers>(params),
           .schedule = {.decode = arguments.Slide(), .waits_for_decode = probe == "decode", .default_ratio = 0},
-          .query_window = params.queries,
-          .sinks = params.sinks,
-          .recent = params.recent - params.unscored};
+          .protection = {params.sinks, params.recent - params.unscored}};
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 #include <map>
 
 #include "methods/algebra.h"
-#include "methods/decoding.h"
 #include "methods/registry.h"
 #include "methods/selectors/top.h"
 
@@ -10,15 +9,14 @@ namespace kvsift {
 namespace {
 
 /// Spreads the best of the evicted values over the survivors that follow them.
-struct SpreadValues {
-  size_t window;
+struct SpreadValues final : Fate {
+  size_t window = 0;
   std::optional<double> least_chance;
-  size_t seed;
+  size_t seed = 0;
 
-  void operator()(const Ranking& ranking, const Cut& cut, HeadEdit& edit) const {
-    if (!edit.kept || cut.moment != Moment::kDecoding) return;
+  void Settle(const Ranking& ranking, const Slots& kept, const Cut& cut, HeadEdit& edit) const override {
+    if (cut.moment != Moment::kDecoding) return;
     const HeadView& head = ranking.head;
-    const std::span<const uint32_t> kept = *edit.kept;
     std::vector<Candidate> evicted = Candidates(ranking);
     std::erase_if(evicted, [&](const Candidate& one) { return std::ranges::binary_search(kept, one.slot); });
     std::map<uint32_t, Matrix> values;
@@ -48,17 +46,19 @@ struct SpreadValues {
 Method MakeCam(Arguments& arguments) {
   arguments.RequireOwnValues();
   Method method = MakeDecoding(arguments);
-  if (method.budget || method.fate || method.needs_mass) {
+  if (method.budget || method.fate || method.needs.mass != MassOf::kNone) {
     arguments.Fail(
         "it needs a method that keeps the same count in every head and sums no attention, as in cam(knorm).");
   }
-  method.fate = SpreadValues{
-      arguments.Count({"merge_budget", "Survivors that share an evicted value.", 32}, 1),
-      arguments.OptionalNumber("merge_above", "Merge when the chance is above this; none draws lots.", 0, 1),
-      arguments.Count({"seed", "Another seed draws other lots.", 0})};
-  method.adds_to_values = true;
+  const auto fate = Needing<SpreadValues>({.mass = MassOf::kLastQueries});
+  fate->window = arguments.Count({"merge_budget", "Survivors that share an evicted value.", 32}, 1);
+  fate->least_chance =
+      arguments.OptionalNumber("merge_above", "Merge when the chance is above this; none draws lots.", 0, 1);
+  fate->seed = arguments.Count({"seed", "Another seed draws other lots.", 0});
+  fate->adds_to_values = true;
+  method.fate = fate;
   method.sharing = Sharing::kLayer;
-  method.needs_mass = method.mass_of_last_queries = method.schedule.waits_for_target = true;
+  method.schedule.waits_for_target = true;
   return method;
 }
 

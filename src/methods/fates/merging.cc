@@ -39,13 +39,13 @@ std::vector<Match> NearestKeys(const HeadView& head, const std::vector<uint32_t>
   return matches;
 }
 
-struct MergeValues {
-  float threshold;
-  double fraction;
+struct MergeValues final : Fate {
+  float threshold = 0;
+  double fraction = 1;
 
-  void operator()(const Ranking& ranking, const Cut& /*cut*/, HeadEdit& edit) const {
-    if (!edit.kept || edit.kept->empty() || edit.kept->size() == ranking.head.size()) return;
-    std::vector<Match> matches = NearestKeys(ranking.head, *edit.kept);
+  void Settle(const Ranking& ranking, const Slots& kept, const Cut& /*cut*/, HeadEdit& edit) const override {
+    if (kept.empty() || kept.size() == ranking.head.size()) return;
+    std::vector<Match> matches = NearestKeys(ranking.head, kept);
     std::ranges::stable_sort(matches, {}, &Match::cosine);
     const auto first =
         static_cast<size_t>(std::ceil(static_cast<float>(1 - fraction) * static_cast<float>(matches.size() - 1)));
@@ -72,11 +72,12 @@ Method MakeMerging(Arguments& arguments) {
   arguments.RequireOwnValues();
   Method method = arguments.InnerRanking("press");
   if (method.fate) arguments.Fail("it needs a method that drops what it evicts, as in merging(snapkv).");
-  method.fate = MergeValues{
-      static_cast<float>(
-          arguments.Number({"similarity_threshold", "The least cosine of two keys that merge.", 0.0}, 0, 1)),
-      arguments.Number({"merge_fraction", "The most of the evicted that merge, the closest first.", 1.0}, 1e-9, 1)};
-  method.is_costly = true;
+  const auto fate = Needing<MergeValues>({.is_costly = true});
+  fate->threshold = static_cast<float>(
+      arguments.Number({"similarity_threshold", "The least cosine of two keys that merge.", 0.0}, 0, 1));
+  fate->fraction =
+      arguments.Number({"merge_fraction", "The most of the evicted that merge, the closest first.", 1.0}, 1e-9, 1);
+  method.fate = fate;
   return method;
 }
 

@@ -2,8 +2,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "cache/shape.h"
 #include "kvsift/error.h"
+#include "methods/model_facts.h"
 
 namespace kvsift {
 

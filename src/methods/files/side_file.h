@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/shape.h"
+#include "methods/model_facts.h"
 
 namespace kvsift {
 
@@ -12,8 +12,8 @@ template <typename T>
 using PerHead = std::vector<std::vector<T>>;
 
 /// The window of DuoAttention's published tables, and so of calibration.
-inline constexpr size_t kDuoSinks = 128;
-inline constexpr size_t kDuoRecent = 256;
+inline constexpr size_t kStreamingSinks = 128;
+inline constexpr size_t kStreamingRecent = 256;
 
 /// What `kvsift calibrate` measures of a model.
 struct SideData {

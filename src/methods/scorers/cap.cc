@@ -30,7 +30,7 @@ class Capacity final : public Scorer {
     const Matrix keys = head.Keys(slots);
     const Matrix values = head.Values(slots);
     const Matrix channels = values.Transposed();
-    for (QueryStatistics& queries : QueryMoments::Statistics(head.Logged(key_), head.shape())) {
+    for (QueryStatistics& queries : QueryMoments::Statistics(head.Gathered(key_), head.shape())) {
       Turn(rope, turns, keys.columns(), queries.mean);
       const std::vector<float> weights = Weights(keys, queries.mean);
       Matrix weighted = values;
@@ -64,10 +64,8 @@ Method MakeCap(Arguments& arguments) {
       arguments.Count({"n_sink", "First tokens that always stay.", 4}),
       static_cast<float>(arguments.Number({"epsilon", "The least weight of a value.", 1e-6}, 0, 1)), arguments.Ropes()};
   const auto moments = std::make_shared<QueryMoments>(params.ropes, params.sinks);
-  return {.scorer = std::make_shared<Capacity>(params, moments->key),
-          .recorders = {moments},
-          .is_costly = true,
-          .sinks = params.sinks};
+  return {.scorer = Needing<Capacity>({.recorders = {moments}, .is_costly = true}, params, moments->key),
+          .protection = {params.sinks}};
 }
 
 }  // namespace

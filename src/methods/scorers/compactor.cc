@@ -33,11 +33,8 @@ Method MakeCompactor(Arguments& arguments) {
   const auto attention = std::make_shared<TwoWayAttention>(arguments, margins);
   const KeyLeverage leverage(arguments, margins);
   const auto blending = arguments.OptionalNumber("blending", "The weight of the leverage; none is the ratio.", 0, 1000);
-  return {.scorer = std::make_shared<Compactor>(attention, leverage, blending),
-          .recorders = {attention},
-          .is_costly = true,
-          .sinks = margins.start,
-          .recent = margins.end};
+  return {.scorer = Needing<Compactor>({.recorders = {attention}, .is_costly = true}, attention, leverage, blending),
+          .protection = {margins.start, margins.end}};
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ Method MakeCur(Arguments& arguments) {
                          arguments.Count({"local_window_size", "Entries in such a window.", 16}, 1),
                          arguments.Flag({"use_random_leverage", "First project onto 20 random directions.", false}),
                          arguments.Count({"seed", "Another seed draws other directions.", 0})};
-  return {.scorer = std::make_shared<Cur>(params), .sinks = params.sinks};
+  return {.scorer = std::make_shared<Cur>(params), .protection = {params.sinks}};
 }
 
 }  // namespace

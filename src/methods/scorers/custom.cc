@@ -62,16 +62,17 @@ Method MakeCustom(CustomScorer spec, Arguments& arguments) {
   for (auto& [name, value] : spec.parameters) {
     value = arguments.Number({name, "The scorer's own.", value}, -kLargest, kLargest);
   }
-  Method method{.needs_mass = spec.reads_mass, .rounding = Rounding::kCeil};
+  Method method{.schedule = {.rounding = Rounding::kCeil}};
+  Needs needs{.mass = spec.reads_mass ? MassOf::kAllQueries : MassOf::kNone};
   if (spec.reads_queries || spec.reads_attention) {
-    spec.window = arguments.Count({"window", "Newest tokens whose queries are kept.", spec.window}, 1, 4096);
-    method.query_window = spec.window;
+    needs.queries = spec.window =
+        arguments.Count({"window", "Newest tokens whose queries are kept.", spec.window}, 1, 4096);
   }
-  method.sinks = arguments.Sinks(spec.sinks);
-  method.recent = arguments.Recent(spec.recent);
+  method.protection.sinks = arguments.Sinks(spec.sinks);
+  method.protection.recent = arguments.Recent(spec.recent);
   // Not SkipLayers, whose default under Compat::kKvpress is none.
-  method.skip_layers = arguments.Indices({"skip_layers", "Layers that a ratio leaves whole.", spec.skip_layers});
-  method.scorer = std::make_shared<UsersScorer>(std::move(spec));
+  method.protection.layers = arguments.Indices({"skip_layers", "Layers that a ratio leaves whole.", spec.skip_layers});
+  method.scorer = Needing<UsersScorer>(needs, std::move(spec));
   return method;
 }
 

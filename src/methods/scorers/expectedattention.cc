@@ -81,12 +81,10 @@ Method MakeExpectedAttention(Arguments& arguments) {
   const ExpectationParams params = ReadParams(arguments);
   const auto moments = std::make_shared<QueryMoments>(params.ropes, params.sinks);
   const auto recorded = [moments](const HeadView& head) {
-    return QueryMoments::Statistics(head.Logged(moments->key), head.shape());
+    return QueryMoments::Statistics(head.Gathered(moments->key), head.shape());
   };
-  return {.scorer = std::make_shared<ExpectedAttention>(params, recorded),
-          .recorders = {moments},
-          .is_costly = true,
-          .sinks = params.sinks};
+  return {.scorer = Needing<ExpectedAttention>({.recorders = {moments}, .is_costly = true}, params, recorded),
+          .protection = {params.sinks}};
 }
 
 Method MakeWithStats(Arguments& arguments) {
@@ -95,7 +93,7 @@ Method MakeWithStats(Arguments& arguments) {
   const auto stored = [table = arguments.model() == nullptr ? StatisticsTable()
                                                             : LoadQueryStatistics(path, *arguments.model())](
                           const HeadView& head) { return table[head.layer()][head.head()]; };
-  return {.scorer = std::make_shared<ExpectedAttention>(params, stored), .is_costly = true, .sinks = params.sinks};
+  return {.scorer = Needing<ExpectedAttention>({.is_costly = true}, params, stored), .protection = {params.sinks}};
 }
 
 }  // namespace
@@ -107,7 +105,7 @@ MethodSpec ExpectedAttentionSpec() {
 
 MethodSpec ExpectedAttentionStatsSpec() {
   return {"ExpectedAttentionStats", "expectedattention with the queries' statistics from a side file.", "",
-          MakeWithStats};
+          MakeWithStats, ".safetensors"};
 }
 
 }  // namespace kvsift

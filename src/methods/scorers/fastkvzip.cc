@@ -73,10 +73,9 @@ class LayerGate {
   std::vector<float> offsets_;
 };
 
-class Gates final : public Recorder, public Scorer {
+class Gates final : public Recorder {
  public:
-  Gates(const std::string& path, const ModelFacts* model, size_t window, double window_share)
-      : window_(window), window_share_(window_share) {
+  Gates(const std::string& path, const ModelFacts* model) {
     key = "fastkvzip " + path;
     reads_inputs = true;
     if (model == nullptr) return;
@@ -89,8 +88,17 @@ class Gates final : public Recorder, public Scorer {
     return layers_[heads[0].layer()].Scores(heads, heads[0].Inputs(heads[0].SlotsOf(tokens)));
   }
 
+ private:
+  std::vector<LayerGate> layers_;
+};
+
+/// The gates' scores, but the top score for the newest tokens.
+class GatedScores final : public Scorer {
+ public:
+  GatedScores(size_t window, double window_share) : window_(window), window_share_(window_share) {}
+
   void Score(const HeadView& head, std::span<float> scores) const override {
-    KeepUnknown(head.Logged(key), scores);
+    KeepUnknown(head.Gathered(needs.recorders[0]->key), scores);
     const TokenRange text = head.tokens();
     const size_t window =
         text.size() < kLongText
@@ -100,7 +108,6 @@ class Gates final : public Recorder, public Scorer {
   }
 
  private:
-  std::vector<LayerGate> layers_;
   size_t window_;
   double window_share_;
 };
@@ -108,13 +115,12 @@ class Gates final : public Recorder, public Scorer {
 Method MakeFastKvZip(Arguments& arguments) {
   const std::string path = arguments.SideFilePath("The authors' gates, saved as safetensors.");
   Method method{.budget = KvZipBudget(arguments)};
-  method.sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4});
+  method.protection.sinks = arguments.Count({"n_sink", "First tokens that always stay.", 4});
   const size_t window = arguments.Count({"window_size", "Newest tokens that get the top score, from 32,000 on.", 4096});
   const double share = arguments.Number({"window_ratio", "The share of a shorter text that does.", 0.02}, 0, 1);
   arguments.RequireInputs();
-  const auto gates = std::make_shared<Gates>(path, arguments.model(), window, share);
-  method.scorer = gates;
-  method.recorders = {gates};
+  method.scorer =
+      Needing<GatedScores>({.recorders = {std::make_shared<Gates>(path, arguments.model())}}, window, share);
   return method;
 }
 

@@ -4,7 +4,7 @@
 #include "base/strings.h"
 #include "methods/files/linear_map.h"
 #include "methods/registry.h"
-#include "methods/scorers/logged.h"
+#include "methods/scorers/gathered.h"
 
 namespace kvsift {
 namespace {
@@ -58,7 +58,7 @@ Method MakeKvZap(Arguments& arguments) {
   const auto predictor = std::make_shared<Predictor>(arguments.model() == nullptr ? std::vector<Network>()
                                                                                   : Load(path, *arguments.model()));
   predictor->key = "kvzap " + path;
-  return {.scorer = std::make_shared<Logged>(predictor->key), .recorders = {predictor}};
+  return {.scorer = Needing<GatheredScores>({.recorders = {predictor}}, predictor->key)};
 }
 
 }  // namespace

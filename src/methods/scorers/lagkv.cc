@@ -71,7 +71,7 @@ Method MakeLagKv(Arguments& arguments) {
   const size_t lag = arguments.Count({"lag_size", "Entries in a partition.", 128}, 1);
   const bool crosses =
       arguments.Flag({"cross_scoring", "Let partitions compete, rather than keep equal shares.", false});
-  return {.scorer = std::make_shared<Lag>(sinks, lag, !crosses), .is_costly = true, .sinks = sinks};
+  return {.scorer = Needing<Lag>({.is_costly = true}, sinks, lag, !crosses), .protection = {sinks}};
 }
 
 }  // namespace

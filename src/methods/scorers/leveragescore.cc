@@ -51,7 +51,7 @@ class LeverageScore final : public LayerScorer {
 };
 
 Method MakeLeverageScore(Arguments& arguments) {
-  return {.scorer = std::make_shared<LeverageScore>(arguments), .is_costly = true};
+  return {.scorer = Needing<LeverageScore>({.is_costly = true}, arguments)};
 }
 
 }  // namespace

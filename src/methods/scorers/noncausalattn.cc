@@ -60,7 +60,7 @@ HeadFloats TwoWayAttention::Record(std::span<const HeadView> heads, TokenRange t
 HeadFloats TwoWayAttention::Scores(std::span<const Ranking> heads) const {
   HeadFloats scores;
   for (const Ranking& ranking : heads) {
-    std::vector<float> weighted = ranking.head.Logged(key);
+    std::vector<float> weighted = ranking.head.Gathered(key);
     std::ranges::transform(weighted, ranking.head.ValueNorms(), weighted.begin(), std::multiplies());
     const auto known = [&](size_t slot) {
       return slot < weighted.size() && !std::isnan(weighted[slot]) ? weighted[slot] : 0;
@@ -90,7 +90,7 @@ class NonCausalAttention final : public LayerScorer {
 
 Method MakeNonCausalAttn(Arguments& arguments) {
   const auto attention = std::make_shared<TwoWayAttention>(arguments, Margins());
-  return {.scorer = std::make_shared<NonCausalAttention>(attention), .recorders = {attention}, .is_costly = true};
+  return {.scorer = Needing<NonCausalAttention>({.recorders = {attention}, .is_costly = true}, attention)};
 }
 
 }  // namespace

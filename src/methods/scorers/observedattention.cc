@@ -13,7 +13,7 @@ class MeanAttention final : public Scorer {
 };
 
 Method MakeObservedAttention(Arguments& /*arguments*/) {
-  return {.scorer = std::make_shared<MeanAttention>(), .needs_mass = true};
+  return {.scorer = Needing<MeanAttention>({.mass = MassOf::kAllQueries})};
 }
 
 }  // namespace

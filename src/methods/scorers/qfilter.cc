@@ -20,19 +20,21 @@ class Projection final : public Scorer {
 
 Method MakeQFilter(Arguments& arguments) {
   const std::string path = arguments.SideFilePath("What `kvsift calibrate` wrote, or the authors' safetensors.");
-  Method method{.scores_once = true};
-  method.scorer = std::make_shared<Projection>(arguments.model() == nullptr ? PerHead<std::vector<float>>()
-                                                                            : LoadFilters(path, *arguments.model()));
-  method.skip_layers = arguments.SkipLayers({});
-  method.sinks = arguments.Sinks(0);
-  method.recent = arguments.Recent(0);
+  Method method;
+  method.scorer =
+      Needing<Projection>({.first_scores = true}, arguments.model() == nullptr ? PerHead<std::vector<float>>()
+                                                                               : LoadFilters(path, *arguments.model()));
+  method.protection.layers = arguments.SkipLayers({});
+  method.protection.sinks = arguments.Sinks(0);
+  method.protection.recent = arguments.Recent(0);
   return method;
 }
 
 }  // namespace
 
 MethodSpec QFilterSpec() {
-  return {"QFilter", "Keeps the keys that point the way the head's queries usually do.", "2503.02812", MakeQFilter};
+  return {"QFilter", "Keeps the keys that point the way the head's queries usually do.", "2503.02812", MakeQFilter,
+          ".json"};
 }
 
 }  // namespace kvsift

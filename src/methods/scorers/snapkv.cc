@@ -1,5 +1,3 @@
-#include "methods/scorers/snapkv.h"
-
 #include <algorithm>
 #include <numeric>
 
@@ -47,10 +45,8 @@ Method MakeSnapKv(Arguments& arguments) {
   const size_t kernel = arguments.Count({"kernel_size", "Neighbours pooled into each score; odd.", 5}, 1, 255);
   if (kernel % 2 == 0) arguments.Fail(Cat("\"kernel_size\" must be odd, got ", kernel, "."));
   const std::string pool = arguments.Choice({"pool", "How neighbours are pooled.", "avg"}, {"avg", "max"});
-  return {.scorer = std::make_shared<SnapKv>(window, kernel, pool == "max"),
-          .query_window = window,
-          .sinks = arguments.Sinks(0),
-          .recent = window};
+  return {.scorer = Needing<SnapKv>({.queries = window}, window, kernel, pool == "max"),
+          .protection = {arguments.Sinks(0), window}};
 }
 
 MethodSpec SnapKvSpec() { return {"SnapKV", "Keeps what the newest queries attend to.", "2404.14469", MakeSnapKv}; }

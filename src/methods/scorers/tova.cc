@@ -11,7 +11,7 @@ class LastQuery final : public Scorer {
 };
 
 Method MakeTova(Arguments& /*arguments*/) {
-  return {.scorer = std::make_shared<LastQuery>(), .sharing = Sharing::kLayer, .query_window = 1, .recent = 1};
+  return {.scorer = Needing<LastQuery>({.queries = 1}), .sharing = Sharing::kLayer, .protection = {.recent = 1}};
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ class BlockByBlock final : public Selector {
 
 Method MakeBlock(Arguments& arguments) {
   Method method = arguments.InnerScores("press");
-  if (method.query_window > 0) {
+  if (method.needs.queries > 0) {
     arguments.Fail(
         "it needs a method that does not use the newest queries, as in block(keydiff). For one that does, use "
         "--chunk.");

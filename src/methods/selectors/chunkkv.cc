@@ -13,7 +13,7 @@ namespace {
 class WholeChunks final : public LayerScorer, public Selector {
  public:
   WholeChunks(const Method& inner, size_t length)
-      : inner_(inner.scorer), sinks_(inner.sinks), recent_(inner.recent), length_(length) {}
+      : inner_(inner.scorer), sinks_(inner.protection.sinks), recent_(inner.protection.recent), length_(length) {}
 
   void ScoreLayer(std::span<Ranking> heads, const Cut& cut) const override {
     inner_->ScoreLayer(heads, cut);
@@ -58,8 +58,8 @@ class WholeChunks final : public LayerScorer, public Selector {
 
 Method MakeChunkKv(Arguments& arguments) {
   Method method = arguments.InnerScores("press");
-  const auto chunks = std::make_shared<WholeChunks>(
-      method, arguments.Count({"chunk_length", "Tokens that stay or go together.", 20}, 1));
+  const auto chunks = Needing<WholeChunks>(
+      method.needs, method, arguments.Count({"chunk_length", "Tokens that stay or go together.", 20}, 1));
   method.scorer = chunks;
   method.selector = chunks;
   return method;

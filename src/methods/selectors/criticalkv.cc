@@ -54,10 +54,10 @@ class TwoStages final : public LayerScorer, public Selector {
 };
 
 Method InTwoStages(Method method, Arguments& arguments, std::optional<double> safeguard) {
-  const auto stages = std::make_shared<TwoStages>(arguments, method.scorer, safeguard);
+  const auto stages = Needing<TwoStages>(method.needs, arguments, method.scorer, safeguard);
   method.scorer = stages;
   method.selector = stages;
-  method.is_costly = true;
+  stages->needs.is_costly = true;
   return method;
 }
 

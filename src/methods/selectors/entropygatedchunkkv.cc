@@ -41,7 +41,11 @@ double Median(std::vector<Chunk> chunks, double Chunk::* field) {
 class GatedChunks final : public LayerScorer, public Selector {
  public:
   GatedChunks(const Method& inner, size_t length, size_t spike)
-      : inner_(inner.scorer), sinks_(inner.sinks), recent_(inner.recent), length_(length), spike_(spike) {}
+      : inner_(inner.scorer),
+        sinks_(inner.protection.sinks),
+        recent_(inner.protection.recent),
+        length_(length),
+        spike_(spike) {}
 
   void ScoreLayer(std::span<Ranking> heads, const Cut& cut) const override {
     inner_->ScoreLayer(heads, cut);
@@ -90,7 +94,7 @@ Method MakeEntropyGatedChunkKv(Arguments& arguments) {
   const size_t spike =
       arguments.Count({"low_entropy_chunk_length", "Those that a chunk with a few high scores keeps.", 4}, 1);
   if (spike >= length) arguments.Fail(R"("low_entropy_chunk_length" must be below "chunk_length".)");
-  const auto chunks = std::make_shared<GatedChunks>(method, length, spike);
+  const auto chunks = Needing<GatedChunks>(method.needs, method, length, spike);
   method.scorer = chunks;
   method.selector = chunks;
   return method;

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "cache/device.h"
+#include "cache/device/device.h"
 #include "ggml-cpp.h"
 
 namespace kvsift {
@@ -15,8 +15,8 @@ class Gpu final : public Device, public std::enable_shared_from_this<Gpu> {
   /// `memory` is where llama.cpp put the layers' caches. Throws Error.
   explicit Gpu(ggml_backend_buffer_type_t memory);
 
-  std::unique_ptr<DeviceLayer> Allocate(const PageLayout& layout, std::span<const size_t> sizes,
-                                        const std::shared_ptr<PagePool>& pool) override;
+  void RequireStorable(const PageLayout& page, bool narrows_keys) const override;
+  std::unique_ptr<LayerStore> MakeLayer(LayerForm form, std::shared_ptr<PagePool> pool) override;
 
   std::string name() const;
   ggml_backend_buffer_type_t memory() const { return memory_; }

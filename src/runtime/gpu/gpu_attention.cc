@@ -24,16 +24,19 @@ struct Call {
 /// One sequence's attention in one layer.
 class Attender {
  public:
-  Attender(const GpuAttention& work, const PassShare& share, size_t first_token)
+  Attender(const GpuAttention& work, CachePass& pass, size_t index, const PassShare& share, size_t first_token)
       : work_(work),
+        pass_(pass),
+        index_(index),
         share_(share),
         first_token_(first_token),
-        shape_(share.cache->shape().layers[work.layer]),
-        layer_(static_cast<const GpuLayer&>(*share.cache->on_device(work.layer))),
+        tags_(share.cache->layer(work.layer)),
+        shape_(tags_.shape()),
+        layer_(static_cast<const GpuLayer&>(tags_).rows()),
         lock_(layer_.block().gpu->mutex()),
         store_(layer_.block().store) {}
 
-  void Run(const std::function<void(size_t head, std::span<const float>)>& on_mass) const {
+  void Run() const {
     std::vector<Call> calls = Calls();
     size_t widest = 1;
     for (const Call& call : calls)
@@ -45,16 +48,16 @@ class Attender {
       for (Call& call : calls) Attend(graph, {first, std::min(share_.tokens, first + step)}, call);
       graph.Run();
       for (const Call& call : calls) {
-        if (call.mass != nullptr) ReportMass(call, on_mass);
+        if (call.mass != nullptr) ReportMass(call);
       }
     }
   }
 
  private:
-  bool RecordsMass() const { return share_.cache->records_mass() && !work_.borrows; }
+  bool RecordsMass() const { return pass_.RecordsMass(index_, work_.layer); }
   /// Flash attention keeps its weights to itself, and its mask is too coarse for ALiBi.
   bool NeedsWeights() const { return RecordsMass() || !shape_.slopes.empty(); }
-  size_t SizeOf(size_t head) const { return store_.plan().stems()[head] + layer_.columns().size(); }
+  size_t SizeOf(size_t head) const { return tags_.size(head); }
   size_t RowIn(const Call& call, size_t member, size_t slot) const {
     return layer_.Row(call.first_head + member, slot) - call.first_row - member * call.stride;
   }
@@ -109,19 +112,19 @@ class Attender {
     }
     std::vector<float> own(tokens.size());
     std::iota(own.begin(), own.end(), -static_cast<float>(share_.tokens - tokens.begin));
-    const PagedHead head = share_.cache->Pages(share_.cache->Id(work_.layer, call.first_head));
+    const PagedHead head = tags_.Pages(call.first_head);
     std::vector<float> firsts;
     for (size_t token = tokens.begin; shape_.window > 0 && token < tokens.end; ++token) {
       const size_t reach = shape_.RulesFrom(0).Reach(head.tag(head.size - share_.tokens + token).position);
       firsts.push_back(own[token - tokens.begin] + 1 - static_cast<float>(reach));
     }
-    const size_t lead = share_.sees_ahead && !shape_.is_always_causal ? share_.tokens : 0;
+    const size_t lead = pass_.SeesAhead(index_, shape_) ? share_.tokens : 0;
     ggml_tensor* mask = CausalMask(graph, call.rows, places, own, firsts, lead);
     return shape_.slopes.empty() ? mask : Biased(graph, mask, tokens, call);
   }
 
   ggml_tensor* Biased(GpuGraph& graph, ggml_tensor* mask, TokenRange tokens, const Call& call) const {
-    const PagedHead head = share_.cache->Pages(share_.cache->Id(work_.layer, call.first_head));
+    const PagedHead head = tags_.Pages(call.first_head);
     const auto position = [&](size_t slot) {
       return static_cast<float>(head.tag(slot).position - head.tag(head.size - 1).position);
     };
@@ -183,21 +186,24 @@ class Attender {
                    {output.nb[1], output.nb[2], group * output.nb[1]}, token * output.nb[2] + head * output.nb[1])));
   }
 
-  void ReportMass(const Call& call, const std::function<void(size_t, std::span<const float>)>& on_mass) const {
+  void ReportMass(const Call& call) const {
     const std::vector<float> by_row = Fetch(*call.mass);
     for (size_t member = 0; member < call.heads; ++member) {
       std::vector<float> mass(SizeOf(call.first_head + member));
       for (size_t slot = 0; slot < mass.size(); ++slot)
         mass[slot] = by_row[member * call.rows + RowIn(call, member, slot)];
-      on_mass(call.first_head + member, mass);
+      pass_.AddMass(index_, share_.cache->Id(work_.layer, call.first_head + member), mass);
     }
   }
 
   const GpuAttention& work_;
+  CachePass& pass_;
+  size_t index_;
   const PassShare& share_;
   size_t first_token_;
+  const LayerStore& tags_;
   const LayerShape& shape_;
-  const GpuLayer& layer_;
+  const GpuRows& layer_;
   std::scoped_lock<std::mutex> lock_;
   const RowStore& store_;
 };
@@ -206,19 +212,15 @@ class Attender {
 
 void AttendOnGpu(const GpuAttention& work, std::span<const PassShare> shares, CachePass& pass) {
   size_t first_token = 0;
-  for (size_t index = 0; index < shares.size(); first_token += shares[index++].tokens) {
-    Attender(work, shares[index], first_token).Run([&](size_t head, std::span<const float> mass) {
-      pass.AddMass(index, shares[index].cache->Id(work.layer, head), mass);
-    });
-  }
+  for (size_t index = 0; index < shares.size(); first_token += shares[index++].tokens)
+    Attender(work, pass, index, shares[index], first_token).Run();
 }
 
-void WipeNewest(const PassShare& share, size_t layer) {
-  const KvCache& cache = *share.cache;
-  const LooseHead zeros(cache.shape().layout(layer), share.tokens, nullptr);
-  for (const HeadId id : cache.head_ids({layer, layer + 1})) {
-    const size_t size = cache.Pages(id).size;
-    Upload(zeros.head(), *cache.on_device(layer), id.head, SlotsFrom(size - share.tokens, size));
+void WipeNewest(LayerStore& layer, size_t tokens) {
+  for (size_t head = 0; head < layer.shape().kv_heads; ++head) {
+    const Slots slots = SlotsIn({layer.size(head) - tokens, layer.size(head)});
+    layer.Write(head, {EntryPart::kKey, slots, {tokens, layer.shape().key_size}});
+    layer.Write(head, {EntryPart::kValue, slots, {tokens, layer.shape().value_size}});
   }
 }
 

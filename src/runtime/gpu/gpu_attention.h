@@ -1,5 +1,4 @@
 #pragma once
-#include <functional>
 #include <span>
 
 #include "cache/cache_pass.h"
@@ -21,6 +20,6 @@ struct GpuAttention {
 void AttendOnGpu(const GpuAttention& work, std::span<const PassShare> shares, CachePass& pass);
 
 /// For a pass whose numbers were not finite. Its rows stay in memory that forks read, and a mask cannot hide a NaN.
-void WipeNewest(const PassShare& share, size_t layer);
+void WipeNewest(LayerStore& layer, size_t tokens);
 
 }  // namespace kvsift

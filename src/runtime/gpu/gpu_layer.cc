@@ -1,189 +1,137 @@
 #include "runtime/gpu/gpu_layer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+
+#include "runtime/gpu/gpu_weights.h"
 
 namespace kvsift {
 namespace {
 
-constexpr size_t kFewTensors = 16;
-
-/// Turns rows of keys by `moves`. With a base of 1, ggml's RoPE turns each pair by the position over its factor.
-ggml_tensor* Turned(GpuGraph& graph, const Rope& rope, ggml_tensor* keys, std::span<const int32_t> moves) {
-  std::vector<float> periods(rope.frequencies.size());
-  std::ranges::transform(rope.frequencies, periods.begin(),
-                         [](double frequency) { return static_cast<float>(1 / std::max(frequency, 1e-30)); });
-  const auto channels = static_cast<size_t>(keys->ne[0]);
-  const auto part = [&](size_t begin, size_t end) {
-    const size_t stride = keys->nb[1];
-    return ggml_cont(graph, graph.View(keys, {end - begin, 1, moves.size(), 1}, {stride, stride, ggml_nbytes(keys)},
-                                       begin * sizeof(float)));
-  };
-  ggml_tensor* turned =
-      ggml_rope_ext(graph, part(rope.offset, channels), graph.Indices(moves),
-                    graph.Floats({periods.size(), 1, 1, 1}, periods), static_cast<int>(2 * periods.size()),
-                    rope.pairs_are_halves ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL, 1, 1, 1, 0, 1, 32, 1);
-  if (rope.offset > 0) turned = ggml_concat(graph, part(0, rope.offset), turned, 0);
-  return ggml_reshape(graph, turned, keys);
-}
+constexpr size_t kSignalTensors = 64;
 
 }  // namespace
 
-GpuLayer::GpuLayer(std::shared_ptr<Gpu> gpu, const PageLayout& layout, std::span<const size_t> sizes,
-                   std::shared_ptr<PagePool> pool)
-    : columns_(std::ranges::min(sizes)) {
-  std::iota(columns_.begin(), columns_.end(), 0);
-  std::vector<size_t> stems(sizes.size());
-  std::ranges::transform(sizes, stems.begin(), [&](size_t size) { return size - columns_.size(); });
-  RowStore store(*gpu, layout, RowPlan(std::move(stems), columns_.size()), pool);
-  std::vector<uint32_t> holders(store.plan().columns());
-  std::fill_n(holders.begin(), columns_.size(), 1);
-  block_ = std::make_shared<Block>(
-      Block{std::move(gpu), std::move(pool), layout, std::move(store), std::move(holders), columns_.size()});
+void GpuLayer::Reserve(size_t entries) {
+  LayerStore::Reserve(entries);
+  rows_.Extend(entries);
 }
 
-GpuLayer::GpuLayer(const GpuLayer& other) : block_(other.block_), columns_(other.columns_) {
-  const std::scoped_lock lock(block_->gpu->mutex());
-  for (const uint32_t column : columns_) ++block_->holders[column];
+void GpuLayer::DropNewest(size_t entries) {
+  LayerStore::DropNewest(entries);
+  rows_.Truncate(size(0));
 }
 
-void GpuLayer::Release(size_t begin, size_t end) {
-  const std::scoped_lock lock(block_->gpu->mutex());
-  for (const size_t column : std::span(columns_).subspan(begin, end - begin)) {
-    if (--block_->holders[column] > 0) continue;
-    --block_->held;
-    block_->search_from = std::min(block_->search_from, column);
+void GpuLayer::DropOldest(size_t pages) {
+  LayerStore::DropOldest(pages);
+  rows_.Release(0, pages * kPageEntries);
+}
+
+void GpuLayer::Resize(std::span<const size_t> sizes) {
+  rows_ = GpuRows(rows_.block().gpu, form_.layout, sizes, pool_);
+  LayerStore::Resize(sizes);
+}
+
+GpuRows GpuLayer::Select(std::span<const HeadEdit> edits) const {
+  std::vector<Slots> kept(edits.size());
+  for (size_t head = 0; head < kept.size(); ++head) kept[head] = edits[head].kept.value_or(SlotsIn({0, size(head)}));
+  return rows_.Select(kept);
+}
+
+void GpuLayer::Keep(std::span<const HeadEdit> edits, const Rewrites& rewrites, const ParallelFor& parallel) {
+  const GpuRows selected = Select(edits);
+  for (size_t head = 0; head < edits.size(); ++head) {
+    for (const Rewrite& rewrite : rewrites[head]) selected.Write(head, rewrite);
   }
-  columns_.erase(columns_.begin() + static_cast<ptrdiff_t>(begin), columns_.begin() + static_cast<ptrdiff_t>(end));
+  rows_ = selected;
+  LayerStore::Keep(edits, Rewrites(edits.size()), parallel);
 }
 
-size_t GpuLayer::bytes() const {
-  const std::scoped_lock lock(block_->gpu->mutex());
-  return block_->store.bytes();
-}
-
-int32_t GpuLayer::Row(size_t head, size_t slot) const {
-  const RowPlan& plan = block_->store.plan();
-  const size_t stem = plan.stems()[head];
-  return slot < stem ? plan.StemRow(head, slot) : plan.ColumnRow(head, columns_[slot - stem]);
-}
-
-std::vector<int32_t> GpuLayer::RowsOf(size_t head, std::span<const uint32_t> slots) const {
-  std::vector<int32_t> rows(slots.size());
-  std::ranges::transform(slots, rows.begin(), [&](size_t slot) { return Row(head, slot); });
-  return rows;
-}
-
-bool GpuLayer::IsSpread(EntryPart part) const {
-  const PageLayout& layout = block_->layout;
-  return !layout.is_latent && IsQuantized(part == EntryPart::kKey ? layout.key_type : layout.value_type);
-}
-
-void GpuLayer::Grow(size_t columns) {
-  Block& block = *block_;
-  std::unique_lock lock(block.gpu->mutex());
-  RowPlan plan(block.store.plan().stems(), columns);
-  lock.unlock();
-  RowStore larger(*block.gpu, block.layout, std::move(plan), block.pool);
-  lock.lock();
-  const RowPlan& from = block.store.plan();
-  const RowPlan& to = larger.plan();
-  // A fork on another thread may have grown it meanwhile.
-  if (to.columns() <= from.columns()) return;
-  std::vector<int32_t> from_rows;
-  std::vector<int32_t> to_rows;
-  for (size_t head = 0; head < from.stems().size(); ++head) {
-    for (size_t row = 0; row < from.stems()[head] + from.columns(); ++row) {
-      from_rows.push_back(from.StemRow(head, row));
-      to_rows.push_back(to.StemRow(head, row));
-    }
-  }
-  block.holders.reserve(to.columns());
-  Transfer(*block.gpu, block.store, from_rows, larger, to_rows);
-  block.holders.resize(to.columns());
-  std::swap(block.store, larger);
-}
-
-void GpuLayer::Extend(size_t entries) {
-  if (columns_.size() + entries > columns_.capacity()) columns_.reserve(2 * (columns_.size() + entries));
-  Block& block = *block_;
-  std::unique_lock lock(block.gpu->mutex());
-  while (block.held + entries > block.holders.size()) {
-    const size_t needed = block.held + entries;
-    lock.unlock();
-    Grow(needed);
-    lock.lock();
-  }
-  for (block.held += entries; entries > 0; ++block.search_from) {
-    if (block.holders[block.search_from] > 0) continue;
-    block.holders[block.search_from] = 1;
-    columns_.push_back(block.search_from);
-    --entries;
+void GpuLayer::PrepareRenumber(int32_t end, size_t lasting) {
+  LayerStore::PrepareRenumber(end, lasting);
+  for (size_t head = 0; head < shape().kv_heads && rows_.is_shared(); ++head) {
+    if (EntriesToMove(head, end) > 0) rows_ = Select(std::vector<HeadEdit>(shape().kv_heads));
   }
 }
 
-std::unique_ptr<DeviceLayer> GpuLayer::Select(std::span<const Slots> kept) const {
-  std::vector<size_t> sizes(kept.size());
-  std::ranges::transform(kept, sizes.begin(), &Slots::size);
-  auto selected = std::make_unique<GpuLayer>(block_->gpu, block_->layout, sizes, block_->pool);
-  const std::scoped_lock lock(block_->gpu->mutex());
-  std::vector<int32_t> from_rows;
-  std::vector<int32_t> to_rows;
-  for (size_t head = 0; head < kept.size(); ++head) {
-    for (size_t slot = 0; slot < sizes[head]; ++slot) {
-      from_rows.push_back(Row(head, kept[head][slot]));
-      to_rows.push_back(selected->Row(head, slot));
-    }
-  }
-  Transfer(*block_->gpu, block_->store, from_rows, selected->block_->store, to_rows);
-  return selected;
+ggml_tensor* GpuLayer::Gather(GpuGraph& graph, EntryPart part, const EntrySet& entries, SlotRange slots) const {
+  const PageLayout& layout = form_.layout;
+  ggml_tensor* stored = rows_.block().store.tensor(layout.is_latent ? EntryPart::kKey : part);
+  ggml_tensor* rows = ggml_get_rows(graph, stored, graph.Indices(rows_.RowsOf(entries.head, entries.Origins(slots))));
+  if (!layout.is_latent || part == EntryPart::kKey) return rows;
+  return ggml_cont(
+      graph, graph.View(rows, {layout.value_size, slots.size(), 1, 1}, {rows->nb[1], rows->nb[2], rows->nb[3]}, 0));
 }
 
-Matrix GpuLayer::Read(EntryPart part, size_t head, std::span<const uint32_t> slots) const {
-  const PageLayout& layout = block_->layout;
-  const size_t channels = part == EntryPart::kKey ? layout.key_size : layout.value_size;
-  if (slots.empty()) return {0, channels};
-  Gpu& gpu = *block_->gpu;
-  std::unique_lock lock(gpu.mutex());
-  GpuGraph graph(gpu, kFewTensors);
-  ggml_tensor* rows = Gather(graph, part, head, slots);
-  rows = graph.Output(IsSpread(part) ? graph.Spread(rows) : rows);
+Matrix GpuLayer::Read(EntryPart part, const EntrySet& entries, SlotRange slots) const {
+  const size_t channels = part == EntryPart::kKey ? shape().key_size : shape().value_size;
+  if (slots.size() == 0) return {0, channels};
+  const std::scoped_lock lock(gpu().mutex());
+  GpuGraph graph(gpu(), kSignalTensors);
+  ggml_tensor* rows = Gather(graph, part, entries, slots);
+  rows = graph.Output(rows_.IsSpread(part) ? graph.Spread(rows) : rows);
   graph.Run();
-  const std::vector<float> values = Fetch(*rows);
-  lock.unlock();
-  gpu.rows_copied() += slots.size();
-  return {slots.size(), channels, values};
+  gpu().rows_copied() += slots.size();
+  return {slots.size(), channels, Fetch(*rows)};
 }
 
-void GpuLayer::Write(EntryPart part, size_t head, std::span<const uint32_t> slots, const Matrix& rows) {
-  if (slots.empty()) return;
-  Gpu& gpu = *block_->gpu;
-  const std::scoped_lock lock(gpu.mutex());
-  GpuGraph graph(gpu, kFewTensors);
-  ggml_tensor* given = graph.Floats({rows.columns(), rows.rows(), 1, 1}, rows.Packed());
-  graph.Add(ggml_set_rows(graph, block_->store.tensor(part), IsSpread(part) ? graph.Spread(given) : given,
-                          graph.Indices(RowsOf(head, slots))));
+void GpuLayer::SumRows(EntryPart part, const EntrySet& entries, std::span<const float> factors,
+                       std::span<float> sums) const {
+  if (sums.empty()) return;
+  const std::scoped_lock lock(gpu().mutex());
+  GpuGraph graph(gpu(), kSignalTensors);
+  ggml_tensor* rows = Gather(graph, part, entries, {0, entries.pages.size});
+  // The spreading is a rotation, so it keeps lengths and products.
+  ggml_tensor* other = factors.empty() ? rows : graph.Floats({factors.size(), 1, 1, 1}, factors);
+  if (other != rows && rows_.IsSpread(part)) other = graph.Spread(other);
+  const ggml_tensor* output = graph.Output(ggml_sum_rows(graph, ggml_mul(graph, rows, other)));
   graph.Run();
-  gpu.rows_copied() += slots.size();
+  std::ranges::copy(Fetch(*output), sums.begin());
 }
 
-void GpuLayer::Rotate(const Rope& rope, std::span<const std::vector<int32_t>> moves) {
-  const std::scoped_lock lock(block_->gpu->mutex());
-  std::vector<int32_t> rows;
-  std::vector<int32_t> steps;
-  for (size_t head = 0; head < moves.size() && !rope.frequencies.empty(); ++head) {
-    for (size_t slot = 0; slot < moves[head].size(); ++slot) rows.push_back(Row(head, slot));
-    steps.insert(steps.end(), moves[head].begin(), moves[head].end());
-  }
-  for (size_t first = 0; first < rows.size(); first += kTransferRows) {
-    const size_t count = std::min(kTransferRows, rows.size() - first);
-    GpuGraph graph(*block_->gpu, kFewTensors);
-    ggml_tensor* keys = block_->store.tensor(EntryPart::kKey);
-    ggml_tensor* places = graph.Indices(std::span(rows).subspan(first, count));
-    ggml_tensor* turned =
-        Turned(graph, rope, ggml_get_rows(graph, keys, places), std::span(steps).subspan(first, count));
-    graph.Add(ggml_set_rows(graph, keys, turned, places));
+void GpuLayer::Norms(EntryPart part, const EntrySet& entries, std::span<float> norms) const {
+  SumRows(part, entries, {}, norms);
+  for (float& norm : norms) norm = std::sqrt(norm);
+}
+
+void GpuLayer::ProjectKeys(const EntrySet& entries, std::span<const float> direction, std::span<float> products) const {
+  SumRows(EntryPart::kKey, entries, direction, products);
+}
+
+void GpuLayer::Weigh(const EntrySet& entries, const AttendJob& job, std::span<const float> factors, Tally tally,
+                     std::span<float> mass) const {
+  const SlotRange slots{0, entries.pages.size};
+  const size_t channels = shape().key_size;
+  std::vector<float> places(slots.size());
+  std::iota(places.begin(), places.end(), 0.0F);
+  std::vector<float> positions(slots.size());
+  for (size_t slot = 0; slot < slots.size(); ++slot)
+    positions[slot] = static_cast<float>(job.head.tag(slot).position - job.head.tag(slots.size() - 1).position);
+  const size_t step = std::max<size_t>(kMostWeights / (slots.size() * job.group), 1);
+  for (size_t first = 0; first < factors.size(); first += step) {
+    const size_t tokens = std::min(step, factors.size() - first);
+    const size_t own = job.own_slot(first * job.group);
+    std::vector<float> given(channels * tokens * job.group);
+    for (size_t row = 0; row < tokens * job.group; ++row)
+      std::copy_n(job.queries.at(first + row % tokens, row / tokens), channels, &given[row * channels]);
+
+    const std::scoped_lock lock(gpu().mutex());
+    GpuGraph graph(gpu(), kSignalTensors);
+    ggml_tensor* queries = graph.Floats({channels, tokens, job.group, 1}, given);
+    if (rows_.IsSpread(EntryPart::kKey)) queries = graph.Spread(queries);
+    ggml_tensor* mask = CausalMask(graph, slots.size(), places, std::span(places).subspan(own, tokens), {}, 0);
+    if (job.rules.slopes != nullptr)
+      mask =
+          WithBiases(graph, mask, positions, std::span(positions).subspan(own, tokens), {job.rules.slopes, job.group});
+    ggml_tensor* weights =
+        Weights(graph, Gather(graph, EntryPart::kKey, entries, slots), queries, mask, job.scale, job.rules);
+    weights = ggml_mul(graph, weights, graph.Floats({1, tokens, 1, 1}, factors.subspan(first, tokens)));
+    const ggml_tensor* tallied = graph.Output(Tallied(graph, weights, tally));
     graph.Run();
+    std::ranges::transform(Fetch(*tallied), mass, mass.begin(), [&](float more, float before) {
+      return tally == Tally::kSum ? before + more : std::max(before, more);
+    });
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "kvsift/error.h"
 
 namespace kvsift {
@@ -82,6 +83,23 @@ ChatFrame MakeChatFrame(const Engine& engine, const PromptOptions& options) {
   }
   vocabulary.AddStart(frame.prefix);
   return frame;
+}
+
+DocumentPrompt PromptForDocument(const Model& model, const ChatFrame& frame, std::string_view text,
+                                 std::span<const Image> images) {
+  DocumentPrompt prompt{frame.prefix, frame.prefix.size()};
+  for (const Image& image : images) model.engine().AppendImage(image, prompt.context, prompt.images);
+  prompt.text_start = prompt.context.size();
+  std::ranges::copy(model.Tokenize(Trim(text)), std::back_inserter(prompt.context));
+  return prompt;
+}
+
+std::vector<Token> PromptForQuestion(const Model& model, std::string_view question, std::span<const Token> turn_end,
+                                     std::span<const Token> answer_prefix) {
+  std::vector<Token> tokens = model.Tokenize(question.empty() ? "" : Cat("\n\n", Trim(question)));
+  for (const std::span<const Token> more : {turn_end, answer_prefix})
+    tokens.insert(tokens.end(), more.begin(), more.end());
+  return tokens;
 }
 
 }  // namespace kvsift

@@ -20,4 +20,19 @@ ChatFrame MakeChatFrame(const Engine& engine, const ChatTemplate& format, const 
 /// plain text.
 ChatFrame MakeChatFrame(const Engine& engine, const PromptOptions& options);
 
+/// What is read before any question.
+struct DocumentPrompt {
+  std::vector<Token> context;
+  size_t pinned = 0;
+  size_t text_start = pinned;  // After any images.
+  ImageParts images = {};
+};
+
+/// The frame's prefix, the images and the text.
+DocumentPrompt PromptForDocument(const Model& model, const ChatFrame& frame, std::string_view text,
+                                 std::span<const Image> images);
+/// What follows that for one question, up to where the model takes over.
+std::vector<Token> PromptForQuestion(const Model& model, std::string_view question, std::span<const Token> turn_end,
+                                     std::span<const Token> answer_prefix);
+
 }  // namespace kvsift

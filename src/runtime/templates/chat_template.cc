@@ -48,8 +48,7 @@ auto Trying(std::string_view failure, std::string_view remedy, const Call& call)
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
-    const std::string_view lines = Trim(error.what());
-    throw InputError(Cat(failure, " (", OneLine(lines.substr(lines.rfind('\n') + 1)), ").", remedy));
+    throw InputError(Cat(failure, " (", LastLine(error.what()), ").", remedy));
   }
 }
 

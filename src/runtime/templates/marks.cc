@@ -115,7 +115,6 @@ std::string Marks::Guarded(std::string_view text) {
   for (; const auto control = vocabulary_.FindControl(text, done); done = control->end) {
     guarded.append(text.substr(done, control->begin - done)).append(Word(kGuard, control->token));
     guarded += text.substr(control->begin, control->end - control->begin);
-    has_guards_ = true;
   }
   return guarded.append(text.substr(done));
 }

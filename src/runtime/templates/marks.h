@@ -1,8 +1,6 @@
 #pragma once
-#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "kvsift/chat.h"
 #include "runtime/templates/prompt_text.h"
@@ -21,8 +19,6 @@ class Marks {
   /// The same chat with marks at the ends of its texts, in its tools, for its images, and before whatever spells a
   /// control token. Only those last two matter to the prompt; without `places`, the first two are left out.
   Chat Mark(const Chat& chat, bool places);
-  /// Whether any text that Mark has seen spells a control token.
-  bool has_guards() const { return has_guards_; }
 
   /// Takes the marks out of a rendering of `chat`. Throws InputError if an image has no place.
   PromptText Resolve(const Chat& chat, const common_chat_prompt& rendered) const;
@@ -36,7 +32,6 @@ class Marks {
 
   const Vocabulary& vocabulary_;
   std::string secret_;  // Starts each word. No text has it, since it is drawn anew.
-  bool has_guards_ = false;
 };
 
 /// The chat with kImageText in the place of each image.

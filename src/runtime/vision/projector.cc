@@ -1,7 +1,6 @@
 #include "runtime/vision/projector.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <string_view>
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/vision/image_parts.h"
+#include "cache/images/image_parts.h"
 #include "runtime/vision/tile.h"
 
 struct ggml_tensor;

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
-#include "runtime/vision/image_parts.h"
 
 namespace kvsift {
 namespace {
@@ -61,27 +60,6 @@ KeptTile MakeTile(const Planes& planes, const Normalization& normalization, size
   const double scale = std::min(1.0, std::sqrt(std::min(kPixelsPerToken * count, kMostPixels) / (width * height)));
   return {first_token, tokens, is_grid ? columns : 0,
           std::make_shared<const std::string>(SmallBmp(planes, normalization, scale))};
-}
-
-void SaveTiles(const ByteWriter& out, std::span<const KeptTile> tiles) {
-  out.Number(tiles.size());
-  for (const KeptTile& tile : tiles) {
-    for (const size_t number : {tile.first_token, tile.tokens, tile.columns}) out.Number(number);
-    out.Array(*tile.bmp);
-  }
-}
-
-std::vector<KeptTile> LoadTiles(ByteReader& in, size_t tokens) {
-  std::vector<KeptTile> tiles;
-  for (size_t left = in.Number(in.remaining(), "the tiles' count"); left > 0; --left) {
-    const size_t first = in.Number(tokens, "a tile's place");
-    const size_t count = in.Number(std::min(tokens - first, ImageParts::kMaxPatches), "a tile's size");
-    RequireSound(count > 0 && (tiles.empty() || first >= tiles.back().first_token + tiles.back().tokens),
-                 "a tile's place");
-    tiles.push_back({first, count, in.Number(count, "a tile's width"),
-                     std::make_shared<const std::string>(in.Text("a tile's picture"))});
-  }
-  return tiles;
 }
 
 }  // namespace kvsift

@@ -1,8 +1,6 @@
 #pragma once
 #include <array>
-#include <span>
 
-#include "base/byte_stream.h"
 #include "kvsift/kept.h"
 
 namespace kvsift {
@@ -21,9 +19,5 @@ struct Normalization {
 
 /// A small copy of what `tokens` were made from, and the grid that they form on it.
 KeptTile MakeTile(const Planes& planes, const Normalization& normalization, size_t first_token, size_t tokens);
-
-void SaveTiles(const ByteWriter& out, std::span<const KeptTile> tiles);
-/// Those of a sequence. Throws DamagedData.
-std::vector<KeptTile> LoadTiles(ByteReader& in, size_t tokens);
 
 }  // namespace kvsift

@@ -1,0 +1,116 @@
+#include "kvsift/session.h"
+
+#include <utility>
+
+#include "base/atomic_file.h"
+#include "base/stopwatch.h"
+#include "session/admission.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
+#include "store/cache_file.h"
+
+namespace kvsift {
+namespace {
+
+void Time(Rate& rate, size_t tokens, const std::function<void()>& work) {
+  const Stopwatch watch;
+  work();
+  rate = rate + Rate{tokens, watch.seconds()};
+}
+
+/// An empty sequence first gets the model's start token.
+std::vector<Token> NextTokens(const Sequence& sequence, std::string_view text) {
+  RequireMayFit(*sequence.plan, text.size());
+  return sequence.cache.tokens_seen() == 0 ? sequence.plan->model.TokenizePrompt(text)
+                                           : sequence.plan->model.Tokenize(text);
+}
+
+}  // namespace
+
+Session::Session(const Model& model, const Compression& compression)
+    : Session(std::make_unique<Sequence>(MakePlan(model, compression))) {}
+
+Session::Session(std::unique_ptr<Sequence> sequence) : sequence_(std::move(sequence)) {}
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+Session Session::Fork() const { return Session(std::make_unique<Sequence>(*sequence_)); }
+
+void Session::Read(std::span<const Token> tokens, size_t pinned, const Observer& observer) {
+  if (tokens.empty() && pinned == 0) return;
+  Time(timings_.prompt, tokens.size(), [&] { Reader(*sequence_, observer).Read(tokens, pinned); });
+}
+
+void Session::ReadText(std::string_view text, const Observer& observer) {
+  Read(NextTokens(*sequence_, text), NextTokens(*sequence_, "").size(), observer);
+}
+
+void Session::AppendText(std::string_view text, const Observer& observer) {
+  Append(NextTokens(*sequence_, text), observer);
+}
+
+void Session::ReadWithQuestion(std::span<const Token> tokens, std::span<const Token> question, size_t pinned,
+                               const Observer& observer) {
+  Time(timings_.prompt, tokens.size() + question.size(),
+       [&] { Reader(*sequence_, observer).Read(tokens, question, pinned); });
+}
+
+void Session::Append(std::span<const Token> tokens, const Observer& observer) {
+  Time(timings_.prompt, tokens.size(), [&] { Reader(*sequence_, observer).Append(tokens); });
+}
+
+void Session::Force(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& on_logits) {
+  RequireDecodable(*sequence_, tokens);
+  Time(timings_.predicted, tokens.size(), [&] {
+    for (const Token token : tokens) {
+      Step(*sequence_, token);
+      if (on_logits) on_logits(logits());
+    }
+    Compressor(*sequence_).Settle();
+  });
+}
+
+Generation Session::Generate(const Sampling& sampling, const Observer& observer) {
+  return std::move(GenerateTogether({this, 1}, sampling, observer).front());
+}
+
+std::vector<Generation> Session::GenerateTogether(std::span<Session> sessions, const Sampling& sampling,
+                                                  const Observer& observer) {
+  const Stopwatch watch;
+  std::vector<Sequence*> sequences;
+  for (const Session& session : sessions) sequences.push_back(session.sequence_.get());
+  std::vector<Generation> generations = kvsift::Generate(sequences, sampling, observer);
+  for (size_t i = 0; i < sessions.size(); ++i)
+    sessions[i].timings_.predicted =
+        sessions[i].timings_.predicted + Rate{generations[i].tokens.size(), watch.seconds()};
+  return generations;
+}
+
+void Session::Save(const std::string& path) const {
+  AtomicFile(path).Commit([&](std::FILE* file) { WriteCacheFile(file, *sequence_, {"session"}); });
+}
+
+Session Session::Load(const Model& model, const std::string& path) {
+  return Session(std::make_unique<Sequence>(CacheFile(path).Load(model)));
+}
+
+std::span<const float> Session::logits() const { return sequence_->logits; }
+
+Timings Session::timings() const { return timings_; }
+
+CacheStats Session::stats() const { return sequence_->Stats(); }
+
+KeptSets Session::kept() const {
+  const TokenCache& cache = sequence_->cache;
+  KeptSets kept(cache.shape().layers.size());
+  for (const HeadId id : cache.head_ids()) kept[id.layer].push_back(cache.layer(id.layer).Sources(id.head));
+  return kept;
+}
+
+KeptMap Session::kept_map() const {
+  return {sequence_->plan->model.info().name, stats(), sequence_->Pieces(), kept(), sequence_->cache.images().tiles()};
+}
+
+}  // namespace kvsift

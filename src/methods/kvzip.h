@@ -1,8 +1,0 @@
-#pragma once
-#include "methods/arguments.h"
-
-namespace kvsift {
-
-Method MakeKvZip(Arguments& arguments);
-
-}  // namespace kvsift

@@ -1,0 +1,109 @@
+#include "runtime/loaded_model.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/machine.h"
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "runtime/mask_probe.h"
+#include "runtime/model_facts.h"
+#include "runtime/weights.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kMaxContext = size_t{1} << 30;
+constexpr size_t kMaxMicroBatch = 8192;
+
+const ModelOptions& Validated(const ModelOptions& options) {
+  if (options.threads > GGML_MAX_N_THREADS) {
+    throw InputError(Cat("the number of threads must be at most ", GGML_MAX_N_THREADS, ", got ", options.threads, "."));
+  }
+  if (options.context > kMaxContext) {
+    throw InputError(Cat("the context must be at most ", kMaxContext, " tokens, got ", options.context, "."));
+  }
+  if (options.micro_batch < 1 || options.micro_batch > kMaxMicroBatch) {
+    throw InputError(
+        Cat("the micro-batch must be from 1 to ", kMaxMicroBatch, " tokens, got ", options.micro_batch, "."));
+  }
+  if (options.image_max_tokens > ImageParts::kMaxPatches)
+    throw InputError(Cat("--image-max-tokens must be at most ", ImageParts::kMaxPatches, "."));
+  return options;
+}
+
+void RefuseIf(std::string_view objection, const ModelInfo& info, const std::string& path) {
+  if (objection.empty()) return;
+  throw UnsupportedModel(
+      Cat("the ", info.architecture, " model ", Quote(path), " is not supported: it has ", objection, "."));
+}
+
+ModelInfo InfoOf(llama_model& weights, const std::string& path, const ModelOptions& options) {
+  ModelInfo info = Describe(weights);
+  info.context = options.context > 0 ? options.context : std::min(info.trained_context, kMaxContext);
+  info.threads = options.threads > 0 ? options.threads : std::min<size_t>(PhysicalCores(), GGML_MAX_N_THREADS);
+  RefuseIf(KindObjection(weights), info, path);
+  return info;
+}
+
+/// Finds what the survey's pass cannot show.
+void CompleteSurvey(LoadedModel& model, const std::string& path) {
+  GraphSurvey& survey = model.context->survey();
+  ModelInfo& info = model.info;
+  if (llama_model_n_swa(model.weights.get()) > 0) {
+    RefuseIf(ProbeMasks(*model.weights, model.team, survey) ? "" : "an unknown kind of window", info, path);
+    const bool is_bounded =
+        std::ranges::all_of(survey.layers(), [](const auto& layer) { return layer.shape.window > 0; });
+    RefuseIf(is_bounded ? "only sliding windows, and so a cache that stops growing" : "", info, path);
+  }
+  for (GraphLayer& layer : survey.layers()) {
+    if (ggml_backend_buffer_is_host(layer.keys->buffer)) continue;
+    ggml_backend_buffer_type_t memory = ggml_backend_buffer_get_type(layer.keys->buffer);
+    std::shared_ptr<Gpu>& gpu = model.gpus[memory];
+    if (!gpu) {
+      gpu = std::make_shared<Gpu>(memory);
+      info.gpus += (info.gpus.empty() ? "" : ", ") + gpu->name();
+    }
+    layer.shape.device = gpu.get();
+    ++info.gpu_layers;
+  }
+  if (survey.has_learned_positions() && info.context > info.trained_context) {
+    throw InputError(Cat("the ", info.architecture, " model has learned positions for only ", info.trained_context,
+                         " tokens, so -c cannot be ", info.context, "."));
+  }
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
+    : weights(LoadWeights(path, Validated(options))),
+      info(InfoOf(*weights, path, options)),
+      vocabulary(*llama_model_get_vocab(weights.get())),
+      loras(*weights, options.adapters),
+      team(info.threads) {
+  // llama.cpp holds a recurrent state for each sequence that it has room for, so a hybrid starts with one.
+  const size_t sequences = llama_model_is_hybrid(weights.get()) ? 1 : std::min(kMaxPassSequences, options.micro_batch);
+  context = std::make_unique<HookedContext>(*weights, team, options.micro_batch, sequences, UsesGpu(options));
+  const GraphSurvey& survey = context->survey();
+  RefuseIf(llama_get_memory(&context->get()) == nullptr ? "no key-value cache" : survey.Objection(), info, path);
+  CompleteSurvey(*this, path);
+  context->Hook();
+  // After the survey, which would take their matrices for the model's.
+  loras.Apply(context->get());
+  const RecurrentShape recurrent(survey.RecurrentTensors());
+  if (!options.projector.empty()) projector = std::make_unique<Projector>(*weights, options, info.threads);
+
+  facts = GatherFacts(survey, info.architecture, std::filesystem::absolute(path));
+  facts.fingerprint = [own = facts.fingerprint, adapters = loras.Fingerprint()] { return own() + adapters; };
+  facts.bounded.pass_tokens = options.micro_batch;
+  facts.bounded.recurrent_bytes = info.recurrent_bytes = recurrent.bytes();
+  facts.bounded.make_recurrent = [recurrent](const std::shared_ptr<PagePool>& pool) { return recurrent.Make(pool); };
+  facts.image_block = projector ? projector->block() : 0;
+  info.layers = facts.layers.size();
+  info.vocabulary = vocabulary.size();
+  info.sliding_layers = facts.bounded.sliding.size();
+  info.window = facts.bounded.window();
+  info.takes_images = projector != nullptr;
+}
+
+}  // namespace kvsift

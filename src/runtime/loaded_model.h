@@ -1,0 +1,33 @@
+#pragma once
+#include <map>
+#include <mutex>
+
+#include "runtime/engine.h"
+#include "runtime/gpu/gpu.h"
+#include "runtime/hooked_context.h"
+#include "runtime/lora.h"
+#include "runtime/vision/projector.h"
+
+namespace kvsift {
+
+/// A model's weights, and what a survey of its graph has shown: all that an Engine runs on.
+struct LoadedModel {
+  /// Throws InputError, or UnsupportedModel.
+  LoadedModel(const std::string& path, const ModelOptions& options);
+
+  llama_model_ptr weights;
+  ModelInfo info;
+  ModelFacts facts;
+  Vocabulary vocabulary;
+  Loras loras;
+  std::unique_ptr<Projector> projector;
+  std::map<ggml_backend_buffer_type_t, std::shared_ptr<Gpu>> gpus;
+  std::mutex fingerprint_mutex;
+  std::string fingerprint;
+  std::mutex mutex;  // Guards all below.
+  ThreadTeam team;
+  std::unique_ptr<HookedContext> context;
+  size_t last_pass_tokens = 0;
+};
+
+}  // namespace kvsift

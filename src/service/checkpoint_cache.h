@@ -1,0 +1,94 @@
+#pragma once
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "kvsift/service.h"
+#include "service/archive.h"
+
+namespace kvsift {
+
+/// A service's checkpoints, each in memory, in a temporary file, or both; and the thread that copies them to the
+/// archive. Safe to use from several threads.
+class CheckpointCache {
+ public:
+  /// Where in a request a checkpoint was made.
+  enum class Place : uint8_t { kDocument, kPrompt, kReply };
+
+  class Entry;
+  using Handle = std::shared_ptr<Entry>;
+
+  struct Match {
+    Handle entry;  // Null if none helps.
+    Reach reach;
+    size_t held_entries = 0;   // Per head, after going back to the reach.
+    size_t shared_tokens = 0;  // The longest start of the prompt that any checkpoint has seen.
+  };
+
+  CheckpointCache(Model model, const ServiceOptions& options, size_t memory);
+  ~CheckpointCache();
+
+  /// Its pages are taken from the idle checkpoints when it runs out.
+  const std::shared_ptr<PagePool>& pool() const { return pool_; }
+
+  Match Find(const Scope& scope, const ServedPrompt& prompt) const;
+  /// Brings in the archive's best snapshot for the prompt, if that saves much. A failure is only reported.
+  void Retrieve(const Scope& scope, const ServedPrompt& prompt);
+  /// A fork of the checkpoint, or none if it has gone or cannot be read. Throws MemoryError.
+  std::optional<Sequence> Open(const Handle& entry, const Plan& plan);
+
+  Handle Add(const Scope& scope, std::string text, Sequence sequence, Place place);
+  Handle Add(const Scope& scope, std::string text, const CacheFile& file);
+  /// Null if it has gone. Throws Error.
+  std::shared_ptr<std::FILE> FileOf(const Handle& entry);
+  /// With all that precede it. Returns its tokens.
+  size_t Erase(const Handle& entry);
+
+  /// Waits until the archive has all the checkpoints added so far, or until `patience` runs out.
+  void AwaitArchive(std::chrono::milliseconds patience);
+  /// Saves the newest checkpoint of each conversation exactly, and ends the thread.
+  void Close();
+
+  void FillIn(ServiceStats& stats) const;
+
+ private:
+  bool Reclaim();
+  /// Takes `disk_mutex_`'s lock as proof.
+  std::shared_ptr<std::FILE> Write(const Handle& entry, const std::scoped_lock<std::mutex>& disk);
+  void MoveToDisk(const Handle& entry, const std::scoped_lock<std::mutex>& disk);
+  void SaveToArchive(const Handle& entry, bool is_exact);
+  void Work();
+  void Warn(const std::string& message) const;
+
+  // Each is called with `mutex_` held.
+  void Insert(const Handle& entry);
+  /// Each checkpoint holds its whole text, so one for every turn would take memory as the square of a chat's length.
+  /// Those that stay are never further apart than they are from the `end`. `earlier` has the nearest first.
+  void ThinOut(std::span<const Handle> earlier, size_t end);
+  void Drop(const Handle& entry);
+  void Trim();
+
+  const Model model_;
+  const std::function<void(const std::string&)> on_warning_;
+  const size_t disk_bytes_;
+  const std::optional<Archive> archive_;
+  const std::shared_ptr<PagePool> pool_;
+
+  /// Held while a sequence is written, which keeps its pages alive. It is taken before `mutex_`.
+  std::mutex disk_mutex_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<Handle> entries_;  // The one that was used longest ago is first.
+  uint64_t added_ = 0;
+  bool is_closing_ = false;
+  size_t saved_ = 0;
+  size_t loaded_ = 0;
+  size_t failed_saves_ = 0;
+  std::thread worker_;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,149 @@
+#include "service/request_checker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/strings.h"
+#include "kvsift/bytes.h"
+#include "runtime/templates/chat_frame.h"
+#include "session/planner.h"
+
+namespace kvsift {
+namespace {
+
+/// A longer system prompt is taken for a document.
+constexpr size_t kLongestPinned = 1024;
+constexpr size_t kMaxAlternatives = 100;
+constexpr size_t kFallbackChunk = 512;
+
+std::vector<TokenRange> PinnedRanges(const ServedPrompt& prompt, const Plan& plan, std::optional<size_t> keep) {
+  std::vector<TokenRange> wanted = prompt.frame;
+  const size_t framed = Pins{wanted}.CountIn();
+  if (keep) {
+    wanted.push_back({0, std::min(*keep, prompt.tokens.size())});
+  } else if (prompt.system.size() <= std::min(kLongestPinned, Excess(plan.budget.value_or(kKeepAll) / 2, framed))) {
+    wanted.push_back(prompt.system);
+  }
+  std::ranges::sort(wanted, {}, &TokenRange::begin);
+  std::vector<TokenRange> merged = {{0, 0}};
+  for (const TokenRange range : wanted) {
+    if (range.begin > merged.back().end && range.size() > 0) merged.push_back(range);
+    if (range.size() > 0) merged.back().end = std::max(merged.back().end, range.end);
+  }
+  return merged;
+}
+
+void RequireInContext(size_t tokens, size_t context) {
+  if (tokens < context) return;
+  throw ContextOverflow(Cat("request (", tokens, " tokens) exceeds the available context size (", context,
+                            " tokens). Shorten it, or give a --budget, under which a context has no end."),
+                        tokens, context);
+}
+
+void RequireCompatible(const Chat& chat, const Sampling& sampling) {
+  const bool continues = chat.opens_reply && !chat.messages.empty() && chat.messages.back().role == Role::kAssistant &&
+                         !chat.messages.back().content.empty();
+  if (continues && (chat.tool_choice == ToolChoice::kRequired || !(sampling.grammar + sampling.json_schema).empty())) {
+    throw InputError(
+        "a reply that continues the last message cannot have a response_format, grammar or required tool.");
+  }
+  if (!chat.tools.empty() && chat.tool_choice != ToolChoice::kNone && !sampling.grammar.empty())
+    throw InputError("grammar cannot be used with tools.");
+}
+
+}  // namespace
+
+RequestChecker::RequestChecker(Model model, const ServiceOptions& options, size_t memory)
+    : model_(std::move(model)),
+      format_(model_.engine(), {options.chat_template, options.jinja, options.template_arguments}),
+      turn_end_(MakeChatFrame(model_.engine(), format_, "").suffix),
+      plan_(MakePlan(model_, options.compression)),
+      memory_(memory) {
+  // While the model's files are surely there.
+  model_.engine().fingerprint();
+  if (const size_t bytes = plan_.PeakOf({.tokens = 1, .steps = 1}).most_bytes; bytes > memory) {
+    throw InputError(Cat("--kv-memory ", FormatBytes(memory), " is too little memory: one token needs ",
+                         FormatBytes(bytes), " on this model."));
+  }
+}
+
+Plan RequestChecker::PlanOf(const std::optional<Compression>& compression) const {
+  if (!compression || *compression == plan_.asked) return plan_;
+  return MakePlan(model_, *compression, compression->method == plan_.asked.method);
+}
+
+AppliedTemplate RequestChecker::ApplyTemplate(const Request& request) const {
+  const auto* chat = std::get_if<Chat>(&request.prompt);
+  if (chat == nullptr) throw InputError("only a chat has a template.");
+  request.sampling.Validate();
+  return format_.Apply(*chat, {request.sampling.json_schema, request.splits_reasoning, request.reasoning_budget});
+}
+
+ServedPrompt RequestChecker::PromptOf(const Request& request, const Plan& plan,
+                                      std::optional<ReplyFormat>& format) const {
+  const Vocabulary& vocabulary = model_.engine().vocabulary();
+  const auto require_may_fit = [&](size_t bytes) {
+    if (!plan.ExtendsContext()) RequireInContext(vocabulary.LeastTokens(bytes), model_.info().context);
+  };
+  if (const auto* tokens = std::get_if<std::vector<Token>>(&request.prompt))
+    return PlainPrompt(vocabulary, *tokens, true);
+  if (const auto* text = std::get_if<std::string>(&request.prompt)) {
+    require_may_fit(text->size());
+    std::vector<Token> tokens = vocabulary.WithControl(*text);
+    vocabulary.AddStart(tokens);
+    return PlainPrompt(vocabulary, std::move(tokens), false);
+  }
+  const Chat& chat = std::get<Chat>(request.prompt);
+  size_t bytes = 0;
+  for (const Message& message : chat.messages) bytes += Trim(message.content).size();
+  require_may_fit(bytes);
+  RequireCompatible(chat, request.sampling);
+  AppliedTemplate applied = ApplyTemplate(request);
+  format.emplace(std::move(applied.reply));
+  ServedPrompt prompt = ChatPrompt(model_.engine(), applied.prompt);
+  prompt.turn_end = turn_end_;
+  return prompt;
+}
+
+void RequestChecker::FitToMemory(Plan& plan, const ServedPrompt& prompt) const {
+  const Work work{.tokens = prompt.tokens.size(), .steps = 1};
+  if (plan.PeakOf(work).most_bytes > memory_ && plan.ratio && !plan.asked.chunk) {
+    Compression chunked = plan.asked;
+    chunked.chunk = kFallbackChunk;
+    plan = PlanOf(chunked);
+  }
+  if (const size_t bytes = plan.PeakOf(work).most_bytes; bytes > memory_) {
+    throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes), " of cache with ",
+                         plan.name, ", and --kv-memory is ", FormatBytes(memory_),
+                         ". Shorten it, or keep fewer entries."));
+  }
+}
+
+CheckedRequest RequestChecker::Check(const Request& request) const {
+  request.sampling.Validate();
+  if (request.alternatives > kMaxAlternatives) {
+    throw InputError(Cat("at most ", kMaxAlternatives, " log probabilities can come with a token."));
+  }
+  Plan plan = PlanOf(request.compression);
+  std::optional<ReplyFormat> format;
+  ServedPrompt prompt = PromptOf(request, plan, format);
+  if (!plan.ExtendsContext()) RequireInContext(prompt.tokens.size(), model_.info().context);
+  FitToMemory(plan, prompt);
+  std::vector<TokenRange> pinned = PinnedRanges(prompt, plan, request.keep);
+  if (plan.conventions.holds_pins) plan.RequireRoomFor(Pins{pinned}.CountIn());
+  const std::string pinning = Cat(prompt.is_chat ? "chat" : "text", request.keep ? Cat(' ', *request.keep) : "");
+  Scope scope(plan, request.owner, pinning);
+  return {.prompt = std::move(prompt),
+          .plan = std::move(plan),
+          .scope = std::move(scope),
+          .pinned = std::move(pinned),
+          .sampling = request.sampling,
+          .format = std::move(format),
+          .stop_strings = request.stop_strings,
+          .alternatives = request.alternatives,
+          .owner = request.owner,
+          .slot = request.slot,
+          .reuses_cache = request.reuses_cache};
+}
+
+}  // namespace kvsift

@@ -1,0 +1,36 @@
+// The outside of a .kvs file: its preamble, and the directory of its sections. docs/files.md describes it.
+#pragma once
+#include <functional>
+
+#include "base/sections.h"
+
+namespace kvsift {
+
+inline constexpr size_t kCacheFileVersion = 2;
+inline constexpr size_t kPreambleBytes = 32;
+
+/// `file` is empty, and open for reading too. Throws std::system_error.
+void WriteContainer(std::FILE* file, const std::function<void(SectionWriter&)>& fill);
+
+/// A file whose length and checksums are right.
+class Container {
+ public:
+  /// `name` stands in errors. Throws DamagedData, or InputError for a newer version.
+  Container(std::FILE* file, const std::string& name);
+
+  size_t version() const { return version_; }
+  size_t bytes() const { return bytes_; }
+  /// Version 1 lists only its header.
+  const SectionReader& sections() const { return in_; }
+  /// Writes it again, in its own version, with another header. Throws std::system_error.
+  void CopyTo(std::FILE* file, const std::string& header) const;
+
+ private:
+  void ReadDirectory(uint64_t checksum);
+
+  SectionReader in_;
+  size_t bytes_;
+  size_t version_ = 0;
+};
+
+}  // namespace kvsift
