@@ -70,17 +70,19 @@ struct HeadEdit {
   std::vector<float> scores = {};     // To store with the entries, one per slot.
   std::vector<NewValue> values = {};  // Ordered by slot.
 
+  /// These three are for an edit whose `kept` is set.
+  std::span<const uint32_t> survivors() const { return kept ? *kept : std::span<const uint32_t>(); }
   /// Entries before this slot stay as they are, so their pages stay shared.
   size_t FirstChanged() const {
-    size_t end = kept->size();
+    size_t end = survivors().size();
     if (!merges.empty()) end = std::min<size_t>(end, merges.front().into);
     if (!values.empty()) end = std::min<size_t>(end, values.front().slot);
     size_t slot = 0;
-    while (slot < end && (*kept)[slot] == slot) ++slot;
+    while (slot < end && survivors()[slot] == slot) ++slot;
     return slot;
   }
   /// Where an entry that stays ends up.
-  uint32_t NewSlot(uint32_t slot) const { return std::ranges::lower_bound(*kept, slot) - kept->begin(); }
+  uint32_t NewSlot(uint32_t slot) const { return std::ranges::lower_bound(survivors(), slot) - survivors().begin(); }
 };
 
 }  // namespace kvsift

@@ -77,7 +77,7 @@ void SignalStore::DropNewest(size_t tokens) {
 void SignalStore::PrepareEdit(HeadId id, const HeadEdit& edit) {
   if (has_notes())
     notes_[id.index].PrepareWrite(edit.scores.empty() ? edit.FirstChanged() : 0,
-                                  edit.merges.empty() ? edit.kept->size() : notes_[id.index].size());
+                                  edit.merges.empty() ? edit.survivors().size() : notes_[id.index].size());
   for (auto& [key, table] : tables) {
     if (table.follows_entries) table.heads[id.index].PrepareWrite(edit.FirstChanged(), table.heads[id.index].size());
   }
@@ -85,7 +85,7 @@ void SignalStore::PrepareEdit(HeadId id, const HeadEdit& edit) {
 
 void SignalStore::Edit(HeadId id, const HeadEdit& edit) {
   for (auto& [key, table] : tables) {
-    if (table.follows_entries) table.heads[id.index].Compact(*edit.kept, edit.FirstChanged());
+    if (table.follows_entries) table.heads[id.index].Compact(edit.survivors(), edit.FirstChanged());
   }
   if (!has_notes()) return;
   auto& head = notes_[id.index];
@@ -93,9 +93,9 @@ void SignalStore::Edit(HeadId id, const HeadEdit& edit) {
     head[merge.into].mass += head[merge.from].mass;
     head[merge.into].tokens += head[merge.from].tokens;
   }
-  head.Compact(*edit.kept, edit.FirstChanged());
+  head.Compact(edit.survivors(), edit.FirstChanged());
   for (size_t slot = 0; !edit.scores.empty() && slot < head.size(); ++slot)
-    head[slot].score = edit.scores[(*edit.kept)[slot]];
+    head[slot].score = edit.scores[edit.survivors()[slot]];
   for (const Merge merge : edit.merges) head[edit.NewSlot(merge.into)].score = kUnknown;
 }
 

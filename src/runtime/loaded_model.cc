@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxContext = size_t{1} << 30;
 constexpr size_t kMaxMicroBatch = 8192;
 
-const ModelOptions& Validated(const ModelOptions& options) {
+llama_model_ptr ValidateAndLoad(const std::string& path, const ModelOptions& options) {
   if (options.threads > GGML_MAX_N_THREADS) {
     throw InputError(Cat("the number of threads must be at most ", GGML_MAX_N_THREADS, ", got ", options.threads, "."));
   }
@@ -29,7 +29,7 @@ const ModelOptions& Validated(const ModelOptions& options) {
   }
   if (options.image_max_tokens > ImageParts::kMaxPatches)
     throw InputError(Cat("--image-max-tokens must be at most ", ImageParts::kMaxPatches, "."));
-  return options;
+  return LoadWeights(path, options);
 }
 
 void RefuseIf(std::string_view objection, const ModelInfo& info, const std::string& path) {
@@ -76,7 +76,7 @@ void CompleteSurvey(LoadedModel& model, const std::string& path) {
 }  // namespace
 
 LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
-    : weights(LoadWeights(path, Validated(options))),
+    : weights(ValidateAndLoad(path, options)),
       info(InfoOf(*weights, path, options)),
       vocabulary(*llama_model_get_vocab(weights.get())),
       loras(*weights, options.adapters),

@@ -28,6 +28,19 @@ struct Walk {
     return count;
   }
 
+  void Images(size_t tokens) {
+    for (size_t index = 0, count = Number("images", ImageParts::kMaxParts); index < count; ++index) {
+      Array(Cat("image.", index, ".id"), 1);
+      Take(Cat("image.", index, ".size"), 3, sizeof(uint64_t));
+      Array(Cat("image.", index, ".embeddings"), sizeof(float));
+      Array(Cat("image.", index, ".places"), sizeof(PatchPlace));
+    }
+    for (size_t index = 0, count = Number("tiles", tokens); index < count; ++index) {
+      Take(Cat("tile.", index, ".place"), 3, sizeof(uint64_t));
+      Array(Cat("tile.", index, ".bmp"), 1);
+    }
+  }
+
   void Entries(const std::string& name, const PagedHead& head) {
     Take(name + "positions", head.size, sizeof(int32_t));
     Take(name + "pages", head.bytes() - DivideUp(head.size, kPageEntries) * PageLayout::kMovesOffset, 1);
@@ -50,18 +63,7 @@ SectionReader SectionsOfVersion1(const Container& file, std::span<const size_t> 
   walk.Array("pieces.lengths", sizeof(uint16_t));
   walk.Array("pieces.text", 1);
   const size_t tokens = walk.Array("tokens", sizeof(Token));
-  if (std::ranges::any_of(walk.found.Array<Token>("tokens"), ImageParts::IsPatch)) {
-    for (size_t index = 0, count = walk.Number("images", ImageParts::kMaxParts); index < count; ++index) {
-      walk.Array(Cat("image.", index, ".id"), 1);
-      walk.Take(Cat("image.", index, ".size"), 3, sizeof(uint64_t));
-      walk.Array(Cat("image.", index, ".embeddings"), sizeof(float));
-      walk.Array(Cat("image.", index, ".places"), sizeof(PatchPlace));
-    }
-    for (size_t index = 0, count = walk.Number("tiles", tokens); index < count; ++index) {
-      walk.Take(Cat("tile.", index, ".place"), 3, sizeof(uint64_t));
-      walk.Array(Cat("tile.", index, ".bmp"), 1);
-    }
-  }
+  if (std::ranges::any_of(walk.found.Array<Token>("tokens"), ImageParts::IsPatch)) walk.Images(tokens);
   const auto for_heads = [&](size_t first, size_t end, const auto& visit) {
     for (size_t layer = first; layer < end; ++layer) {
       for (size_t head = 0; head < (shape != nullptr ? shape->layer(layer).kv_heads : kv_heads[layer]); ++head)
