@@ -76,7 +76,7 @@ def test_a_replica_takes_over_through_s3(kvsift, serve, converse, s3):
     assert chat.cached_share > 0.9
 
     start = ("serve", "-m", kvsift.babbler, "--port", 0, *flags)
-    kvsift.refuses(*start, env=environment | {"AWS_SECRET_ACCESS_KEY": "wrong"}, saying="403")
+    kvsift.refuses(*start, env=os.environ | environment | {"AWS_SECRET_ACCESS_KEY": "wrong"}, saying="403")
     store.kill()
     converse().say(second, kvsift.prose(5000, 3000))
     wait_until(lambda: second.metric("kvsift:failed_saves_total") > 0)
