@@ -87,6 +87,12 @@ class Reader:
         """tests/install builds that project."""
         assert code in (ROOT / "examples/cpp/CMakeLists.txt").read_text()
 
+    def mermaid(self, code):
+        """A diagram names files that exist."""
+        files = re.findall(r"[\w/]+\.(?:cc|h)\b", code)
+        assert files
+        assert [name for name in files if not (ROOT / "src" / name).is_file()] == []
+
     def cpp(self, code):
         if "int main" not in code:
             assert code in (ROOT / "build/tests/manual_example.cc").read_text(), "the C++ tests must compile it"
