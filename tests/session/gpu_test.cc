@@ -148,15 +148,25 @@ TEST_F(Gpu, AFileMovesBetweenTheCpuAndAnySplitOfLayers) {
 }
 
 TEST_F(Gpu, AByteLimitCountsTheDevice) {
-  // The software device's memory is the process's own.
-  const auto run = [&](size_t tokens) {
+  // The software device's memory is the process's own. Its driver leaves up to 2 MB of freed heap resident, whatever
+  // the text's length, so the heap is trimmed before each reading.
+  const auto most_added = [&](size_t tokens) {
+    TrimHeap();
+    const size_t before = ResidentBytes();
+    size_t most = 0;
+    const auto measure = [&](size_t /*done*/, size_t /*total*/) {
+      TrimHeap();
+      most = std::max(most, Excess(ResidentBytes(), before));
+    };
     Session session(gpu_, {.method = "snapkv(16)", .kv_memory = 400'000, .endless = true});
-    session.Read(Text(tokens));
+    session.Read(Text(tokens), 0, {.on_progress = measure});
     session.Force(Text(8, 2));
     EXPECT_GT(session.stats().device_bytes, 0);
+    return most;
   };
-  run(1024);
-  ExpectResidentWithin(400'000 + kOutsideLimit, [&] { run(8000); });
+  most_added(1024);
+  // Uncut, these would take 6.6 MB. The tokens themselves are outside the limit.
+  EXPECT_LE(most_added(8000), 400'000 + (size_t{256} << 10));
 }
 
 TEST_F(Gpu, BenchRunsBothSides) {
