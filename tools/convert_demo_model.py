@@ -1,4 +1,4 @@
-"""Downloads SmolLM2-135M-Instruct (Hugging Face, Apache-2.0) and writes it as a GGUF file."""
+"""Downloads one of the SmolLM2 Instruct models (Hugging Face, Apache-2.0) and writes it as a GGUF file."""
 
 import argparse
 import functools
@@ -82,15 +82,17 @@ def add_weights(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--type", choices=["q8_0", "f32"], required=True)
+    parser.add_argument("--size", choices=["135M", "360M", "1.7B"], default="135M")
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    config = download_json("config.json")
+    repository = REPOSITORY.replace("135M", args.size)
+    config = download_json("config.json", repository)
     writer = gguf.GGUFWriter(None, "llama")
-    writer.add_name(REPOSITORY.partition("/")[2])
+    writer.add_name(repository.partition("/")[2])
     writer.add_file_type(gguf.LlamaFileType.ALL_F32 if args.type == "f32" else gguf.LlamaFileType.MOSTLY_Q8_0)
     add_shape(writer, config)
     add_tokenizer(writer, config)
-    add_weights(writer, config, download_weights(), gguf.GGMLQuantizationType[args.type.upper()])
+    add_weights(writer, config, download_weights(repository), gguf.GGMLQuantizationType[args.type.upper()])
     save(writer, args.output)
 
 

@@ -123,6 +123,12 @@ void AddModel(CLI::App& app, Flags& flags) {
            "Where the projector takes any resolution [its own]");
 }
 
+void AddBytes(CLI::App& app, const std::string& names, auto& bytes, const std::string& help) {
+  app.add_option_function<std::string>(
+         names, [&bytes](const std::string& size) { bytes = ParseBytes(size); }, help)
+      ->type_name("SIZE");
+}
+
 /// The flags of a compression beside its method and its size.
 void AddSchedule(CLI::App& app, Compression& compression) {
   AddCount(app, "--chunk", compression.chunk, "Compress after every N tokens; 0 is once [0 for a ratio, else 512]");
@@ -130,6 +136,8 @@ void AddSchedule(CLI::App& app, Compression& compression) {
   AddChoice(app, "--compat", compression.compat, {{"kvpress", Compat::kKvpress}, {"none", Compat::kNone}},
             "kvpress: its defaults and rounding, and no protections");
   AddCacheTypes(app, compression.key_type, compression.value_type);
+  app.add_option("--spill-dir", compression.spill_dir, "Where entries go that do not fit [your cache folder]")->type_name("DIR");
+  AddBytes(app, "--spill-size", compression.spill_size, "The most there [what the disk has free]");
 }
 
 void AddTemplate(CLI::App& app, PromptOptions& prompt) {
@@ -156,17 +164,11 @@ void AddPrompt(CLI::App& app, PromptOptions& prompt) {
   AddTemplate(app, prompt);
 }
 
-void AddBytes(CLI::App& app, const std::string& names, auto& bytes, const std::string& help) {
-  app.add_option_function<std::string>(
-         names, [&bytes](const std::string& size) { bytes = ParseBytes(size); }, help)
-      ->type_name("SIZE");
-}
-
 void AddMethod(CLI::App& app, Compression& compression) {
   app.option_defaults()->group("Compression");
   app.add_option("--method", compression.method,
-                 "An expression; see `kvsift methods` [" + DefaultMethod() + ", in ask or given a size]");
-  app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method]")
+                 "An expression; see `kvsift methods` [" + DefaultMethod() + "; " + DefaultEvictingMethod() + " given a ratio or a budget]");
+  app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method that evicts]")
       ->check(CLI::Number.description(""));
   AddCount(app, "--budget", compression.budget, "Mean entries per head; also holds while decoding");
   AddSchedule(app, compression);
@@ -174,7 +176,7 @@ void AddMethod(CLI::App& app, Compression& compression) {
 
 void AddCompression(CLI::App& app, Compression& compression) {
   AddMethod(app, compression);
-  AddBytes(app, "--kv-memory", compression.kv_memory, "Peak bytes of cache, such as 64MiB");
+  AddBytes(app, "--kv-memory", compression.kv_memory, "Peak bytes of cache, such as 64MiB [what is available]");
 }
 
 void AddSampling(CLI::App& app, Sampling& sampling) {

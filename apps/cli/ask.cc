@@ -10,7 +10,7 @@
 namespace kvsift::cli {
 namespace {
 
-/// Flags may repeat how the file was made, but cannot change it.
+/// Flags may repeat how the file was made, but cannot change it. One that recalls has taken any new size already.
 void RequireAgrees(const Compression& asked, const Compression& saved) {
   const Compression unset;
   const auto agrees = [&](auto field) { return asked.*field == unset.*field || asked.*field == saved.*field; };
@@ -37,7 +37,7 @@ int Ask(const Flags& flags) {
   const std::vector<Image> images = LoadImages(flags);
   const Model model = LoadModel(flags);
   const auto start = std::chrono::steady_clock::now();
-  Document document = is_saved ? Document::Load(model, flags.cache, flags.prompt.answer_prefix)
+  Document document = is_saved ? Document::Load(model, flags.cache, flags.prompt.answer_prefix, flags.compression)
                                : Document(model, text, flags.compression, flags.prompt, images);
   const std::chrono::duration<double, std::milli> load_time = std::chrono::steady_clock::now() - start;
   if (is_saved) RequireAgrees(flags.compression, document.compression());
@@ -56,7 +56,8 @@ int Ask(const Flags& flags) {
   for (const Generation& answer : generations) {
     NoteStop(answer.stop);
     answers.push_back(
-        {{"question", flags.questions[answers.size()]}, {"text", answer.text}, {"stop", StopName(answer.stop)}});
+        {{"question", flags.questions[answers.size()]}, {"text", answer.text}, {"stop", StopName(answer.stop)}, {"exact", answer.exact}});
+    answers.back().update(ToJson(answer.drafts));
   }
   if (flags.json) {
     Json timings = ToJson(document.timings());

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "kvsift/error.h"
+#include "kvsift/methods.h"
 #include "kvsift/service.h"
 #include "kvsift/text.h"
 #include "line_editor.h"
@@ -143,7 +144,12 @@ class Conversation {
       throw InputError("the file holds a cache, but no conversation that /save wrote.");
     }
     messages_ = std::move(messages);
-    request_.compression = file.compression;
+    Compression& compression = request_.compression.emplace(file.compression);
+    // As the default, it may go on past the context.
+    if (compression.method == DefaultMethod() && !compression.ratio && !compression.budget) {
+      compression.method.clear();
+      compression.endless = true;
+    }
     last_ = {.cache = service_.Slots("").front().cache};
     Note("loaded " + std::to_string(file.tokens) + " tokens, kept by " + file.compression.method);
   }

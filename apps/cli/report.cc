@@ -52,6 +52,7 @@ void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats
     Note("note: the sequence is longer than the " + std::to_string(model.info().trained_context) +
          " tokens that the model was trained on, so its output may be poor.");
   }
+  if (!stats.warning.empty()) Note("warning: " + stats.warning);
   if (flags.compression.budget && stats.entries_mean > static_cast<double>(*flags.compression.budget)) {
     Note("note: " + stats.method + " keeps more entries than --budget.");
   }
@@ -67,10 +68,14 @@ void NoteSummary(const CacheStats& stats, const Timings& timings) {
   if (timings.predicted.seconds > 0) {
     speeds += (speeds.empty() ? "; decode " : ", decode ") + Fixed(timings.predicted.per_second(), 1) + " tokens/s";
   }
+  std::string verdict = stats.exact ? "; exact" : "; not exact";
+  if (const Drafts& drafts = timings.drafts; drafts.drafted > 0)
+    verdict += ", " + std::to_string(drafts.accepted) + " of " + std::to_string(drafts.drafted) + " drafted tokens accepted";
+  const std::string disk = stats.disk_bytes > 0 ? ", " + FormatBytes(stats.disk_bytes) + " on disk" : "";
   Note(stats.method + ": " + std::to_string(stats.tokens_seen) + " tokens seen, " + Fixed(stats.entries_mean, 0) +
        " entries kept per head, " + FormatBytes(stats.bytes) +
        (stats.device_bytes > 0 ? " with " + FormatBytes(stats.device_bytes) + " on the GPU" : "") + " (peak " +
-       FormatBytes(stats.peak_bytes) + ", full " + FormatBytes(stats.full_bytes) + ")" + speeds);
+       FormatBytes(stats.peak_bytes) + ", full " + FormatBytes(stats.full_bytes) + ")" + disk + speeds + verdict);
 }
 
 }  // namespace kvsift::cli

@@ -19,6 +19,7 @@ int Tune(const Flags& flags) {
                {"quality", tuning.quality},
                {"measure", tuning.by_rouge_l ? "rouge_l" : "score"},
                {"memory_share", choice.memory_share},
+               {"acceptance", choice.drafts.acceptance() ? Json(*choice.drafts.acceptance()) : Json()},
                {"report", Json::parse(tuning.report.Json())}});
   } else {
     Note(tuning.report.Table());

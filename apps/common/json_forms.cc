@@ -23,16 +23,25 @@ Json ToJson(const CacheStats& stats) {
           {"context_used", stats.context_used},
           {"saw_question", stats.saw_question},
           {"lazy_layers", stats.lazy_layers},
-          {"streaming_heads", stats.streaming_heads}};
+          {"streaming_heads", stats.streaming_heads},
+          {"exact", stats.exact},
+          {"disk_bytes", stats.disk_bytes},
+          {"disk_read_bytes", stats.disk_read_bytes}};
+}
+
+Json ToJson(const Drafts& drafts) {
+  return {{"draft_n", drafts.drafted}, {"draft_n_accepted", drafts.accepted}, {"draft_n_rejected", drafts.rejected}};
 }
 
 Json ToJson(const Timings& timings) {
-  return {{"prompt_n", timings.prompt.tokens},
+  Json json = {{"prompt_n", timings.prompt.tokens},
           {"prompt_ms", 1000 * timings.prompt.seconds},
           {"prompt_per_second", timings.prompt.per_second()},
           {"predicted_n", timings.predicted.tokens},
           {"predicted_ms", 1000 * timings.predicted.seconds},
           {"predicted_per_second", timings.predicted.per_second()}};
+  json.update(ToJson(timings.drafts));
+  return json;
 }
 
 const std::map<std::string, bool>& ReasoningFormats() {

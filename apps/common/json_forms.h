@@ -21,6 +21,7 @@ Json OrNull(const std::optional<T>& value) {
 }
 
 Json ToJson(const CacheStats& stats);
+Json ToJson(const Drafts& drafts);
 Json ToJson(const Timings& timings);
 
 /// llama-server's names, and whether each sets reasoning apart from the content.

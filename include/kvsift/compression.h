@@ -22,8 +22,8 @@ enum class Compat : uint8_t {
 };
 
 /// What a session keeps. Set at most one of `ratio`, `budget` and `kv_memory`.
-/// With no method and no size a Session keeps everything, and a Document takes the default method.
-/// A method alone takes ratio 0.5.
+/// With no method, a ratio or a budget evicts; otherwise nothing is forgotten, and what does not fit in `kv_memory`,
+/// or in the memory available, goes to disk. A method that evicts takes ratio 0.5 unless it is given a size.
 struct Compression {
   /// An expression such as "adakv(snapkv(window_size=32))". Empty picks the default.
   std::string method;
@@ -46,6 +46,11 @@ struct Compression {
   /// Under `budget` or `kv_memory`, a full context is no end: the entries close up to consecutive positions, and a head
   /// that is nearly as long as the context loses its oldest. Only for a model with plain RoPE.
   bool endless = false;
+
+  /// Where a method that forgets nothing spills entries. Empty takes the user's cache folder.
+  std::string spill_dir = {};
+  /// The most bytes there, for the session and all its forks. Unset: what the disk has free.
+  std::optional<size_t> spill_size = {};
 
   bool operator==(const Compression&) const = default;
   /// Throws InputError for any fault that shows without a model.

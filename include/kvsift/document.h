@@ -28,13 +28,16 @@ inline Sampling AnswerSampling() { return {.max_tokens = 512, .temperature = 0};
 class Document {
  public:
   /// Tokenises and checks the text, but does not read it yet. Throws InputError.
-  /// By default it keeps half of the cache, chosen by kvzip; the method "none" keeps all.
+  /// By default it forgets nothing, and spills what does not fit in memory.
   /// Any `images` come before the text, which may then be empty, and are compressed with it.
   Document(const Model& model, std::string_view text, const Compression& compression = {},
            const PromptOptions& prompt = {}, std::span<const Image> images = {});
 
   /// A document that Save wrote, ready for questions. Throws InputError as Session::Load does.
   static Document Load(const Model& model, const std::string& path, std::string_view answer_prefix = "");
+  /// `room` is as in Session::Load.
+  static Document Load(const Model& model, const std::string& path, std::string_view answer_prefix,
+                       const Compression& room);
   /// Reads the text if that is not done, and writes a .kvs file, whole or not at all.
   /// Throws InputError if `path` cannot be written, or if the method reads the text for each question.
   void Save(const std::string& path, const Observer& observer = {});
@@ -59,12 +62,13 @@ class Document {
   std::vector<Generation> AskAll(std::span<const std::string> questions, const Sampling& sampling = AnswerSampling(),
                                  const Observer& observer = {});
 
-  /// The cache as it stood after compression; with a pass per question, the latest.
+  /// The cache as it stood after compression; with a pass per question, the latest. `exact` covers the answers so
+  /// far, and so do the peak and the bytes read of one that has spilled.
   const CacheStats& stats() const { return stats_; }
   /// The same; empty until then.
   KeptMap kept_map() const;
   /// With the method filled in.
-  const Compression& compression() const;
+  const Compression& compression() const { return compression_; }
   /// Reading and all the answers so far.
   const Timings& timings() const { return timings_; }
 
@@ -73,10 +77,13 @@ class Document {
 
   std::vector<Token> QuestionTokens(std::string_view question) const;
   size_t QuestionsAtOnce(std::span<const std::vector<Token>> questions, const Sampling& sampling) const;
-  Session ForkFor(std::span<const Token> question, const Observer& observer);
+  Session Copy() const;
+  Session ForkFor(std::span<const Token> question, size_t at_once, const Observer& observer);
+  void NoteAnswer(const Session& fork);
 
   Model model_;
   Session session_;
+  Compression compression_;
   std::vector<Token> context_;
   std::vector<Token> answer_prefix_;
   size_t pinned_ = 0;

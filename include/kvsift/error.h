@@ -45,6 +45,12 @@ class MemoryError : public Error {
   using Error::Error;
 };
 
+/// Spilled entries cannot be written or read back.
+class DiskError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The caller's stop token fired.
 class Cancelled : public Error {
  public:

@@ -31,7 +31,7 @@ struct TaskOptions {
 struct EvalOptions {
   TaskOptions tasks;
   /// Expressions, or lists of them with commas. Each runs at every size, unless its parameters set one. The full cache
-  /// always runs. Empty takes the default.
+  /// always runs. Empty takes the default of those that evict.
   std::vector<std::string> methods;
   std::vector<double> ratios;  ///< With no size at all, each method takes its own default.
   std::vector<size_t> budgets;
@@ -85,6 +85,7 @@ struct EvalRow {
   size_t chunk = 0;         ///< Tokens between compressions; 0 is once.
   bool saw_question = false;
   size_t truncated = 0;  ///< Contexts that were shortened.
+  Drafts drafts = {};    ///< Where they are verified, their acceptance is the drafting method's quality, with no labels.
 };
 
 struct EvalReport {

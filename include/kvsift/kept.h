@@ -20,6 +20,10 @@ struct CacheStats {
   std::vector<size_t> lazy_layers;  ///< Those in which every head keeps only its first and newest tokens.
   size_t streaming_heads = 0;       ///< All the heads that do.
   size_t device_bytes = 0;          ///< The part of `bytes` that is on GPUs.
+  bool exact = false;               ///< Every token was sampled against the whole cache.
+  size_t disk_bytes = 0;            ///< Spilled now. `bytes` and `peak_bytes` are memory alone.
+  size_t disk_read_bytes = 0;       ///< Read back so far.
+  std::string warning = {};         ///< What the user should be told, such as why the cache is not exact.
 };
 
 /// Source indices of the entries held, ascending, by layer and KV head.

@@ -24,8 +24,10 @@ struct MethodInfo {
 /// Every method that an expression can name, with registered scorers last.
 std::vector<MethodInfo> ListMethods();
 
-/// The expression that is used where none is given, and one that shows how they are written.
+/// The expression that is used where none is given; the same under a ratio or a budget; and one that shows how they
+/// are written.
 std::string DefaultMethod();
+std::string DefaultEvictingMethod();
 std::string ExampleMethod();
 
 }  // namespace kvsift

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -27,11 +28,30 @@ struct Rate {
   Rate operator+(const Rate& other) const { return {tokens + other.tokens, seconds + other.seconds}; }
 };
 
+/// Tokens guessed from the entries in memory, and then verified against all. Those after a rejected one are not judged.
+struct Drafts {
+  size_t drafted = 0;
+  size_t accepted = 0;
+  size_t rejected = 0;
+
+  /// The share of the judged tokens that were accepted, which does not depend on the drafts' length.
+  std::optional<double> acceptance() const {
+    if (accepted + rejected == 0) return std::nullopt;
+    return static_cast<double>(accepted) / static_cast<double>(accepted + rejected);
+  }
+  Drafts operator+(const Drafts& other) const {
+    return {drafted + other.drafted, accepted + other.accepted, rejected + other.rejected};
+  }
+};
+
 struct Timings {
   Rate prompt;
   Rate predicted;
+  Drafts drafts = {};
 
-  Timings operator+(const Timings& other) const { return {prompt + other.prompt, predicted + other.predicted}; }
+  Timings operator+(const Timings& other) const {
+    return {prompt + other.prompt, predicted + other.predicted, drafts + other.drafts};
+  }
 };
 
 /// How a caller follows and stops a long call. The callbacks run on the calling thread and may be empty.
@@ -49,6 +69,8 @@ struct Generation {
   std::string text;
   std::vector<Token> tokens;
   StopReason stop = StopReason::kEndOfText;
+  bool exact = false;  ///< Every token was sampled against the whole cache.
+  Drafts drafts = {};
 };
 
 /// One sequence of tokens and its compressed cache. Use a session from one thread at a time; forks are independent.
@@ -65,7 +87,8 @@ class Session {
   Session& operator=(Session&&) noexcept;
   ~Session();
 
-  /// A copy that shares the cache's pages. Its timings start at zero.
+  /// A copy that shares the cache's pages. Its timings start at zero. Under `kv_memory`, a session may first spill to
+  /// make room, and throw DiskError.
   Session Fork() const;
 
   /// Reads a document and compresses the cache. The first `pinned` of these tokens are never evicted.
@@ -102,6 +125,9 @@ class Session {
   /// A session that goes on exactly as the saved one would. Throws InputError for a file that is cut off, damaged,
   /// from a newer kvsift, or for another model.
   static Session Load(const Model& model, const std::string& path);
+  /// A cache that has forgotten nothing is used where it lies unless it fits in memory, and damage to its entries shows
+  /// when they are read. It takes the spill settings of `room`, and if it recalls, any size that `room` has.
+  static Session Load(const Model& model, const std::string& path, const Compression& room);
 
   /// The prediction after the newest token. Valid until the session changes.
   std::span<const float> logits() const;
@@ -113,8 +139,13 @@ class Session {
  private:
   friend class Document;
 
+  /// Times a call that reads, and undoes it if the disk fails.
+  void Reading(size_t tokens, const std::function<void()>& work);
+  void LeaveRoomForForks() const;
+
   std::unique_ptr<Sequence> sequence_;
   Timings timings_;
+  mutable bool has_forks_ = false;
 };
 
 }  // namespace kvsift

@@ -6,6 +6,8 @@ from ._model import Model
 from ._native import (
     CacheStats,
     ContextOverflow,
+    DiskError,
+    Drafts,
     Error,
     Generation,
     InputError,
@@ -31,7 +33,9 @@ __all__ = [
     "BasePress",
     "CacheStats",
     "ContextOverflow",
+    "DiskError",
     "Document",
+    "Drafts",
     "Error",
     "Generation",
     "InputError",

@@ -31,10 +31,18 @@ class CacheOptions(TypedDict, total=False):
     value_type: CacheType
 
 
-class SessionOptions(CacheOptions, total=False):
+class SpillOptions(TypedDict, total=False):
+    spill_dir: Path
+    spill_size: int | str | None
+
+
+class RoomOptions(SpillOptions, total=False):
     ratio: float | None
     budget: int | None
     kv_memory: int | str | None
+
+
+class SessionOptions(CacheOptions, RoomOptions, total=False):
     endless: bool
 
 
@@ -68,7 +76,7 @@ class SamplingOptions(TypedDict, total=False):
     logit_bias: Mapping[int, float]
 
 
-class EvalOptions(CacheOptions, PromptOptions, total=False):
+class EvalOptions(CacheOptions, SpillOptions, PromptOptions, total=False):
     methods: Sequence[Press]
     ratios: Sequence[float]
     budgets: Sequence[int]
@@ -111,6 +119,8 @@ def _each(convert: Callable[[Any], Any]) -> Callable[[Iterable[Any]], list[Any]]
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "kv_memory": _bytes,
+    "spill_size": _bytes,
+    "spill_dir": os.path.abspath,
     "kv_memories": _each(_bytes),
     "methods": _each(expression),
     "json_schema": lambda schema: schema if isinstance(schema, str) else json.dumps(schema),

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Generic, Self, TypeVar, Unpack
 from . import _native
 from ._calls import Progress, Turn, run, stream
 from ._model import Model
-from ._options import DocumentOptions, Path, Press, SamplingOptions, SessionOptions, fill
+from ._options import DocumentOptions, Path, Press, RoomOptions, SamplingOptions, SessionOptions, fill
 from ._press import expression
 
 if TYPE_CHECKING:
@@ -18,6 +18,12 @@ def _compression(press: Press | None) -> _native.Compression:
     compression = _native.Compression()
     compression.method = "" if press is None else expression(press)
     return compression
+
+
+def _room(options: RoomOptions) -> _native.Compression:
+    room = _native.Compression()
+    fill(options, RoomOptions, room)
+    return room
 
 
 def _sampling(sampling: _native.Sampling, options: SamplingOptions) -> _native.Sampling:
@@ -53,7 +59,7 @@ class _Cache(Generic[Native]):
 
 
 class Session(_Cache[_native.Session]):
-    """One sequence of tokens and its cache, with no chat template. With no press and no size it keeps everything.
+    """One sequence of tokens and its cache, with no chat template. By default it forgets nothing.
 
     After any exception it can go on, and `stats.tokens_seen` says how far it got. Sampling is llama.cpp's by default.
     """
@@ -64,8 +70,8 @@ class Session(_Cache[_native.Session]):
         self._own(_native.Session(model._native, compression))
 
     @classmethod
-    def load(cls, model: Model, path: Path) -> Self:
-        return object.__new__(cls)._own(_native.Session.load(model._native, path))
+    def load(cls, model: Model, path: Path, **options: Unpack[RoomOptions]) -> Self:
+        return object.__new__(cls)._own(_native.Session.load(model._native, path, _room(options)))
 
     def save(self, path: Path) -> None:
         run(self._turn, lambda _: self._native.save(path))
@@ -104,7 +110,7 @@ class Session(_Cache[_native.Session]):
 class Document(_Cache[_native.Document]):
     """A text that is compressed once, when first needed, and answers any number of questions. None affects another.
 
-    By default kvzip keeps half of it, and answers are greedy and at most 512 tokens long. Any images come before
+    By default nothing is forgotten, and answers are greedy and at most 512 tokens long. Any images come before
     the text, and need a model with a projector.
     """
 
@@ -127,8 +133,8 @@ class Document(_Cache[_native.Document]):
         self._own(_native.Document(model._native, text, compression, prompt, opened))
 
     @classmethod
-    def load(cls, model: Model, path: Path, *, answer_prefix: str = "") -> Self:
-        return object.__new__(cls)._own(_native.Document.load(model._native, path, answer_prefix))
+    def load(cls, model: Model, path: Path, *, answer_prefix: str = "", **options: Unpack[RoomOptions]) -> Self:
+        return object.__new__(cls)._own(_native.Document.load(model._native, path, answer_prefix, _room(options)))
 
     def save(self, path: Path) -> None:
         run(self._turn, lambda watcher: self._native.save(path, watcher))

@@ -10,6 +10,7 @@ void BindErrors(nb::module_& module) {
   const nb::exception<UnsupportedModel> unsupported(module, "UnsupportedModel", input);
   const nb::exception<ContextOverflow> overflow(module, "ContextOverflow", input);
   const nb::exception<MemoryError> memory(module, "OutOfMemory", error);
+  const nb::exception<DiskError> disk(module, "DiskError", error);
   const nb::exception<Cancelled> cancelled(module, "Cancelled", error);
 }
 

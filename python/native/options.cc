@@ -52,6 +52,8 @@ void BindOptions(nb::module_& module) {
       .def_rw("chunk", &Compression::chunk)
       .def_rw("min_tokens", &Compression::min_tokens)
       .def_rw("endless", &Compression::endless)
+      .def_rw("spill_dir", &Compression::spill_dir)
+      .def_rw("spill_size", &Compression::spill_size)
       .def_prop_rw(
           "compat", [](const Compression& self) { return self.compat == Compat::kKvpress ? "kvpress" : "none"; },
           SetCompat)

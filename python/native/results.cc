@@ -64,7 +64,17 @@ void BindResults(nb::module_& module) {
       .def_ro("context_used", &CacheStats::context_used)
       .def_ro("saw_question", &CacheStats::saw_question)
       .def_ro("lazy_layers", &CacheStats::lazy_layers)
-      .def_ro("streaming_heads", &CacheStats::streaming_heads);
+      .def_ro("streaming_heads", &CacheStats::streaming_heads)
+      .def_ro("exact", &CacheStats::exact)
+      .def_ro("disk_bytes", &CacheStats::disk_bytes)
+      .def_ro("disk_read_bytes", &CacheStats::disk_read_bytes)
+      .def_ro("warning", &CacheStats::warning);
+
+  Record<Drafts>(module, "Drafts", "Tokens guessed from memory, and then verified against the whole cache.")
+      .def_ro("drafted", &Drafts::drafted)
+      .def_ro("accepted", &Drafts::accepted)
+      .def_ro("rejected", &Drafts::rejected)
+      .def_prop_ro("acceptance", &Drafts::acceptance);
 
   Record<Rate>(module, "Rate", "Tokens and the time that they took, compression included.")
       .def_ro("tokens", &Rate::tokens)
@@ -73,12 +83,15 @@ void BindResults(nb::module_& module) {
 
   Record<Timings>(module, "Timings", "Of reading, and of generating.")
       .def_ro("prompt", &Timings::prompt)
-      .def_ro("predicted", &Timings::predicted);
+      .def_ro("predicted", &Timings::predicted)
+      .def_ro("drafts", &Timings::drafts);
 
   Record<Generation>(module, "Generation", "A text, and why it ended: eos, limit or context.")
       .def_ro("text", &Generation::text)
       .def_ro("tokens", &Generation::tokens)
       .def_prop_ro("stop", StopOf)
+      .def_ro("exact", &Generation::exact)
+      .def_ro("drafts", &Generation::drafts)
       .def("__str__", [](const Generation& self) { return self.text; });
 
   nb::class_<KeptMap>(module, "KeptMap", "What a cache holds of its text. A notebook draws it.")

@@ -31,7 +31,7 @@ void BindSession(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def(nb::init<const Model&, const Compression&>(), WithoutGil())
       .def_static(
-          "load", [](const Model& model, const Path& path) { return Session::Load(model, path); }, WithoutGil())
+          "load", [](const Model& model, const Path& path, const Compression& room) { return Session::Load(model, path, room); }, WithoutGil())
       .def(
           "save", [](const Session& self, const Path& path) { self.Save(path); }, WithoutGil())
       .def("fork", &Session::Fork, WithoutGil())
@@ -47,8 +47,8 @@ void BindSession(nb::module_& module) {
 }
 
 void BindDocument(nb::module_& module) {
-  const auto load = [](const Model& model, const Path& path, std::string_view answer_prefix) {
-    return Document::Load(model, path, answer_prefix);
+  const auto load = [](const Model& model, const Path& path, std::string_view answer_prefix, const Compression& room) {
+    return Document::Load(model, path, answer_prefix, room);
   };
   const auto save = [](Document& self, const Path& path, const Watcher& on) { self.Save(path, on); };
   const auto read = [](Document& self, const Watcher& on) { self.Read(on); };

@@ -7,9 +7,9 @@
 
 #include "base/atomic_file.h"
 #include "base/stopwatch.h"
-#include "methods/advice.h"
 #include "runtime/templates/chat_frame.h"
 #include "session/admission.h"
+#include "session/exact/spiller.h"
 #include "session/reader.h"
 #include "store/cache_file.h"
 
@@ -18,8 +18,12 @@ namespace {
 
 constexpr const char* kDocument = "document";
 
-Compression WithDefaultMethod(Compression compression) {
-  if (compression.method.empty()) compression.method = kDefaultMethod;
+/// With fewer entries per head, too many drafts fail for a shared pass to pay.
+constexpr size_t kLeastWorkingSet = 160;
+
+Compression WithMethod(const Plan& plan) {
+  Compression compression = plan.asked;
+  if (compression.method.empty()) compression.method = plan.name;
   return compression;
 }
 
@@ -27,7 +31,7 @@ Compression WithDefaultMethod(Compression compression) {
 
 Document::Document(const Model& model, std::string_view text, const Compression& compression,
                    const PromptOptions& prompt, std::span<const Image> images)
-    : model_(model), session_(model, WithDefaultMethod(compression)) {
+    : model_(model), session_(model, compression), compression_(WithMethod(*session_.sequence_->plan)) {
   if (Trim(text).empty() && images.empty()) throw InputError("the document is empty.");
   Sequence& sequence = *session_.sequence_;
   RequireMayFit(*sequence.plan, Trim(text).size() + prompt.system.size());
@@ -44,6 +48,7 @@ Document::Document(const Model& model, std::string_view text, const Compression&
 Document::Document(Session read, std::string_view answer_prefix)
     : model_(read.sequence_->plan->model),
       session_(std::move(read)),
+      compression_(WithMethod(*session_.sequence_->plan)),
       context_(session_.sequence_->cache.tokens()),
       answer_prefix_(model_.Tokenize(answer_prefix)),
       stats_(session_.stats()) {}
@@ -59,15 +64,22 @@ void Document::Save(const std::string& path, const Observer& observer) {
 }
 
 Document Document::Load(const Model& model, const std::string& path, std::string_view answer_prefix) {
-  const CacheFile file(path);
+  return Load(model, path, answer_prefix, {});
+}
+
+Document Document::Load(const Model& model, const std::string& path, std::string_view answer_prefix,
+                        const Compression& room) {
+  const CacheFile file(path, Checks::kButCheckedPages);
   if (file.label().kind != kDocument || file.info().stats.saw_question)
     throw InputError(
         Cat(Quote(path), " holds a ", Quote(file.label().kind), ", not a document. Make one with `kvsift compress`."));
-  return {Session(std::make_unique<Sequence>(file.Load(model))), answer_prefix};
+  return {Session(std::make_unique<Sequence>(file.Load(model, room))), answer_prefix};
 }
 
+Session Document::Copy() const { return Session(std::make_unique<Sequence>(*session_.sequence_)); }
+
 Document Document::Fork() const {
-  Document fork(session_.Fork(), "");
+  Document fork(Copy(), "");
   fork.context_ = context_;
   fork.answer_prefix_ = answer_prefix_;
   fork.pinned_ = pinned_;
@@ -77,8 +89,6 @@ Document Document::Fork() const {
 }
 
 KeptMap Document::kept_map() const { return ReadsPerQuestion() ? latest_map_ : session_.kept_map(); }
-
-const Compression& Document::compression() const { return session_.sequence_->plan->asked; }
 
 std::vector<Token> Document::QuestionTokens(std::string_view question) const {
   if (Trim(question).empty()) throw InputError("a question is empty.");
@@ -94,18 +104,26 @@ bool Document::ReadsPerQuestion() const { return session_.sequence_->plan->Reads
 
 void Document::Read(const Observer& observer) {
   if (stats_.tokens_seen > 0 || ReadsPerQuestion()) return;
-  Session reader = session_.Fork();
+  Session reader = Copy();
   reader.Read(context_, pinned_, observer);
   // Under a budget, no answer cuts the document again.
   if (reader.sequence_->plan->budget) reader.sequence_->collector.Forget(reader.sequence_->cache);
+  CacheStats stats = reader.stats();
+  Spiller(*reader.sequence_).MakeRoomForForks();
   session_ = std::move(reader);
-  stats_ = session_.stats();
+  stats.disk_bytes = session_.stats().disk_bytes;
+  stats.warning = session_.stats().warning;
+  stats_ = std::move(stats);
   timings_ = session_.timings();
 }
 
 size_t Document::QuestionsAtOnce(std::span<const std::vector<Token>> questions, const Sampling& sampling) const {
   if (ReadsPerQuestion()) return 1;
   const size_t most = std::min(questions.size(), model_.engine().pass_sequences());
+  if (Sequence& sequence = *session_.sequence_; sequence.plan->recalls() && sequence.cache.spill() != nullptr) {
+    const size_t each = sequence.plan->HeldBytes(kLeastWorkingSet + kPageEntries, context_.size());
+    return std::clamp<size_t>(Spiller(sequence).SharedBytes() / each, 1, most);
+  }
   const std::optional<size_t> room = RoomForAnswers(*session_.sequence_);
   if (!room) return most;
   // A fork copies the document's last page, and leaves its own last one part empty.
@@ -115,8 +133,11 @@ size_t Document::QuestionsAtOnce(std::span<const std::vector<Token>> questions, 
   return std::max<size_t>(count, 1);
 }
 
-Session Document::ForkFor(std::span<const Token> question, const Observer& observer) {
-  Session fork = session_.Fork();
+Session Document::ForkFor(std::span<const Token> question, size_t at_once, const Observer& observer) {
+  Session fork = Copy();
+  fork.sequence_->cache.disk_read_bytes = 0;
+  if (const Plan& plan = *fork.sequence_->plan; at_once > 1 && plan.recalls() && fork.sequence_->cache.spill() != nullptr)
+    fork.sequence_->allowance = (plan.memory - plan.PassingBytes()) / at_once;
   const Stopwatch watch;
   Reader(*fork.sequence_, observer).ReadForAnswer(context_, question, pinned_);
   fork.timings_.prompt = {(ReadsPerQuestion() ? context_.size() : 0) + question.size(), watch.seconds()};
@@ -125,6 +146,16 @@ Session Document::ForkFor(std::span<const Token> question, const Observer& obser
     stats_ = latest_map_.stats;
   }
   return fork;
+}
+
+void Document::NoteAnswer(const Session& fork) {
+  const CacheStats stats = fork.stats();
+  timings_ = timings_ + Timings{fork.timings().prompt, {fork.timings().predicted.tokens}, fork.timings().drafts};
+  stats_.exact = stats_.exact && stats.exact;
+  if (stats_.warning.empty()) stats_.warning = stats.warning;
+  if (stats.disk_bytes == 0) return;
+  stats_.peak_bytes = stats.peak_bytes;
+  stats_.disk_read_bytes = ReadsPerQuestion() ? stats.disk_read_bytes : stats_.disk_read_bytes + stats.disk_read_bytes;
 }
 
 Generation Document::Ask(std::string_view question, const Sampling& sampling, const Observer& observer) {
@@ -143,8 +174,8 @@ std::vector<Generation> Document::AskAll(std::span<const std::string> questions,
   while (answers.size() < asked.size()) {
     const auto waiting = std::span(asked).subspan(answers.size());
     std::vector<Session> forks;
-    for (const auto& question : waiting.first(QuestionsAtOnce(waiting, sampling)))
-      forks.push_back(ForkFor(question, observer));
+    const size_t at_once = QuestionsAtOnce(waiting, sampling);
+    for (const auto& question : waiting.first(at_once)) forks.push_back(ForkFor(question, at_once, observer));
     std::ranges::move(Session::GenerateTogether(forks, sampling, answering), std::back_inserter(answers));
     if (session_.sequence_->plan->WaitsForDecode()) {
       latest_map_ = forks.back().kept_map();
@@ -152,8 +183,7 @@ std::vector<Generation> Document::AskAll(std::span<const std::string> questions,
     }
     // The forks spent the same seconds on their answers.
     timings_.predicted.seconds += forks.back().timings().predicted.seconds;
-    for (const Session& fork : forks)
-      timings_ = timings_ + Timings{fork.timings().prompt, {fork.timings().predicted.tokens}};
+    for (const Session& fork : forks) NoteAnswer(fork);
   }
   return answers;
 }

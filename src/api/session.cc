@@ -6,6 +6,7 @@
 #include "base/stopwatch.h"
 #include "session/admission.h"
 #include "session/decoder.h"
+#include "session/exact/spiller.h"
 #include "session/planner.h"
 #include "session/reader.h"
 #include "store/cache_file.h"
@@ -36,11 +37,37 @@ Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-Session Session::Fork() const { return Session(std::make_unique<Sequence>(*sequence_)); }
+/// A working set takes all the memory that there is, so between calls none of those that share it keeps one.
+void Session::LeaveRoomForForks() const {
+  if (has_forks_ && sequence_->plan->byte_limit != PagePool::kNoLimit) Spiller(*sequence_).MakeRoomForForks();
+}
+
+Session Session::Fork() const {
+  has_forks_ = true;
+  LeaveRoomForForks();
+  Session fork(std::make_unique<Sequence>(*sequence_));
+  fork.has_forks_ = true;
+  return fork;
+}
+
+void Session::Reading(size_t tokens, const std::function<void()>& work) {
+  Sequence& sequence = *sequence_;
+  const size_t before = sequence.cache.tokens_seen();
+  std::vector<float> logits = sequence.plan->spills() ? sequence.logits : std::vector<float>();
+  try {
+    Time(timings_.prompt, tokens, work);
+    LeaveRoomForForks();
+  } catch (const DiskError&) {
+    if (sequence.RewindLimit() > before) throw;
+    sequence.Rewind(before);
+    sequence.logits = std::move(logits);
+    throw;
+  }
+}
 
 void Session::Read(std::span<const Token> tokens, size_t pinned, const Observer& observer) {
   if (tokens.empty() && pinned == 0) return;
-  Time(timings_.prompt, tokens.size(), [&] { Reader(*sequence_, observer).Read(tokens, pinned); });
+  Reading(tokens.size(), [&] { Reader(*sequence_, observer).Read(tokens, pinned); });
 }
 
 void Session::ReadText(std::string_view text, const Observer& observer) {
@@ -53,12 +80,12 @@ void Session::AppendText(std::string_view text, const Observer& observer) {
 
 void Session::ReadWithQuestion(std::span<const Token> tokens, std::span<const Token> question, size_t pinned,
                                const Observer& observer) {
-  Time(timings_.prompt, tokens.size() + question.size(),
+  Reading(tokens.size() + question.size(),
        [&] { Reader(*sequence_, observer).Read(tokens, question, pinned); });
 }
 
 void Session::Append(std::span<const Token> tokens, const Observer& observer) {
-  Time(timings_.prompt, tokens.size(), [&] { Reader(*sequence_, observer).Append(tokens); });
+  Reading(tokens.size(), [&] { Reader(*sequence_, observer).Append(tokens); });
 }
 
 void Session::Force(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& on_logits) {
@@ -70,6 +97,7 @@ void Session::Force(std::span<const Token> tokens, const std::function<void(std:
     }
     Compressor(*sequence_).Settle();
   });
+  LeaveRoomForForks();
 }
 
 Generation Session::Generate(const Sampling& sampling, const Observer& observer) {
@@ -82,9 +110,11 @@ std::vector<Generation> Session::GenerateTogether(std::span<Session> sessions, c
   std::vector<Sequence*> sequences;
   for (const Session& session : sessions) sequences.push_back(session.sequence_.get());
   std::vector<Generation> generations = kvsift::Generate(sequences, sampling, observer);
-  for (size_t i = 0; i < sessions.size(); ++i)
-    sessions[i].timings_.predicted =
-        sessions[i].timings_.predicted + Rate{generations[i].tokens.size(), watch.seconds()};
+  for (size_t i = 0; i < sessions.size(); ++i) {
+    Session& session = sessions[i];
+    session.timings_ = session.timings_ + Timings{{}, {generations[i].tokens.size(), watch.seconds()}, generations[i].drafts};
+    session.LeaveRoomForForks();
+  }
   return generations;
 }
 
@@ -92,8 +122,10 @@ void Session::Save(const std::string& path) const {
   AtomicFile(path).Commit([&](std::FILE* file) { WriteCacheFile(file, *sequence_, {"session"}); });
 }
 
-Session Session::Load(const Model& model, const std::string& path) {
-  return Session(std::make_unique<Sequence>(CacheFile(path).Load(model)));
+Session Session::Load(const Model& model, const std::string& path) { return Load(model, path, {}); }
+
+Session Session::Load(const Model& model, const std::string& path, const Compression& room) {
+  return Session(std::make_unique<Sequence>(CacheFile(path, Checks::kButCheckedPages).Load(model, room)));
 }
 
 std::span<const float> Session::logits() const { return sequence_->logits; }
@@ -105,7 +137,13 @@ CacheStats Session::stats() const { return sequence_->Stats(); }
 KeptSets Session::kept() const {
   const TokenCache& cache = sequence_->cache;
   KeptSets kept(cache.shape().layers.size());
-  for (const HeadId id : cache.head_ids()) kept[id.layer].push_back(cache.layer(id.layer).Sources(id.head));
+  for (const HeadId id : cache.head_ids()) {
+    // A working set is in any order, and has blanks after a pass that failed.
+    Slots& tokens = kept[id.layer].emplace_back(cache.layer(id.layer).Sources(id.head));
+    std::ranges::sort(tokens);
+    std::erase_if(tokens, [&](size_t token) { return token >= cache.tokens_seen(); });
+  }
+  if (cache.spill() != nullptr) ShowAllIfNone(kept, cache.tokens_seen());
   return kept;
 }
 

@@ -36,6 +36,8 @@ std::string Digest(const EVP_MD* kind, std::string_view start, ByteReader rest) 
 
 }  // namespace
 
+uint64_t Checksum(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
 uint64_t Checksum(ByteReader reader) {
   XXH3_state_t state;
   XXH3_64bits_reset(&state);

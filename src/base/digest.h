@@ -9,6 +9,7 @@ namespace kvsift {
 
 /// XXH3's 64 bits of all that the reader has left.
 uint64_t Checksum(ByteReader reader);
+uint64_t Checksum(std::span<const std::byte> bytes);
 
 /// XXH3's 128 bits, in hexadecimal. Fast, but no defence against someone who seeks a collision.
 std::string QuickDigest(std::string_view bytes);

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <set>
+#include <sstream>
 #include <thread>
 
 #include "base/arithmetic.h"
@@ -16,13 +18,45 @@
 namespace kvsift {
 namespace {
 
-/// Reads a line such as "VmRSS: 1234 kB".
-std::optional<size_t> ProcBytes(const char* path, std::string_view label) {
+/// The number on the first line that starts with `label`.
+std::optional<size_t> NumberAfter(const std::string& path, std::string_view label) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(label)) return std::stoull(line.substr(label.size())) * 1024;
+    size_t number = 0;
+    if (line.starts_with(label) && std::istringstream(line.substr(label.size())) >> number) return number;
   }
   return std::nullopt;
+}
+
+/// Reads a line such as "VmRSS: 1234 kB".
+std::optional<size_t> ProcBytes(const std::string& path, std::string_view label) {
+  const std::optional<size_t> kibibytes = NumberAfter(path, label);
+  return kibibytes ? std::optional(*kibibytes * 1024) : std::nullopt;
+}
+
+/// The least that any control group of this process has left, up to the root. Cached files count as free.
+size_t RoomInGroups(const std::string& root) {
+  size_t room = SIZE_MAX;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    // A line is ID:CONTROLLERS:PATH, and version 2 names no controller.
+    const size_t first = line.find(':') + 1;
+    const size_t second = line.find(':', first);
+    const std::string controllers = line.substr(first, second - first);
+    const bool is_version_1 = Cat(',', controllers, ',').find(",memory,") != std::string::npos;
+    if (!is_version_1 && !controllers.empty()) continue;
+    for (std::filesystem::path group = line.substr(second + 1);; group = group.parent_path()) {
+      const std::string files = Cat(root, "/sys/fs/cgroup", is_version_1 ? "/memory" : "", group.string(), "/memory.");
+      // With no limit, version 2 says "max".
+      if (const auto limit = NumberAfter(files + (is_version_1 ? "limit_in_bytes" : "max"), "")) {
+        const size_t used = NumberAfter(files + "stat", is_version_1 ? "total_rss " : "anon ").value_or(AnonymousBytes()) +
+                            NumberAfter(files + "stat", is_version_1 ? "total_shmem " : "shmem ").value_or(0);
+        room = std::min(room, Excess(*limit, used));
+      }
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return room;
 }
 
 }  // namespace
@@ -35,13 +69,15 @@ size_t PeakResidentBytes() { return ProcBytes("/proc/self/status", "VmHWM:").val
 
 void ResetPeakResidentBytes() { std::ofstream("/proc/self/clear_refs") << 5; }
 
-std::optional<size_t> AvailableBytes(const std::string& container_limit) {
-  const std::optional<size_t> ram = ProcBytes("/proc/meminfo", "MemAvailable:");
+std::optional<size_t> AvailableRam(const std::string& root) {
+  const std::optional<size_t> ram = ProcBytes(root + "/proc/meminfo", "MemAvailable:");
+  return ram ? std::optional(std::min(*ram, RoomInGroups(root))) : std::nullopt;
+}
+
+std::optional<size_t> AvailableBytes(const std::string& root) {
+  const std::optional<size_t> ram = ProcBytes(root + "/proc/meminfo", "MemAvailable:");
   if (!ram) return std::nullopt;
-  const size_t free = *ram + ProcBytes("/proc/meminfo", "SwapFree:").value_or(0);
-  // With no limit, the file says "max".
-  size_t limit = 0;
-  return std::ifstream(container_limit) >> limit ? std::min(free, Excess(limit, AnonymousBytes())) : free;
+  return std::min(*ram + ProcBytes(root + "/proc/meminfo", "SwapFree:").value_or(0), RoomInGroups(root));
 }
 
 void TrimHeap() {

@@ -6,8 +6,11 @@
 
 namespace kvsift {
 
-/// The RAM and swap that the system could still hand out, where it says; and no more than a container may take.
-std::optional<size_t> AvailableBytes(const std::string& container_limit = "/sys/fs/cgroup/memory.max");
+/// The RAM that the system could still hand out, where it says; and no more than this process's control groups may
+/// take. `root` is where /proc and /sys lie.
+std::optional<size_t> AvailableRam(const std::string& root = "");
+/// The same with the free swap.
+std::optional<size_t> AvailableBytes(const std::string& root = "");
 
 /// The part of what this process has in RAM that no file backs, or 0 where the system does not say.
 size_t AnonymousBytes();

@@ -7,7 +7,7 @@ namespace kvsift {
 const ByteWriter& SectionWriter::Open(const std::string& name, const std::string& type, size_t bytes) {
   if (bytes == 0) return out_;
   // Pages start where they can be mapped, or read past the system's own cache.
-  const size_t begin = RoundUp(offset_, type == "pages" ? 4096 : 64);
+  const size_t begin = RoundUp(offset_, type.ends_with("pages") ? 4096 : 64);
   out_.Bytes(std::string(begin - offset_, '\0').data(), begin - offset_);
   offset_ = begin + bytes;
   sections_[name] = {type, begin, offset_};

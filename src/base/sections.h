@@ -15,6 +15,9 @@ struct Section {
   size_t end;
 };
 
+/// The type of a section whose pages each have a checksum of their own, which their reader checks.
+inline constexpr const char* kCheckedPages = "checked pages";
+
 using Sections = std::map<std::string, Section>;
 
 /// Such as "u32". A struct of like numbers names their type as `Scalar`.

@@ -37,8 +37,9 @@ void CachePass::PlanLayer(size_t layer, size_t threads) {
       // A weight is known only with its whole row, so the entries of a head that records mass are not divided.
       const bool has_mass = RecordsMass(share, layer);
       const size_t stride = StateStride(pages.layout);
-      loads_.push_back({members_[share].tokens, pages.size, stride, may_share ? CommonEntries(before, pages) : 0,
-                        has_mass, SeesAhead(share, shape)});
+      const bool is_exact = IsExact(share, layer);
+      loads_.push_back({is_exact && !has_mass ? 0 : members_[share].tokens, pages.size, stride,
+                        may_share ? CommonEntries(before, pages) : 0, has_mass || is_exact, SeesAhead(share, shape)});
       const size_t entries = RoundUp(pages.size, kWidestVector);
       const size_t scratch =
           has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);
@@ -61,7 +62,7 @@ void CachePass::Begin(std::span<const PassShare> shares, size_t threads) {
     const TokenCache& cache = *share.cache;
     const SignalStore& signals = cache.signals();
     members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), cache.sees_ahead(),
-                        lenders_.empty() && signals.records_mass()});
+                        lenders_.empty() && signals.records_mass(), share.is_exact});
     tokens += share.tokens;
     if (!lenders_.empty()) continue;
     records_inputs_ = records_inputs_ || signals.inputs.recorded() > 0;
@@ -187,6 +188,7 @@ void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> outp
     } else {
       kvsift::Attend(job, scratch, task.split ? split_states_.data() + task.state_offset : own_states);
     }
+    if (IsExact(task.rows.sequence, layer)) continue;
     if (!task.split) {
       finish(task.rows, own_states, 1);
     } else if (AttentionSplit& split = work.plan.splits[*task.split]; --std::atomic_ref(split.tasks_left) == 0) {

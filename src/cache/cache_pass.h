@@ -16,11 +16,20 @@ struct Worker {
   size_t count;
 };
 
+class WorkingSet;
+
 /// One sequence of a forward pass. Its cache's newest `tokens` have just been appended.
 struct PassShare {
   TokenCache* cache;
   size_t tokens;
   std::vector<float>* logits = nullptr;  // Gets those after the last token, unless null.
+  bool is_exact = false;                 // It attends to the spilled entries too, which is an ExactPass's work.
+  WorkingSet* working_set = nullptr;     // If set, that attention chooses it anew.
+  size_t tentative = 0;                  // So many of the newest tokens may be taken back afterwards.
+  size_t drafted = 0;                    // The last tokens, which are guesses.
+  /// Is shown the logits before each of those in turn, until it returns false; `logits` then gets the ones that it
+  /// saw last. It must not throw.
+  const std::function<bool(std::span<const float>)>* accepts = nullptr;
 };
 
 /// The caches' side of one forward pass. For each layer, a team calls WriteKeys and WriteValues, waits for all its
@@ -64,6 +73,7 @@ class CachePass {
     size_t first_mass_offset;
     bool sees_ahead;
     bool records_mass;
+    bool is_exact;
   };
 
   struct Layer {
@@ -73,6 +83,8 @@ class CachePass {
 
   using EntryWriter = void (*)(const PagedHead&, size_t slot, const float*);
   size_t CacheLayer(size_t layer) const { return lenders_.empty() ? layer : lenders_[layer]; }
+  /// Such a share attends here only for the mass, if at all.
+  bool IsExact(size_t share, size_t layer) const { return members_[share].is_exact && CacheLayer(layer) < cut_layers_; }
   void PlanLayer(size_t layer, size_t threads);
   void Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const;
   AttendJob JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const;

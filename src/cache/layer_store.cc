@@ -117,14 +117,44 @@ void LayerStore::Weigh(const EntrySet& entries, const AttendJob& job, std::span<
 
 void LayerStore::Write(size_t head, const Rewrite& rewrite) { WriteRows(Pages(head), rewrite); }
 
-LooseHead LayerStore::Copy(size_t head, size_t count) const {
-  LooseHead copy(form_.layout, count, Pages(head).rope);
-  const Slots slots = SlotsIn({0, count});
-  GatherEntries(Pages(head), slots, 0, copy.head());
+LooseHead LayerStore::Copy(size_t head, SlotRange range) const {
+  LooseHead copy(form_.layout, range.size(), Pages(head).rope);
+  GatherEntries(Pages(head), SlotsIn(range), 0, copy.head());
   if (is_on_host()) return copy;
   for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue})
-    WriteRows(copy.head(), {part, slots, Read(part, {head, Pages(head)}, {0, count})});
+    WriteRows(copy.head(), {part, SlotsIn({0, range.size()}), Read(part, {head, Pages(head)}, range)});
   return copy;
+}
+
+HostEntries LayerStore::Newest(size_t head, size_t count) const {
+  if (is_on_host()) return {Pages(head), size(head) - count};
+  LooseHead copy = Copy(head, {size(head) - count, size(head)});
+  return {copy.head(), 0, std::move(copy)};
+}
+
+void LayerStore::Prepend(std::span<const size_t> pages) {
+  std::vector<PageList> blanks(heads_.size(), PageList(pool_, paged_.bytes()));
+  for (size_t head = 0; head < heads_.size(); ++head) {
+    heads_[head].pages.PrepareWrite(0, DivideUp(size(head), kPageEntries));
+    blanks[head].PrepareWrite(0, pages[head]);
+    for (size_t page = 0; page < pages[head]; ++page) std::memset(blanks[head].data()[page], 0, paged_.bytes());
+  }
+  for (size_t head = 0; head < heads_.size(); ++head) {
+    heads_[head].pages.Prepend(std::move(blanks[head]));
+    heads_[head].size += pages[head] * kPageEntries;
+  }
+}
+
+void LayerStore::CopyIn(size_t head, const PagedHead& from, std::span<const EntryCopy> copies) {
+  if (is_on_host()) return CopyEntries(from, copies, Pages(head));
+  for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue}) {
+    Rewrite rewrite{part, {}, {copies.size(), part == EntryPart::kKey ? shape().key_size : shape().value_size}};
+    for (const EntryCopy copy : copies) {
+      (part == EntryPart::kKey ? ReadKey : ReadValue)(from, copy.from, rewrite.rows[rewrite.slots.size()].data());
+      rewrite.slots.push_back(copy.to);
+    }
+    Write(head, rewrite);
+  }
 }
 
 std::vector<Rewrite> LayerStore::RewritesOf(size_t head, const HeadEdit& edit) const {
@@ -189,7 +219,7 @@ void LayerStore::PrepareRenumber(int32_t end, size_t lasting) {
     Head& head = heads_[index];
     const size_t count = EntriesToMove(index, end);
     if (count > 0 && lasting > head.original_entries && !paged_.has_moves) {
-      const LooseHead copy = Copy(index, std::min(lasting, head.size));
+      const LooseHead copy = Copy(index, {0, std::min(lasting, head.size)});
       head.original.PrepareWrite(0, 1);
       std::memcpy(head.original.data()[0], copy.head().page(0), form_.layout.bytes());
       head.original_entries = copy.head().size;
@@ -260,7 +290,7 @@ void LayerStore::Save(SectionWriter& out, size_t layer) const {
     out.Array(name + "tokens", Sources(head));
     out.Array(name + "channels", heads_[head].channels);
     out.Number(name + "narrow_pages", heads_[head].pages.short_pages());
-    SavePages(out, name, is_on_host() ? Pages(head) : Copy(head, size(head)).head());
+    SavePages(out, name, Newest(head, size(head)).pages);
     out.Number(name + "original.entries", heads_[head].original_entries);
     SavePages(out, name + "original.", Original(head));
   }

@@ -6,6 +6,7 @@
 #include "cache/entries.h"
 #include "cache/loose_head.h"
 #include "cache/page_list.h"
+#include "kernels/gather.h"
 
 namespace kvsift {
 
@@ -38,8 +39,8 @@ class LayerStore {
   virtual void Reserve(size_t entries);
   /// Adds an entry to every head, for a forward pass to fill.
   void Append(EntryTag tag);
-  /// After a pass that succeeded.
-  virtual void Commit() {}
+  /// After a pass that succeeded. The newest `tentative` entries may yet be dropped.
+  virtual void Commit(size_t /*tentative*/) {}
   virtual void DropNewest(size_t entries);
   /// The fewest tokens that a sequence of `tokens` can go back to.
   virtual size_t RetractLimit(size_t /*tokens*/) const { return 0; }
@@ -54,6 +55,12 @@ class LayerStore {
 
   /// It changes what a fork may hold too, unless the slots are new.
   virtual void Write(size_t head, const Rewrite& rewrite);
+  /// The newest `count` entries of a head, wherever they live.
+  HostEntries Newest(size_t head, size_t count) const;
+  /// Puts pages of blank entries before each head's, and makes all its pages its own, for CopyIn.
+  virtual void Prepend(std::span<const size_t> pages);
+  /// Replaces keys and values with some of `from`, which is on the host. The tags stay.
+  void CopyIn(size_t head, const PagedHead& from, std::span<const EntryCopy> copies);
   /// Takes one edit per head: all, or if it throws, none.
   void Edit(std::span<const HeadEdit> edits, const ParallelFor& parallel);
 
@@ -94,8 +101,8 @@ class LayerStore {
     std::vector<uint16_t> channels = {};  // Of the keys in the short pages.
   };
 
-  /// A head's first entries, wherever they live.
-  LooseHead Copy(size_t head, size_t count) const;
+  /// Some of a head's entries, wherever they live.
+  LooseHead Copy(size_t head, SlotRange range) const;
   PagedHead Original(size_t head) const {
     return {form_.layout, heads_[head].original.data(), heads_[head].original_entries};
   }

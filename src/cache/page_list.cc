@@ -56,6 +56,11 @@ void PageList::DropFirst(size_t pages) {
   pages_.erase(pages_.begin(), pages_.begin() + static_cast<std::ptrdiff_t>(pages));
 }
 
+void PageList::Prepend(PageList first) {
+  pages_.insert(pages_.begin(), first.pages_.begin(), first.pages_.end());
+  first.pages_.clear();
+}
+
 void PageList::Truncate(size_t pages) {
   for (; pages_.size() > pages; pages_.pop_back()) pool_->Release(pages_.back());
   if (pages_.size() < pages_.capacity() / 3) pages_.shrink_to_fit();

@@ -20,8 +20,9 @@ class PageList {
   /// Makes pages [begin, end) exist and belong to this list alone. If it throws, no content has changed.
   void PrepareWrite(size_t begin, size_t end);
   void Truncate(size_t pages);
-  /// None may be short.
+  /// For these two, none may be short.
   void DropFirst(size_t pages);
+  void Prepend(PageList first);
 
   /// Each replaces one page with one of the other size, which `copy` fills. A short page is never written again.
   using Copier = std::function<void(std::byte* from, std::byte* to)>;

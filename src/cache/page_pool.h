@@ -34,6 +34,8 @@ class PagePool {
   static Lease Charge(const std::shared_ptr<PagePool>& pool, size_t bytes);
 
   size_t limit() const { return limit_; }
+  /// What can still be allocated; or kNoLimit, where `reclaim` makes room.
+  size_t room() const { return limit_ == kNoLimit || reclaim_ ? kNoLimit : limit_ - bytes(); }
   size_t bytes() const;
   size_t peak_bytes() const;
 

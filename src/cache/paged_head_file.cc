@@ -7,10 +7,10 @@ namespace {
 
 constexpr int64_t kLastPosition = int64_t{1} << 30;
 
-/// A bounded layer's may be negative, once the others have been renumbered.
+}  // namespace
+
 bool IsPosition(int64_t position) { return position >= -kLastPosition / 2 && position <= kLastPosition; }
 
-/// Slots from `used` on hold what the page held before, which may be another user's.
 void ClearUnused(const PageLayout& layout, std::byte* page, size_t used) {
   const auto clear = [&](size_t offset, size_t rows, size_t width) {
     for (size_t row = 0; row < rows; ++row)
@@ -24,8 +24,6 @@ void ClearUnused(const PageLayout& layout, std::byte* page, size_t used) {
     clear(part.elements_offset(), 1, part.entry_bytes());
   clear(layout.keys().elements_offset(), layout.keys().elements(), ElementBytes(layout.key_type));
 }
-
-}  // namespace
 
 std::vector<uint32_t> LoadSources(const SectionReader& in, const std::string& name, size_t tokens) {
   std::vector<uint32_t> sources = in.Array<uint32_t>(name + "tokens");

@@ -16,6 +16,12 @@ bool AscendsBelow(const std::vector<Item>& items, size_t end) {
          (items.empty() || items.back() < end);
 }
 
+/// A bounded layer's may be negative, once the others have been renumbered.
+bool IsPosition(int64_t position);
+
+/// Slots from `used` on hold what the page held before, which may be another user's.
+void ClearUnused(const PageLayout& layout, std::byte* page, size_t used);
+
 /// The tokens that a saved head holds, out of a sequence of `tokens`.
 std::vector<uint32_t> LoadSources(const SectionReader& in, const std::string& name, size_t tokens);
 

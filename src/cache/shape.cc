@@ -43,6 +43,12 @@ size_t CacheShape::page_row_bytes(bool only_host) const {
   return bytes;
 }
 
+std::vector<size_t> CacheShape::HeadPageBytes() const {
+  std::vector<size_t> bytes;
+  for (size_t i = 0; i < layers.size(); ++i) bytes.insert(bytes.end(), layers[i].kv_heads, layout(i).bytes());
+  return bytes;
+}
+
 size_t CacheShape::RingBytes(size_t queries, size_t inputs) const {
   size_t floats = 0;
   for (const LayerShape& one : layers) floats += queries * one.query_heads() * one.key_size + inputs * one.input_size;

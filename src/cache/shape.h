@@ -117,6 +117,8 @@ struct CacheShape {
   CacheType ring_type() const { return IsQuantized(key_type) ? CacheType::kF16 : key_type; }
   /// One page for every head, or for those on the host.
   size_t page_row_bytes(bool only_host = false) const;
+  /// A page of each head, by HeadId.
+  std::vector<size_t> HeadPageBytes() const;
   size_t RingBytes(size_t queries, size_t inputs) const;
   /// The most that a cache with these mean entries per head allocates, however ragged it is. Its bounded layers count
   /// as for a sequence of up to `tokens`, and one fork that has parted from it.

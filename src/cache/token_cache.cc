@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cache/device/device.h"
+#include "cache/paged_head_file.h"
 #include "cache/window/sliding_store.h"
 
 namespace kvsift {
@@ -90,28 +91,56 @@ void TokenCache::Append(std::span<const Token> tokens, Recording recording) {
   signals_.Append(tokens.size(), recording);
 }
 
-RecurrentState* TokenCache::Commit() {
-  for (const LayerPtr& store : layers_) store->Commit();
+RecurrentState* TokenCache::Commit(size_t tentative) {
+  for (const LayerPtr& store : layers_) store->Commit(tentative);
   images_.NoteRead(tokens_);
   if (next_recurrent_) recurrent_ = std::exchange(next_recurrent_, nullptr);
   return recurrent_.get();
 }
 
-void TokenCache::Retract(size_t tokens) {
-  if (tokens > 0) next_position_ = PositionOfNewest(tokens);
-  context_used_ -= tokens;
-  tokens_.resize(tokens_.size() - tokens);
+void TokenCache::DropTokens(size_t count) {
+  context_used_ -= count;
+  tokens_.resize(tokens_.size() - count);
   uncut_from_ = std::min(uncut_from_, tokens_.size());
   next_recurrent_ = nullptr;
-  for (const LayerPtr& store : layers_) store->DropNewest(tokens);
-  signals_.DropNewest(tokens);
-  for (size_t& count : signals_.prompt_entries) count = std::min(count, tokens_.size());
+  for (size_t index = first_head_.size(); index < layers_.size(); ++index) layers_[index]->DropNewest(count);
+  for (size_t& entries : signals_.prompt_entries) entries = std::min(entries, tokens_.size());
   images_.TakeBack(tokens_.size());
+  if (spill_) spill_->Truncate(tokens_.size());
+}
+
+void TokenCache::Retract(size_t tokens) {
+  if (tokens > 0) next_position_ = PositionOfNewest(tokens);
+  for (size_t index = 0; index < first_head_.size(); ++index) layers_[index]->DropNewest(tokens);
+  signals_.DropNewest(tokens);
+  DropTokens(tokens);
+}
+
+void TokenCache::Truncate(size_t tokens) {
+  Widen();
+  std::vector<HeadEdit> edits(ids_.size());
+  for (const HeadId id : ids_) {
+    const PagedHead head = Pages(id);
+    std::erase_if(edits[id.index].kept.emplace(SlotsIn({0, head.size})),
+                  [&](size_t slot) { return head.tag(slot).source >= tokens; });
+  }
+  const size_t uncut_from = uncut_from_;
+  Apply(edits, InTurn);
+  uncut_from_ = uncut_from;
+  signals_.ForgetRings();
+  for (auto& [key, table] : signals_.tables) table.end = std::min(table.end, tokens);
+  for (const Token token : std::span(tokens_).subspan(tokens)) next_position_ -= images_.Positions(token);
+  DropTokens(tokens_.size() - tokens);
+}
+
+size_t TokenCache::BoundedLimit() const {
+  size_t limit = shape_.bounded.recurrent_bytes > 0 ? tokens_.size() : 0;
+  for (const LayerPtr& store : layers_) limit = std::max(limit, store->RetractLimit(tokens_.size()));
+  return std::min(limit, tokens_.size());
 }
 
 size_t TokenCache::RetractLimit() const {
-  size_t limit = shape_.bounded.recurrent_bytes > 0 ? tokens_.size() : uncut_from_;
-  for (const LayerPtr& store : layers_) limit = std::max(limit, store->RetractLimit(tokens_.size()));
+  size_t limit = std::max(BoundedLimit(), uncut_from_);
   for (const auto& [key, table] : signals_.tables) limit = std::max(limit, table.end);
   return std::min(limit, tokens_.size());
 }
@@ -158,18 +187,56 @@ void TokenCache::Widen() {
   for (const HeadId id : ids_) layers_[id.layer]->Widen(id.head);
 }
 
-void TokenCache::Save(SectionWriter& out) const {
+void TokenCache::SpillUpTo(size_t tokens, const SpillSettings& settings, const ParallelFor& parallel) {
+  if (spill_ && tokens <= spill_->size()) return;
+  Spill longer = spill_ ? *spill_ : Spill(settings, shape_.HeadPageBytes());
+  const auto newest = [&](size_t head) { return layers_[ids_[head].layer]->Newest(ids_[head].head, unspilled()); };
+  longer.Append(tokens - longer.size(), newest, pool_, parallel);
+  spill_ = std::move(longer);
+}
+
+void TokenCache::Unspill() {
+  std::vector<LayerPtr> layers = layers_;
+  for (size_t index = 0; index < first_head_.size(); ++index) {
+    LayerStore& store = *layers[index];
+    const size_t heads = store.shape().kv_heads;
+    const size_t pages = DivideUp(spill_->size(), kPageEntries);
+    store.Prepend(std::vector(heads, pages));
+    for (const HeadId id : head_ids({index, index + 1})) {
+      uint32_t token = 0;
+      spill_->ForEachPage(id.index, [&](std::byte* page) {
+        const PagedHead entries{shape_.layout(index), &page, kPageEntries};
+        std::vector<EntryCopy> copies;
+        for (uint32_t slot = 0; slot < kPageEntries && token < spill_->size(); ++slot, ++token) {
+          const EntryTag tag = store.Pages(id.head).tag(token) = entries.tag(slot);
+          RequireSound(tag.source == token && IsPosition(tag.position), "an entry's tag");
+          copies.push_back({slot, token});
+        }
+        store.CopyIn(id.head, entries, copies);
+      });
+    }
+    Slots filled = SlotsIn({0, store.size(0)});
+    std::erase_if(filled, [&](size_t slot) { return slot >= spill_->size() && slot < pages * kPageEntries; });
+    store.Edit(std::vector(heads, HeadEdit{filled}), InTurn);
+  }
+  layers_ = std::move(layers);
+  spill_.reset();
+  uncut_from_ = 0;
+}
+
+void TokenCache::Save(SectionWriter& out, bool with_heads) const {
   RequireNotTorn();
   images_.Save(out, tokens_);
   out.Number("first_position", static_cast<uint32_t>(first_position()));
   out.Number("next_position", next_position_);
-  out.Number("uncut_from", uncut_from_);
+  out.Number("uncut_from", with_heads ? uncut_from_ : tokens_.size());
   signals_.Save(out, ids_, tokens_.size());
   if (recurrent_ && !tokens_.empty()) recurrent_->Save(out);
-  for (size_t index = 0; index < layers_.size(); ++index) layers_[index]->Save(out, index);
+  for (size_t index = with_heads ? 0 : first_head_.size(); index < layers_.size(); ++index)
+ layers_[index]->Save(out, index);
 }
 
-void TokenCache::Load(const SectionReader& in, SavedText text) {
+void TokenCache::Load(const SectionReader& in, SavedText text, const std::function<Spill()>& open_spill) {
   tokens_ = std::move(text.tokens);
   images_ = std::move(text.images);
   const size_t tokens = tokens_.size();
@@ -189,6 +256,7 @@ void TokenCache::Load(const SectionReader& in, SavedText text) {
     sizes.push_back(head.size);
   }
   signals_.Load(in, ids_, sizes, tokens);
+  if (open_spill) spill_ = open_spill();
   if (shape_.bounded.recurrent_bytes == 0 || tokens == 0) return;
   recurrent_ = shape_.bounded.make_recurrent(pool_);
   recurrent_->Load(in);

@@ -2,6 +2,7 @@
 #include "cache/images/image_parts.h"
 #include "cache/layer_store.h"
 #include "cache/signal_store.h"
+#include "cache/spill/spill.h"
 
 namespace kvsift {
 
@@ -12,6 +13,7 @@ class TokenCache {
 
   const CacheShape& shape() const { return shape_; }
   const PagePool& pool() const { return *pool_; }
+  const std::shared_ptr<PagePool>& shared_pool() const { return pool_; }
   const std::vector<Token>& tokens() const { return tokens_; }
   size_t tokens_seen() const { return tokens_.size(); }
   /// What the patches among the tokens stand for, and any that are to come.
@@ -31,8 +33,8 @@ class TokenCache {
   size_t entries(LayerRange layers = {}) const;
   /// Per head, rounded up.
   size_t mean_entries(LayerRange layers = {}) const { return DivideUp(entries(layers), head_ids(layers).size()); }
-  /// Whether every head holds every token.
-  bool is_whole() const { return entries() == tokens_.size() * ids_.size(); }
+  /// Whether every head holds every token, in memory alone.
+  bool is_whole() const { return !spill_ && entries() == tokens_.size() * ids_.size(); }
   size_t longest_head() const;
   size_t bytes() const;
   size_t host_bytes() const;
@@ -49,12 +51,17 @@ class TokenCache {
 
   /// Adds an entry per token to every head, for one forward pass to fill. If it throws, no entry has changed.
   void Append(std::span<const Token> tokens, Recording recording = {});
-  /// After a pass that succeeded. Returns where the new recurrent state goes, if anywhere.
-  RecurrentState* Commit();
+  /// After a pass that succeeded. Returns where the new recurrent state goes, if anywhere. The layers that slide stay
+  /// able to take back `tentative` tokens.
+  RecurrentState* Commit(size_t tentative = 0);
   /// Takes back the newest tokens, which every head must still hold. To go below RetractLimit, their pass must have
   /// failed, or Restore must follow.
   void Retract(size_t tokens);
   size_t RetractLimit() const;
+  /// Goes back to the first `tokens`, whatever has been cut since. They must be at least BoundedLimit, or Restore must
+  /// follow.
+  void Truncate(size_t tokens);
+  size_t BoundedLimit() const;
   /// The layers that forget by themselves, as they stand.
   struct Bounded {
     std::vector<LayerPtr> layers;
@@ -75,12 +82,27 @@ class TokenCache {
   /// Gives narrow keys zeros for their lost channels. Only attention and adding tokens work on them before that.
   void Widen();
 
-  void Save(SectionWriter& out) const;
-  /// Fills an empty cache of the saved one's shape. Throws DamagedData or MemoryError, and is then void.
-  void Load(const SectionReader& in, SavedText text);
+  /// Null until SpillUpTo. It then has every entry but those of the newest `unspilled` tokens, which end each head.
+  const Spill* spill() const { return spill_ ? &*spill_ : nullptr; }
+  size_t unspilled() const { return tokens_.size() - (spill_ ? spill_->size() : 0); }
+  /// Writes the entries of the first `tokens` to disk, where they are not there yet. They stay in memory too.
+  /// Throws DiskError, and has then changed nothing.
+  void SpillUpTo(size_t tokens, const SpillSettings& settings, const ParallelFor& parallel);
+  /// Reads the spilled entries back, and gives up the disk. The heads must hold only the unspilled ones.
+  void Unspill();
+
+  /// Without `with_heads`, the heads are saved as empty.
+  void Save(SectionWriter& out, bool with_heads = true) const;
+  /// Fills an empty cache of the saved one's shape. `open_spill`, if set, gives all its entries on disk. Throws
+  /// DamagedData or MemoryError, and is then void.
+  void Load(const SectionReader& in, SavedText text, const std::function<Spill()>& open_spill = {});
+
+  size_t disk_read_bytes = 0;  // By exact passes. Those that share a read share its count.
 
  private:
   void RequireNotTorn() const;
+  /// All that Retract does but to the heads and the next position.
+  void DropTokens(size_t count);
 
   CacheShape shape_;
   std::shared_ptr<PagePool> pool_;
@@ -90,6 +112,7 @@ class TokenCache {
   ImageParts images_;
   std::vector<LayerPtr> layers_;
   SignalStore signals_;
+  std::optional<Spill> spill_;
   std::shared_ptr<RecurrentState> recurrent_;       // Null before the first pass.
   std::shared_ptr<RecurrentState> next_recurrent_;  // During a pass, unless the state can be overwritten.
   int32_t next_position_ = 0;

@@ -8,6 +8,7 @@
 #include "cache/head_view.h"
 #include "eval/query_direction.h"
 #include "kvsift/error.h"
+#include "methods/advice.h"
 #include "methods/arguments.h"
 #include "methods/files/query_statistics_file.h"
 #include "methods/files/side_file.h"
@@ -89,7 +90,7 @@ void ReadSamples(const Model& model, const std::vector<std::vector<Token>>& samp
   const size_t batch_tokens = std::min(kBatchTokens, model.engine().micro_batch());
   size_t done = 0;
   for (const std::span<const Token> sample : samples) {
-    Sequence sequence(MakePlan(model, {}));
+    Sequence sequence(MakePlan(model, {.method = std::string(kWholeMethod)}));
     sequence.cache.signals().ResizeRings(std::max(batch_tokens, kGateQueries), 0);
     Reader reader(sequence, observer);
     reader.InChunks(sample, batch_tokens, [&](Reader::Tokens batch, size_t /*end*/) {

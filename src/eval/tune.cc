@@ -94,7 +94,7 @@ Tuning Tune(const Model& model, std::string_view text, const TuneOptions& option
   // Savings are compared in steps of 5%, so that page rounding does not outrank quality.
   const auto rank = [&](const EvalRow& row) {
     const double saving = options.quality ? std::round(20 * (1 - row.memory_share)) : 0;
-    return std::tuple(saving, std::min(quality(row), 1.0), row.rouge_l);
+    return std::tuple(saving, std::min(quality(row), 1.0), row.rouge_l, row.drafts.acceptance());
   };
   const EvalRow* choice = nullptr;
   std::set<std::string> fallen_short;

@@ -124,7 +124,8 @@ class BlockWalk {
         block_entries_(block_entries),
         moved_keys_(moved_keys),
         latent_values_(job.head.layout.is_latent ? moved_keys + block_entries * keys_.channels : nullptr),
-        has_rules_(job.rules.window > 0 || job.rules.soft_cap > 0 || job.rules.slopes != nullptr) {}
+        has_rules_(job.rules.window > 0 || job.rules.soft_cap > 0 || job.rules.slopes != nullptr ||
+ job.entry_begin % kPageEntries > 0) {}
 
   void Open(size_t first, bool with_values) {
     first_ = first;
@@ -208,7 +209,7 @@ class BlockWalk {
     if (rules.soft_cap > 0) CapLogits(rules.soft_cap, visible, logits);
     if (rules.slopes != nullptr) {
       const float slope = rules.slopes[row % job_.group] * std::numbers::log2e_v<float>;
-      const int32_t position = job_.head.tag(job_.own_slot(row)).position;
+      const int32_t position = job_.position(row);
       for (size_t page = 0; page < visible; page += kPageEntries) {
         const EntryTag* tags = &job_.head.tag(first_ + page);
         for (size_t j = 0; j < std::min(kPageEntries, visible - page); ++j)
@@ -283,7 +284,7 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   float* weights = scratch;
   float* moved_keys = weights + kBlockFloats;
   float* queries = moved_keys + MovedFloats(layout);
-  ClearStates(layout, job.rows(), states);
+  if (!job.resumes) ClearStates(layout, job.rows(), states);
   Panel panels[kMaxJobRows / kPanelRows];
   const size_t count = DivideUp(job.rows(), kPanelRows);
   for (size_t i = 0; i < count; ++i) {
@@ -296,7 +297,7 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   const size_t panel_queries = kPanelRows * PackedFloats(layout);
   const size_t panel_states = kPanelRows * StateStride(layout);
   BlockWalk walk(job, block_entries, moved_keys);
-  const size_t begin = std::max(job.entry_begin, RoundDown(job.first_seen(job.row_begin), kPageEntries));
+  const size_t begin = RoundDown(job.first_seen(job.row_begin), kPageEntries);
   for (size_t first = begin; first < job.entry_end; first += block_entries) {
     walk.Open(first, true);
     for (size_t i = 0; i < count; ++i)
@@ -337,7 +338,7 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
     const Panel panel(job, first);
     float* panel_states = states != nullptr ? states + (first - job.row_begin) * stride : own_states;
     const auto highest = [&](size_t row) { return HighestLogit(layout, panel_states + row * stride); };
-    ClearStates(layout, panel.rows, panel_states);
+    if (!job.resumes) ClearStates(layout, panel.rows, panel_states);
     PackQueries(panel, queries);
     for (size_t block = 0; block < panel.entry_end(); block += kBlockEntries) {
       walk.Open(block, states != nullptr);

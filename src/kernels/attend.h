@@ -1,4 +1,5 @@
 #pragma once
+#include <algorithm>
 #include <cstddef>
 
 #include "kernels/page_layout.h"
@@ -41,15 +42,18 @@ struct AttendJob {
   float scale;
   size_t row_begin;
   size_t row_end;
-  size_t entry_begin;  // A multiple of kPageEntries.
+  size_t entry_begin;
   size_t entry_end;
   AttentionRules rules = {};
+  bool resumes = false;                 // The states hold the rows' attention over other entries already.
+  const PagedHead* own_head = nullptr;  // Where the tokens' own slots are, if not in `head`.
 
   size_t rows() const { return row_end - row_begin; }
   size_t own_slot(size_t row) const { return first_visible + row / group - 1; }
   size_t first_seen(size_t row) const {
-    return rules.window == 0 ? 0 : Excess(own_slot(row) + 1, rules.Reach(head.tag(own_slot(row)).position));
+    return std::max(entry_begin, rules.window == 0 ? 0 : Excess(own_slot(row) + 1, rules.Reach(position(row))));
   }
+  int32_t position(size_t row) const { return (own_head != nullptr ? *own_head : head).tag(own_slot(row)).position; }
 };
 
 /// A row's unfinished attention is its weighted sum of values, then a vector that adds up to its sum of weights,

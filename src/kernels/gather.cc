@@ -17,7 +17,7 @@ struct Run {
 };
 
 /// For what a page holds entry by entry.
-void CopyEntries(std::span<const Run> runs, size_t offset, size_t entry_bytes, std::byte* page) {
+void CopyRows(std::span<const Run> runs, size_t offset, size_t entry_bytes, std::byte* page) {
   for (const Run& run : runs) {
     std::memmove(page + offset + run.to * entry_bytes, run.page + offset + run.from * entry_bytes,
                  run.count * entry_bytes);
@@ -55,12 +55,12 @@ void CopyColumns(std::span<const Run> runs, size_t offset, size_t rows, std::byt
 
 void CopyRuns(const PageLayout& layout, std::span<const Run> runs, std::byte* page) {
   const PageSection keys = layout.keys();
-  CopyEntries(runs, 0, sizeof(EntryTag), page);
-  if (layout.has_moves) CopyEntries(runs, PageLayout::kMovesOffset, sizeof(int32_t), page);
+  CopyRows(runs, 0, sizeof(EntryTag), page);
+  if (layout.has_moves) CopyRows(runs, PageLayout::kMovesOffset, sizeof(int32_t), page);
   for (const PageSection& values : {layout.residuals(), layout.values()}) {
     if (values.channels == 0) continue;
     CopyColumns<2>(runs, values.offset, values.blocks(), page);
-    CopyEntries(runs, values.elements_offset(), values.entry_bytes(), page);
+    CopyRows(runs, values.elements_offset(), values.entry_bytes(), page);
   }
   CopyColumns<2>(runs, keys.offset, keys.blocks(), page);
   if (IsQuantized(keys.type)) {
@@ -70,7 +70,27 @@ void CopyRuns(const PageLayout& layout, std::span<const Run> runs, std::byte* pa
   }
 }
 
+template <size_t kElementBytes>
+void CopyColumn(const Run& run, size_t offset, size_t rows, std::byte* page) {
+  for (size_t row = 0; row < rows; ++row, offset += kPageEntries * kElementBytes)
+    std::memcpy(page + offset + run.to * kElementBytes, run.page + offset + run.from * kElementBytes, kElementBytes);
+}
+
 }  // namespace
+
+void CopyEntries(const PagedHead& head, std::span<const EntryCopy> copies, const PagedHead& to) {
+  const PageSection keys = head.layout.keys();
+  const PageSection values = head.layout.values();
+  const auto copy_key = IsQuantized(keys.type) ? CopyColumn<1> : keys.type == CacheType::kF16 ? CopyColumn<2> : CopyColumn<4>;
+  for (const EntryCopy copy : copies) {
+    const Run run{head.page(copy.from), copy.from % kPageEntries, copy.to % kPageEntries, 1};
+    std::byte* page = to.page(copy.to);
+    CopyColumn<2>(run, values.offset, values.blocks(), page);
+    CopyRows({&run, 1}, values.elements_offset(), values.entry_bytes(), page);
+    CopyColumn<2>(run, keys.offset, keys.blocks(), page);
+    copy_key(run, keys.elements_offset(), keys.elements(), page);
+  }
+}
 
 void GatherEntries(const PagedHead& head, std::span<const uint32_t> kept, size_t first, const PagedHead& to) {
   for (size_t slot = first; slot < kept.size();) {

@@ -5,12 +5,15 @@
 
 namespace kvsift {
 
-/// The one that measures best without seeing the question.
-inline constexpr std::string_view kDefaultMethod = "kvzip";
+inline constexpr std::string_view kDefaultMethod = "exact";
+inline constexpr std::string_view kWholeMethod = "none";
+
+/// Of those that evict, the one that measures best without seeing the question.
+inline constexpr std::string_view kEvictingMethod = "kvzip";
 
 /// What `tune` tries unless it is told otherwise.
 inline constexpr std::array<std::string_view, 5> kMethodsToTune = {
-    kDefaultMethod, "adakv(expectedattention(epsilon=0.01))", "adakv(compactor)", "adakv(keydiff)", "knorm"};
+    kEvictingMethod, "adakv(expectedattention(epsilon=0.01))", "adakv(compactor)", "adakv(keydiff)", "knorm"};
 
 inline constexpr std::string_view kAdviceForLongTexts =
     "--method finch or 'keyrerotation(METHOD)' with a --budget reads longer texts.";

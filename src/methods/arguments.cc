@@ -155,12 +155,29 @@ std::string Arguments::Text(const Param<std::string>& param) {
   return text.substr(1, text.size() - 2);
 }
 
+Method Arguments::BuildWrapped(const Expression& expression) const {
+  Method inner = BuildMethod(expression, compat_, model_);
+  if (inner.Spills()) Fail(Cat(expression.text, " keeps every entry on disk, so no method that evicts can wrap it."));
+  return inner;
+}
+
+std::pair<std::string, Method> Arguments::Drafter(std::string_view name, std::string_view fallback) {
+  const Expression* given =
+      Find({std::string(name), "The method that drafts.", "a method", std::string(fallback), std::string(fallback)});
+  if (!is_called()) return {};
+  const Expression expression = given != nullptr ? *given : ParseExpression(fallback);
+  Method inner = BuildMethod(expression, compat_, model_);
+  if (inner.verifies || !(inner.scorer || inner.recall))
+    Fail(Cat("its first argument must be a method that chooses entries, as in ", method_, "(snapkv)."));
+  return {ToString(expression), std::move(inner)};
+}
+
 Method Arguments::Inner(std::string_view name, std::string_view fallback) {
   const Expression* given =
       Find({std::string(name), "The method to wrap.", "a method", std::string(fallback), std::string(fallback)});
   if (!is_called()) return {};
   Method inner =
-      BuildMethod(given != nullptr ? *given : ParseExpression(fallback.empty() ? "none" : fallback), compat_, model_);
+      BuildWrapped(given != nullptr ? *given : ParseExpression(fallback.empty() ? "none" : fallback));
   if (!inner.scorer) Fail(Cat("its first argument must be a method that scores entries, as in ", method_, "(snapkv)."));
   return inner;
 }
@@ -182,7 +199,7 @@ Method Arguments::InnerScores(std::string_view name) {
 
 Method Arguments::OptionalInner(std::string_view name, std::string_view summary) {
   const Expression* given = Find({std::string(name), std::string(summary), "a method or none", "none", "none"});
-  return given == nullptr ? Method() : BuildMethod(*given, compat_, model_);
+  return given == nullptr ? Method() : BuildWrapped(*given);
 }
 
 std::vector<Method> Arguments::InnerList(std::string_view name) {
@@ -193,7 +210,7 @@ std::vector<Method> Arguments::InnerList(std::string_view name) {
   }
   std::vector<Method> methods;
   methods.reserve(given->items.size());
-  for (const Expression& item : given->items) methods.push_back(BuildMethod(item, compat_, model_));
+  for (const Expression& item : given->items) methods.push_back(BuildWrapped(item));
   return methods;
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kvsift/compression.h"
@@ -54,6 +55,8 @@ class Arguments {
   /// The same, where it may be anything.
   Method OptionalInner(std::string_view name, std::string_view summary);
   std::vector<Method> InnerList(std::string_view name);
+  /// The same as Inner, with its name, where it may also recall.
+  std::pair<std::string, Method> Drafter(std::string_view name, std::string_view fallback);
 
   // Parameters that several methods have.
   size_t Sinks(size_t value);
@@ -87,6 +90,7 @@ class Arguments {
   void RejectUnused() const;
 
  private:
+  Method BuildWrapped(const Expression& expression) const;
   const Expression* Find(ParameterInfo info);
   template <typename T, typename Reader>
   T Read(const Param<T>& param, std::string accepts, const Reader& read);

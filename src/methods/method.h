@@ -9,6 +9,7 @@
 
 #include "base/ratio.h"
 #include "cache/head_view.h"
+#include "cache/spill/working_set.h"
 #include "methods/cut.h"
 #include "methods/signals.h"
 
@@ -168,9 +169,13 @@ struct Method {
   Schedule schedule;
   Protection protection;
   Positions positions = Positions::kOriginal;
+  /// In place of a scorer: what is not in memory is on disk, and passes over that choose what is.
+  std::optional<RecallRules> recall = {};
+  bool verifies = false;  // What it keeps only drafts, and every entry is on disk to verify against.
   Needs needs;  // Those of all the parts. BuildMethod gathers them.
 
   const Method& At(Moment moment) const { return moment == Moment::kDecoding && decode_stage ? *decode_stage : *this; }
+  bool Spills() const { return recall || verifies; }
   bool HasOwnRule() const { return gate || schedule.has_own_rule; }
   bool Renumbers() const { return positions == Positions::kCompact; }
   bool StoresScores() const { return needs.first_scores && Renumbers(); }

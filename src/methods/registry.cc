@@ -16,6 +16,8 @@ namespace kvsift {
 // clang-format off
 #define KVSIFT_METHODS(X) \
   X(NoneSpec) \
+  X(ExactSpec) \
+  X(RecallSpec) \
   X(StreamingLlmSpec) \
   X(LocalSpec) \
   X(KnormSpec) \
@@ -150,6 +152,8 @@ Method BuildMethod(const Expression& expression, Compat compat, const ModelFacts
 }
 
 std::string DefaultMethod() { return std::string(kDefaultMethod); }
+
+std::string DefaultEvictingMethod() { return std::string(kEvictingMethod); }
 
 std::string ExampleMethod() { return "adakv(snapkv(window_size=32))"; }
 

@@ -29,6 +29,11 @@ Rows<const float> QueryRows(const ggml_tensor& queries, const void* data) {
   return {static_cast<const float*>(data), queries.nb[1] / sizeof(float), queries.nb[2] / sizeof(float)};
 }
 
+/// The output is [channel, head, token].
+Rows<float> OutputRows(const ggml_tensor& node, void* data) {
+  return {static_cast<float*>(data), node.nb[2] / sizeof(float), node.nb[1] / sizeof(float)};
+}
+
 /// Sequences of equal length lie along the last dimension, one after another. 0 if they do not.
 int64_t QueryTokens(const ggml_tensor& queries) {
   return queries.ne[3] == 1 || queries.nb[3] == queries.ne[1] * queries.nb[1] ? queries.ne[1] * queries.ne[3] : 0;
@@ -43,8 +48,8 @@ void Skip(ggml_tensor& node) { node.flags &= ~GGML_TENSOR_FLAG_COMPUTE; }
 
 }  // namespace
 
-AttentionHook::AttentionHook(const GraphSurvey& survey)
-    : prototypes_(
+AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
+    : team_(team), prototypes_(
           ggml_init({kOperationsPerLayer * survey.attentions().size() * ggml_tensor_overhead(), nullptr, true})),
       borrowers_skip_tokens_(survey.borrowers_skip_tokens()) {
   for (const ggml_tensor* state : survey.RecurrentTensors()) states_.insert(state);
@@ -63,6 +68,10 @@ AttentionHook::AttentionHook(const GraphSurvey& survey)
     readers.push_back(&attention);
     if (borrows) group.pass.AddBorrower(layer);
     if (!borrows && graph.shape.window == 0) by_value_weights_[graph.value_weights] = layer;
+    if (graph.shape.window == 0) {
+      attention.exact_step = exact_steps_.size();
+      exact_steps_.push_back({layer, borrows});
+    }
     if (graph.shape.device != nullptr) continue;
     attention.prototype = Prototype(attention, Attend);
     if (borrows) continue;
@@ -77,17 +86,18 @@ const ggml_tensor* AttentionHook::Prototype(Attention& attention, ggml_custom_op
                         &attention);
 }
 
-void AttentionHook::Begin(std::span<const PassShare> shares, size_t threads) {
+void AttentionHook::Begin(std::span<const PassShare> shares) {
   for (Group* group : {&writers_, &borrowers_}) {
     if (group->attentions == 0) continue;
     group->shares.assign(shares.begin(), shares.end());
     group->tokens = 0;
     for (PassShare& share : group->shares) {
-      if (group == &borrowers_ && borrowers_skip_tokens_) share.tokens = 1;
+      if (group == &borrowers_ && borrowers_skip_tokens_) share.tokens = 1 + share.drafted;
       group->tokens += share.tokens;
     }
-    group->pass.Begin(group->shares, threads);
+    group->pass.Begin(group->shares, team_.size());
   }
+  exact_.Begin(exact_steps_, shares, borrowers_.shares, team_.size());
   for (auto& [keys, readers] : by_keys_) readers.visited = 0;
   operations_run_ = inputs_recorded_ = 0;
 }
@@ -143,16 +153,29 @@ bool AttentionHook::Visit(ggml_tensor& node) {
   return false;
 }
 
+/// The spilled entries are on the host's side of the bus, so the queries come to them.
+void AttentionHook::AttendExactlyOnHost(size_t step, const ggml_tensor& node) {
+  const std::vector<float> queries = Fetch(*node.src[0]);
+  std::vector<float> output = Fetch(node);
+  exact_.FetchNewest(step);
+  team_.Together([&](size_t thread, size_t threads) {
+    exact_.Attend(step, QueryRows(*node.src[0], queries.data()), OutputRows(node, output.data()), {thread, threads});
+  });
+  ggml_tensor writable = node;
+  ggml_backend_tensor_set(&writable, output.data(), 0, ggml_nbytes(&node));
+}
+
 void AttentionHook::Inspect(const ggml_tensor& node) {
   if (node.op == GGML_OP_FLASH_ATTN_EXT) {
     const Attention& attention = *paused_at_;
     const ggml_tensor& queries = *node.src[0];
     Group& group = *attention.group;
-    if (std::cmp_not_equal(QueryTokens(queries), group.tokens)) return;
+    if (std::cmp_not_equal(QueryTokens(queries), group.tokens)) return Abandon();
     if (group.pass.RecordsQueries(attention.layer))
       group.pass.RecordQueries(attention.layer, QueryRows(queries, Fetch(queries).data()), {0, 1});
     AttendOnGpu({attention.layer, node, *attention.graph.keys, *attention.graph.values, attention.borrows},
                 group.shares, group.pass);
+    if (attention.exact_step && exact_.is_active()) AttendExactlyOnHost(*attention.exact_step, node);
     ++operations_run_;
     return;
   }
@@ -202,13 +225,13 @@ void AttentionHook::StoreValues(ggml_tensor* node, int thread, int threads, void
 
 void AttentionHook::Attend(ggml_tensor* node, int thread, int threads, void* data) {
   const ggml_tensor& queries = *node->src[0];
-  if (const Attention* attention = Enter(data, QueryTokens(queries), thread)) {
-    // The output is [channel, head, token].
-    attention->group->pass.Attend(
-        attention->index, QueryRows(queries, queries.data),
-        {static_cast<float*>(node->data), node->nb[2] / sizeof(float), node->nb[1] / sizeof(float)},
-        WorkerOf(thread, threads));
-  }
+  AttentionHook& hook = *static_cast<const Attention*>(data)->hook;
+  const Attention* attention = Enter(data, QueryTokens(queries), thread);
+  if (attention == nullptr) return hook.Abandon();
+  const Rows<const float> rows = QueryRows(queries, queries.data);
+  attention->group->pass.Attend(attention->index, rows, OutputRows(*node, node->data), WorkerOf(thread, threads));
+  if (attention->exact_step && hook.exact_.is_active())
+    hook.exact_.Attend(*attention->exact_step, rows, OutputRows(*node, node->data), WorkerOf(thread, threads));
 }
 
 }  // namespace kvsift

@@ -6,9 +6,10 @@
 #include <unordered_set>
 #include <vector>
 
-#include "cache/cache_pass.h"
+#include "cache/spill/exact_pass.h"
 #include "ggml-cpp.h"
 #include "runtime/graph_survey.h"
+#include "runtime/thread_team.h"
 
 namespace kvsift {
 
@@ -18,18 +19,23 @@ namespace kvsift {
 /// operations: there the graph pauses at each attention, for one of kvsift's own.
 class AttentionHook {
  public:
-  explicit AttentionHook(const GraphSurvey& survey);
+  AttentionHook(const GraphSurvey& survey, const ThreadTeam& team);
   AttentionHook(const AttentionHook&) = delete;
   AttentionHook& operator=(const AttentionHook&) = delete;
 
-  /// Prepares one forward pass.
-  void Begin(std::span<const PassShare> shares, size_t threads);
+  /// Prepares one forward pass. End must follow, even if it throws.
+  void Begin(std::span<const PassShare> shares);
+  /// Returns what went wrong on the disk, if anything.
+  std::exception_ptr End() { return exact_.End(); }
   /// Returns whether Inspect must see the node once it has run, which splits the graph there.
   /// Throws UnsupportedModel for a use of llama.cpp's memory that the survey's pass did not have.
   bool Visit(ggml_tensor& node);
   void Inspect(const ggml_tensor& node);
   /// Whether every operation ran once since Begin. If not, the pass's results are void.
   bool RanWhole() const;
+  /// For a pass that cannot run whole, so that it does not wait for the disk.
+  void Abandon() {
+ if (exact_.is_active()) exact_.Abandon(); }
   void Commit() { writers_.pass.Commit(); }
   /// After a pass whose numbers were not finite.
   void Wipe() const;
@@ -51,6 +57,7 @@ class AttentionHook {
     bool borrows;
     GraphLayer graph;
     const ggml_tensor* prototype = nullptr;  // A custom node whose `op_params` call Attend for it.
+    std::optional<size_t> exact_step = {};   // Unset if its layer never spills.
   };
 
   /// The attentions that read one layer's entries, in the graph's order.
@@ -61,15 +68,19 @@ class AttentionHook {
 
   const ggml_tensor* Prototype(Attention& attention, ggml_custom_op_t function);
   bool VisitAttention(ggml_tensor& node);
+  void AttendExactlyOnHost(size_t step, const ggml_tensor& node);
   void ReadOwnStates(ggml_tensor& rows) const;
   static const Attention* Enter(void* data, int64_t tokens, int thread);
   static void StoreKeys(ggml_tensor* node, int thread, int threads, void* data);
   static void StoreValues(ggml_tensor* node, int thread, int threads, void* data);
   static void Attend(ggml_tensor* node, int thread, int threads, void* data);
 
+  const ThreadTeam& team_;
   ggml_context_ptr prototypes_;
   Group writers_;
   Group borrowers_;
+  std::vector<ExactPass::Step> exact_steps_;
+  ExactPass exact_;
   bool borrowers_skip_tokens_;
   std::deque<Attention> attentions_;
   std::unordered_map<const ggml_tensor*, const ggml_tensor*> stores_;  // Prototypes, by the cache tensor written.

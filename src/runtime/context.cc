@@ -25,19 +25,21 @@ void Context::Clear() {
   llama_batch_ext_clear(batch_.get());
 }
 
-void Context::EndSequence(int32_t last_token, bool predicts) {
-  if (!llama_batch_ext_set_output_logits(batch_.get(), last_token, predicts)) throw Error("llama.cpp refused a batch.");
+void Context::EndSequence(int32_t last_token, size_t outputs) {
+  for (int32_t index = last_token - static_cast<int32_t>(outputs) + 1; index <= last_token; ++index) {
+    if (!llama_batch_ext_set_output_logits(batch_.get(), index, true)) throw Error("llama.cpp refused a batch.");
+  }
   last_tokens_.push_back(last_token);
 }
 
-void Context::Add(std::span<const Token> tokens, int32_t first_position, bool predicts) {
+void Context::Add(std::span<const Token> tokens, int32_t first_position, size_t outputs) {
   int32_t index = -1;
   for (const Token token : tokens) {
     index = llama_batch_ext_add_token(batch_.get(), NextSequence(), token);
     if (!llama_batch_ext_set_pos(batch_.get(), index, &first_position)) throw Error("llama.cpp refused a token.");
     ++first_position;
   }
-  EndSequence(index, predicts);
+  EndSequence(index, outputs);
 }
 
 void Context::AddEmbeddings(const float* rows, size_t count, int32_t first_position,
@@ -52,7 +54,7 @@ void Context::AddEmbeddings(const float* rows, size_t count, int32_t first_posit
     index = llama_batch_ext_add_embd(batch_.get(), NextSequence(), {rows + row * width_, 1, width_});
     if (!llama_batch_ext_set_pos(batch_.get(), index, axes.data())) throw Error("llama.cpp refused an embedding.");
   }
-  EndSequence(index, true);
+  EndSequence(index, 1);
 }
 
 void Context::Run() {
@@ -63,8 +65,8 @@ void Context::Run() {
   if (status != 0) throw Error(Cat("llama.cpp failed to run the model (", TakeLoggedError(), ")."));
 }
 
-std::span<const float> Context::Logits(size_t sequence) const {
-  const float* logits = llama_get_logits_ith(context_.get(), last_tokens_[sequence]);
+std::span<const float> Context::Logits(size_t sequence, size_t earlier) const {
+  const float* logits = llama_get_logits_ith(context_.get(), last_tokens_[sequence] - static_cast<int32_t>(earlier));
   if (logits == nullptr) throw Error(Cat("llama.cpp gave no logits (", TakeLoggedError(), ")."));
   return {logits, vocabulary_};
 }

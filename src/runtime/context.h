@@ -18,14 +18,14 @@ class Context {
 
   /// Empties the batch.
   void Clear();
-  /// Adds the tokens of one more sequence. A batch holds at most a micro-batch.
-  void Add(std::span<const Token> tokens, int32_t first_position, bool predicts = true);
+  /// Adds the tokens of one more sequence, whose last `outputs` predict. A batch holds at most a micro-batch.
+  void Add(std::span<const Token> tokens, int32_t first_position, size_t outputs = 1);
   /// The same for rows of embeddings. Under multi-axis RoPE, any `places` count from `first_position`.
   void AddEmbeddings(const float* rows, size_t count, int32_t first_position, std::span<const PatchPlace> places);
   /// Throws Cancelled if the abort callback stopped it.
   void Run();
-  /// What a sequence of the batch predicts after its last token. Valid until the next Run.
-  std::span<const float> Logits(size_t sequence) const;
+  /// What a sequence of the batch predicts after its last token, or one that many `earlier`. Valid until the next Run.
+  std::span<const float> Logits(size_t sequence, size_t earlier = 0) const;
 
   /// All four, for one sequence.
   std::span<const float> Decode(std::span<const Token> tokens, int32_t first_position);
@@ -35,7 +35,7 @@ class Context {
 
  private:
   llama_seq_id NextSequence() const { return static_cast<llama_seq_id>(last_tokens_.size()); }
-  void EndSequence(int32_t last_token, bool predicts);
+  void EndSequence(int32_t last_token, size_t outputs);
 
   llama_context_ptr context_;
   llama_batch_ext_ptr batch_;

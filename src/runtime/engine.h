@@ -20,6 +20,8 @@ namespace kvsift {
 
 /// The most sequences in one forward pass. llama.cpp keeps a row of logits resident for each.
 inline constexpr size_t kMaxPassSequences = 16;
+/// The most tokens that predict in one.
+inline constexpr size_t kMaxPassOutputs = 64;
 
 struct LoadedModel;
 

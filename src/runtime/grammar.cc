@@ -94,6 +94,11 @@ Grammar::Grammar(const Vocabulary& vocabulary, const common_params_sampling& rul
   for (const Token token : opening) llama_sampler_accept(reasoning_.get(), token);
 }
 
+Grammar::Grammar(const Grammar& other)
+    : grammar_(llama_sampler_clone(other.grammar_.get())),
+      reasoning_(llama_sampler_clone(other.reasoning_.get())),
+      is_lazy_(other.is_lazy_) {}
+
 bool Grammar::IsInForce() const {
   if (!grammar_ || !is_lazy_ || !reasoning_) return grammar_ != nullptr;
   const common_reasoning_budget_state state = common_reasoning_budget_get_state(reasoning_.get());

@@ -12,6 +12,8 @@ class Grammar {
  public:
   /// Either may be absent from the rules. Throws InputError.
   Grammar(const Vocabulary& vocabulary, const common_params_sampling& rules);
+  Grammar(const Grammar& other);
+  Grammar(Grammar&&) = default;
 
   /// Each rules candidates out.
   void EndReasoningIfDue(llama_token_data_array& candidates) const;

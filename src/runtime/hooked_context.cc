@@ -21,7 +21,8 @@ HookedContext::HookedContext(llama_model& model, const ThreadTeam& team, size_t 
     : model_(model), team_(team), micro_batch_(micro_batch), sequences_(sequences), uses_gpu_(uses_gpu) {
   llama_context_params params = llama_context_default_params();
   params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch);
-  params.n_seq_max = params.n_outputs_max = static_cast<uint32_t>(sequences);
+  params.n_seq_max = static_cast<uint32_t>(sequences);
+  params.n_outputs_max = static_cast<uint32_t>(std::min(kMaxPassOutputs, micro_batch));
   params.kv_unified = true;
   params.op_offload = false;
   params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
@@ -43,12 +44,13 @@ bool HookedContext::Watch(ggml_tensor* node, bool asks, void* data) noexcept {
     if (!self.failure_) asks ? self.survey_.Visit(*node) : self.hook_->Inspect(*node);
   } catch (...) {
     self.failure_ = std::current_exception();
+    if (self.hook_) self.hook_->Abandon();
   }
   return !asks;  // After a node has run, false would skip nodes that later ones need.
 }
 
 void HookedContext::Hook() {
-  hook_ = std::make_unique<AttentionHook>(survey_);
+  hook_ = std::make_unique<AttentionHook>(survey_, team_);
   recurrent_ = std::make_unique<RecurrentLayers>(survey_.RecurrentTensors(), sequences_);
 }
 
@@ -73,7 +75,7 @@ void HookedContext::Add(const PassShare& share, const float* embeddings, bool pr
   const int32_t position = share.cache->PositionOfNewest(share.tokens);
   const ImageParts& images = share.cache->images();
   if (embeddings == nullptr) {
-    context_->Add(tokens, position, predicts);
+    context_->Add(tokens, position, predicts ? 1 + share.drafted : 0);
   } else if (!ImageParts::IsPatch(tokens[0]) || images.Of(tokens[0]).content->places.empty()) {
     context_->AddEmbeddings(embeddings, tokens.size(), position, {});
   } else {
@@ -91,25 +93,32 @@ void HookedContext::Run(std::span<const PassShare> shares, const float* embeddin
     Add(shares[i], embeddings, Predicts(shares, i));
     recurrent_->Enter(i, shares[i].cache->recurrent());
   }
-  hook_->Begin(shares, team_.size());
   failure_ = nullptr;
-  context_->Run();
-  if (failure_) std::rethrow_exception(failure_);
+  try {
+    hook_->Begin(shares);
+    context_->Run();
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+  const std::exception_ptr disk_failure = hook_->End();
+  if (failure_ || disk_failure) std::rethrow_exception(failure_ ? failure_ : disk_failure);
   if (!hook_->RanWhole()) throw Error("the model's graph changed after it was loaded.");
   for (size_t i = 0; i < shares.size(); ++i) {
     if (!Predicts(shares, i)) continue;
-    const std::span<const float> logits = context_->Logits(i);
-    if (!AllFinite(logits)) {
+    for (size_t earlier = 0; earlier <= shares[i].drafted; ++earlier) {
+      if (AllFinite(context_->Logits(i, earlier))) continue;
       hook_->Wipe();
       throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
     }
-    if (shares[i].logits != nullptr) shares[i].logits->reserve(logits.size());
+    if (shares[i].logits != nullptr) shares[i].logits->reserve(context_->Logits(i).size());
   }
   hook_->Commit();
   for (size_t i = 0; i < shares.size(); ++i) {
-    recurrent_->Leave(i, shares[i].cache->Commit());
+    recurrent_->Leave(i, shares[i].cache->Commit(shares[i].tentative));
     if (shares[i].logits == nullptr) continue;
-    const std::span<const float> logits = context_->Logits(i);
+    size_t earlier = shares[i].drafted;
+    while (earlier > 0 && (*shares[i].accepts)(context_->Logits(i, earlier))) --earlier;
+    const std::span<const float> logits = context_->Logits(i, earlier);
     shares[i].logits->assign(logits.begin(), logits.end());
   }
 }

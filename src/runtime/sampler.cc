@@ -84,9 +84,11 @@ struct Sampler::Chain {
   common_sampler_ptr samplers;
   Grammar grammar;
   std::vector<std::pair<Token, float>> biases;
-  std::vector<llama_token_data> candidates = {};
+  // Copies share this scratch, which is as large as a small cache.
+  std::shared_ptr<std::vector<llama_token_data>> scratch = std::make_shared<std::vector<llama_token_data>>();
 
   Token Draw(std::span<const float> logits, bool obeys_grammar) {
+    std::vector<llama_token_data>& candidates = *scratch;
     candidates.resize(logits.size());
     for (size_t id = 0; id < logits.size(); ++id) candidates[id] = {static_cast<Token>(id), logits[id], 0};
     for (const auto& [token, bias] : biases) candidates[token].logit += bias;
@@ -117,6 +119,10 @@ Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const
     if (!ImageParts::IsPatch(token)) common_sampler_accept(chain_->samplers.get(), token, false);
   }
 }
+
+Sampler::Sampler(const Sampler& other)
+    : chain_(new Chain{common_sampler_ptr(common_sampler_clone(other.chain_->samplers.get())), other.chain_->grammar,
+                       other.chain_->biases, other.chain_->scratch}) {}
 
 Sampler::~Sampler() = default;
 

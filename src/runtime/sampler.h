@@ -16,6 +16,8 @@ class Sampler {
   /// schema. Throws InputError.
   Sampler(const Engine& engine, const Sampling& sampling, std::span<const Token> history,
           const ReplyFormat* format = nullptr);
+  /// A copy makes the same random draws. Use both from one thread.
+  Sampler(const Sampler& other);
   ~Sampler();
 
   /// Draws a token, and remembers it.

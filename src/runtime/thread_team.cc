@@ -10,21 +10,10 @@
 namespace kvsift {
 namespace {
 
-struct Loop {
-  size_t count;
-  const std::function<void(size_t)>& job;
-  std::atomic<size_t> next = 0;
-  std::atomic_flag failed = {};
-  std::exception_ptr failure = nullptr;
-};
+using TeamJob = std::function<void(size_t, size_t)>;
 
-void RunLoop(ggml_tensor* /*node*/, int /*thread*/, int /*threads*/, void* data) {
-  Loop& loop = *static_cast<Loop*>(data);
-  try {
-    for (size_t index = 0; !loop.failed.test() && (index = loop.next++) < loop.count;) loop.job(index);
-  } catch (...) {
-    if (!loop.failed.test_and_set()) loop.failure = std::current_exception();
-  }
+void RunTeamJob(ggml_tensor* /*node*/, int thread, int threads, void* job) {
+  (**static_cast<const TeamJob**>(job))(thread, threads);
 }
 
 }  // namespace
@@ -40,15 +29,29 @@ ThreadTeam::ThreadTeam(size_t threads)
   CpuFunction<decltype(ggml_backend_cpu_set_threadpool)>("ggml_backend_cpu_set_threadpool")(backend_.get(), pool());
 }
 
-void ThreadTeam::For(size_t count, const std::function<void(size_t)>& job) {
-  Loop loop{count, job};
+void ThreadTeam::Together(const TeamJob& job) const {
   const ggml_context_ptr context(
       ggml_init({ggml_tensor_overhead() + ggml_graph_overhead_custom(1, false), nullptr, true}));
   ggml_cgraph* graph = ggml_new_graph_custom(context.get(), 1, false);
-  ggml_build_forward_expand(
-      graph, ggml_custom_4d(context.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, RunLoop, GGML_N_TASKS_MAX, &loop));
+  const TeamJob* address = &job;
+  ggml_build_forward_expand(graph, ggml_custom_4d(context.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, RunTeamJob,
+                                                  GGML_N_TASKS_MAX, static_cast<void*>(&address)));
   if (ggml_backend_graph_compute(backend_.get(), graph) != GGML_STATUS_SUCCESS) throw Error("ggml's threads failed.");
-  if (loop.failure) std::rethrow_exception(loop.failure);
+}
+
+void ThreadTeam::For(size_t count, const std::function<void(size_t)>& job) const {
+  std::atomic<size_t> next = 0;
+  std::atomic_flag failed;
+  std::exception_ptr failure = nullptr;
+  const auto loop = [&](size_t /*thread*/, size_t /*threads*/) {
+    try {
+      for (size_t index = 0; !failed.test() && (index = next++) < count;) job(index);
+    } catch (...) {
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
+  };
+  Together(std::ref(loop));
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace kvsift

@@ -19,7 +19,10 @@ class ThreadTeam {
   ggml_threadpool_t pool() const { return pool_.get(); }
 
   /// A ParallelFor.
-  void For(size_t count, const std::function<void(size_t)>& job);
+  void For(size_t count, const std::function<void(size_t)>& job) const;
+  /// Calls `job(index, count)` on each of `count` threads at once, so that they may wait for each other. It must not
+  /// throw.
+  void Together(const std::function<void(size_t, size_t)>& job) const;
 
  private:
   size_t size_;

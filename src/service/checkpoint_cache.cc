@@ -38,20 +38,36 @@ class CheckpointCache::Entry {
   bool awaits_disk = false;
   bool is_superseded = false;  // It goes once it is archived.
   bool is_dropped = false;
+
+  /// One that has spilled every entry would free nothing by being written again.
+  bool holds_memory() const { return sequence && sequence->cache.bytes() > 0; }
 };
 
-CheckpointCache::CheckpointCache(Model model, const ServiceOptions& options, size_t memory)
+CheckpointCache::CheckpointCache(Model model, const ServiceOptions& options, const SharedRoom& room)
     : model_(std::move(model)),
       on_warning_(options.on_warning),
       disk_bytes_(options.disk_bytes),
       archive_(options.store.empty() ? std::nullopt : std::make_optional<Archive>(options.store, options.disk_bytes)),
-      pool_(std::make_shared<PagePool>(memory, [this] { return Reclaim(); })),
-      worker_([this] { Work(); }) {}
+      pool_(std::make_shared<PagePool>(room.memory, [this] { return Reclaim(); })),
+      spill_file_(room.spill_file),
+      worker_([this] { Work(); }) {
+  spill_file_->ReclaimWith([this] {
+    const std::scoped_lock lock(mutex_);
+    return DropSpilled();
+  });
+}
 
 CheckpointCache::~CheckpointCache() { Close(); }
 
 void CheckpointCache::Warn(const std::string& message) const {
   if (on_warning_) on_warning_(message);
+}
+
+void CheckpointCache::WarnOnce(const std::string& message) {
+  std::unique_lock lock(mutex_);
+  if (message.empty() || !warnings_.insert(message).second) return;
+  lock.unlock();
+  Warn(message);
 }
 
 CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const ServedPrompt& prompt) const {
@@ -149,7 +165,7 @@ void CheckpointCache::Insert(const Handle& entry) {
     const bool is_old = !is_covered && ++nearer > kEarlierInMemory;
     // An old reply can be regenerated from the one before it.
     other->is_superseded = is_covered || (is_old && other->place == Place::kPrompt);
-    other->awaits_disk = is_old && other->sequence;
+    other->awaits_disk = is_old && other->holds_memory();
     if (other->is_superseded && !other->awaits_archive) Drop(other);
   }
   std::erase_if(earlier, [](const Handle& other) { return other->is_superseded; });
@@ -180,7 +196,18 @@ void CheckpointCache::Drop(const Handle& entry) {
   changed_.notify_all();
 }
 
+bool CheckpointCache::DropSpilled(const Handle& spared) {
+  const auto idle = std::ranges::find_if(entries_, [&](const Handle& entry) {
+    return entry != spared && entry->sequence && entry->sequence->cache.spill() != nullptr;
+  });
+  if (idle == entries_.end()) return false;
+  Drop(Handle(*idle));
+  return true;
+}
+
 void CheckpointCache::Trim() {
+  while (spill_file_->bytes() > disk_bytes_ && !entries_.empty() && DropSpilled(Handle(entries_.back()))) {
+  }
   while (entries_.size() > kMaxEntries) Drop(Handle(entries_.front()));
   size_t bytes = 0;
   for (const Handle& entry : std::vector(entries_.rbegin(), entries_.rend())) {
@@ -245,7 +272,7 @@ bool CheckpointCache::Reclaim() {
   const std::scoped_lock disk(disk_mutex_);
   if (pool_->bytes() < before) return true;
   std::unique_lock lock(mutex_);
-  const auto idle = std::ranges::find_if(entries_, [](const Handle& entry) { return entry->sequence != nullptr; });
+  const auto idle = std::ranges::find_if(entries_, &Entry::holds_memory);
   if (idle == entries_.end()) return false;
   const Handle entry = *idle;  // NOLINT(performance-unnecessary-copy-initialization): it outlives the lock.
   lock.unlock();
@@ -328,7 +355,7 @@ void CheckpointCache::Close() {
 
 void CheckpointCache::FillIn(ServiceStats& stats) const {
   const std::scoped_lock lock(mutex_);
-  for (const Handle& entry : entries_) ++(entry->sequence ? stats.checkpoints_in_memory : stats.checkpoints_on_disk);
+  for (const Handle& entry : entries_) ++(entry->holds_memory() ? stats.checkpoints_in_memory : stats.checkpoints_on_disk);
   stats.memory_limit = pool_->limit();
   stats.memory_bytes = pool_->bytes();
   stats.peak_memory_bytes = pool_->peak_bytes();

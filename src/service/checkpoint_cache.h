@@ -5,10 +5,12 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "kvsift/service.h"
 #include "service/archive.h"
+#include "session/planner.h"
 
 namespace kvsift {
 
@@ -29,7 +31,7 @@ class CheckpointCache {
     size_t shared_tokens = 0;  // The longest start of the prompt that any checkpoint has seen.
   };
 
-  CheckpointCache(Model model, const ServiceOptions& options, size_t memory);
+  CheckpointCache(Model model, const ServiceOptions& options, const SharedRoom& room);
   ~CheckpointCache();
 
   /// Its pages are taken from the idle checkpoints when it runs out.
@@ -53,10 +55,15 @@ class CheckpointCache {
   /// Saves the newest checkpoint of each conversation exactly, and ends the thread.
   void Close();
 
+  /// Passes on a warning that many requests may have, the first time.
+  void WarnOnce(const std::string& message);
+
   void FillIn(ServiceStats& stats) const;
 
  private:
   bool Reclaim();
+  /// Forgets the idlest checkpoint that has spilled, if any. The caller holds `mutex_`.
+  bool DropSpilled(const Handle& spared = nullptr);
   /// Takes `disk_mutex_`'s lock as proof.
   std::shared_ptr<std::FILE> Write(const Handle& entry, const std::scoped_lock<std::mutex>& disk);
   void MoveToDisk(const Handle& entry, const std::scoped_lock<std::mutex>& disk);
@@ -77,12 +84,14 @@ class CheckpointCache {
   const size_t disk_bytes_;
   const std::optional<Archive> archive_;
   const std::shared_ptr<PagePool> pool_;
+  const std::shared_ptr<SpillFile> spill_file_;
 
   /// Held while a sequence is written, which keeps its pages alive. It is taken before `mutex_`.
   std::mutex disk_mutex_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Handle> entries_;  // The one that was used longest ago is first.
+  std::set<std::string> warnings_;
   uint64_t added_ = 0;
   bool is_closing_ = false;
   size_t saved_ = 0;

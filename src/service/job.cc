@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "service/prompt_reading.h"
 #include "session/compressor.h"
+#include "session/exact/spiller.h"
 
 namespace kvsift {
 namespace {
@@ -47,19 +48,46 @@ CheckpointCache::Match Job::FindCheckpoint() const {
   return request_.reuses_cache ? checkpoints_.Find(request_.scope, request_.prompt) : CheckpointCache::Match();
 }
 
+size_t Job::BytesFor(const Work& work) const {
+  const Peak peak = plan().PeakOf(work);
+  return plan().recalls() && peak.disk_bytes > 0 ? peak.least_bytes : peak.most_bytes;
+}
+
+bool Job::is_elastic() const {
+  if (!plan().recalls()) return false;
+  const size_t steps = std::min(request_.sampling.max_tokens.value_or(kOpeningSteps), kOpeningSteps);
+  const size_t made = reply_.timings.predicted.tokens;
+  return (sequence_ && sequence_->cache.spill() != nullptr) ||
+         plan().PeakOf({.tokens = reply_.prompt_tokens, .steps = std::max(steps, made + 1)}).disk_bytes > 0;
+}
+
+void Job::Allow(size_t bytes) {
+  const bool shrinks = bytes < std::exchange(allowance_, bytes);
+  if (!sequence_) return;
+  sequence_->allowance = bytes;
+  if (shrinks) Spiller(*sequence_).Fit();
+}
+
 size_t Job::BytesToStart(const CheckpointCache::Match& match) const {
   const size_t steps = std::min(request_.sampling.max_tokens.value_or(kOpeningSteps), kOpeningSteps);
   const size_t seen = match.reach.prompt_tokens;
-  return request_.plan.PeakOf({seen, match.held_entries, request_.prompt.tokens.size() - seen, steps}).most_bytes;
+  return BytesFor({seen, plan().method.scorer ? match.held_entries : seen, request_.prompt.tokens.size() - seen, steps});
 }
 
 void Job::Read(const CheckpointCache::Match& match, size_t slot, const std::function<void()>& after_pass) {
   reply_.slot = slot;
-  sequence_ = std::make_unique<Sequence>(
-      ReadPrompt(request_, match, checkpoints_, reply_, exchange_->stop(), [&](bool has_read) {
-        exchange_->Post(reply_, {});
-        if (has_read) after_pass();
-      }));
+  origin_ = match.entry;
+  sequence_ = std::make_unique<Sequence>(StartPrompt(request_, match, checkpoints_, reply_));
+  sequence_->allowance = allowance_;
+  try {
+    ReadPrompt(request_, match.shared_tokens, checkpoints_, *sequence_, reply_, exchange_->stop(), [&](bool has_read) {
+      exchange_->Post(reply_, {});
+      if (has_read) after_pass();
+    });
+  } catch (...) {
+    sequence_ = nullptr;
+    throw;
+  }
   reply_start_ = sequence_->cache.tokens_seen();
   exchange_->Post(reply_, {});
 }
@@ -68,7 +96,16 @@ size_t Job::BytesToGoOn(size_t steps) const {
   const size_t made = reply_.timings.predicted.tokens;
   steps = std::min(steps, Excess(request_.sampling.max_tokens.value_or(kKeepAll), made) + 1);
   const size_t held = sequence_ ? sequence_->cache.mean_entries() : parked_entries_;
-  return request_.plan.PeakOf({reply_.prompt_tokens + made, held, 0, steps}).most_bytes;
+  return BytesFor({reply_.prompt_tokens + made, held, 0, steps});
+}
+
+void Job::NoteStep(double seconds) {
+  reply_.timings.predicted.seconds += seconds;
+  reply_.timings.drafts = decoder_.drafts;
+}
+
+void Job::ForgetOrigin() {
+  if (origin_) checkpoints_.Erase(origin_);
 }
 
 void Job::Describe(SlotInfo& slot) const {
@@ -98,13 +135,22 @@ CheckpointCache::Handle Job::Finish() {
   Compressor(*sequence_, exchange_->stop()).Settle();
   reply_.cache = sequence_->Stats();
   reply_.cache.peak_bytes = std::max(sequence_->peak_bytes, reply_.cache.bytes);
+  checkpoints_.WarnOnce(reply_.cache.warning);
   const std::unique_ptr<Sequence> sequence = std::move(sequence_);
   // What comes after its reply is another question.
   if (request_.plan.TakesQuestion()) return checkpoints_.Find(request_.scope, request_.prompt).entry;
   std::string text = request_.prompt.transcript.text();
   for (const Token token : std::span(sequence->cache.tokens()).subspan(reply_start_))
     text += Transcript::BytesOf(request_.plan.engine().vocabulary(), token);
-  return checkpoints_.Add(request_.scope, std::move(text), std::move(*sequence), CheckpointCache::Place::kReply);
+  try {
+    if (sequence->cache.spill() != nullptr) Spiller(*sequence).Rest();
+  } catch (const DiskError& error) {
+    checkpoints_.WarnOnce(Cat("a reply is not kept for reuse: ", error.what()));
+    return nullptr;
+  }
+  // Its plan changes if it outgrows the context.
+  const Scope scope = request_.plan.overflow ? Scope(*sequence->plan, request_.owner, request_.pinning) : request_.scope;
+  return checkpoints_.Add(scope, std::move(text), std::move(*sequence), CheckpointCache::Place::kReply);
 }
 
 void Job::Deliver() { exchange_->Post(reply_, std::move(last_words_), true); }
@@ -125,6 +171,7 @@ void Job::Unpark(size_t slot) {
   reply_.slot = slot;
   const CacheFile file(std::move(parked_), "a waiting request's cache");
   sequence_ = std::make_unique<Sequence>(file.Load(request_.plan, checkpoints_.pool()));
+  sequence_->allowance = allowance_;
   sequence_->cache.images().Expect(request_.prompt.images);
 }
 

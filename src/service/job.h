@@ -38,14 +38,22 @@ class Job {
 
   /// The most that it may take within the next `steps` tokens of its reply.
   size_t BytesToGoOn(size_t steps) const;
-  Sequence& sequence() { return *sequence_; }
+  /// Whether it has spilled or will, and recalls. It then needs only the bytes above, and can use any more.
+  bool is_elastic() const;
+  /// Gives such a job its share of the memory, and makes it come within that.
+  void Allow(size_t bytes);
+  /// What it takes in passing, beside all those. Jobs take turns, so they need room for this only once.
+  size_t passing_bytes() const { return plan().recalls() ? plan().PassingBytes() : 0; }
+  Turn turn() { return {sequence_.get(), &decoder_}; }
   /// The token for the next decode step, the same until that step is made. None: the reply is over.
   std::optional<Token> NextToken() { return decoder_.Next(*sequence_); }
-  void NoteStep(double seconds) { reply_.timings.predicted.seconds += seconds; }
-  void EndForLackOfRoom() { decoder_.End(StopReason::kContextFull); }
+  void NoteStep(double seconds);
+  void EndForLackOfRoom() { decoder_.Abandon(StopReason::kContextFull); }
   /// Leaves the last checkpoint, and frees the rest. Deliver follows.
   CheckpointCache::Handle Finish();
   void Deliver();
+  /// After the disk has failed it, so that the next request does not meet the same damage.
+  void ForgetOrigin();
 
   /// Frees its memory by moving its cache to a temporary file, and back.
   void Park();
@@ -53,6 +61,8 @@ class Job {
   bool is_parked() const { return parked_ != nullptr; }
 
  private:
+  const Plan& plan() const { return sequence_ ? *sequence_->plan : request_.plan; }
+  size_t BytesFor(const Work& work) const;
   void OnToken(Token token, std::span<const float> logits);
 
   CheckedRequest request_;
@@ -63,6 +73,8 @@ class Job {
   std::unique_ptr<Sequence> sequence_;
   File parked_;
   size_t parked_entries_ = 0;
+  size_t allowance_ = PagePool::kNoLimit;
+  CheckpointCache::Handle origin_;  // The checkpoint that it started from.
   size_t reply_start_ = 0;  // Among the sequence's tokens.
   bool has_new_line_ = false;
   Reply reply_;

@@ -1,6 +1,7 @@
 #include "service/prompt_reading.h"
 
 #include "base/stopwatch.h"
+#include "session/exact/spiller.h"
 #include "session/reader.h"
 
 namespace kvsift {
@@ -30,19 +31,30 @@ std::vector<size_t> Stops(const CheckedRequest& request, size_t shared_tokens) {
 
 }  // namespace
 
-Sequence ReadPrompt(const CheckedRequest& request, const CheckpointCache::Match& match, CheckpointCache& checkpoints,
-                    Reply& reply, const std::stop_token& stop, const std::function<void(bool has_read)>& on_news) {
+Sequence StartPrompt(const CheckedRequest& request, const CheckpointCache::Match& match, CheckpointCache& checkpoints,
+                     Reply& reply) {
   const Plan& plan = request.plan;
   const ServedPrompt& prompt = request.prompt;
-  const std::span<const Token> tokens = prompt.tokens;
   std::optional<Sequence> fork = match.entry ? checkpoints.Open(match.entry, plan) : std::nullopt;
-  size_t read = reply.cached_tokens = fork ? match.reach.prompt_tokens : 0;
+  reply.cached_tokens = fork ? match.reach.prompt_tokens : 0;
   if (fork) fork->Rewind(match.reach.kept_tokens);
   Sequence sequence = fork ? std::move(*fork) : Sequence(plan, checkpoints.pool());
-  sequence.peak_bytes = 0;
+  // Plans that evict nothing share their checkpoints, whatever their sizes.
+  if (!plan.method.scorer) sequence.plan = std::make_shared<Plan>(plan);
+  if (!plan.spills()) Spiller(sequence).UnspillIfItFits(0);
+  sequence.peak_bytes = sequence.cache.disk_read_bytes = 0;
   sequence.collector.frame.turn_end = prompt.turn_end;
   sequence.cache.images().Expect(prompt.images);
   sequence.PinFrame(request.pinned);
+  return sequence;
+}
+
+void ReadPrompt(const CheckedRequest& request, size_t shared_tokens, CheckpointCache& checkpoints, Sequence& sequence,
+                Reply& reply, const std::stop_token& stop, const std::function<void(bool has_read)>& on_news) {
+  const Plan& plan = request.plan;
+  const ServedPrompt& prompt = request.prompt;
+  const std::span<const Token> tokens = prompt.tokens;
+  size_t read = reply.cached_tokens;
   Rate& rate = reply.timings.prompt = {};
   on_news(false);
 
@@ -61,15 +73,15 @@ Sequence ReadPrompt(const CheckedRequest& request, const CheckpointCache::Match&
     read = end;
   };
   const auto leave_checkpoint = [&](size_t at, CheckpointCache::Place place) {
-    checkpoints.Add(request.scope, prompt.transcript.text().substr(0, prompt.transcript.Offset(at)), sequence, place);
+    checkpoints.Add(request.scope, prompt.transcript.text().substr(0, prompt.transcript.Offset(at)), Spiller(sequence).Checkpoint(), place);
   };
-  if (read == tokens.size()) return sequence;
+  if (read == tokens.size()) return;
   if (plan.TakesQuestion()) {
     const size_t longest = std::max<size_t>(plan.budget.value_or(kKeepAll) / 4, 1);
     const size_t start = std::clamp(prompt.question_start, Excess(end, longest), end - 1);
     reader.Read(tokens.first(start), tokens.subspan(start), 0);
   } else {
-    for (const size_t place : Stops(request, match.shared_tokens)) {
+    for (const size_t place : Stops(request, shared_tokens)) {
       if (place <= read) continue;
       const bool is_far = place >= read + kLeastStride;
       const size_t uncut = sequence.cache.tokens_seen() - sequence.cache.uncut_from() + place - read;
@@ -83,7 +95,6 @@ Sequence ReadPrompt(const CheckedRequest& request, const CheckpointCache::Match&
   }
   leave_checkpoint(tokens.size(), CheckpointCache::Place::kPrompt);
   rate.tokens = tokens.size() - reply.cached_tokens;
-  return sequence;
 }
 
 }  // namespace kvsift

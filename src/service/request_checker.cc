@@ -6,7 +6,6 @@
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "runtime/templates/chat_frame.h"
-#include "session/planner.h"
 
 namespace kvsift {
 namespace {
@@ -53,23 +52,23 @@ void RequireCompatible(const Chat& chat, const Sampling& sampling) {
 
 }  // namespace
 
-RequestChecker::RequestChecker(Model model, const ServiceOptions& options, size_t memory)
+RequestChecker::RequestChecker(Model model, const ServiceOptions& options, SharedRoom room)
     : model_(std::move(model)),
       format_(model_.engine(), {options.chat_template, options.jinja, options.template_arguments}),
       turn_end_(MakeChatFrame(model_.engine(), format_, "").suffix),
-      plan_(MakePlan(model_, options.compression)),
-      memory_(memory) {
+      room_(std::move(room)),
+      plan_(MakePlan(model_, options.compression, true, room_)) {
   // While the model's files are surely there.
   model_.engine().fingerprint();
-  if (const size_t bytes = plan_.PeakOf({.tokens = 1, .steps = 1}).most_bytes; bytes > memory) {
-    throw InputError(Cat("--kv-memory ", FormatBytes(memory), " is too little memory: one token needs ",
+  if (const size_t bytes = plan_.PeakOf({.tokens = 1, .steps = 1}).most_bytes; bytes > room_.memory) {
+    throw InputError(Cat("--kv-memory ", FormatBytes(room_.memory), " is too little memory: one token needs ",
                          FormatBytes(bytes), " on this model."));
   }
 }
 
 Plan RequestChecker::PlanOf(const std::optional<Compression>& compression) const {
   if (!compression || *compression == plan_.asked) return plan_;
-  return MakePlan(model_, *compression, compression->method == plan_.asked.method);
+  return MakePlan(model_, *compression, compression->method == plan_.asked.method, room_);
 }
 
 AppliedTemplate RequestChecker::ApplyTemplate(const Request& request) const {
@@ -107,15 +106,19 @@ ServedPrompt RequestChecker::PromptOf(const Request& request, const Plan& plan,
 
 void RequestChecker::FitToMemory(Plan& plan, const ServedPrompt& prompt) const {
   const Work work{.tokens = prompt.tokens.size(), .steps = 1};
-  if (plan.PeakOf(work).most_bytes > memory_ && plan.ratio && !plan.asked.chunk) {
+  if (plan.PeakOf(work).most_bytes > room_.memory && plan.ratio && !plan.asked.chunk) {
     Compression chunked = plan.asked;
     chunked.chunk = kFallbackChunk;
     plan = PlanOf(chunked);
   }
-  if (const size_t bytes = plan.PeakOf(work).most_bytes; bytes > memory_) {
+  if (const size_t bytes = plan.PeakOf(work).most_bytes; bytes > room_.memory) {
     throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes), " of cache with ",
-                         plan.name, ", and --kv-memory is ", FormatBytes(memory_),
+                         plan.name, ", and --kv-memory is ", FormatBytes(room_.memory),
                          ". Shorten it, or keep fewer entries."));
+  }
+  if (const size_t bytes = plan.PeakOf(work).disk_bytes; bytes > room_.spill_file->limit().value_or(bytes)) {
+    throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes), " on disk, and --spill-size is ",
+                         FormatBytes(room_.spill_file->limit().value_or(0)), "."));
   }
 }
 
@@ -127,6 +130,7 @@ CheckedRequest RequestChecker::Check(const Request& request) const {
   Plan plan = PlanOf(request.compression);
   std::optional<ReplyFormat> format;
   ServedPrompt prompt = PromptOf(request, plan, format);
+  if (plan.overflow && prompt.tokens.size() >= plan.context()) plan = Plan(*plan.overflow);
   if (!plan.ExtendsContext()) RequireInContext(prompt.tokens.size(), model_.info().context);
   FitToMemory(plan, prompt);
   std::vector<TokenRange> pinned = PinnedRanges(prompt, plan, request.keep);
@@ -142,6 +146,7 @@ CheckedRequest RequestChecker::Check(const Request& request) const {
           .stop_strings = request.stop_strings,
           .alternatives = request.alternatives,
           .owner = request.owner,
+          .pinning = pinning,
           .slot = request.slot,
           .reuses_cache = request.reuses_cache};
 }

@@ -5,6 +5,7 @@
 #include "kvsift/service.h"
 #include "runtime/templates/chat_template.h"
 #include "service/checkpoint.h"
+#include "session/planner.h"
 
 namespace kvsift {
 
@@ -19,6 +20,7 @@ struct CheckedRequest {
   std::vector<std::string> stop_strings;
   std::optional<size_t> alternatives;
   std::string owner;
+  std::string pinning;  // As Scope takes it.
   std::optional<size_t> slot;
   bool reuses_cache;
 };
@@ -27,7 +29,7 @@ struct CheckedRequest {
 class RequestChecker {
  public:
   /// Each throws InputError.
-  RequestChecker(Model model, const ServiceOptions& options, size_t memory);
+  RequestChecker(Model model, const ServiceOptions& options, SharedRoom room);
   CheckedRequest Check(const Request& request) const;
 
   /// For a request that holds a chat.
@@ -42,8 +44,8 @@ class RequestChecker {
   Model model_;
   ChatTemplate format_;
   std::vector<Token> turn_end_;
+  SharedRoom room_;
   Plan plan_;
-  size_t memory_;
 };
 
 }  // namespace kvsift

@@ -13,6 +13,16 @@ namespace {
 /// The share of a pass's time that the replies get after it, if one step does not take that much.
 constexpr double kDecodeShare = 0.125;
 
+bool IsOfTheDisk(const std::exception_ptr& failure) try {
+  std::rethrow_exception(failure);
+} catch (const DiskError&) {
+  return true;
+} catch (const DamagedData&) {
+  return true;
+} catch (...) {
+  return false;
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const ServiceOptions& options, size_t step_size, size_t memory)
@@ -91,15 +101,17 @@ void Scheduler::StartNext(const Job* outer) {
     const size_t unread = job.is_parked() ? 0 : job.request().prompt.tokens.size() - match.reach.prompt_tokens;
     if (!slot || (outer != nullptr && unread >= outer->unread_tokens() / 2)) continue;
     size_t bytes = job.is_parked() ? job.BytesToGoOn(Job::kOpeningSteps) : job.BytesToStart(match);
-    bytes = task->needs_all_memory ? memory_ : std::min(bytes, memory_);
+    const size_t capacity = Capacity(job);
+    bytes = task->needs_all_memory ? capacity : std::min(bytes, capacity);
     // Smaller jobs wait behind it, or it might never start.
-    if (bytes > memory_ - promised_) return;
+    if (promised_ + bytes > capacity) return;
     promised_ += task->promised = bytes;
     task->slot = *slot;
     slots_[*slot] = {
         {.is_busy = true, .task = ++tasks_, .sampling = job.request().sampling}, job.request().owner, nullptr, tasks_};
     running_.splice(running_.end(), waiting_, task);
     lock.unlock();
+    ShareSpare();
     Read(task, match);
     return;
   }
@@ -111,6 +123,7 @@ void Scheduler::Read(Tasks::iterator task, const CheckpointCache::Match& match) 
   const auto after_pass = [&] {
     const double share = kDecodeShare * pass.seconds();
     StartNext(&job);
+    ShareSpare();
     for (const Stopwatch steps; Step() && steps.seconds() < share;) {
     }
     pass = Stopwatch();
@@ -122,7 +135,7 @@ void Scheduler::Read(Tasks::iterator task, const CheckpointCache::Match& match) 
     const size_t bytes = std::min(task->promised, job.BytesToGoOn(Job::kOpeningSteps));
     promised_ -= std::exchange(task->promised, bytes) - bytes;
   } catch (const MemoryError&) {
-    if (task->promised == memory_ || job.reply().timings.predicted.tokens > 0) {
+    if (task->promised >= Capacity(job) || job.reply().timings.predicted.tokens > 0) {
       End(task, std::current_exception());
       return;
     }
@@ -133,64 +146,84 @@ void Scheduler::Read(Tasks::iterator task, const CheckpointCache::Match& match) 
   }
 }
 
+size_t Scheduler::Capacity(const Job& job) const {
+  size_t passing = job.passing_bytes();
+  for (const Task& task : running_) passing = std::max(passing, task.job->passing_bytes());
+  return Excess(memory_, passing);
+}
+
 bool Scheduler::Promise(Task& task) {
-  const size_t bytes = std::min(task.job->BytesToGoOn(1), memory_);
-  if (bytes <= task.promised) return true;
-  if (bytes - task.promised > memory_ - promised_) return false;
+  const size_t capacity = Capacity(*task.job);
+  const size_t bytes = std::min(task.job->BytesToGoOn(1), capacity);
+  if (bytes <= task.promised && !task.job->is_elastic()) return true;
+  if (promised_ - task.promised + bytes > capacity) return task.job->is_elastic();
   promised_ += bytes - std::exchange(task.promised, bytes);
   return true;
 }
 
-std::optional<Token> Scheduler::Prepare(Tasks::iterator task) {
+void Scheduler::ShareSpare() {
+  const size_t sharers = std::ranges::count_if(running_, &Job::is_elastic, &Task::job);
+  for (const Task& task : running_) {
+    const bool shares = running_.size() > 1 && task.job->is_elastic();
+    try {
+      task.job->Allow(shares ? task.promised + Excess(Capacity(*task.job), promised_) / sharers : PagePool::kNoLimit);
+    } catch (const Error&) {
+      // Its own next pass meets the same fault, and ends it.
+      continue;
+    }
+  }
+}
+
+bool Scheduler::Prepare(Tasks::iterator task) {
   Job& job = *task->job;
   try {
     if (job.is_cancelled()) throw Cancelled();
-    const std::optional<Token> token = job.NextToken();
-    if (!token) {
+    if (!job.NextToken()) {
       End(task, nullptr, job.Finish());
     } else if (Promise(*task)) {
-      return token;
+      return true;
     } else {
       is_short_ = true;
     }
   } catch (...) {
     End(task, std::current_exception());
   }
-  return std::nullopt;
+  return false;
 }
 
 bool Scheduler::Step() {
-  std::vector<Tasks::iterator> batch;
-  std::vector<Token> tokens;
+  std::vector<Tasks::iterator> steps;
+  std::vector<Tasks::iterator> rounds;
   const size_t before = running_.size();
-  bool has_stepped = false;
   is_short_ = false;
   for (auto next = running_.begin(); next != running_.end();) {
     const auto task = next++;
-    const std::optional<Token> token = task->is_reading ? std::nullopt : Prepare(task);
-    if (!token) continue;
-    has_stepped = true;
-    if (std::exchange(task->steps_alone, false)) {
-      StepBatch({&task, 1}, {&*token, 1});
-    } else {
-      batch.push_back(task);
-      tokens.push_back(*token);
-    }
+    if (!task->is_reading && Prepare(task)) (GoesByRounds(*task->job->turn().sequence) ? rounds : steps).push_back(task);
   }
-  for (size_t first = 0; first < batch.size(); first += step_size_) {
-    const size_t count = std::min(step_size_, batch.size() - first);
-    StepBatch(std::span(batch).subspan(first, count), std::span(tokens).subspan(first, count));
-  }
-  return has_stepped || running_.size() < before;
+  ShareSpare();
+  // A round takes as long as dozens of steps, so the two kinds of reply get equal time rather than equal turns.
+  if (steps.empty() || rounds.empty()) rounds_lead_ = 0;
+  const bool takes_rounds = !rounds.empty() && rounds_lead_ <= 0;
+  const Stopwatch watch;
+  StepBatches(takes_rounds ? rounds : steps);
+  rounds_lead_ += takes_rounds ? watch.seconds() : -watch.seconds();
+  return !steps.empty() || !rounds.empty() || running_.size() < before;
 }
 
-void Scheduler::StepBatch(std::span<const Tasks::iterator> tasks, std::span<const Token> tokens) {
-  std::vector<Sequence*> sequences(tasks.size());
-  std::ranges::transform(tasks, sequences.begin(), [](Tasks::iterator task) { return &task->job->sequence(); });
+void Scheduler::StepBatches(std::span<const Tasks::iterator> tasks) {
+  std::vector<Tasks::iterator> batch;
+  for (const auto task : tasks) std::exchange(task->steps_alone, false) ? StepBatch({&task, 1}) : batch.push_back(task);
+  for (size_t first = 0; first < batch.size(); first += step_size_)
+    StepBatch(std::span(batch).subspan(first, std::min(step_size_, batch.size() - first)));
+}
+
+void Scheduler::StepBatch(std::span<const Tasks::iterator> tasks) {
+  std::vector<Turn> turns(tasks.size());
+  std::ranges::transform(tasks, turns.begin(), [](Tasks::iterator task) { return task->job->turn(); });
   const Stopwatch watch;
   std::exception_ptr failure;
   try {
-    StepTogether(sequences, tokens);
+    stepper_.Advance(turns, {});
   } catch (const MemoryError&) {
     // It has all the memory that there is, so its reply ends as it would at the end of the context.
     if (tasks.size() == 1 && running_.size() == 1) {
@@ -234,6 +267,7 @@ void Scheduler::Requeue(Tasks::iterator task) {
 
 void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, CheckpointCache::Handle checkpoint) {
   promised_ -= task->promised;
+  if (failure && IsOfTheDisk(failure)) task->job->ForgetOrigin();
   std::unique_lock lock(mutex_);
   std::unique_ptr<Job> job = std::move(task->job);
   const Reply& reply = job->reply();

@@ -13,7 +13,8 @@ namespace kvsift {
 /// Runs jobs on one thread, since each thread that calls ggml would get a team of its own. Replies share their decode
 /// steps. Between two passes over a long prompt come some of those steps, and prompts that are much shorter.
 ///
-/// A job starts only when the memory that it may need is not promised to another. Safe to use from several threads.
+/// A job starts only when the memory that it may need is not promised to another. Those that recall are promised
+/// little, and share the rest. Safe to use from several threads.
 class Scheduler {
  public:
   Scheduler(const ServiceOptions& options, size_t step_size, size_t memory);
@@ -59,10 +60,15 @@ class Scheduler {
   void Read(Tasks::iterator task, const CheckpointCache::Match& match);
   /// Returns whether any reply went on.
   bool Step();
+  /// The bytes that can be promised in all, with `job` among those that run.
+  size_t Capacity(const Job& job) const;
   bool Promise(Task& task);
-  /// Null if the task has ended, or must wait for memory.
-  std::optional<Token> Prepare(Tasks::iterator task);
-  void StepBatch(std::span<const Tasks::iterator> tasks, std::span<const Token> tokens);
+  /// Divides what is not promised between the elastic jobs.
+  void ShareSpare();
+  /// False if the task has ended, or must wait for memory.
+  bool Prepare(Tasks::iterator task);
+  void StepBatches(std::span<const Tasks::iterator> tasks);
+  void StepBatch(std::span<const Tasks::iterator> tasks);
   void ParkNewest();
   void Requeue(Tasks::iterator task);
   void End(Tasks::iterator task, std::exception_ptr failure, CheckpointCache::Handle checkpoint = nullptr);
@@ -73,6 +79,8 @@ class Scheduler {
   const size_t memory_;
   size_t promised_ = 0;    // Like `is_short_`, it is the thread's own.
   bool is_short_ = false;  // A reply waits for memory, so no other job may start.
+  Stepper stepper_;
+  double rounds_lead_ = 0;  // The seconds by which rounds have had more than steps.
 
   mutable std::mutex mutex_;  // Guards all below. The thread alone changes `running_`, so it may read that freely.
   std::condition_variable changed_;

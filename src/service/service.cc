@@ -20,7 +20,7 @@ constexpr std::chrono::seconds kSnapshotWait(1);
 
 size_t MemoryFor(const ServiceOptions& options) {
   options.Validate();
-  return options.memory.value_or(std::min(kDefaultMemory, AvailableBytes().value_or(2 * kDefaultMemory) / 2));
+  return options.memory.value_or(std::min(kDefaultMemory, AvailableRam().value_or(2 * kDefaultMemory) / 2));
 }
 
 }  // namespace
@@ -34,11 +34,13 @@ void ServiceOptions::Validate() const {
 struct Service::Parts {
   Parts(const Model& served, const ServiceOptions& options, size_t memory)
       : model(served),
-        checker(served, options, memory),
-        checkpoints(std::make_shared<CheckpointCache>(served, options, memory)),
+        room{memory, std::make_shared<SpillFile>(options.compression.spill_dir, options.compression.spill_size)},
+        checker(served, options, room),
+        checkpoints(std::make_shared<CheckpointCache>(served, options, room)),
         scheduler(options, served.engine().pass_sequences(), memory) {}
 
   Model model;
+  SharedRoom room;
   RequestChecker checker;
   std::shared_ptr<CheckpointCache> checkpoints;
   Scheduler scheduler;
@@ -93,7 +95,7 @@ SlotFile Service::RestoreSlot(size_t slot, const std::string& owner, const std::
   const SavedText saved = file.Text(model);
   const Transcript transcript(model.engine().vocabulary(), saved.tokens, saved.images);
   const std::string& pins = file.label().scope;
-  const Scope scope(MakePlan(model, info.compression), owner, pins.empty() ? "text" : pins);
+  const Scope scope(MakePlan(model, info.compression, true, parts_->room), owner, pins.empty() ? "text" : pins);
   parts_->scheduler.SetCheckpoint(slot, owner, parts_->checkpoints->Add(scope, transcript.text(), file), info.stats);
   return {info.stats.tokens_seen, info.file_bytes, file.label().note, info.compression};
 }

@@ -13,7 +13,7 @@ void RequireFits(const Sequence& sequence, size_t tokens, size_t peak_entries, b
   const size_t used = sequence.cache.context_used() + tokens;
   if (sequence.cache.tokens_seen() + tokens > kMaxTokens)
     throw InputError(Cat("a sequence may have at most ", kMaxTokens, " tokens."));
-  if (used <= context || sequence.plan->is_endless()) return;
+  if (used <= context || sequence.plan->is_endless() || sequence.plan->overflow) return;
   if (!renumbers)
     throw ContextOverflow(
         Cat("the text has ", used, " tokens, which is longer than the context of ", context, ". ", kAdviceForLongTexts),
@@ -64,6 +64,8 @@ void RequireReadable(const Sequence& sequence, std::span<const Token> context, s
       Excess(peak.least_host_bytes, cache.host_bytes()) > available)
     throw MemoryError(Cat("too little memory: the cache needs ", FormatBytes(peak.least_bytes), " and the machine has ",
                           FormatBytes(available), " free. Bound it with --kv-memory."));
+  if (peak.disk_bytes > 0 && !(plan.overflow && cache.context_used() + tokens >= plan.context()))
+    plan.spill.file->RequireRoom(Excess(peak.disk_bytes, cache.spill() != nullptr ? cache.spill()->bytes() : 0));
 }
 
 void RequireDecodable(const Sequence& sequence, std::span<const Token> tokens) {
@@ -74,7 +76,8 @@ void RequireDecodable(const Sequence& sequence, std::span<const Token> tokens) {
 
 void RequireAnswerable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,
                        size_t pinned) {
-  const Plan& plan = *sequence.plan;
+  const Plan& own = *sequence.plan;
+  const Plan& plan = own.overflow && context.size() + question.size() >= own.context() ? *own.overflow : own;
   if (sequence.cache.tokens_seen() == 0)
     RequireReadable(sequence, context, question.first(plan.ReadsPerQuestion() ? question.size() : 0), pinned);
   const size_t kept = std::min(context.size(), plan.KeepAfterReading(context.size()).value_or(kKeepAll));
@@ -96,6 +99,7 @@ std::optional<size_t> RoomForAnswers(const Sequence& sequence) {
   if (is_limited && !plan.shape.bounded.empty()) return 0;
   if (plan.budget) return Excess(*plan.budget + plan.answer_room, sequence.cache.mean_entries());
   if (!is_limited) return std::nullopt;
+  if (plan.recalls()) return Excess(plan.EntriesIn(plan.byte_limit - plan.PassingBytes(), 0), sequence.cache.tokens_seen());
   return Excess(plan.byte_limit, sequence.cache.bytes()) / plan.shape.page_row_bytes() * kPageEntries;
 }
 

@@ -1,6 +1,7 @@
 #include "session/compressor.h"
 
 #include "methods/decide.h"
+#include "session/exact/spiller.h"
 
 namespace kvsift {
 namespace {
@@ -45,6 +46,7 @@ bool Compressor::Evict(const Cut& cut, const Observer& observer) {
   if (!NeedsCut(cut.keep, cut.moment)) return false;
   const Method& method = plan().method.At(cut.moment);
   sequence_.collector.Gather(plan(), cache_, method.needs, cut, observer);
+  if (plan().spills()) cache_.SpillUpTo(cache_.tokens_seen(), plan().spill, plan().engine().Parallel());
   Compress(method, cut, cache_, sequence_.gates, plan().engine().Parallel());
   return true;
 }
@@ -111,16 +113,16 @@ std::optional<size_t> Compressor::KeepWhileDecoding() const {
   return std::nullopt;
 }
 
-void Compressor::AfterStep() {
+void Compressor::AfterSteps(size_t steps) {
   const Plan& plan = this->plan();
   if (plan.decode_rule() == DecodeRule::kPeriodic) {
-    CountPeriodicPass(1);
+    CountPeriodicPasses(steps, 1);
   } else if (plan.decode_rule() == DecodeRule::kRepeat && plan.ratio) {
     CutTo(KeptCount(MeanScoredEntries(plan.method), *plan.ratio, plan.method.schedule.rounding), Moment::kDecoding);
   } else if (const std::optional<size_t> keep = KeepWhileDecoding()) {
     const size_t interval =
         plan.budget ? plan.interval : plan.IntervalFor(*keep == kKeepAll ? plan.method.protection.recent : *keep);
-    ++sequence_.cuts.passes;
+    sequence_.cuts.passes += steps;
     if (interval > 1 && plan.StaggersCuts() && !sequence_.IsFull()) {
       CutNextLayers(*keep, interval);
     } else if (sequence_.cuts.passes >= interval || AwaitsVerdict() || sequence_.IsFull()) {
@@ -150,18 +152,18 @@ void Compressor::CutNextLayers(size_t keep, size_t interval) {
 }
 
 void Compressor::AfterQuestion(size_t tokens) {
-  if (plan().decode_rule() == DecodeRule::kPeriodic) CountPeriodicPass(tokens);
+  if (plan().decode_rule() == DecodeRule::kPeriodic) CountPeriodicPasses(1, tokens);
   if (plan().decode_rule() == DecodeRule::kSlide && plan().method.schedule.has_own_rule)
     CutTo(kKeepAll, Moment::kDecoding);
 }
 
-void Compressor::CountPeriodicPass(size_t tokens) {
+void Compressor::CountPeriodicPasses(size_t passes, size_t tokens) {
   const Schedule& schedule = plan().method.At(Moment::kDecoding).schedule;
   size_t target = schedule.target;
   if (schedule.target_ratio)
     target = std::max<size_t>(1, KeptCount(cache_.tokens_seen(), *schedule.target_ratio, schedule.rounding));
   const bool is_due =
-      ++sequence_.cuts.passes >= schedule.period && (!schedule.waits_for_target || cache_.mean_entries() > target);
+      (sequence_.cuts.passes += passes) >= schedule.period && (!schedule.waits_for_target || cache_.mean_entries() > target);
   if (is_due || tokens >= target) CutTo(target, Moment::kDecoding);
 }
 
@@ -169,6 +171,7 @@ void Compressor::Settle() {
   const std::optional<size_t> keep = KeepWhileDecoding();
   if (keep && sequence_.cuts.passes > 0) CutTo(*keep, Moment::kDecoding);
   sequence_.collector.Interrupt();
+  Spiller(sequence_).Settle();
 }
 
 void Compressor::MakeRoom() {

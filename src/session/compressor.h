@@ -20,7 +20,7 @@ class Compressor {
   /// Whether a later cut may want the queries or inputs of the coming decode step.
   bool WatchesSteps() const;
   /// A size may be passed by less than the decode interval until Settle.
-  void AfterStep();
+  void AfterSteps(size_t steps);
   void AfterQuestion(size_t tokens);
   void Settle();
   /// Makes room in the context of an endless sequence, for one stride of tokens.
@@ -38,7 +38,7 @@ class Compressor {
   bool AwaitsVerdict() const;
   std::optional<size_t> KeepWhileDecoding() const;
   void CutNextLayers(size_t keep, size_t interval);
-  void CountPeriodicPass(size_t tokens);
+  void CountPeriodicPasses(size_t passes, size_t tokens);
 
   Sequence& sequence_;
   TokenCache& cache_;

@@ -4,6 +4,9 @@
 #include <utility>
 
 #include "session/compressor.h"
+#include "session/exact/draft.h"
+#include "session/exact/overflow.h"
+#include "session/exact/spiller.h"
 
 namespace kvsift {
 namespace {
@@ -19,14 +22,11 @@ void StepInOnePass(std::span<Sequence* const> sequences, std::span<const Token> 
     for (size_t index = 0; Sequence* sequence : sequences) {
       const Plan& plan = *sequence->plan;
       TokenCache& cache = sequence->cache;
-      const bool records = Compressor(*sequence).WatchesSteps();
-      const MassOf mass = plan.method.needs.mass;
-      const bool has_mass = mass == MassOf::kAllQueries || (mass == MassOf::kLastQueries && cache.tokens_seen() > 0);
-      if (records) sequence->collector.MakeRoomInRings(plan, cache, 1);
+      const Recording recording = PrepareRecording(*sequence, 1);
       std::optional<PassShare> extra;
       if (spare_shares > 0 && spare_tokens > 0)
         extra = sequence->collector.OpenShare(plan, cache, sequence->cuts.passes, spare_tokens);
-      const PassShare own = sequence->OpenPass(tokens.subspan(index++, 1), {records, has_mass});
+      const PassShare own = sequence->OpenPass(tokens.subspan(index++, 1), recording, Purpose::kStep);
       shares[count++] = own;
       if (!extra) continue;
       shares[count++] = *extra;
@@ -41,7 +41,7 @@ void StepInOnePass(std::span<Sequence* const> sequences, std::span<const Token> 
     for (Sequence* sequence : sequences) sequence->collector.Interrupt();
     throw;
   }
-  for (Sequence* sequence : sequences) Compressor(*sequence, stop).AfterStep();
+  for (Sequence* sequence : sequences) AfterSteps(*sequence, 1, stop);
 }
 
 /// Passes on each text as it grows, once those before it have ended.
@@ -77,9 +77,19 @@ void Decoder::End(StopReason reason) {
   stream_.Finish();
 }
 
+void Decoder::Abandon(StopReason reason) {
+  End(reason);
+  settled_ = 0;
+}
+
 std::optional<Token> Decoder::Next(std::span<const float> logits, size_t length, bool is_full) {
+  if (failure_) std::rethrow_exception(failure_);
+  start_ = start_.value_or(length);
+  const size_t index = length - *start_;
+  if (index < settled_) return tokens_[index];
   if (stop_) return std::nullopt;
-  if (length == length_at_draw_) return tokens_.back();
+  settled_ = index;
+  if (index < tokens_.size()) return tokens_.back();
   if (tokens_.size() == max_tokens_) End(StopReason::kTokenLimit);
   if (is_full) End(StopReason::kContextFull);
   if (stop_) return std::nullopt;
@@ -89,10 +99,33 @@ std::optional<Token> Decoder::Next(std::span<const float> logits, size_t length,
   } else {
     tokens_.push_back(token);
     stream_.Add(vocabulary_.Piece(token));
-    length_at_draw_ = length;
   }
   if (listener_) listener_(token, logits);
   return stop_ ? std::nullopt : std::optional(token);
+}
+
+std::optional<Token> Decoder::NextWithinPass(std::span<const float> logits, size_t length) noexcept try {
+  return Next(logits, length);
+} catch (...) {
+  failure_ = std::current_exception();
+  return std::nullopt;
+}
+
+std::span<const Token> Decoder::Owed(size_t length) const {
+  return std::span(tokens_).first(stop_ ? settled_ : tokens_.size()).subspan(length - start_.value_or(length));
+}
+
+Recording PrepareRecording(Sequence& sequence, size_t tokens) {
+  const bool records = Compressor(sequence).WatchesSteps();
+  const MassOf mass = sequence.plan->method.needs.mass;
+  if (records) sequence.collector.MakeRoomInRings(*sequence.plan, sequence.cache, tokens);
+  return {records, mass == MassOf::kAllQueries || (mass == MassOf::kLastQueries && sequence.cache.tokens_seen() > 0)};
+}
+
+void AfterSteps(Sequence& sequence, size_t steps, const std::stop_token& stop) {
+  Compressor(sequence, stop).AfterSteps(steps);
+  Spiller(sequence).AfterStep();
+  EvictPastContext(sequence, 0, stop);
 }
 
 void StepTogether(std::span<Sequence* const> sequences, std::span<const Token> tokens, const std::stop_token& stop) {
@@ -100,6 +133,27 @@ void StepTogether(std::span<Sequence* const> sequences, std::span<const Token> t
     if (stop.stop_requested()) throw Cancelled();
     count = std::min(sequences[0]->plan->engine().pass_sequences(), sequences.size() - first);
     StepInOnePass(sequences.subspan(first, count), tokens.subspan(first, count), stop);
+  }
+}
+
+void Stepper::Advance(std::span<const Turn> turns, const std::stop_token& stop) {
+  rounds_.clear();
+  sequences_.clear();
+  tokens_.clear();
+  for (const Turn& turn : turns) {
+    if (GoesByRounds(*turn.sequence)) {
+      rounds_.push_back(turn);
+    } else {
+      sequences_.push_back(turn.sequence);
+      tokens_.push_back(turn.decoder->Owed(turn.sequence->cache.tokens_seen()).front());
+    }
+  }
+  StepTogether(sequences_, tokens_, stop);
+  for (size_t first = 0, count = 0; first < rounds_.size(); first += count) {
+    if (stop.stop_requested()) throw Cancelled();
+    const Engine& engine = rounds_[0].sequence->plan->engine();
+    count = std::min(engine.needs_equal_shares() ? 1 : engine.pass_sequences(), rounds_.size() - first);
+    RunRound(std::span(rounds_).subspan(first, count), stop);
   }
 }
 
@@ -115,26 +169,30 @@ std::vector<Generation> Generate(std::span<Sequence* const> sequences, const Sam
     decoders.emplace_back(engine, sampling, sequence->cache.tokens());
   }
   Relay relay;
-  std::vector<Sequence*> going;
-  std::vector<Token> drawn;
+  Stepper stepper;
+  std::vector<Turn> going;
+  std::vector<Sequence*> sharing;
   do {
     going.clear();
-    drawn.clear();
+    sharing.clear();
     for (size_t i = 0; i < sequences.size(); ++i) {
-      const std::optional<Token> token = decoders[i].Next(*sequences[i]);
-      if (!token) continue;
-      going.push_back(sequences[i]);
-      drawn.push_back(*token);
+      if (!decoders[i].Next(*sequences[i])) continue;
+      going.push_back({sequences[i], &decoders[i]});
+      sharing.push_back(sequences[i]);
     }
     relay.Update(decoders, observer);
-    StepTogether(going, drawn, observer.stop);
+    ShareMemory(sharing);
+    stepper.Advance(going, observer.stop);
   } while (!going.empty());
 
   std::vector<Generation> generations;
   for (const Decoder& decoder : decoders) {
-    Compressor(*sequences[generations.size()]).Settle();
-    generations.push_back(
-        {std::string(decoder.text()), decoder.tokens(), decoder.stop().value_or(StopReason::kEndOfText)});
+    Sequence& sequence = *sequences[generations.size()];
+    const bool is_exact = sequence.IsExact();
+    sequence.allowance = PagePool::kNoLimit;
+    Compressor(sequence).Settle();
+    generations.push_back({std::string(decoder.text()), decoder.tokens(),
+                           decoder.stop().value_or(StopReason::kEndOfText), is_exact, decoder.drafts});
   }
   return generations;
 }

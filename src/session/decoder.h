@@ -17,17 +17,30 @@ class Decoder {
   Decoder(const Engine& engine, const Sampling& sampling, std::span<const Token> history,
           const ReplyFormat* format = nullptr, Listener listener = {});
 
-  /// The token for the next step of a sequence of `length` tokens: the same until it has grown. None: the text is over.
+  /// The token for the next step of a sequence of `length` tokens: the same whenever it has that length. None: the text
+  /// is over.
   std::optional<Token> Next(std::span<const float> logits, size_t length, bool is_full = false);
   std::optional<Token> Next(const Sequence& sequence) {
     return Next(sequence.logits, sequence.cache.tokens_seen(), sequence.IsFull());
   }
+  /// The same where nothing may throw. A failure gives none, and the next call of Next throws it.
+  std::optional<Token> NextWithinPass(std::span<const float> logits, size_t length) noexcept;
   /// The first reason counts.
   void End(StopReason reason);
+  /// The same, where the sequence cannot take the tokens that it lacks.
+  void Abandon(StopReason reason);
+
+  /// The tokens that have been drawn for a sequence of `length` to take.
+  std::span<const Token> Owed(size_t length) const;
+  /// How many more it may draw, up to `most`.
+  size_t TokensLeft(size_t most) const { return stop_ ? 0 : std::min(most, max_tokens_.value_or(SIZE_MAX) - tokens_.size()); }
+  const Sampler& sampler() const { return sampler_; }
 
   const std::optional<StopReason>& stop() const { return stop_; }
   std::string_view text() const { return stream_.text(); }
   const std::vector<Token>& tokens() const { return tokens_; }
+
+  Drafts drafts;
 
  private:
   const Vocabulary& vocabulary_;
@@ -36,7 +49,9 @@ class Decoder {
   Listener listener_;
   TextStream stream_;
   std::vector<Token> tokens_;
-  std::optional<size_t> length_at_draw_;
+  std::optional<size_t> start_;  // The sequence's length before the first token.
+  size_t settled_ = 0;           // The sequence must take this many of the tokens before the text can end.
+  std::exception_ptr failure_ = nullptr;
   std::optional<StopReason> stop_;
 };
 
@@ -44,6 +59,31 @@ class Decoder {
 void StepTogether(std::span<Sequence* const> sequences, std::span<const Token> tokens,
                   const std::stop_token& stop = {});
 inline void Step(Sequence& sequence, Token token) { StepTogether(std::array{&sequence}, {&token, 1}); }
+
+/// A sequence, and the decoder that has a token for it.
+struct Turn {
+  Sequence* sequence;
+  Decoder* decoder;
+};
+
+/// Whether it goes on by rounds, which take far longer than a step.
+inline bool GoesByRounds(const Sequence& sequence) { return sequence.plan->verifies && sequence.cache.spill() != nullptr; }
+
+/// Takes sequences of one model on together: by a step, or by a round that may draw many more tokens.
+class Stepper {
+ public:
+  /// It reuses its lists, so that a step allocates nothing.
+  void Advance(std::span<const Turn> turns, const std::stop_token& stop);
+
+ private:
+  std::vector<Turn> rounds_;
+  std::vector<Sequence*> sequences_;
+  std::vector<Token> tokens_;
+};
+
+/// What a pass of this many decoded tokens must record, for which it makes room; and what follows such a pass.
+Recording PrepareRecording(Sequence& sequence, size_t tokens);
+void AfterSteps(Sequence& sequence, size_t steps, const std::stop_token& stop);
 
 /// Continues each sequence to the end of its text.
 std::vector<Generation> Generate(std::span<Sequence* const> sequences, const Sampling& sampling,

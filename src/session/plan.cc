@@ -1,6 +1,9 @@
 #include "session/plan.h"
 
+#include <ranges>
+
 #include "base/strings.h"
+#include "cache/spill/exact_pass.h"
 #include "kvsift/error.h"
 
 namespace kvsift {
@@ -12,17 +15,17 @@ constexpr size_t kMaxDecodeInterval = 64;
 
 bool Plan::StaggersCuts() const {
   // A replay's fork lives from cut to cut; one in between would make it keep a copy of the cache.
-  return conventions.evens_out_work && method.At(Moment::kDecoding).CutsLayersApart() && !Rereads(Moment::kDecoding);
+  return conventions.evens_out_work && !verifies && method.At(Moment::kDecoding).CutsLayersApart() && !Rereads(Moment::kDecoding);
 }
 
 bool Plan::CanShareReading() const {
-  return chunk == 0 && !shape.has_moves && !shape.has_residuals &&
+  return chunk == 0 && !spills() && !shape.has_moves && !shape.has_residuals &&
          !(WaitsForDecode() && shape.query_ring + shape.input_ring > 0);
 }
 
 bool Plan::ExtendsContext() const {
   const bool cuts_every_head = budget || (ratio && !method.gate && method.protection.layers.empty());
-  return is_endless() || (method.Renumbers() && cuts_every_head && chunk > 0);
+  return is_endless() || overflow || (method.Renumbers() && cuts_every_head && chunk > 0);
 }
 
 std::optional<size_t> Plan::KeepByRatio(size_t tokens) const {
@@ -80,6 +83,7 @@ size_t Plan::ReplayRingBytes() const {
 size_t Plan::BytesFor(size_t entries, size_t tokens, bool cuts) const {
   size_t bytes = shape.BytesAtMost(entries, tokens);
   if (!cuts) return bytes;
+  if (spills()) bytes += PassingBytes() + ExactPass::StateBytes(shape, std::min(entries, engine().micro_batch()));
   for (const LayerShape& layer : shape.layers) {
     size_t floats = method.needs.replays.size() * (entries + kTableFloatsPerPage);
     for (const auto& recorder : method.needs.recorders)
@@ -90,8 +94,40 @@ size_t Plan::BytesFor(size_t entries, size_t tokens, bool cuts) const {
   return bytes;
 }
 
+size_t Plan::PassingBytes() const {
+  size_t page = 0;
+  for (size_t layer = 0; layer < shape.layers.size(); ++layer) page = std::max(page, shape.layout(layer).bytes());
+  return std::max(spill.buffers * Segment::BufferBytes(spill.block_pages, page), shape.page_row_bytes());
+}
+
+size_t Plan::HeldBytes(size_t entries, size_t tokens) const {
+  // Its heads fill their pages.
+  size_t bytes = shape.BytesAtMost(Excess(entries, kPageEntries - 1), tokens) + draft_state_bytes;
+  for (const LayerShape& layer : shape.layers) bytes += layer.kv_heads * entries * sizeof(float);
+  return bytes + ExactPass::StateBytes(shape, std::min(entries, engine().micro_batch()));
+}
+
+size_t Plan::EntriesIn(size_t bytes, size_t tokens) const {
+  const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxTokens});
+  return *std::ranges::partition_point(sizes, [&](size_t entries) { return HeldBytes(entries, tokens) <= bytes; }) - 1;
+}
+
+size_t Plan::RecalledEntries(size_t tokens) const {
+  if (!recall_ratio || tokens < conventions.min_tokens) return asked.budget.value_or(kKeepAll);
+  return KeptCount(tokens, *recall_ratio, method.schedule.rounding);
+}
+
 Peak Plan::PeakOf(const Work& work) const {
   const auto [seen, held, tokens, steps, is_document] = work;
+  const size_t total = seen + tokens + steps;
+  const size_t disk_bytes = DivideUp(total, kPageEntries) * shape.page_row_bytes();
+  if (recalls()) {
+    const size_t room = Excess(memory, PassingBytes());
+    const size_t whole = HeldBytes(RoundUp(total, kPageEntries), total);
+    if (whole <= room && total <= RecalledEntries(total)) return {total, 0, 0, whole, 0};
+    const size_t least = std::min(room, HeldBytes(kRoundRoom + kPageEntries, total));
+    return {kRoundRoom, least, 0, room, disk_bytes};
+  }
   std::optional<size_t> keep = is_document ? KeepAfterReading(seen + tokens) : budget;
   if (budget ? held + tokens + steps <= *budget : tokens == 0) keep.reset();
   size_t piece = 0;
@@ -108,7 +144,7 @@ Peak Plan::PeakOf(const Work& work) const {
   const size_t most = BytesFor(entries + kPageEntries, seen + tokens + steps + replayed, keep.has_value());
   // A budget was sized to fit the limit.
   return {own, entries * shape.page_row_bytes() / kPageEntries, entries * shape.page_row_bytes(true) / kPageEntries,
-          budget ? std::min(most, byte_limit) : most};
+          budget ? std::min(most, byte_limit) : most, spills() && keep && *keep < total ? disk_bytes : 0};
 }
 
 }  // namespace kvsift

@@ -19,6 +19,10 @@ constexpr size_t LeastReplay(size_t keep) { return std::min(kLeastReplay, keep /
 /// An answer that cannot see this many of its own tokens loses its thread.
 inline constexpr size_t kLeastAnswerRoom = 16;
 
+/// Entries per head that a sequence which recalls holds beside its working set: those that wait for their page to
+/// fill, and a round's.
+inline constexpr size_t kRoundRoom = 2 * kPageEntries;
+
 /// What a Compat decides, beside the methods' own defaults.
 struct Conventions {
   bool holds_pins = true;
@@ -43,6 +47,7 @@ struct Peak {
   size_t least_bytes;       // Entries alone. With less, it cannot succeed.
   size_t least_host_bytes;  // The part of those on the host.
   size_t most_bytes;        // With all that may come on top.
+  size_t disk_bytes;        // Above 0, it spills. If it recalls, it can then do with any memory from `least_bytes` on.
 };
 
 /// A user's Compression, resolved for one model: defaults filled in, and bytes turned into entries. planner.h makes
@@ -65,10 +70,22 @@ struct Plan {
   size_t replay_piece = kKeepAll;  // The most tokens that there is room to replay at once.
   size_t endless_stride = 0;       // Above 0, a full context is no end: room is made once in this many tokens.
   size_t question_tokens = 0;      // Of the question that it was made for.
+  std::string warning = {};        // For the user, once it has evicted anything.
+
+  // For a method that forgets nothing.
+  SpillSettings spill = {};
+  bool verifies = false;
+  size_t round_room = 0;                           // Entries above the budget that a round may reach.
+  size_t memory = PagePool::kNoLimit;              // What one that recalls may fill, given or found available.
+  std::optional<double> recall_ratio = {};         // It is no `ratio`, since nothing is cut.
+  size_t draft_state_bytes = 0;                    // A hybrid's state, once more.
+  std::shared_ptr<const Plan> overflow = nullptr;  // To go on with when the context is full.
 
   Engine& engine() const { return model.engine(); }
   size_t context() const { return model.info().context; }
   bool is_endless() const { return endless_stride > 0; }
+  bool spills() const { return spill.file != nullptr; }
+  bool recalls() const { return spills() && method.recall; }
   bool TakesQuestion() const { return method.schedule.question_tokens > 0; }
   /// Whether the method's main work comes after the prompt. A budget cannot wait.
   bool WaitsForDecode() const { return method.schedule.waits_for_decode && !budget; }
@@ -80,7 +97,7 @@ struct Plan {
   /// Whether a cut has the model read the text again.
   bool Rereads(Moment moment = Moment::kPromptEnd) const { return !method.At(moment).needs.replays.empty(); }
   /// Whether replays ride along with decode steps, a few tokens in each pass, so that no step waits for a whole one.
-  bool SpreadsReplays() const { return conventions.evens_out_work && budget && Rereads(Moment::kDecoding); }
+  bool SpreadsReplays() const { return conventions.evens_out_work && !verifies && budget && Rereads(Moment::kDecoding); }
   /// Whether the layers take turns at being cut while decoding, for the same reason.
   bool StaggersCuts() const;
   /// Whether a text that was read whole, for several methods, can be compressed as this plan would have.
@@ -106,6 +123,14 @@ struct Plan {
   /// gathered.
   size_t BytesFor(size_t entries, size_t tokens, bool cuts) const;
   size_t ReplayRingBytes() const;
+
+  /// What a plan that spills takes only in passing: buffers while the disk is in use, or else a draft's copied pages.
+  size_t PassingBytes() const;
+  /// Beside that, what a sequence of `tokens` that recalls takes with these mean entries per head; and the inverse.
+  size_t HeldBytes(size_t entries, size_t tokens) const;
+  size_t EntriesIn(size_t bytes, size_t tokens) const;
+  /// The entries per head that its ratio or its budget leaves in memory, or kKeepAll.
+  size_t RecalledEntries(size_t tokens) const;
 };
 
 }  // namespace kvsift

@@ -10,6 +10,7 @@
 #include "methods/advice.h"
 #include "methods/registry.h"
 #include "methods/scorers/recency.h"
+#include "session/exact/spill_plan.h"
 
 namespace kvsift {
 namespace {
@@ -37,7 +38,7 @@ int SizesGiven(const Compression& compression) {
 
 Expression MethodExpression(const Compression& compression) {
   if (!compression.method.empty()) return ParseExpression(compression.method);
-  return ParseExpression(SizesGiven(compression) > 0 ? kDefaultMethod : "none");
+  return ParseExpression(compression.ratio || compression.budget ? kEvictingMethod : kDefaultMethod);
 }
 
 void ResolveShape(Plan& plan, size_t record_step) {
@@ -136,7 +137,47 @@ void ResolveSize(Plan& plan) {
   }
   ShareChunkWithReplay(plan);
   plan.interval = plan.IntervalFor(plan.budget.value_or(0));
+  plan.round_room = std::max(plan.chunk, asked.kv_memory ? plan.interval : kRoundRoom);
   plan.RequireRoomFor(0);
+}
+
+Plan PlanAsNamed(const Model& model, const Compression& compression, bool may_read_files, const SharedRoom& shared) {
+  const Expression expression = MethodExpression(compression);
+  Plan plan{.model = model, .asked = compression, .name = ToString(expression)};
+  ModelFacts facts = model.engine().facts();
+  facts.on_side_file = [&](const std::string& path) {
+    if (!may_read_files) throw InputError("a request may not name a side file; only --method may.");
+    plan.side_files += DigestOfFiles(path);
+  };
+  Method& method = plan.method = BuildMethod(expression, compression.compat, &facts);
+  plan.conventions = {.min_tokens = compression.min_tokens};
+  if (compression.compat == Compat::kKvpress) {
+    plan.conventions = {.holds_pins = false,
+                        .evens_out_work = false,
+                        .rounds_like_kvpress = true,
+                        .question_gap = method.Renumbers() || method.verifies ? 0U : 1U};
+    method.schedule.default_ratio = 0;
+  }
+  if (compression.ratio == 0) {
+    method.gate = nullptr;
+    method.schedule.has_own_rule = false;
+  }
+  const bool is_bounded = compression.budget || compression.kv_memory;
+  if (compression.endless && is_bounded && method.scorer && !method.verifies && !facts.ropes.empty())
+    plan.endless_stride = std::max(std::clamp<size_t>(plan.context() / 8, 1, kMaxEndlessStride), facts.image_block);
+  ResolveShape(plan, is_bounded || method.schedule.decode != DecodeRule::kAppend ? kShortRecordStep : kRecordStep);
+  RequireSuitsModel(plan);
+  if (method.Spills()) ResolveSpill(plan, shared);
+  ResolveSize(plan);
+  return plan;
+}
+
+/// What the default does where it cannot be exact. `cause` starts its warning.
+Plan EvictingPlan(const Model& model, Compression compression, std::string_view cause) {
+  compression.method = kEvictingMethod;
+  Plan plan = PlanAsNamed(model, compression, false, {});
+  plan.warning = Cat(cause, " So ", plan.name, " evicts entries, and answers are not exact.");
+  return plan;
 }
 
 }  // namespace
@@ -155,6 +196,7 @@ Method CheckedMethod(const Compression& asked) {
   if (asked.budget && (*asked.budget < 1 || *asked.budget > kMaxCount))
     throw InputError(Cat("--budget must be from 1 to ", kMaxCount, " entries, got ", *asked.budget, "."));
   if (asked.chunk > kMaxCount) throw InputError(Cat("--chunk must be at most ", kMaxCount, " tokens."));
+  if (asked.spill_dir.find('\0') != std::string::npos) throw InputError("--spill-dir cannot hold a NUL.");
   Method method = BuildMethod(MethodExpression(asked), asked.compat);
   if ((method.schedule.own_ratio || !method.schedule.takes_size) && SizesGiven(asked) > 0)
     throw InputError(Cat("the parameters of ", Quote(asked.method),
@@ -166,35 +208,25 @@ Method CheckedMethod(const Compression& asked) {
   return method;
 }
 
-Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files) {
+Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files, const SharedRoom& shared) {
   compression.Validate();
-  const Expression expression = MethodExpression(compression);
-  Plan plan{.model = model, .asked = compression, .name = ToString(expression)};
-  ModelFacts facts = model.engine().facts();
-  facts.on_side_file = [&](const std::string& path) {
-    if (!may_read_files) throw InputError("a request may not name a side file; only --method may.");
-    plan.side_files += DigestOfFiles(path);
-  };
-  Method& method = plan.method = BuildMethod(expression, compression.compat, &facts);
-  plan.conventions = {.min_tokens = compression.min_tokens};
-  if (compression.compat == Compat::kKvpress) {
-    plan.conventions = {.holds_pins = false,
-                        .evens_out_work = false,
-                        .rounds_like_kvpress = true,
-                        .question_gap = method.Renumbers() ? 0U : 1U};
-    method.schedule.default_ratio = 0;
+  const bool may_evict = compression.method.empty() && compression.kv_memory;
+  try {
+    Plan plan = PlanAsNamed(model, compression, may_read_files, shared);
+    if (may_evict && compression.endless && !plan.shape.ropes.empty()) {
+      const std::string cause = Cat("the text has outgrown the model's context of ", plan.context(), " tokens.");
+      try {
+        plan.overflow = std::make_shared<Plan>(EvictingPlan(model, compression, cause));
+      } catch (const InputError&) {
+        // Evicting needs more memory, so here the context is the end.
+        plan.overflow = nullptr;
+      }
+    }
+    return plan;
+  } catch (const DiskError& error) {
+    if (!may_evict || !compression.spill_dir.empty()) throw InputError(error.what());
+    return EvictingPlan(model, compression, error.what());
   }
-  if (compression.ratio == 0) {
-    method.gate = nullptr;
-    method.schedule.has_own_rule = false;
-  }
-  const bool is_bounded = compression.budget || compression.kv_memory;
-  if (compression.endless && is_bounded && method.scorer && !facts.ropes.empty())
-    plan.endless_stride = std::max(std::clamp<size_t>(plan.context() / 8, 1, kMaxEndlessStride), facts.image_block);
-  ResolveShape(plan, is_bounded || method.schedule.decode != DecodeRule::kAppend ? kShortRecordStep : kRecordStep);
-  RequireSuitsModel(plan);
-  ResolveSize(plan);
-  return plan;
 }
 
 Plan PlanForQuestion(Plan plan, size_t tokens) {
@@ -209,7 +241,7 @@ Plan PlanForQuestion(Plan plan, size_t tokens) {
 Plan PlanForAnswer(Plan plan, size_t entries) {
   const size_t room = std::max(Excess(plan.budget.value_or(0) + plan.answer_room, entries), kLeastAnswerRoom);
   plan.chunk = 0;
-  plan.interval = std::min(plan.IntervalFor(entries + room), room / 4);
+  plan.round_room = plan.interval = std::min(plan.verifies ? kPageEntries : plan.IntervalFor(entries + room), room / 4);
   plan.budget = entries + room - plan.interval;
   // With no places to give, every head keeps just what is protected, however ragged the document left it.
   plan.method = {.scorer = std::make_shared<Recency>(),

@@ -2,13 +2,23 @@
 
 #include "base/machine.h"
 #include "session/admission.h"
+#include "session/exact/overflow.h"
+#include "session/exact/spiller.h"
 #include "session/planner.h"
 
 namespace kvsift {
 
-void Reader::Read(Tokens context, Tokens question, size_t pinned) {
+void Reader::Admit(Tokens context, Tokens question, size_t pinned) {
   RequireReadable(sequence_, context, question, pinned);
+  if (plan().overflow) {
+    EvictPastContext(sequence_, context.size() + question.size(), observer_.stop);
+    RequireReadable(sequence_, context, question, pinned);
+  }
   compressor_.Settle();
+}
+
+void Reader::Read(Tokens context, Tokens question, size_t pinned) {
+  Admit(context, question, pinned);
   const size_t seen = cache_.tokens_seen();
   if (pinned > 0 && plan().conventions.holds_pins) sequence_.pins.ranges.push_back({seen, seen + pinned});
   if (seen == 0) sequence_.collector.frame.text_start = pinned;
@@ -33,8 +43,7 @@ void Reader::Read(Tokens tokens, size_t pinned) {
 }
 
 void Reader::ReadTurn(Tokens tokens) {
-  RequireReadable(sequence_, tokens, {}, 0);
-  compressor_.Settle();
+  Admit(tokens, {}, 0);
   const TokenRange judged{sequence_.collector.StartTurn(plan(), cache_), cache_.tokens_seen() + tokens.size()};
   std::optional<size_t> keep = plan().KeepAfterReading(judged.end);
   if (const std::optional<double> ratio = plan().ratio; keep && ratio && plan().conventions.holds_pins) {
@@ -51,8 +60,7 @@ void Reader::ReadTurn(Tokens tokens) {
 
 void Reader::Append(Tokens tokens) {
   if (tokens.empty()) return;
-  RequireReadable(sequence_, {}, tokens, 0);
-  compressor_.Settle();
+  Admit({}, tokens, 0);
   Feed(tokens, plan().budget, false);
   compressor_.AfterQuestion(tokens.size());
 }
@@ -98,11 +106,14 @@ void Reader::Run(Tokens tokens, bool records, const std::function<void(size_t)>&
   for (size_t done = 0; done < tokens.size();) {
     if (observer_.stop.stop_requested()) throw Cancelled();
     const bool has_mass = done >= first_with_mass;
-    size_t count = cache_.images().Batch(tokens.first(has_mass ? tokens.size() : first_with_mass).subspan(done),
-                                         plan().engine().micro_batch());
+    const size_t most = std::min(plan().engine().micro_batch(), Spiller(sequence_).ReadingLength(tokens.size() - done));
+    size_t count = cache_.images().Batch(tokens.first(has_mass ? tokens.size() : first_with_mass).subspan(done), most);
     if (records) count = sequence_.collector.MakeRoomInRings(plan(), cache_, count);
-    plan().engine().Forward(sequence_.OpenPass(tokens.subspan(done, count), {records, has_mass}), observer_.stop);
+    const Purpose purpose = done + count < tokens.size() ? Purpose::kWithinText : Purpose::kBeforeAnswer;
+    plan().engine().Forward(sequence_.OpenPass(tokens.subspan(done, count), {records, has_mass}, purpose),
+                            observer_.stop);
     done += count;
+    if (done == tokens.size()) Spiller(sequence_).Settle();
     if (on_batch) on_batch(done);
   }
 }

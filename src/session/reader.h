@@ -33,6 +33,8 @@ class Reader {
 
  private:
   const Plan& plan() const { return *sequence_.plan; }
+  /// Checks the tokens, and readies the sequence for them.
+  void Admit(Tokens context, Tokens question, size_t pinned);
   void Report(size_t done, size_t total) const;
   void Feed(Tokens tokens, std::optional<size_t> keep, bool is_document);
   void FeedGuided(Tokens context, Tokens question);

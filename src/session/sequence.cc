@@ -1,8 +1,11 @@
 #include "session/sequence.h"
 
 #include <cmath>
+#include <ranges>
 #include <utility>
 
+#include "cache/spill/spill_sections.h"
+#include "session/exact/spiller.h"
 #include "session/planner.h"
 
 namespace kvsift {
@@ -10,6 +13,11 @@ namespace kvsift {
 Sequence::Sequence(Plan made, std::shared_ptr<PagePool> pool)
     : plan(std::make_shared<Plan>(std::move(made))),
       cache(plan->shape, pool ? std::move(pool) : std::make_shared<PagePool>(plan->byte_limit)) {}
+
+bool Sequence::IsExact() const {
+  if (plan->spills()) return !has_guessed;
+  return cache.is_whole() && !(plan->method.NarrowsKeys() && cache.uncut_from() > 0);
+}
 
 CacheStats Sequence::Stats() const {
   const size_t seen = cache.tokens_seen();
@@ -24,6 +32,14 @@ CacheStats Sequence::Stats() const {
                    .context_used = cache.context_used(),
                    .saw_question = plan->TakesQuestion() || plan->question_tokens > 0};
   stats.device_bytes = stats.bytes - cache.host_bytes();
+  stats.exact = IsExact();
+  stats.disk_read_bytes = cache.disk_read_bytes;
+  if (!stats.exact) stats.warning = plan->warning;
+  if (const Spill* spill = cache.spill()) {
+    stats.disk_bytes = spill->bytes();
+    if (SpillFile* file = spill->settings().file.get(); file && file->bytes() > 0 && file->Open()->is_in_memory())
+      stats.warning = file->Open()->name() + " is itself in memory, so spilling frees none. Give a --spill-dir on a disk.";
+  }
   for (size_t layer = 0; layer < cache.shape().layers.size(); ++layer) {
     const auto heads = cache.head_ids({layer, layer + 1});
     const auto streaming = std::ranges::count_if(heads, [&](HeadId id) { return gates.Streams(id.index); });
@@ -39,13 +55,15 @@ std::vector<std::string> Sequence::Pieces() const {
   return pieces;
 }
 
-PassShare Sequence::OpenPass(std::span<const Token> tokens, Recording recording) {
+PassShare Sequence::OpenPass(std::span<const Token> tokens, Recording recording, Purpose purpose) {
   // Admission cannot foresee how long the longest of ragged heads will grow.
   if (cache.context_used() + tokens.size() > plan->context())
     throw Error(Cat("the longest head has outgrown the context of ", plan->context(), ". Keep fewer entries."));
+  PassShare share{&cache, tokens.size(), &logits};
+  Spiller(*this).Prepare(tokens.size(), purpose, share);
   cache.Append(tokens, recording);
   peak_bytes = std::max(peak_bytes, cache.bytes());
-  return {&cache, tokens.size(), &logits};
+  return share;
 }
 
 void Sequence::PinFrame(std::vector<TokenRange> ranges) {
@@ -67,14 +85,19 @@ void Sequence::ReserveForAnswer(size_t question) {
 }
 
 size_t Sequence::RewindLimit() const {
-  return plan->method.needs.mass != MassOf::kNone || plan->TakesQuestion() ? cache.tokens_seen() : cache.RetractLimit();
+  if (plan->TakesQuestion()) return cache.tokens_seen();
+  if (plan->spills()) return cache.BoundedLimit();
+  return plan->method.needs.mass != MassOf::kNone ? cache.tokens_seen() : cache.RetractLimit();
 }
 
 void Sequence::Rewind(size_t tokens) {
   if (tokens == cache.tokens_seen()) return;
+  if (plan->recalls() && cache.spill() != nullptr) working_set.Clear(cache, InTurn);
+  cache.spill() != nullptr || (plan->verifies && plan->method.scorer) ? cache.Truncate(tokens)
+                                                                      : cache.Retract(cache.tokens_seen() - tokens);
   collector.Truncate(tokens);
   pins.Truncate(tokens);
-  cache.Retract(cache.tokens_seen() - tokens);
+  guessed = 0;
   logits.clear();
 }
 
@@ -85,11 +108,23 @@ void Sequence::Save(SectionWriter& out) const {
             std::vector<uint64_t>{cuts.passes, cuts.round_steps, cuts.round_layers, uint64_t{cuts.has_gathered}});
   gates.Save(out);
   collector.Save(out);
-  cache.Save(out);
+  out.Number("has_guessed", has_guessed ? 1 : 0);
+  // One that recalls chooses its working set anew, and may be opened with less memory than it had.
+  const bool has_heads = !plan->method.recall;
+  cache.Save(out, has_heads);
+  if (!has_heads || cache.spill() != nullptr) SaveSpillSections(out, cache);
 }
 
-void Sequence::Load(const SectionReader& in, SavedText text) {
-  cache.Load(in, std::move(text));
+void Sequence::Load(const SectionReader& in, SavedText text, const std::string& name) {
+  std::function<Spill()> open_spill;
+  if (HasSpillSections(in)) open_spill = [&] { return OpenSpillSections(in, name, cache, plan->spill); };
+  cache.Load(in, std::move(text), open_spill);
+  if (open_spill) {
+    RequireSound(plan->method.scorer ? plan->verifies : cache.entries() == 0, "its method");
+  } else if (plan->spills()) {
+    RequireSound(cache.is_whole() && (cache.uncut_from() == 0 || !plan->method.NarrowsKeys()), "a head's length");
+  }
+  has_guessed = in.Number("has_guessed", 1) == 1;
   collector.Load(in, *plan, cache);
   gates.Load(in, cache.head_ids().size());
   pins = {in.Array<TokenRange>("pins")};
@@ -101,6 +136,12 @@ void Sequence::Load(const SectionReader& in, SavedText text) {
   cuts = {counts[0], counts[1], counts[2], counts[3] == 1};
   RequireSound(std::ranges::max(counts) <= kMaxTokens && cuts.round_layers <= cache.shape().layers.size(),
                "a cut's progress");
+  Spiller(*this).UnspillIfItFits(0);
+}
+
+void ShowAllIfNone(KeptSets& kept, size_t tokens) {
+  auto heads = kept | std::views::join;
+  if (std::ranges::all_of(heads, &Slots::empty)) std::ranges::fill(heads, SlotsIn({0, tokens}));
 }
 
 }  // namespace kvsift

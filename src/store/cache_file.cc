@@ -5,6 +5,8 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "cache/paged_head_file.h"
+#include "cache/spill/spill_sections.h"
+#include "methods/advice.h"
 #include "session/planner.h"
 #include "store/version1.h"
 
@@ -95,7 +97,9 @@ Json HeaderOf(const Sequence& sequence, const CacheLabel& label) {
             {"context_used", stats.context_used},
             {"saw_question", stats.saw_question},
             {"lazy_layers", stats.lazy_layers},
-            {"streaming_heads", stats.streaming_heads}}},
+            {"streaming_heads", stats.streaming_heads},
+            {"exact", stats.exact},
+            {"disk_bytes", stats.disk_bytes}}},
           {"rewind_limit", sequence.RewindLimit()},
           {"has_logits", !sequence.logits.empty()},
           {"scope", label.scope},
@@ -114,6 +118,8 @@ CacheStats ParseStats(const Json& json, const std::string& method) {
                    .context_used = CountOf(json.at("context_used")),
                    .saw_question = json.at("saw_question"),
                    .streaming_heads = CountOf(json.at("streaming_heads"))};
+  stats.exact = json.value("exact", method == kWholeMethod);
+  stats.disk_bytes = CountOf(json.value("disk_bytes", Json(0U)));
   for (const Json& layer : json.at("lazy_layers")) stats.lazy_layers.push_back(CountOf(layer));
   RequireSound(stats.entries_mean >= 0 && stats.entries_mean <= static_cast<double>(stats.tokens_seen), "its size");
   return stats;
@@ -137,16 +143,25 @@ void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel&
 }
 
 std::string CacheIdentity(const Plan& plan) {
-  return DumpJson(Json::array({plan.engine().fingerprint(), plan.engine().rope_settings(), CompressionJson(plan)})) +
+  Json compression = CompressionJson(plan);
+  // An exact cache that recalls is the same at any size. With none, it is also what earlier releases kept by default.
+  if (plan.verifies && plan.method.recall) {
+    const bool is_sized = plan.recall_ratio || plan.asked.budget || plan.asked.kv_memory;
+    compression.update({{"method", is_sized ? kDefaultMethod : kWholeMethod},
+                        {"ratio", nullptr},
+                        {"budget", nullptr},
+                        {"kv_memory", nullptr}});
+  }
+  return DumpJson(Json::array({plan.engine().fingerprint(), plan.engine().rope_settings(), compression})) +
          plan.side_files;
 }
 
 CacheFileInfo InspectCacheFile(const std::string& path) { return CacheFile(path).Describe(); }
 
-CacheFile::CacheFile(const std::string& path) : CacheFile(OpenForReading(path, "cache file"), path) {}
+CacheFile::CacheFile(const std::string& path, Checks checks) : CacheFile(OpenForReading(path, "cache file"), path, checks) {}
 
-CacheFile::CacheFile(std::shared_ptr<std::FILE> file, std::string_view name)
-    : file_(std::move(file)), name_(Quote(name)), container_(file_.get(), name_) {
+CacheFile::CacheFile(std::shared_ptr<std::FILE> file, std::string_view name, Checks checks)
+    : file_(std::move(file)), name_(Quote(name)), container_(file_.get(), name_, checks) {
   try {
     ParseHeader();
   } catch (const Json::exception&) {
@@ -227,6 +242,7 @@ CacheFileInfo CacheFile::Describe() const {
       while (layer.size() < heads)
         layer.push_back(LoadSources(in, HeadName(info.kept.size() - 1, layer.size()), info.pieces.size()));
     }
+    if (HasSpillSections(in)) ShowAllIfNone(info.kept, info.pieces.size());
     return info;
   });
 }
@@ -236,9 +252,17 @@ SavedText CacheFile::Text(const Model& model) const {
   return ReadSections(nullptr, [&](const SectionReader& in) { return TextIn(in, &model); });
 }
 
-Sequence CacheFile::Load(const Model& model) const {
+Sequence CacheFile::Load(const Model& model, const Compression& room) const {
   RequireMadeBy(model);
-  return Load(MakePlan(model, info_.compression), nullptr);
+  Compression compression = info_.compression;
+  compression.spill_dir = room.spill_dir;
+  compression.spill_size = room.spill_size;
+  if ((room.ratio || room.budget || room.kv_memory) && CheckedMethod(compression).recall) {
+    compression.ratio = room.ratio;
+    compression.budget = room.budget;
+    compression.kv_memory = room.kv_memory;
+  }
+  return Load(MakePlan(model, compression), nullptr);
 }
 
 Sequence CacheFile::Load(Plan plan, std::shared_ptr<PagePool> pool) const {
@@ -246,7 +270,7 @@ Sequence CacheFile::Load(Plan plan, std::shared_ptr<PagePool> pool) const {
   if (plan.TakesQuestion() && question_tokens_ > 0) plan = PlanForQuestion(plan, question_tokens_);
   return ReadSections(&plan.shape, [&](const SectionReader& in) {
     Sequence sequence(plan, pool);
-    sequence.Load(in, TextIn(in, &plan.model));
+    sequence.Load(in, TextIn(in, &plan.model), name_);
     RequireSound(sequence.RewindLimit() <= rewind_limit_ && sequence.logits.empty() != has_logits_, "its header");
     return sequence;
   });

@@ -29,8 +29,8 @@ std::string CacheIdentity(const Plan& plan);
 class CacheFile {
  public:
   /// `name` stands in errors.
-  CacheFile(std::shared_ptr<std::FILE> file, std::string_view name);
-  explicit CacheFile(const std::string& path);
+  CacheFile(std::shared_ptr<std::FILE> file, std::string_view name, Checks checks = Checks::kAll);
+  explicit CacheFile(const std::string& path, Checks checks = Checks::kAll);
 
   const std::shared_ptr<std::FILE>& file() const { return file_; }
   const CacheLabel& label() const { return label_; }
@@ -43,7 +43,8 @@ class CacheFile {
   CacheFileInfo Describe() const;
   /// Each token is a patch, or in the model's vocabulary.
   SavedText Text(const Model& model) const;
-  Sequence Load(const Model& model) const;
+  /// `room` is as in Session::Load.
+  Sequence Load(const Model& model, const Compression& room = {}) const;
   /// For a caller that has resolved the file's compression already.
   Sequence Load(Plan plan, std::shared_ptr<PagePool> pool) const;
   /// Writes it again with another note. Throws std::system_error.

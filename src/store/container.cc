@@ -57,7 +57,7 @@ void WriteContainer(std::FILE* file, const std::function<void(SectionWriter&)>& 
   });
 }
 
-Container::Container(std::FILE* file, const std::string& name) : in_{file, {}}, bytes_(FileSize(file)) {
+Container::Container(std::FILE* file, const std::string& name, Checks checks) : in_{file, {}}, bytes_(FileSize(file)) {
   Preamble preamble;
   ByteReader start(file, 0, bytes_);
   start.Bytes(&preamble, std::min(bytes_, sizeof preamble));
@@ -73,7 +73,7 @@ Container::Container(std::FILE* file, const std::string& name) : in_{file, {}}, 
     if (bytes_ > preamble.file_bytes) throw DamagedData("it has bytes past its end");
     RequireSound(version_ > 0, "its version");
     if (version_ > 1) {
-      ReadDirectory(preamble.checksum);
+      ReadDirectory(preamble.checksum, checks);
       return;
     }
     RequireChecksum(file, kPreambleBytes, bytes_, preamble.checksum);
@@ -87,7 +87,7 @@ Container::Container(std::FILE* file, const std::string& name) : in_{file, {}}, 
   }
 }
 
-void Container::ReadDirectory(uint64_t checksum) {
+void Container::ReadDirectory(uint64_t checksum, Checks checks) {
   const size_t end = bytes_ - sizeof(uint64_t);
   // The checksum covers the offset too, so it is what finds a wrong one.
   const size_t offset = std::min(end, ByteReader(in_.file, end, bytes_).Number(SIZE_MAX, "its directory's place"));
@@ -102,7 +102,8 @@ void Container::ReadDirectory(uint64_t checksum) {
     ByteReader gap(in_.file, checked, begin);
     for (auto block = gap.Block(); !block.empty(); block = gap.Block())
       if (std::ranges::count(block, '\0') != std::ssize(block)) throw DamagedData("it has bytes between its sections");
-    RequireChecksum(in_.file, begin, checked = begin + size, row.at(4));
+    checked = begin + size;
+    if (checks == Checks::kAll || row.at(1) != kCheckedPages) RequireChecksum(in_.file, begin, checked, row.at(4));
     RequireSound(in_.sections.emplace(row.at(0), Section{row.at(1), begin, checked}).second, "a section's name");
   }
 }

@@ -12,11 +12,14 @@ inline constexpr size_t kPreambleBytes = 32;
 /// `file` is empty, and open for reading too. Throws std::system_error.
 void WriteContainer(std::FILE* file, const std::function<void(SectionWriter&)>& fill);
 
+/// Pages that have checksums of their own may be left to their reader, which saves reading them twice.
+enum class Checks : uint8_t { kAll, kButCheckedPages };
+
 /// A file whose length and checksums are right.
 class Container {
  public:
   /// `name` stands in errors. Throws DamagedData, or InputError for a newer version.
-  Container(std::FILE* file, const std::string& name);
+  Container(std::FILE* file, const std::string& name, Checks checks = Checks::kAll);
 
   size_t version() const { return version_; }
   size_t bytes() const { return bytes_; }
@@ -26,7 +29,7 @@ class Container {
   void CopyTo(std::FILE* file, const std::string& header) const;
 
  private:
-  void ReadDirectory(uint64_t checksum);
+  void ReadDirectory(uint64_t checksum, Checks checks);
 
   SectionReader in_;
   size_t bytes_;

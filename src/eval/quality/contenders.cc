@@ -48,12 +48,12 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
   for (const Compression& size : sizes) size.Validate();
 
   std::vector<Compression> all = Uncut(full);
-  for (const std::string& text : options.methods.empty() ? std::vector{std::string(kDefaultMethod)} : options.methods) {
+  for (const std::string& text : options.methods.empty() ? std::vector{std::string(kEvictingMethod)} : options.methods) {
     for (const Expression& expression : ParseExpressions(text)) {
       Compression unsized = full;
       unsized.method = ToString(expression);
       const Method method = CheckedMethod(unsized);
-      if (!method.scorer) continue;
+      if (!method.scorer && !method.recall) continue;
       const bool takes_size = method.schedule.takes_size && !method.schedule.own_ratio && !sizes.empty();
       for (Compression one : takes_size ? sizes : std::vector{full}) {
         one.method = unsized.method;

@@ -108,8 +108,10 @@ void Evaluation::Trials::RunSample(const SampleSource& source, Journal& journal,
     for (size_t i = 0; i < missing.size(); ++i) {
       const Response response = missing[i] == contenders.data() ? full : responder.Respond(*missing[i]);
       Trial& trial = made[i];
+      const Drafts drafts = trial.usage.drafts + response.usage.drafts;
       trial = {source.id, missing[i]->setup, response.usage, trial.is_truncated || prompt.is_truncated,
                std::move(trial.outcomes)};
+      trial.usage.drafts = drafts;
       trial.usage.saw_question = trial.usage.saw_question || (options.query_aware && !prompt.turns.empty());
       std::ranges::move(Grade(part, prompt, response, full), std::back_inserter(trial.outcomes));
       if (&part != &parts.back()) continue;

@@ -25,10 +25,13 @@ Json ToJson(const Trial& trial) {
     if (outcome.rouge_l) outcomes.back()["rouge_l"] = *outcome.rouge_l;
   }
   const Usage& usage = trial.usage;
-  return {{"sample", trial.sample},          {"method", trial.setup.method}, {"size", trial.setup.size},
+  Json json = {{"sample", trial.sample},          {"method", trial.setup.method}, {"size", trial.setup.size},
           {"tokens", usage.tokens},          {"bytes", usage.bytes},         {"full_bytes", usage.full_bytes},
           {"removed", usage.removed},        {"chunk", usage.chunk},         {"saw_question", usage.saw_question},
           {"truncated", trial.is_truncated}, {"outcomes", outcomes}};
+  if (usage.drafts.drafted > 0)
+    json["drafts"] = {{"drafted", usage.drafts.drafted}, {"accepted", usage.drafts.accepted}, {"rejected", usage.drafts.rejected}};
+  return json;
 }
 
 Trial FromJson(const Json& json) {
@@ -37,6 +40,8 @@ Trial FromJson(const Json& json) {
               {json.at("tokens"), json.at("bytes"), json.at("full_bytes"), json.at("removed"), json.at("chunk"),
                json.at("saw_question")},
               json.at("truncated")};
+  if (const auto drafts = json.find("drafts"); drafts != json.end())
+    trial.usage.drafts = {drafts->at("drafted"), drafts->at("accepted"), drafts->at("rejected")};
   for (const Json& outcome : json.at("outcomes")) {
     trial.outcomes.push_back({outcome.at("task"), outcome.at("metric"), outcome.at("value"), outcome.at("answer")});
     if (outcome.contains("rouge_l")) trial.outcomes.back().rouge_l = outcome.at("rouge_l").get<double>();

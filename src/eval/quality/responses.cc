@@ -7,6 +7,7 @@
 #include "kvsift/error.h"
 #include "session/admission.h"
 #include "session/decoder.h"
+#include "session/exact/spiller.h"
 #include "session/planner.h"
 #include "session/reader.h"
 
@@ -73,12 +74,17 @@ Response Responder::Respond(const Contender& contender) {
   Sequence compressed = Compressed(*contender.plan);
   if (contender.plan->budget && !prompt_->turns.empty()) compressed.collector.Forget(compressed.cache);
   Response response{UsageOf(compressed), {}, {}};
+  if (!prompt_->turns.empty()) Spiller(compressed).MakeRoomForForks();
+  Drafts drafts;
   for (const Prompt::Turn& turn : prompt_->turns) {
     Sequence fork = compressed;
     Reader(fork, observer_).ReadForAnswer(prompt_->context, turn.tokens, prompt_->pinned);
     if (contender.plan->TakesQuestion()) response.usage = UsageOf(fork);
-    response.answers.push_back(Generate(std::array{&fork}, Greedy(turn), observer_)[0].text);
+    const Generation answer = Generate(std::array{&fork}, Greedy(turn), observer_)[0];
+    response.answers.push_back(answer.text);
+    drafts = drafts + answer.drafts;
   }
+  response.usage.drafts = drafts;
   if (prompt_->turns.empty()) {
     const auto keep = [&](std::span<const float> logits) {
       response.logits.emplace_back(logits.begin(), logits.end());

@@ -22,6 +22,7 @@ class Tally {
       row_.bytes += static_cast<double>(trial.usage.bytes);
       row_.removed += trial.usage.removed;
       row_.truncated += trial.is_truncated ? 1 : 0;
+      row_.drafts = row_.drafts + trial.usage.drafts;
       row_.chunk = trial.usage.chunk;
       row_.saw_question = trial.usage.saw_question;
       full_bytes_ += static_cast<double>(trial.usage.full_bytes);
@@ -94,6 +95,7 @@ std::optional<EvalRow> MeanRow(std::vector<EvalRow> rows, double least_full_scor
     mean.contexts += row.contexts;
     mean.questions += row.questions;
     mean.truncated += row.truncated;
+    mean.drafts = mean.drafts + row.drafts;
     for (double EvalRow::* field : {&EvalRow::score, &EvalRow::full_score, &EvalRow::tokens, &EvalRow::bytes,
                                     &EvalRow::memory_share, &EvalRow::removed}) {
       mean.*field += row.*field / count;

@@ -27,6 +27,7 @@ struct Usage {
   double removed = 0;
   size_t chunk = 0;
   bool saw_question = false;
+  Drafts drafts = {};  // Of its answers.
 };
 
 /// One set-up on one sample.

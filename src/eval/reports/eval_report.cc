@@ -27,7 +27,8 @@ Json RowJson(const EvalRow& row) {
           {"removed", row.removed},
           {"chunk", row.chunk},
           {"saw_question", row.saw_question},
-          {"truncated", row.truncated}};
+          {"truncated", row.truncated},
+{"acceptance", OrNull(row.drafts.acceptance())}};
 }
 
 Json RowsJson(const std::vector<EvalRow>& rows) {

@@ -65,6 +65,11 @@ std::vector<std::vector<std::string>> SummaryCells(const EvalReport& report) {
         return row.full_score > 0 ? Decimal(100 * row.score / row.full_score, 0) + "%" : "";
       });
       add("ROUGE-L", column, [](const EvalRow& row) { return Decimal(row.rouge_l.value_or(0), 0); });
+      if (std::ranges::none_of(column.rows, [](const EvalRow* row) { return row->drafts.drafted > 0; })) continue;
+      add("Accepted", column, [](const EvalRow& row) {
+        const std::optional<double> share = row.drafts.acceptance();
+        return share ? Decimal(100 * *share, 0) + "%" : "";
+      });
     }
   }
   return lines;

@@ -6,8 +6,10 @@
 #include "base/strings.h"
 #include "eval/speed/noise.h"
 #include "kvsift/error.h"
+#include "methods/advice.h"
 #include "runtime/stock_session.h"
 #include "session/decoder.h"
+#include "session/exact/spiller.h"
 #include "session/planner.h"
 #include "session/reader.h"
 
@@ -74,6 +76,7 @@ class Sifted final : public Runner {
     std::string name = Cat("kvsift, ", plan_.name);
     if (plan_.ratio) name += Cat(", ratio ", *plan_.ratio);
     if (plan_.budget) name += Cat(", budget ", *plan_.budget);
+    if (plan_.verifies) name += ", with no drafts";
     if (asked.key_type != CacheType::kF16 || asked.value_type != CacheType::kF16)
       name += Cat(", ", CacheTypeName(asked.key_type));
     return asked.value_type == asked.key_type ? name : Cat(name, '/', CacheTypeName(asked.value_type));
@@ -83,8 +86,11 @@ class Sifted final : public Runner {
     forks_.clear();
     sequence_ = Sequence(plan_);
     const std::optional<size_t> keep = plan_.KeepAfterReading(filled);
-    const size_t size = plan_.chunk > 0 ? plan_.chunk : plan_.engine().micro_batch();
+    size_t size = plan_.chunk > 0 ? plan_.chunk : plan_.engine().micro_batch();
+    size = std::clamp<size_t>(RoundDown(Spiller(sequence_).ReadingLength(filled), kPageEntries), plan_.recalls() ? 1 : size, size);
     Reader(sequence_, {}).InChunks(std::vector<Token>(filled), size, [&](Reader::Tokens chunk, size_t /*end*/) {
+      PassShare unused{};
+      Spiller(sequence_).Prepare(chunk.size(), Purpose::kWithinText, unused);
       sequence_.cache.Append(chunk);
       WriteNoise(sequence_.cache, chunk.size(), plan_.engine().Parallel());
       sequence_.cache.Commit();
@@ -132,7 +138,10 @@ std::unique_ptr<Runner> StockRunner(const Model& model, size_t capacity, bool fl
   return std::make_unique<Stock>(model, capacity, flash_attention, type);
 }
 
-std::unique_ptr<Runner> SiftedRunner(const Model& model, const Compression& compression) {
+std::unique_ptr<Runner> SiftedRunner(const Model& model, Compression compression) {
+  // Drafts of random tokens say nothing, so the default here is one that makes none.
+  const bool is_sized = compression.ratio || compression.budget || compression.kv_memory;
+  if (compression.method.empty()) compression.method = is_sized ? kEvictingMethod : kWholeMethod;
   return std::make_unique<Sifted>(model, compression);
 }
 

@@ -29,6 +29,6 @@ class Runner {
 /// It decodes one sequence only.
 std::unique_ptr<Runner> StockRunner(const Model& model, size_t capacity, bool flash_attention, CacheType type);
 
-std::unique_ptr<Runner> SiftedRunner(const Model& model, const Compression& compression);
+std::unique_ptr<Runner> SiftedRunner(const Model& model, Compression compression);
 
 }  // namespace kvsift

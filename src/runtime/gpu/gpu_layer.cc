@@ -48,6 +48,18 @@ void GpuLayer::Keep(std::span<const HeadEdit> edits, const Rewrites& rewrites, c
   LayerStore::Keep(edits, Rewrites(edits.size()), parallel);
 }
 
+void GpuLayer::Prepend(std::span<const size_t> pages) {
+  if (std::ranges::max(pages) == 0 && !rows_.is_shared()) return LayerStore::Prepend(pages);
+  std::vector<Slots> kept(pages.size());
+  for (size_t head = 0; head < kept.size(); ++head) {
+    kept[head] = SlotsIn({0, size(head)});
+    kept[head].insert(kept[head].begin(), pages[head] * kPageEntries, GpuRows::kBlank);
+  }
+  const GpuRows longer = rows_.Select(kept);
+  LayerStore::Prepend(pages);
+  rows_ = longer;
+}
+
 void GpuLayer::PrepareRenumber(int32_t end, size_t lasting) {
   LayerStore::PrepareRenumber(end, lasting);
   for (size_t head = 0; head < shape().kv_heads && rows_.is_shared(); ++head) {

@@ -22,6 +22,7 @@ class GpuLayer : public LayerStore {
   void Weigh(const EntrySet& entries, const AttendJob& job, std::span<const float> factors, Tally tally,
              std::span<float> mass) const override;
   void Write(size_t head, const Rewrite& rewrite) override { rows_.Write(head, rewrite); }
+  void Prepend(std::span<const size_t> pages) override;
   void PrepareRenumber(int32_t end, size_t lasting) override;
 
  protected:

@@ -139,6 +139,7 @@ GpuRows GpuRows::Select(std::span<const Slots> kept) const {
   std::vector<int32_t> to_rows;
   for (size_t head = 0; head < kept.size(); ++head) {
     for (size_t slot = 0; slot < sizes[head]; ++slot) {
+      if (kept[head][slot] == kBlank) continue;
       from_rows.push_back(Row(head, kept[head][slot]));
       to_rows.push_back(selected.Row(head, slot));
     }

@@ -17,7 +17,9 @@ class GpuRows {
   GpuRows& operator=(GpuRows other) noexcept;
   ~GpuRows() { Release(0, columns_.size()); }
 
-  /// A block of its own, with the listed slots of each head.
+  static constexpr uint32_t kBlank = UINT32_MAX;
+
+  /// A block of its own, with the listed slots of each head, and zeros for kBlank.
   GpuRows Select(std::span<const Slots> kept) const;
   bool is_shared() const { return block_.use_count() > 1; }
   size_t bytes() const;
