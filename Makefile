@@ -1,5 +1,5 @@
 # make           builds build/kvsift
-# make demo      answers three questions from a compressed document
+# make demo      gives the full cache's answers to three questions from a sixteenth of its memory
 # make install   installs the program and the C++ library in PREFIX [/usr/local]
 # make wheel     writes the Python package to build/dist
 # make test      runs every test, then the unit and server tests under ASan and UBSan, and the threaded ones under TSan
@@ -151,6 +151,9 @@ build/models/demo.gguf: tools/convert_demo_model.py | build/python/.ready
 build/models/demo-f32.gguf: tools/convert_demo_model.py | build/python/.ready
 	$(PYTHON) -m tools.convert_demo_model --type f32 $@
 
+build/models/smollm2-360m.gguf: tools/convert_demo_model.py | build/python/.ready
+	$(PYTHON) -m tools.convert_demo_model --size 360M --type q8_0 $@
+
 build/models/babbler.gguf: tools/babbler_model.py tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.babbler_model $@
 
@@ -171,14 +174,14 @@ build/models/real/.ready: tools/convert_real_models.py | build/python/.ready
 build/models/llama-1b-shape.gguf: tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.random_model $@
 
-demo: all build/python/.ready build/models/demo.gguf
-	@$(PYTHON) -m tools.demo build/kvsift build/models/demo.gguf
+demo: all build/python/.ready build/models/smollm2-360m.gguf
+	@$(PYTHON) -m tools.demo build/kvsift build/models/smollm2-360m.gguf
 
 # Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
 PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
 
 test: python llama-tools llama-vulkan build/python/.ray build/services/.ready models build/models/real/.ready \
-		build/models/architectures/.ready
+		build/models/architectures/.ready build/models/smollm2-360m.gguf
 	$(BUILD)
 	$(BIN)ctest --preset release --parallel $(JOBS)
 	$(PYTEST)

@@ -3,7 +3,7 @@ find_package(rapidcheck REQUIRED)
 
 if(KVSIFT_SANITIZE_THREADS)
   # These run attention on threads of their own. The sanitizer cannot see the barriers of ggml's, which is built without it.
-  file(GLOB sources CONFIGURE_DEPENDS cache/token_cache_test.cc cache/batch_test.cc)
+  file(GLOB sources CONFIGURE_DEPENDS cache/token_cache_test.cc cache/batch_test.cc exact/exact_pass_test.cc)
 else()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 endif()

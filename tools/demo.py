@@ -1,4 +1,4 @@
-"""Answers three questions from the sample document, with the full cache and with a compressed one."""
+"""Answers three questions from the sample document, with the full cache and in a sixteenth of its memory."""
 
 import argparse
 import json
@@ -14,13 +14,12 @@ QUESTIONS = [
     "In what year was the station opened?",
     "What is the name of the island?",
 ]
-FULL = ["--method", "none"]
-COMPRESSED = ["--ratio", "0.75"]
+SHARE = 16
 
 Result = dict[str, Any]
 FIGURES: dict[str, Callable[[Result], float]] = {
-    "Entries per head": lambda result: result["cache"]["entries_mean"],
-    "Cache, MiB": lambda result: result["cache"]["bytes"] / 2**20,
+    "Cache at its peak, MiB": lambda result: result["cache"]["peak_bytes"] / 2**20,
+    "On disk, MiB": lambda result: result["cache"]["disk_bytes"] / 2**20,
     "Process resident, MiB": lambda result: result["resident_bytes"] / 2**20,
     "Reading, tokens/s": lambda result: result["timings"]["prompt_per_second"],
     "Answering, tokens/s": lambda result: result["timings"]["predicted_per_second"],
@@ -43,13 +42,14 @@ def main() -> None:
     parser.add_argument("program")
     parser.add_argument("model")
     args = parser.parse_args()
-    full, compressed = (ask(args.program, args.model, flags) for flags in (FULL, COMPRESSED))
-    for whole, cut in zip(full["answers"], compressed["answers"], strict=True):
-        print(f"\n{whole['question']}\n  full:       {whole['text'].strip()}\n  compressed: {cut['text'].strip()}")
-    print(f"\n{full['cache']['tokens_seen']} tokens, Highway kernels for {compressed['kernels']}")
-    print(f"{'':24}{'full':>8}{'compressed':>12}")
+    full = ask(args.program, args.model, ["--method", "none"])
+    exact = ask(args.program, args.model, ["--kv-memory", str(full["cache"]["full_bytes"] // SHARE)])
+    for whole, small in zip(full["answers"], exact["answers"], strict=True):
+        print(f"\n{whole['question']}\n  full:  {whole['text'].strip()}\n  exact: {small['text'].strip()}")
+    print(f"\n{full['cache']['tokens_seen']} tokens, Highway kernels for {exact['kernels']}")
+    print(f"{'':24}{'full':>8}{'exact':>8}")
     for label, figure in FIGURES.items():
-        print(f"{label:24}{figure(full):8.0f}{figure(compressed):12.0f}")
+        print(f"{label:24}{figure(full):8.0f}{figure(exact):8.0f}")
 
 
 if __name__ == "__main__":

@@ -136,7 +136,8 @@ void AddSchedule(CLI::App& app, Compression& compression) {
   AddChoice(app, "--compat", compression.compat, {{"kvpress", Compat::kKvpress}, {"none", Compat::kNone}},
             "kvpress: its defaults and rounding, and no protections");
   AddCacheTypes(app, compression.key_type, compression.value_type);
-  app.add_option("--spill-dir", compression.spill_dir, "Where entries go that do not fit [your cache folder]")->type_name("DIR");
+  app.add_option("--spill-dir", compression.spill_dir, "Where entries go that do not fit [your cache folder]")
+      ->type_name("DIR");
   AddBytes(app, "--spill-size", compression.spill_size, "The most there [what the disk has free]");
 }
 
@@ -167,7 +168,8 @@ void AddPrompt(CLI::App& app, PromptOptions& prompt) {
 void AddMethod(CLI::App& app, Compression& compression) {
   app.option_defaults()->group("Compression");
   app.add_option("--method", compression.method,
-                 "An expression; see `kvsift methods` [" + DefaultMethod() + "; " + DefaultEvictingMethod() + " given a ratio or a budget]");
+                 "An expression; see `kvsift methods` [" + DefaultMethod() + "; " + DefaultEvictingMethod() +
+                     " given a ratio or a budget]");
   app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method that evicts]")
       ->check(CLI::Number.description(""));
   AddCount(app, "--budget", compression.budget, "Mean entries per head; also holds while decoding");

@@ -55,8 +55,10 @@ int Ask(const Flags& flags) {
   Json answers = Json::array();
   for (const Generation& answer : generations) {
     NoteStop(answer.stop);
-    answers.push_back(
-        {{"question", flags.questions[answers.size()]}, {"text", answer.text}, {"stop", StopName(answer.stop)}, {"exact", answer.exact}});
+    answers.push_back({{"question", flags.questions[answers.size()]},
+                       {"text", answer.text},
+                       {"stop", StopName(answer.stop)},
+                       {"exact", answer.exact}});
     answers.back().update(ToJson(answer.drafts));
   }
   if (flags.json) {

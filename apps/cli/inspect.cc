@@ -39,7 +39,8 @@ std::string Summary(const CacheFileInfo& info) {
          (stats.saw_question ? ", for one question" : "") + "\ntokens   " + std::to_string(stats.tokens_seen) +
          "\nentries  " + Fixed(stats.entries_mean, 0) + " per head (ratio " + Fixed(stats.ratio, 3) + "), keys " +
          CacheTypeName(info.compression.key_type) + ", values " + CacheTypeName(info.compression.value_type) +
-         "\nmemory   " + FormatBytes(stats.bytes) + " (full " + FormatBytes(stats.full_bytes) + ")\n";
+         "\nmemory   " + FormatBytes(stats.bytes) + " (full " + FormatBytes(stats.full_bytes) + ")" +
+         (stats.disk_bytes > 0 ? ", and " + FormatBytes(stats.disk_bytes) + " read from the file" : "") + "\n";
 }
 
 }  // namespace

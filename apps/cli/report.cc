@@ -70,7 +70,8 @@ void NoteSummary(const CacheStats& stats, const Timings& timings) {
   }
   std::string verdict = stats.exact ? "; exact" : "; not exact";
   if (const Drafts& drafts = timings.drafts; drafts.drafted > 0)
-    verdict += ", " + std::to_string(drafts.accepted) + " of " + std::to_string(drafts.drafted) + " drafted tokens accepted";
+    verdict +=
+        ", " + std::to_string(drafts.accepted) + " of " + std::to_string(drafts.drafted) + " drafted tokens accepted";
   const std::string disk = stats.disk_bytes > 0 ? ", " + FormatBytes(stats.disk_bytes) + " on disk" : "";
   Note(stats.method + ": " + std::to_string(stats.tokens_seen) + " tokens seen, " + Fixed(stats.entries_mean, 0) +
        " entries kept per head, " + FormatBytes(stats.bytes) +

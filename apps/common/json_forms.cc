@@ -35,11 +35,11 @@ Json ToJson(const Drafts& drafts) {
 
 Json ToJson(const Timings& timings) {
   Json json = {{"prompt_n", timings.prompt.tokens},
-          {"prompt_ms", 1000 * timings.prompt.seconds},
-          {"prompt_per_second", timings.prompt.per_second()},
-          {"predicted_n", timings.predicted.tokens},
-          {"predicted_ms", 1000 * timings.predicted.seconds},
-          {"predicted_per_second", timings.predicted.per_second()}};
+               {"prompt_ms", 1000 * timings.prompt.seconds},
+               {"prompt_per_second", timings.prompt.per_second()},
+               {"predicted_n", timings.predicted.tokens},
+               {"predicted_ms", 1000 * timings.predicted.seconds},
+               {"predicted_per_second", timings.predicted.per_second()}};
   json.update(ToJson(timings.drafts));
   return json;
 }

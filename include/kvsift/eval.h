@@ -85,7 +85,7 @@ struct EvalRow {
   size_t chunk = 0;         ///< Tokens between compressions; 0 is once.
   bool saw_question = false;
   size_t truncated = 0;  ///< Contexts that were shortened.
-  Drafts drafts = {};    ///< Where they are verified, their acceptance is the drafting method's quality, with no labels.
+  Drafts drafts = {};  ///< Where they are verified, their acceptance is the drafting method's quality, with no labels.
 };
 
 struct EvalReport {

@@ -31,7 +31,11 @@ void BindSession(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def(nb::init<const Model&, const Compression&>(), WithoutGil())
       .def_static(
-          "load", [](const Model& model, const Path& path, const Compression& room) { return Session::Load(model, path, room); }, WithoutGil())
+          "load",
+          [](const Model& model, const Path& path, const Compression& room) {
+            return Session::Load(model, path, room);
+          },
+          WithoutGil())
       .def(
           "save", [](const Session& self, const Path& path) { self.Save(path); }, WithoutGil())
       .def("fork", &Session::Fork, WithoutGil())

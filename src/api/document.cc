@@ -18,8 +18,15 @@ namespace {
 
 constexpr const char* kDocument = "document";
 
-/// With fewer entries per head, too many drafts fail for a shared pass to pay.
-constexpr size_t kLeastWorkingSet = 160;
+/// The entries per head that each of the answers which share the memory must have. More drafts fail with fewer, so
+/// sharing pays only where the disk takes most of the time.
+size_t LeastWorkingSet(const Sequence& sequence) {
+  constexpr size_t kSmall = 6 * kPageEntries;
+  constexpr size_t kAmple = 1024;
+  if (sequence.cache.spill()->bytes() > 2 * sequence.plan->model.info().weight_bytes) return kSmall;
+  const size_t tokens = sequence.cache.tokens_seen();
+  return std::clamp(std::min(tokens / 4, sequence.plan->RecalledEntries(tokens)), kSmall, kAmple);
+}
 
 Compression WithMethod(const Plan& plan) {
   Compression compression = plan.asked;
@@ -121,7 +128,7 @@ size_t Document::QuestionsAtOnce(std::span<const std::vector<Token>> questions, 
   if (ReadsPerQuestion()) return 1;
   const size_t most = std::min(questions.size(), model_.engine().pass_sequences());
   if (Sequence& sequence = *session_.sequence_; sequence.plan->recalls() && sequence.cache.spill() != nullptr) {
-    const size_t each = sequence.plan->HeldBytes(kLeastWorkingSet + kPageEntries, context_.size());
+    const size_t each = sequence.plan->HeldBytes(LeastWorkingSet(sequence), context_.size());
     return std::clamp<size_t>(Spiller(sequence).SharedBytes() / each, 1, most);
   }
   const std::optional<size_t> room = RoomForAnswers(*session_.sequence_);
@@ -136,7 +143,8 @@ size_t Document::QuestionsAtOnce(std::span<const std::vector<Token>> questions, 
 Session Document::ForkFor(std::span<const Token> question, size_t at_once, const Observer& observer) {
   Session fork = Copy();
   fork.sequence_->cache.disk_read_bytes = 0;
-  if (const Plan& plan = *fork.sequence_->plan; at_once > 1 && plan.recalls() && fork.sequence_->cache.spill() != nullptr)
+  if (const Plan& plan = *fork.sequence_->plan;
+      at_once > 1 && plan.recalls() && fork.sequence_->cache.spill() != nullptr)
     fork.sequence_->allowance = (plan.memory - plan.PassingBytes()) / at_once;
   const Stopwatch watch;
   Reader(*fork.sequence_, observer).ReadForAnswer(context_, question, pinned_);
@@ -154,6 +162,13 @@ void Document::NoteAnswer(const Session& fork) {
   stats_.exact = stats_.exact && stats.exact;
   if (stats_.warning.empty()) stats_.warning = stats.warning;
   if (stats.disk_bytes == 0) return;
+  // One that is used where it lies has had nothing in memory until now.
+  if (stats_.entries_mean == 0) {
+    stats_.entries_mean = std::min(stats.entries_mean, static_cast<double>(stats_.tokens_seen));
+    stats_.ratio = 1 - stats_.entries_mean / static_cast<double>(stats_.tokens_seen);
+    stats_.bytes = stats.bytes;
+  }
+  stats_.disk_bytes = stats_.disk_bytes > 0 ? stats_.disk_bytes : stats.disk_bytes;
   stats_.peak_bytes = stats.peak_bytes;
   stats_.disk_read_bytes = ReadsPerQuestion() ? stats.disk_read_bytes : stats_.disk_read_bytes + stats.disk_read_bytes;
 }

@@ -80,8 +80,7 @@ void Session::AppendText(std::string_view text, const Observer& observer) {
 
 void Session::ReadWithQuestion(std::span<const Token> tokens, std::span<const Token> question, size_t pinned,
                                const Observer& observer) {
-  Reading(tokens.size() + question.size(),
-       [&] { Reader(*sequence_, observer).Read(tokens, question, pinned); });
+  Reading(tokens.size() + question.size(), [&] { Reader(*sequence_, observer).Read(tokens, question, pinned); });
 }
 
 void Session::Append(std::span<const Token> tokens, const Observer& observer) {
@@ -112,7 +111,8 @@ std::vector<Generation> Session::GenerateTogether(std::span<Session> sessions, c
   std::vector<Generation> generations = kvsift::Generate(sequences, sampling, observer);
   for (size_t i = 0; i < sessions.size(); ++i) {
     Session& session = sessions[i];
-    session.timings_ = session.timings_ + Timings{{}, {generations[i].tokens.size(), watch.seconds()}, generations[i].drafts};
+    session.timings_ =
+        session.timings_ + Timings{{}, {generations[i].tokens.size(), watch.seconds()}, generations[i].drafts};
     session.LeaveRoomForForks();
   }
   return generations;

@@ -24,6 +24,7 @@ class DiskFile {
   ~DiskFile();
 
   const std::string& name() const { return name_; }
+  int descriptor() const { return descriptor_; }
   /// Whether its file system is itself memory.
   bool is_in_memory() const;
   size_t FreeBytes() const;

@@ -49,8 +49,9 @@ size_t RoomInGroups(const std::string& root) {
       const std::string files = Cat(root, "/sys/fs/cgroup", is_version_1 ? "/memory" : "", group.string(), "/memory.");
       // With no limit, version 2 says "max".
       if (const auto limit = NumberAfter(files + (is_version_1 ? "limit_in_bytes" : "max"), "")) {
-        const size_t used = NumberAfter(files + "stat", is_version_1 ? "total_rss " : "anon ").value_or(AnonymousBytes()) +
-                            NumberAfter(files + "stat", is_version_1 ? "total_shmem " : "shmem ").value_or(0);
+        const size_t used =
+            NumberAfter(files + "stat", is_version_1 ? "total_rss " : "anon ").value_or(AnonymousBytes()) +
+            NumberAfter(files + "stat", is_version_1 ? "total_shmem " : "shmem ").value_or(0);
         room = std::min(room, Excess(*limit, used));
       }
       if (!group.has_relative_path()) break;

@@ -157,6 +157,13 @@ void LayerStore::CopyIn(size_t head, const PagedHead& from, std::span<const Entr
   }
 }
 
+void LayerStore::CopyPageIn(size_t head, size_t slot, const PagedHead& from, size_t count) {
+  std::memcpy(Pages(head).page(slot), from.page(0), paged_.bytes());
+  if (is_on_host()) return;
+  for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue})
+    Write(head, {part, SlotsIn({slot, slot + count}), ReadRows(part, from, {0, count})});
+}
+
 std::vector<Rewrite> LayerStore::RewritesOf(size_t head, const HeadEdit& edit) const {
   std::vector<Rewrite> rewrites;
   Slots anchors;

@@ -61,6 +61,8 @@ class LayerStore {
   virtual void Prepend(std::span<const size_t> pages);
   /// Replaces keys and values with some of `from`, which is on the host. The tags stay.
   void CopyIn(size_t head, const PagedHead& from, std::span<const EntryCopy> copies);
+  /// The same with the tags, for the page that starts at `slot` and the first `count` entries of `from`.
+  void CopyPageIn(size_t head, size_t slot, const PagedHead& from, size_t count);
   /// Takes one edit per head: all, or if it throws, none.
   void Edit(std::span<const HeadEdit> edits, const ParallelFor& parallel);
 

@@ -203,16 +203,16 @@ void TokenCache::Unspill() {
     const size_t pages = DivideUp(spill_->size(), kPageEntries);
     store.Prepend(std::vector(heads, pages));
     for (const HeadId id : head_ids({index, index + 1})) {
-      uint32_t token = 0;
+      size_t token = 0;
       spill_->ForEachPage(id.index, [&](std::byte* page) {
         const PagedHead entries{shape_.layout(index), &page, kPageEntries};
-        std::vector<EntryCopy> copies;
-        for (uint32_t slot = 0; slot < kPageEntries && token < spill_->size(); ++slot, ++token) {
-          const EntryTag tag = store.Pages(id.head).tag(token) = entries.tag(slot);
-          RequireSound(tag.source == token && IsPosition(tag.position), "an entry's tag");
-          copies.push_back({slot, token});
+        const size_t count = std::min(kPageEntries, spill_->size() - token);
+        for (size_t slot = 0; slot < count; ++slot) {
+          const EntryTag tag = entries.tag(slot);
+          RequireSound(tag.source == token + slot && IsPosition(tag.position), "an entry's tag");
         }
-        store.CopyIn(id.head, entries, copies);
+        store.CopyPageIn(id.head, token, entries, count);
+        token += count;
       });
     }
     Slots filled = SlotsIn({0, store.size(0)});
@@ -233,7 +233,7 @@ void TokenCache::Save(SectionWriter& out, bool with_heads) const {
   signals_.Save(out, ids_, tokens_.size());
   if (recurrent_ && !tokens_.empty()) recurrent_->Save(out);
   for (size_t index = with_heads ? 0 : first_head_.size(); index < layers_.size(); ++index)
- layers_[index]->Save(out, index);
+    layers_[index]->Save(out, index);
 }
 
 void TokenCache::Load(const SectionReader& in, SavedText text, const std::function<Spill()>& open_spill) {

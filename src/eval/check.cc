@@ -165,7 +165,8 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
   tokens.insert(tokens.begin() + static_cast<ptrdiff_t>(among.begin), pictured.begin(), pictured.end());
   result.prefill += pictured.size();
 
-  const Plan plan = MakePlan(model, {.method = std::string(kWholeMethod), .key_type = options.key_type, .value_type = options.value_type});
+  const Plan plan = MakePlan(
+      model, {.method = std::string(kWholeMethod), .key_type = options.key_type, .value_type = options.value_type});
   CheckForks(model, plan, options, observer, result);
   CheckRotation(model, plan.shape, options, result);
   result.error = std::max({result.fork_error, result.batch_error, result.rotation_error.value_or(0)});

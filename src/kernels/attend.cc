@@ -125,7 +125,7 @@ class BlockWalk {
         moved_keys_(moved_keys),
         latent_values_(job.head.layout.is_latent ? moved_keys + block_entries * keys_.channels : nullptr),
         has_rules_(job.rules.window > 0 || job.rules.soft_cap > 0 || job.rules.slopes != nullptr ||
- job.entry_begin % kPageEntries > 0) {}
+                   job.entry_begin % kPageEntries > 0) {}
 
   void Open(size_t first, bool with_values) {
     first_ = first;

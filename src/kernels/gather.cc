@@ -81,7 +81,9 @@ void CopyColumn(const Run& run, size_t offset, size_t rows, std::byte* page) {
 void CopyEntries(const PagedHead& head, std::span<const EntryCopy> copies, const PagedHead& to) {
   const PageSection keys = head.layout.keys();
   const PageSection values = head.layout.values();
-  const auto copy_key = IsQuantized(keys.type) ? CopyColumn<1> : keys.type == CacheType::kF16 ? CopyColumn<2> : CopyColumn<4>;
+  const auto copy_key = IsQuantized(keys.type)         ? CopyColumn<1>
+                        : keys.type == CacheType::kF16 ? CopyColumn<2>
+                                                       : CopyColumn<4>;
   for (const EntryCopy copy : copies) {
     const Run run{head.page(copy.from), copy.from % kPageEntries, copy.to % kPageEntries, 1};
     std::byte* page = to.page(copy.to);

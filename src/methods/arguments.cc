@@ -176,8 +176,7 @@ Method Arguments::Inner(std::string_view name, std::string_view fallback) {
   const Expression* given =
       Find({std::string(name), "The method to wrap.", "a method", std::string(fallback), std::string(fallback)});
   if (!is_called()) return {};
-  Method inner =
-      BuildWrapped(given != nullptr ? *given : ParseExpression(fallback.empty() ? "none" : fallback));
+  Method inner = BuildWrapped(given != nullptr ? *given : ParseExpression(fallback.empty() ? "none" : fallback));
   if (!inner.scorer) Fail(Cat("its first argument must be a method that scores entries, as in ", method_, "(snapkv)."));
   return inner;
 }

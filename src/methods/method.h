@@ -172,7 +172,7 @@ struct Method {
   /// In place of a scorer: what is not in memory is on disk, and passes over that choose what is.
   std::optional<RecallRules> recall = {};
   bool verifies = false;  // What it keeps only drafts, and every entry is on disk to verify against.
-  Needs needs;  // Those of all the parts. BuildMethod gathers them.
+  Needs needs;            // Those of all the parts. BuildMethod gathers them.
 
   const Method& At(Moment moment) const { return moment == Moment::kDecoding && decode_stage ? *decode_stage : *this; }
   bool Spills() const { return recall || verifies; }

@@ -49,7 +49,8 @@ void Skip(ggml_tensor& node) { node.flags &= ~GGML_TENSOR_FLAG_COMPUTE; }
 }  // namespace
 
 AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
-    : team_(team), prototypes_(
+    : team_(team),
+      prototypes_(
           ggml_init({kOperationsPerLayer * survey.attentions().size() * ggml_tensor_overhead(), nullptr, true})),
       borrowers_skip_tokens_(survey.borrowers_skip_tokens()) {
   for (const ggml_tensor* state : survey.RecurrentTensors()) states_.insert(state);

@@ -35,7 +35,8 @@ class AttentionHook {
   bool RanWhole() const;
   /// For a pass that cannot run whole, so that it does not wait for the disk.
   void Abandon() {
- if (exact_.is_active()) exact_.Abandon(); }
+    if (exact_.is_active()) exact_.Abandon();
+  }
   void Commit() { writers_.pass.Commit(); }
   /// After a pass whose numbers were not finite.
   void Wipe() const;

@@ -355,7 +355,8 @@ void CheckpointCache::Close() {
 
 void CheckpointCache::FillIn(ServiceStats& stats) const {
   const std::scoped_lock lock(mutex_);
-  for (const Handle& entry : entries_) ++(entry->holds_memory() ? stats.checkpoints_in_memory : stats.checkpoints_on_disk);
+  for (const Handle& entry : entries_)
+    ++(entry->holds_memory() ? stats.checkpoints_in_memory : stats.checkpoints_on_disk);
   stats.memory_limit = pool_->limit();
   stats.memory_bytes = pool_->bytes();
   stats.peak_memory_bytes = pool_->peak_bytes();

@@ -71,7 +71,8 @@ void Job::Allow(size_t bytes) {
 size_t Job::BytesToStart(const CheckpointCache::Match& match) const {
   const size_t steps = std::min(request_.sampling.max_tokens.value_or(kOpeningSteps), kOpeningSteps);
   const size_t seen = match.reach.prompt_tokens;
-  return BytesFor({seen, plan().method.scorer ? match.held_entries : seen, request_.prompt.tokens.size() - seen, steps});
+  return BytesFor(
+      {seen, plan().method.scorer ? match.held_entries : seen, request_.prompt.tokens.size() - seen, steps});
 }
 
 void Job::Read(const CheckpointCache::Match& match, size_t slot, const std::function<void()>& after_pass) {
@@ -149,7 +150,8 @@ CheckpointCache::Handle Job::Finish() {
     return nullptr;
   }
   // Its plan changes if it outgrows the context.
-  const Scope scope = request_.plan.overflow ? Scope(*sequence->plan, request_.owner, request_.pinning) : request_.scope;
+  const Scope scope =
+      request_.plan.overflow ? Scope(*sequence->plan, request_.owner, request_.pinning) : request_.scope;
   return checkpoints_.Add(scope, std::move(text), std::move(*sequence), CheckpointCache::Place::kReply);
 }
 

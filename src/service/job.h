@@ -75,7 +75,7 @@ class Job {
   size_t parked_entries_ = 0;
   size_t allowance_ = PagePool::kNoLimit;
   CheckpointCache::Handle origin_;  // The checkpoint that it started from.
-  size_t reply_start_ = 0;  // Among the sequence's tokens.
+  size_t reply_start_ = 0;          // Among the sequence's tokens.
   bool has_new_line_ = false;
   Reply reply_;
   ReplyText last_words_;

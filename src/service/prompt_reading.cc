@@ -73,7 +73,8 @@ void ReadPrompt(const CheckedRequest& request, size_t shared_tokens, CheckpointC
     read = end;
   };
   const auto leave_checkpoint = [&](size_t at, CheckpointCache::Place place) {
-    checkpoints.Add(request.scope, prompt.transcript.text().substr(0, prompt.transcript.Offset(at)), Spiller(sequence).Checkpoint(), place);
+    checkpoints.Add(request.scope, prompt.transcript.text().substr(0, prompt.transcript.Offset(at)),
+                    Spiller(sequence).Checkpoint(), place);
   };
   if (read == tokens.size()) return;
   if (plan.TakesQuestion()) {

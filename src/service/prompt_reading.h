@@ -11,6 +11,6 @@ Sequence StartPrompt(const CheckedRequest& request, const CheckpointCache::Match
 /// Reads the rest into that sequence: decides where it is compressed, and leaves new checkpoints.
 /// It keeps the counts and times of `reply` up to date, and calls `on_news` at the start and after each pass.
 void ReadPrompt(const CheckedRequest& request, size_t shared_tokens, CheckpointCache& checkpoints, Sequence& sequence,
-                    Reply& reply, const std::stop_token& stop, const std::function<void(bool has_read)>& on_news);
+                Reply& reply, const std::stop_token& stop, const std::function<void(bool has_read)>& on_news);
 
 }  // namespace kvsift

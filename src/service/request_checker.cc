@@ -117,8 +117,8 @@ void RequestChecker::FitToMemory(Plan& plan, const ServedPrompt& prompt) const {
                          ". Shorten it, or keep fewer entries."));
   }
   if (const size_t bytes = plan.PeakOf(work).disk_bytes; bytes > room_.spill_file->limit().value_or(bytes)) {
-    throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes), " on disk, and --spill-size is ",
-                         FormatBytes(room_.spill_file->limit().value_or(0)), "."));
+    throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes),
+                         " on disk, and --spill-size is ", FormatBytes(room_.spill_file->limit().value_or(0)), "."));
   }
 }
 

@@ -13,9 +13,7 @@ namespace {
 /// The share of a pass's time that the replies get after it, if one step does not take that much.
 constexpr double kDecodeShare = 0.125;
 
-bool IsOfTheDisk(const std::exception_ptr& failure) try {
-  std::rethrow_exception(failure);
-} catch (const DiskError&) {
+bool IsOfTheDisk(const std::exception_ptr& failure) try { std::rethrow_exception(failure); } catch (const DiskError&) {
   return true;
 } catch (const DamagedData&) {
   return true;
@@ -198,7 +196,8 @@ bool Scheduler::Step() {
   is_short_ = false;
   for (auto next = running_.begin(); next != running_.end();) {
     const auto task = next++;
-    if (!task->is_reading && Prepare(task)) (GoesByRounds(*task->job->turn().sequence) ? rounds : steps).push_back(task);
+    if (!task->is_reading && Prepare(task))
+      (GoesByRounds(*task->job->turn().sequence) ? rounds : steps).push_back(task);
   }
   ShareSpare();
   // A round takes as long as dozens of steps, so the two kinds of reply get equal time rather than equal turns.

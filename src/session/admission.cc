@@ -99,7 +99,8 @@ std::optional<size_t> RoomForAnswers(const Sequence& sequence) {
   if (is_limited && !plan.shape.bounded.empty()) return 0;
   if (plan.budget) return Excess(*plan.budget + plan.answer_room, sequence.cache.mean_entries());
   if (!is_limited) return std::nullopt;
-  if (plan.recalls()) return Excess(plan.EntriesIn(plan.byte_limit - plan.PassingBytes(), 0), sequence.cache.tokens_seen());
+  if (plan.recalls())
+    return Excess(plan.EntriesIn(plan.byte_limit - plan.PassingBytes(), 0), sequence.cache.tokens_seen());
   return Excess(plan.byte_limit, sequence.cache.bytes()) / plan.shape.page_row_bytes() * kPageEntries;
 }
 

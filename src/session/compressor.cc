@@ -162,8 +162,8 @@ void Compressor::CountPeriodicPasses(size_t passes, size_t tokens) {
   size_t target = schedule.target;
   if (schedule.target_ratio)
     target = std::max<size_t>(1, KeptCount(cache_.tokens_seen(), *schedule.target_ratio, schedule.rounding));
-  const bool is_due =
-      (sequence_.cuts.passes += passes) >= schedule.period && (!schedule.waits_for_target || cache_.mean_entries() > target);
+  const bool is_due = (sequence_.cuts.passes += passes) >= schedule.period &&
+                      (!schedule.waits_for_target || cache_.mean_entries() > target);
   if (is_due || tokens >= target) CutTo(target, Moment::kDecoding);
 }
 

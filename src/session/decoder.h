@@ -33,7 +33,9 @@ class Decoder {
   /// The tokens that have been drawn for a sequence of `length` to take.
   std::span<const Token> Owed(size_t length) const;
   /// How many more it may draw, up to `most`.
-  size_t TokensLeft(size_t most) const { return stop_ ? 0 : std::min(most, max_tokens_.value_or(SIZE_MAX) - tokens_.size()); }
+  size_t TokensLeft(size_t most) const {
+    return stop_ ? 0 : std::min(most, max_tokens_.value_or(SIZE_MAX) - tokens_.size());
+  }
   const Sampler& sampler() const { return sampler_; }
 
   const std::optional<StopReason>& stop() const { return stop_; }
@@ -67,7 +69,9 @@ struct Turn {
 };
 
 /// Whether it goes on by rounds, which take far longer than a step.
-inline bool GoesByRounds(const Sequence& sequence) { return sequence.plan->verifies && sequence.cache.spill() != nullptr; }
+inline bool GoesByRounds(const Sequence& sequence) {
+  return sequence.plan->verifies && sequence.cache.spill() != nullptr;
+}
 
 /// Takes sequences of one model on together: by a step, or by a round that may draw many more tokens.
 class Stepper {

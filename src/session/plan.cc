@@ -15,7 +15,8 @@ constexpr size_t kMaxDecodeInterval = 64;
 
 bool Plan::StaggersCuts() const {
   // A replay's fork lives from cut to cut; one in between would make it keep a copy of the cache.
-  return conventions.evens_out_work && !verifies && method.At(Moment::kDecoding).CutsLayersApart() && !Rereads(Moment::kDecoding);
+  return conventions.evens_out_work && !verifies && method.At(Moment::kDecoding).CutsLayersApart() &&
+         !Rereads(Moment::kDecoding);
 }
 
 bool Plan::CanShareReading() const {
@@ -100,16 +101,18 @@ size_t Plan::PassingBytes() const {
   return std::max(spill.buffers * Segment::BufferBytes(spill.block_pages, page), shape.page_row_bytes());
 }
 
-size_t Plan::HeldBytes(size_t entries, size_t tokens) const {
+size_t Plan::HeldBytes(size_t entries, size_t tokens, size_t pass) const {
   // Its heads fill their pages.
   size_t bytes = shape.BytesAtMost(Excess(entries, kPageEntries - 1), tokens) + draft_state_bytes;
   for (const LayerShape& layer : shape.layers) bytes += layer.kv_heads * entries * sizeof(float);
-  return bytes + ExactPass::StateBytes(shape, std::min(entries, engine().micro_batch()));
+  return bytes + ExactPass::StateBytes(shape, std::min({entries, pass, engine().micro_batch()}));
 }
 
-size_t Plan::EntriesIn(size_t bytes, size_t tokens) const {
+size_t Plan::EntriesIn(size_t bytes, size_t tokens, size_t pass) const {
   const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxTokens});
-  return *std::ranges::partition_point(sizes, [&](size_t entries) { return HeldBytes(entries, tokens) <= bytes; }) - 1;
+  return *std::ranges::partition_point(sizes, [&](size_t entries) {
+    return HeldBytes(entries, tokens, pass) <= bytes;
+  }) - 1;
 }
 
 size_t Plan::RecalledEntries(size_t tokens) const {
@@ -123,7 +126,7 @@ Peak Plan::PeakOf(const Work& work) const {
   const size_t disk_bytes = DivideUp(total, kPageEntries) * shape.page_row_bytes();
   if (recalls()) {
     const size_t room = Excess(memory, PassingBytes());
-    const size_t whole = HeldBytes(RoundUp(total, kPageEntries), total);
+    const size_t whole = HeldBytes(RoundUp(total, kPageEntries), total, 0);
     if (whole <= room && total <= RecalledEntries(total)) return {total, 0, 0, whole, 0};
     const size_t least = std::min(room, HeldBytes(kRoundRoom + kPageEntries, total));
     return {kRoundRoom, least, 0, room, disk_bytes};

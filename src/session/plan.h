@@ -97,7 +97,9 @@ struct Plan {
   /// Whether a cut has the model read the text again.
   bool Rereads(Moment moment = Moment::kPromptEnd) const { return !method.At(moment).needs.replays.empty(); }
   /// Whether replays ride along with decode steps, a few tokens in each pass, so that no step waits for a whole one.
-  bool SpreadsReplays() const { return conventions.evens_out_work && !verifies && budget && Rereads(Moment::kDecoding); }
+  bool SpreadsReplays() const {
+    return conventions.evens_out_work && !verifies && budget && Rereads(Moment::kDecoding);
+  }
   /// Whether the layers take turns at being cut while decoding, for the same reason.
   bool StaggersCuts() const;
   /// Whether a text that was read whole, for several methods, can be compressed as this plan would have.
@@ -126,9 +128,10 @@ struct Plan {
 
   /// What a plan that spills takes only in passing: buffers while the disk is in use, or else a draft's copied pages.
   size_t PassingBytes() const;
-  /// Beside that, what a sequence of `tokens` that recalls takes with these mean entries per head; and the inverse.
-  size_t HeldBytes(size_t entries, size_t tokens) const;
-  size_t EntriesIn(size_t bytes, size_t tokens) const;
+  /// Beside that, what a sequence of `tokens` that recalls takes with these mean entries per head, up to
+  /// `pass` of which are in an exact pass; and the inverse.
+  size_t HeldBytes(size_t entries, size_t tokens, size_t pass = kRoundRoom) const;
+  size_t EntriesIn(size_t bytes, size_t tokens, size_t pass = kRoundRoom) const;
   /// The entries per head that its ratio or its budget leaves in memory, or kKeepAll.
   size_t RecalledEntries(size_t tokens) const;
 };

@@ -38,7 +38,8 @@ CacheStats Sequence::Stats() const {
   if (const Spill* spill = cache.spill()) {
     stats.disk_bytes = spill->bytes();
     if (SpillFile* file = spill->settings().file.get(); file && file->bytes() > 0 && file->Open()->is_in_memory())
-      stats.warning = file->Open()->name() + " is itself in memory, so spilling frees none. Give a --spill-dir on a disk.";
+      stats.warning =
+          file->Open()->name() + " is itself in memory, so spilling frees none. Give a --spill-dir on a disk.";
   }
   for (size_t layer = 0; layer < cache.shape().layers.size(); ++layer) {
     const auto heads = cache.head_ids({layer, layer + 1});

@@ -77,7 +77,12 @@ Json HeaderOf(const Sequence& sequence, const CacheLabel& label) {
                      {"keys_at", page.keys().offset},
                      {"values_at", page.values().offset}});
   }
-  const CacheStats stats = sequence.Stats();
+  CacheStats stats = sequence.Stats();
+  // Its working set is not saved, and every entry is.
+  if (sequence.plan->method.recall) {
+    stats.entries_mean = static_cast<double>(stats.tokens_seen);
+    stats.ratio = 0;
+  }
   return {{"kind", label.kind},
           {"model",
            {{"name", model.info().name},
@@ -158,7 +163,8 @@ std::string CacheIdentity(const Plan& plan) {
 
 CacheFileInfo InspectCacheFile(const std::string& path) { return CacheFile(path).Describe(); }
 
-CacheFile::CacheFile(const std::string& path, Checks checks) : CacheFile(OpenForReading(path, "cache file"), path, checks) {}
+CacheFile::CacheFile(const std::string& path, Checks checks)
+    : CacheFile(OpenForReading(path, "cache file"), path, checks) {}
 
 CacheFile::CacheFile(std::shared_ptr<std::FILE> file, std::string_view name, Checks checks)
     : file_(std::move(file)), name_(Quote(name)), container_(file_.get(), name_, checks) {

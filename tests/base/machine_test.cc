@@ -1,15 +1,46 @@
 #include "base/machine.h"
 
+#include <map>
+
 #include "support/files.h"
 
 namespace kvsift {
 namespace {
 
-TEST(Machine, AContainersLimitBoundsWhatIsAvailable) {
-  EXPECT_EQ(AvailableBytes(TemporaryFile("memory.max", "4096\n").path), 0);
-  const std::string more = std::to_string(AnonymousBytes() + (size_t{64} << 20));
-  EXPECT_NEAR(AvailableBytes(TemporaryFile("memory.max", more).path).value_or(0), 64 << 20, 8 << 20);
-  EXPECT_GT(AvailableBytes(TemporaryFile("memory.max", "max\n").path), 128 << 20);
+/// On a machine with 8,192,000 bytes of RAM available and 1,024,000 of swap.
+std::optional<size_t> RamUnder(const std::string& groups, std::map<std::string, std::string> files) {
+  const TemporaryFolder root("machine");
+  files["../../../proc/meminfo"] = "MemTotal: 9000 kB\nMemAvailable:   8000 kB\nSwapFree: 1000 kB\n";
+  files["../../../proc/self/cgroup"] = groups;
+  for (const auto& [name, content] : files) {
+    const auto path = std::filesystem::path(root.path + "/sys/fs/cgroup/" + name).lexically_normal();
+    std::filesystem::create_directories(path.parent_path());
+    std::ofstream(path) << content;
+  }
+  EXPECT_EQ(AvailableBytes(root.path), AvailableRam(root.path) == 8'192'000 ? 9'216'000 : AvailableRam(root.path));
+  return AvailableRam(root.path);
+}
+
+TEST(Machine, WithNoLimitAllThatIsFreeIsAvailable) {
+  EXPECT_EQ(RamUnder("", {}), 8'192'000);
+  EXPECT_EQ(RamUnder("0::/\n", {{"memory.max", "max\n"}}), 8'192'000);
+}
+
+TEST(Machine, TheTightestOfNestedGroupsBoundsWhatIsAvailable) {
+  EXPECT_EQ(RamUnder("0::/\n", {{"memory.max", "5000\n"}, {"memory.stat", "anon 6000\n"}}), 0);
+  EXPECT_EQ(RamUnder("0::/pods/one\n", {{"pods/one/memory.max", "4000000\n"},
+                                        {"pods/one/memory.stat", "anon 100000\n"},
+                                        {"pods/memory.max", "5000000\n"},
+                                        {"pods/memory.stat", "anon_thp 7\nanon 3000000\nfile 900000\nshmem 500000\n"}}),
+            1'500'000);
+}
+
+TEST(Machine, SoDoesAGroupOfVersion1) {
+  const std::map<std::string, std::string> files = {{"memory/memory.limit_in_bytes", "3000000\n"},
+                                                    {"memory/memory.stat", "rss 5\ntotal_rss 1000000\n"}};
+  // In a container, its own group is mounted as the root.
+  EXPECT_EQ(RamUnder("5:cpu:/other\n4:memory:/docker/abc\n0::/\n", files), 2'000'000);
+  EXPECT_EQ(RamUnder("5:cpu:/\n", files), 8'192'000);
 }
 
 }  // namespace

@@ -184,7 +184,7 @@ TEST(Service, RepliesThatOutgrowTheMemoryTogetherTakeTurns) {
 }
 
 TEST(Service, APromptThatCannotFitIsRefusedAndAReplyThatCannotIsCutShort) {
-  Service service(Babbler(), {.memory = 300 << 10});
+  Service service(Babbler(), {.compression = {.method = "none"}, .memory = 300 << 10});
   EXPECT_THAT([&] { service.Submit(Asking({{Role::kUser, Prose(0, 4000)}})); }, FailsWith("--kv-memory is"));
   const Reply reply = Answer(service, {.prompt = "Once", .sampling = {.ignore_eos = true}});
   EXPECT_EQ(reply.stop, StopReason::kContextFull);

@@ -59,7 +59,7 @@ TEST(Generation, TakesMoreSessionsThanAPassHolds) {
 
 TEST(Document, ALongAnswerStaysWithinTheByteLimit) {
   // The page pool throws if the limit is passed.
-  Document document(DemoModel(), Opening(), {.kv_memory = size_t{9} << 20});
+  Document document(DemoModel(), Opening(), {.method = "kvzip", .kv_memory = size_t{9} << 20});
   EXPECT_THAT(document.Ask("Tell a story.", {.max_tokens = 400, .seed = 1, .ignore_eos = true}).tokens,
               testing::SizeIs(400));
   EXPECT_THAT([&] { document.Ask(Opening()); }, FailsWith("do not fit"));

@@ -12,6 +12,7 @@
 #include "session/decoder.h"
 #include "session/planner.h"
 #include "session/reader.h"
+#include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
 #include "support/resident.h"
@@ -71,9 +72,9 @@ std::vector<std::string> Expressions() {
         arguments.push_back(parameter.name + "=" + value);
     }
     const std::string expression = Cat(method.name, '(', Join(arguments, ", "), ')');
-    // `none` and `think` take no size, and have tests of their own.
+    // `none` and `think` take no size, and they and those that spill have tests of their own.
     const Method built = BuildMethod(ParseExpression(expression), Compat::kNone);
-    if (built.scorer && built.schedule.takes_size) expressions.push_back(expression);
+    if (built.scorer && built.schedule.takes_size && !built.Spills()) expressions.push_back(expression);
   }
   return expressions;
 }
@@ -223,6 +224,24 @@ TEST_P(EveryMethod, AnEndlessSessionOutlastsItsContext) {
   EXPECT_LT(session.stats().context_used, 256);
   EXPECT_LE(session.stats().entries_mean, 100);
   for (const auto& head : Heads(session)) EXPECT_THAT(head, testing::IsSupersetOf({0, 1, 2, 3, 4}));
+}
+
+TEST_P(EveryMethod, UnderExactItGivesTheWholeCachesLogitsUnlessItMovesPositions) {
+  const Compression compression = InF32({.method = Cat("exact(", GetParam(), ')'), .budget = 120, .chunk = 100});
+  if (const Method method = BuildMethod(ParseExpression(GetParam()), Compat::kNone);
+      method.Renumbers() || method.restoration) {
+    EXPECT_THAT([&] { compression.Validate(); }, FailsWith("positions"));
+    return;
+  }
+  const TemporaryFile file("exact.kvs", "");
+  Session session(TinyModel(), compression);
+  Session whole(TinyModel(), InF32({.method = "none"}));
+  for (Session* each : {&session, &whole}) each->ReadWithQuestion(Tokens(300), Tokens(6, 2), 5);
+  session.Save(file.path);
+  Session loaded = Session::Load(TinyModel(), file.path);
+  for (Session* each : {&session, &loaded, &whole}) each->Force(Tokens(12, 3));
+  EXPECT_LE(session.stats().entries_mean, 120);
+  for (const Session* each : {&session, &loaded}) EXPECT_LT(RelativeDistance(each->logits(), whole.logits()), 1e-4);
 }
 
 TEST_P(EveryMethod, KeepingEverythingChangesNothing) {

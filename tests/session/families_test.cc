@@ -1,4 +1,4 @@
-// What must hold for every architecture. Their windows have 96 tokens.
+// What must hold for every architecture.
 #include <gmock/gmock.h>
 
 #include "kvsift/check.h"
@@ -8,6 +8,7 @@
 #include "session/planner.h"
 #include "session/reader.h"
 #include "support/errors.h"
+#include "support/families.h"
 #include "support/files.h"
 #include "support/models.h"
 #include "support/resident.h"
@@ -24,12 +25,7 @@ class Family : public testing::TestWithParam<std::string> {
 
   Model model_{FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128}};
 };
-INSTANTIATE_TEST_SUITE_P(Each, Family,
-                         testing::Values("llama3", "mistral", "qwen2", "qwen2vl", "qwen3", "qwen3moe", "phi3", "gemma2",
-                                         "gemma3", "gpt_oss", "smollm3", "lfm2", "qwen35", "deepseek2", "alibi",
-                                         "gemma4", "gemma4_unshared", "llama4", "glm4", "glm4moe", "lfm3",
-                                         "mamba_hybrid"),
-                         [](const auto& name) { return name.param; });
+INSTANTIATE_TEST_SUITE_P(Each, Family, testing::ValuesIn(Families()), [](const auto& name) { return name.param; });
 
 TEST_P(Family, MatchesStockPastItsWindow) {
   const CheckResult result = CheckAgainstStock(model_, {.prefill = 300, .steps = 24});

@@ -169,6 +169,31 @@ TEST_F(Gpu, AByteLimitCountsTheDevice) {
   EXPECT_LE(most_added(8000), 400'000 + (size_t{256} << 10));
 }
 
+TEST_F(Gpu, AnExactCacheHasItsWorkingSetThereAndTheRestOnDisk) {
+  const Sampling sampling{.max_tokens = 6, .temperature = 0, .ignore_eos = true};
+  for (const Compression& compression : {Compression{.method = "exact", .kv_memory = 900'000},
+                                         Compression{.method = "exact(snapkv(16))", .budget = 100}}) {
+    Session session(gpu_, InF32(compression));
+    session.Read(Text(400));
+    const Generation generation = session.Generate(sampling);
+    EXPECT_GT(generation.drafts.drafted, 0);
+    EXPECT_GT(session.stats().device_bytes, session.stats().bytes / 2);
+    Session whole(cpu_, InF32({.method = "none"}));
+    whole.Read(Text(400));
+    whole.Force(generation.tokens);
+    EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), 5e-3) << compression.method;
+  }
+  // A step from the working set alone shows that the right entries were copied there.
+  Session recall(gpu_, InF32({.method = "recall", .budget = 128}));
+  Session expected(cpu_, InF32({.method = "recall", .budget = 128}));
+  for (Session* each : {&recall, &expected}) {
+    each->Read(Text(200));
+    each->Force(Text(1, 2));
+  }
+  EXPECT_GT(ShareKept(recall, expected), 0.97);
+  EXPECT_LT(RelativeDistance(recall.logits(), expected.logits()), 0.03);
+}
+
 TEST_F(Gpu, BenchRunsBothSides) {
   const BenchReport report = BenchAgainstStock(gpu_, {.depths = {128},
                                                       .steps = 2,

@@ -76,7 +76,7 @@ TEST(Session, KnormSkipsLayersAndWaitsForPruneAfter) {
 
 TEST(Session, AByteLimitHoldsAtThePeakAndIsPutToUse) {
   const auto run = [](size_t limit) {
-    Session session(LongTinyModel(), {.kv_memory = limit});
+    Session session(LongTinyModel(), {.method = "kvzip", .kv_memory = limit});
     session.Read(Tokens(kIsSanitized ? 3500 : 8000));
     session.Force(Tokens(200));
     EXPECT_GE(session.stats().peak_bytes, 0.8 * static_cast<double>(limit));

@@ -1,68 +1,87 @@
 #include "cache/spill/block_stream.h"
 
+#include <thread>
 #include <utility>
+
+#include "base/stopwatch.h"
 
 namespace kvsift {
 namespace {
 
-/// A disk reaches its speed only with several reads under way.
-constexpr size_t kReaders = 4;
+using std::chrono::microseconds;
+
+/// Waking a thread can take as long as an SSD takes for a block, so one sleeps only after waiting this long.
+constexpr double kSpinSeconds = 0.002;
+constexpr microseconds kNap(500);
 
 }  // namespace
 
-void BlockStream::Start(size_t blocks, std::span<std::byte* const> buffers, Read read) {
-  const std::scoped_lock lock(mutex_);
-  while (readers_.size() < kReaders) readers_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
-  slots_.assign(buffers.size(), {SIZE_MAX, nullptr});
+void BlockStream::Start(size_t blocks, std::span<std::byte* const> buffers, std::function<Block(size_t)> locate) {
+  const std::scoped_lock lock(queue_mutex_);
+  for (Slot& slot : slots_) slot.arrived = SIZE_MAX;
   buffers_ = buffers;
-  read_ = std::move(read);
+  locate_ = std::move(locate);
   blocks_ = blocks;
-  next_ = released_ = 0;
-  wanted_.notify_all();
+  next_ = 0;
+  for (size_t count = 0; count < buffers.size(); ++count) SubmitNext();
 }
 
-void BlockStream::Work(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (wanted_.wait(lock, stop, [&] { return CanRead(); })) {
-    const size_t block = next_++;
-    ++reading_;
-    lock.unlock();
-    std::byte* start = nullptr;
-    try {
-      start = read_(block, buffers_[block % buffers_.size()]);
-    } catch (...) {
-      Fail(std::current_exception());
+void BlockStream::SubmitNext() try {
+  if (next_ == blocks_ || has_failed_) return;
+  const size_t tag = next_ % buffers_.size();
+  Slot& slot = slots_[tag];
+  const Block block = locate_(slot.reading = next_++);
+  slot.is_checked.clear();
+  if (!queue_.Submit(tag, block.segment->Locate(block.head, 0, block.pages, buffers_[tag])))
+    slot.arrived = slot.reading;
+} catch (...) {
+  Fail(std::current_exception());
+}
+
+void BlockStream::Collect(microseconds patience) try {
+  queue_.Collect(patience, [this](size_t tag) { slots_[tag].arrived = slots_[tag].reading; });
+} catch (...) {
+  Fail(std::current_exception());
+}
+
+std::byte* BlockStream::Await(size_t index) {
+  Slot& slot = slots_[index % buffers_.size()];
+  for (const Stopwatch watch; slot.arrived != index && !has_failed_;) {
+    const bool naps = watch.seconds() > kSpinSeconds;
+    if (const std::unique_lock lock(queue_mutex_, std::try_to_lock); lock && queue_.pending() > 0) {
+      Collect(naps ? kNap : microseconds(0));
+    } else if (naps) {
+      std::this_thread::sleep_for(kNap);
     }
-    lock.lock();
-    slots_[block % slots_.size()] = {block, start};
-    --reading_;
-    arrived_.notify_all();
+    if (slot.arrived != index) std::this_thread::yield();
   }
-}
-
-std::byte* BlockStream::Await(size_t block) {
-  std::unique_lock lock(mutex_);
-  const Slot& slot = slots_[block % slots_.size()];
-  arrived_.wait(lock, [&] { return failure_ || slot.block == block; });
-  return failure_ ? nullptr : slot.start;
+  if (has_failed_) return nullptr;
+  const Block block = locate_(index);
+  const DiskRead read = block.segment->Locate(block.head, 0, block.pages, buffers_[index % buffers_.size()]);
+  std::byte* pages = &read.sectors[read.needed - block.pages * block.segment->page_bytes(block.head)];
+  try {
+    if (!slot.is_checked.test_and_set()) block.segment->Check(block.head, 0, block.pages, pages);
+  } catch (...) {
+    Fail(std::current_exception());
+  }
+  return pages;
 }
 
 void BlockStream::Release() {
-  const std::scoped_lock lock(mutex_);
-  ++released_;
-  wanted_.notify_one();
+  // The holder is only polling, unless the disk is slow.
+  std::unique_lock lock(queue_mutex_, std::defer_lock);
+  while (!lock.try_lock()) std::this_thread::yield();
+  SubmitNext();
 }
 
 void BlockStream::Fail(std::exception_ptr failure) {
-  const std::scoped_lock lock(mutex_);
-  if (!failure_) failure_ = std::move(failure);
-  arrived_.notify_all();
+  if (!has_failed_.exchange(true)) failure_ = std::move(failure);
 }
 
 std::exception_ptr BlockStream::Stop() {
-  std::unique_lock lock(mutex_);
-  blocks_ = 0;
-  arrived_.wait(lock, [&] { return reading_ == 0; });
+  const std::scoped_lock lock(queue_mutex_);
+  while (queue_.pending() > 0) Collect(kNap);
+  has_failed_ = false;
   return std::exchange(failure_, nullptr);
 }
 

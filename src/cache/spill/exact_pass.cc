@@ -74,7 +74,7 @@ void ExactPass::Begin(std::span<const Step> steps, std::span<const PassShare> sh
   TakeMemory(threads);
   CountReads();
   stream_.Start(heads_.size() * visits_.size(), {buffers_->data(), leavers_.size()},
-                [this](size_t block, std::byte* buffer) { return ReadBlock(block, buffer); });
+                std::bind_front(&ExactPass::Locate, this));
 }
 
 void ExactPass::TakeMemory(size_t threads) {
@@ -100,9 +100,9 @@ void ExactPass::TakeMemory(size_t threads) {
   buffers_.emplace(widest->shared_pool(), widest->spill()->buffer_bytes()).PrepareWrite(0, leavers_.size());
 }
 
-std::byte* ExactPass::ReadBlock(size_t block, std::byte* buffer) const {
+BlockStream::Block ExactPass::Locate(size_t block) const {
   const Visit& visit = visits_[block % visits_.size()];
-  return visit.segment->Read(heads_[block / visits_.size()], 0, visit.pages, buffer);
+  return {visit.segment, heads_[block / visits_.size()], visit.pages};
 }
 
 void ExactPass::FetchNewest(size_t step) {
@@ -181,7 +181,7 @@ void ExactPass::LeaveBlock(HeadId id, size_t block, std::byte* const* pages, boo
   try {
     for (const Use& use : visits_[block % visits_.size()].uses) {
       const Member& member = members_[use.member];
-      if (!votes || member.working_set == nullptr) continue;
+      if (!votes || member.working_set == nullptr || stream_.has_failed()) continue;
       const PagedHead entries{member.cache->shape().layout(id.layer), pages, use.tokens.size()};
       member.working_set->Offer(*member.cache, id, entries, use.tokens.begin, WeightsOf(block, use));
       std::ranges::fill(WeightsOf(block, use), 0.0F);
@@ -214,13 +214,16 @@ void ExactPass::Attend(size_t index, Rows<const float> queries, Rows<float> outp
       std::byte* start = stream_.Await(block);
       if (start == nullptr) break;
       std::array<std::byte*, kMaxBlockPages> pages{};
-      for (size_t page = 0; page < visit.pages; ++page) pages[page] = start + page * visit.segment->page_bytes(id.index);
-      for (const Use& use : visit.uses) AttendToBlock(work_of(use.member), use, block, pages.data(), !step.borrows, scratch);
+      for (size_t page = 0; page < visit.pages; ++page)
+        pages[page] = start + page * visit.segment->page_bytes(id.index);
+      for (const Use& use : visit.uses)
+        AttendToBlock(work_of(use.member), use, block, pages.data(), !step.borrows, scratch);
       LeaveBlock(id, block++, pages.data(), !step.borrows, workers);
     }
     for (size_t member = 0; member < members_.size(); ++member) {
       const Work work = work_of(member);
-      FinishAttention(work.job, work.states, 1, output.From(members_[member].tokens[step.borrows].begin, id.head * group));
+      FinishAttention(work.job, work.states, 1,
+                      output.From(members_[member].tokens[step.borrows].begin, id.head * group));
     }
   }
 }

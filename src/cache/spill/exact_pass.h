@@ -72,7 +72,7 @@ class ExactPass {
   void ListVisits();
   void CountReads();
   void TakeMemory(size_t threads);
-  std::byte* ReadBlock(size_t block, std::byte* buffer) const;
+  BlockStream::Block Locate(size_t block) const;
   /// `rows` count through all the members' rows.
   Work WorkOf(size_t member, const Step& step, size_t head, SlotRange rows, Rows<const float> queries) const;
   void AttendToBlock(const Work& work, const Use& use, size_t block, std::byte* const* pages, bool votes,

@@ -31,19 +31,29 @@ Segment::~Segment() {
   if (spill_) spill_->GiveBack(blocks_[0].offset, range_bytes_, charged_);
 }
 
+DiskRead Segment::Locate(size_t head, size_t begin, size_t end, std::byte* buffer) const {
+  const size_t offset = blocks_[head].offset + begin * page_bytes(head);
+  const size_t needed = offset % kSectorBytes + (end - begin) * page_bytes(head);
+  return {file_.get(), RoundDown(offset, kSectorBytes), {buffer, RoundUp(needed, kSectorBytes)}, needed};
+}
+
 std::byte* Segment::Read(size_t head, size_t begin, size_t end, std::byte* buffer) const {
-  const auto [start, page_bytes] = blocks_[head];
-  const size_t offset = start + begin * page_bytes;
-  const size_t needed = offset % kSectorBytes + (end - begin) * page_bytes;
-  file_->Read(RoundDown(offset, kSectorBytes), {buffer, RoundUp(needed, kSectorBytes)}, needed);
-  std::byte* pages = buffer + offset % kSectorBytes;
+  const DiskRead read = Locate(head, begin, end, buffer);
+  file_->Read(read.offset, read.sectors, read.needed);
+  std::byte* pages = buffer + read.needed - (end - begin) * page_bytes(head);
+  Check(head, begin, end, pages);
+  return pages;
+}
+
+void Segment::Check(size_t head, size_t begin, size_t end, const std::byte* pages) const {
+  const size_t page_bytes = blocks_[head].page_bytes;
   for (size_t page = begin; page < end; ++page) {
-    if (PageChecksum({pages + (page - begin) * page_bytes, page_bytes}) == checksums_[head * capacity_ + page]) continue;
+    if (PageChecksum({pages + (page - begin) * page_bytes, page_bytes}) == checksums_[head * capacity_ + page])
+      continue;
     const std::string fault = Cat(file_->name(), " is damaged: a page's checksum does not match.");
     if (spill_) throw DiskError(fault);
     throw DamagedData(fault);
   }
-  return pages;
 }
 
 bool Segment::Claim(size_t begin, size_t end) {

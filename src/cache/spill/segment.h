@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/read_queue.h"
 #include "cache/spill/spill_file.h"
 
 namespace kvsift {
@@ -39,6 +40,9 @@ class Segment {
   /// Reads the pages [begin, end) into `buffer`, and returns where they start. Throws DiskError; or DamagedData, if a
   /// saved file is at fault.
   std::byte* Read(size_t head, size_t begin, size_t end, std::byte* buffer) const;
+  /// Its two halves. The pages end where the read's needed bytes do.
+  DiskRead Locate(size_t head, size_t begin, size_t end, std::byte* buffer) const;
+  void Check(size_t head, size_t begin, size_t end, const std::byte* pages) const;
 
   /// Takes the pages [begin, end) for one writer. False: the segment does not end at `begin`. Throws DiskError.
   bool Claim(size_t begin, size_t end);

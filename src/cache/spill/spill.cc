@@ -41,7 +41,9 @@ size_t Spill::bytes() const {
   return DivideUp(size_, kPageEntries) * std::reduce(page_bytes_.begin(), page_bytes_.end());
 }
 
-size_t Spill::buffer_bytes() const { return Segment::BufferBytes(settings_.block_pages, std::ranges::max(page_bytes_)); }
+size_t Spill::buffer_bytes() const {
+  return Segment::BufferBytes(settings_.block_pages, std::ranges::max(page_bytes_));
+}
 
 void Spill::Truncate(size_t entries) {
   if (entries < size_) TruncateExtents(extents_, size_ = entries);

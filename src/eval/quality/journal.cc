@@ -26,11 +26,12 @@ Json ToJson(const Trial& trial) {
   }
   const Usage& usage = trial.usage;
   Json json = {{"sample", trial.sample},          {"method", trial.setup.method}, {"size", trial.setup.size},
-          {"tokens", usage.tokens},          {"bytes", usage.bytes},         {"full_bytes", usage.full_bytes},
-          {"removed", usage.removed},        {"chunk", usage.chunk},         {"saw_question", usage.saw_question},
-          {"truncated", trial.is_truncated}, {"outcomes", outcomes}};
+               {"tokens", usage.tokens},          {"bytes", usage.bytes},         {"full_bytes", usage.full_bytes},
+               {"removed", usage.removed},        {"chunk", usage.chunk},         {"saw_question", usage.saw_question},
+               {"truncated", trial.is_truncated}, {"outcomes", outcomes}};
   if (usage.drafts.drafted > 0)
-    json["drafts"] = {{"drafted", usage.drafts.drafted}, {"accepted", usage.drafts.accepted}, {"rejected", usage.drafts.rejected}};
+    json["drafts"] = {
+        {"drafted", usage.drafts.drafted}, {"accepted", usage.drafts.accepted}, {"rejected", usage.drafts.rejected}};
   return json;
 }
 

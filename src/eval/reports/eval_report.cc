@@ -28,7 +28,7 @@ Json RowJson(const EvalRow& row) {
           {"chunk", row.chunk},
           {"saw_question", row.saw_question},
           {"truncated", row.truncated},
-{"acceptance", OrNull(row.drafts.acceptance())}};
+          {"acceptance", OrNull(row.drafts.acceptance())}};
 }
 
 Json RowsJson(const std::vector<EvalRow>& rows) {

@@ -87,7 +87,8 @@ class Sifted final : public Runner {
     sequence_ = Sequence(plan_);
     const std::optional<size_t> keep = plan_.KeepAfterReading(filled);
     size_t size = plan_.chunk > 0 ? plan_.chunk : plan_.engine().micro_batch();
-    size = std::clamp<size_t>(RoundDown(Spiller(sequence_).ReadingLength(filled), kPageEntries), plan_.recalls() ? 1 : size, size);
+    size = std::clamp<size_t>(RoundDown(Spiller(sequence_).ReadingLength(filled), kPageEntries),
+                              plan_.recalls() ? 1 : size, size);
     Reader(sequence_, {}).InChunks(std::vector<Token>(filled), size, [&](Reader::Tokens chunk, size_t /*end*/) {
       PassShare unused{};
       Spiller(sequence_).Prepare(chunk.size(), Purpose::kWithinText, unused);

@@ -80,7 +80,9 @@ void Draft::Guess() {
   tokens_.push_back(token);
   kinds_.push_back(DraftPace::KindOf(token, logits_));
   survival_ *= sequence_.pace.Acceptance(kinds_.back());
-  if (tokens_.size() == most_ || !sequence_.pace.GoesOn(survival_)) StopGuessing();
+  const double disk_share = static_cast<double>(sequence_.cache.spill()->bytes()) /
+                            static_cast<double>(sequence_.plan->model.info().weight_bytes);
+  if (tokens_.size() == most_ || !sequence_.pace.GoesOn(survival_, disk_share)) StopGuessing();
 }
 
 void Draft::StopGuessing() {
@@ -111,9 +113,9 @@ bool Draft::Accepts(std::span<const float> logits) {
   return is_accepted;
 }
 
-void Draft::Close(double draft_seconds, double seconds, const std::stop_token& stop) {
+void Draft::Close(double draft_seconds, double pass_seconds, const std::stop_token& stop) {
   decoder_.drafts.drafted += kinds_.size();
-  sequence_.pace.NoteRound(kinds_.size(), draft_seconds, accepted_ + 1, seconds);
+  sequence_.pace.NoteRound(kinds_.size(), accepted_ + 1, draft_seconds, pass_seconds);
   if (before_ && accepted_ < kinds_.size()) {
     sequence_.cache.Retract(tokens_.size());
     sequence_.cache.Restore(std::move(*before_));
@@ -127,7 +129,6 @@ void Draft::Close(double draft_seconds, double seconds, const std::stop_token& s
 
 void RunRound(std::span<const Turn> turns, const std::stop_token& stop) {
   Engine& engine = turns[0].sequence->plan->engine();
-  const Stopwatch watch;
   std::deque<Draft> drafts;
   for (const Turn& turn : turns) {
     Spiller(*turn.sequence).Fit();
@@ -145,6 +146,7 @@ void RunRound(std::span<const Turn> turns, const std::stop_token& stop) {
     for (const PassShare& share : shares) share.cache->Retract(share.tokens);
     throw;
   }
+  const Stopwatch watch;
   engine.Forward(shares, stop);
   // Every wrong guess must go, whatever becomes of another sequence.
   std::exception_ptr failure = nullptr;

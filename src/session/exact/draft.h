@@ -25,7 +25,7 @@ class Draft {
   /// The exact pass, which draws the real tokens. If it fails, it has changed nothing.
   PassShare OpenPass();
   /// After that pass: takes back what was guessed wrongly. The times are those of the whole round.
-  void Close(double draft_seconds, double seconds, const std::stop_token& stop);
+  void Close(double draft_seconds, double pass_seconds, const std::stop_token& stop);
 
  private:
   bool Accepts(std::span<const float> logits);

@@ -11,10 +11,11 @@ namespace {
 constexpr std::array kLeads = {0.25F, 0.5F, 1.0F, 2.0F, 4.0F};
 constexpr double kRoundFade = 0.85;
 constexpr double kVerdictFade = 0.98;
-/// A drafted token also lengthens the exact pass, by about this share of its own step.
-constexpr double kVerifyingShare = 0.25;
-/// Before any round has been timed: a step's cost over that of a verified token.
-constexpr double kUsualCost = 0.4;
+/// A drafted token costs its own step, and its part of the exact pass.
+constexpr double kTokenCost = 1.4;
+/// How much faster memory streams than an SSD.
+constexpr double kMemoryOverDisk = 10;
+constexpr double kFarOut = 4;
 
 }  // namespace
 
@@ -27,10 +28,17 @@ size_t DraftPace::KindOf(Token token, std::span<const float> logits) {
   return std::ranges::upper_bound(kLeads, logits[token] - rival) - kLeads.begin();
 }
 
-bool DraftPace::GoesOn(double survival) const {
+double DraftPace::DiskCost(double disk_share) const {
+  const double reckoned = kMemoryOverDisk * disk_share;
+  if (timed_rounds_ == 0) return reckoned;
+  const double measured = (pass_seconds_ / draft_seconds_ - (kTokenCost - 1)) * timed_steps_ / timed_rounds_;
+  return measured > kFarOut * (reckoned + 1) || measured < reckoned / kFarOut - 1 ? std::max(measured, 0.0) : reckoned;
+}
+
+bool DraftPace::GoesOn(double survival, double disk_share) const {
   const double usual = std::reduce(accepted_.begin(), accepted_.end()) / std::reduce(judged_.begin(), judged_.end());
-  if (steps_ == 0 || tokens_ == 0) return survival * usual > kUsualCost;
-  return survival * usual * seconds_ / tokens_ > (1 + kVerifyingShare) * draft_seconds_ / steps_;
+  const double verified_cost = (rounds_ * (DiskCost(disk_share) + 1) + steps_ * kTokenCost) / tokens_;
+  return survival * usual * verified_cost > kTokenCost;
 }
 
 void DraftPace::NoteVerdict(size_t kind, bool is_accepted) {
@@ -38,12 +46,16 @@ void DraftPace::NoteVerdict(size_t kind, bool is_accepted) {
   judged_[kind] = kVerdictFade * judged_[kind] + 1;
 }
 
-void DraftPace::NoteRound(size_t steps, double draft_seconds, size_t tokens, double seconds) {
+void DraftPace::NoteRound(size_t steps, size_t tokens, double draft_seconds, double pass_seconds) {
   if (steps == 0) return;
-  steps_ = kRoundFade * steps_ + static_cast<double>(steps);
-  draft_seconds_ = kRoundFade * draft_seconds_ + draft_seconds;
-  tokens_ = kRoundFade * tokens_ + static_cast<double>(tokens);
-  seconds_ = kRoundFade * seconds_ + seconds;
+  const auto add = [](double& sum, auto more) { sum = kRoundFade * sum + static_cast<double>(more); };
+  add(rounds_, 1);
+  add(steps_, steps);
+  add(tokens_, tokens);
+  add(timed_rounds_, 1);
+  add(timed_steps_, steps);
+  add(draft_seconds_, draft_seconds);
+  add(pass_seconds_, pass_seconds);
 }
 
 }  // namespace kvsift

@@ -16,8 +16,7 @@ constexpr size_t kRatioBufferEntries = 512;
 /// A longer read is no faster.
 constexpr size_t kMostBlockBytes = size_t{512} << 10;
 constexpr size_t kLeastBuffers = 3;
-constexpr size_t kUsualBuffers = 6;
-constexpr size_t kMostBuffers = 32;
+constexpr size_t kUsualBuffers = 4;
 
 /// Three quarters of what the weights leave, which must stay resident too. The rest is for llama.cpp's work.
 size_t AvailableForCache(const Model& model) {
@@ -31,12 +30,12 @@ void SizeBuffers(Plan& plan) {
   if (asked.budget || plan.recall_ratio || (plan.method.scorer && !asked.kv_memory))
     memory = std::min(memory, plan.shape.BytesAtMost(asked.budget.value_or(kRatioBufferEntries), {}));
   size_t bytes = std::min(memory / kBufferShare, kMostBufferBytes);
-  if (auto e = Environment({"XBYTES"})) bytes = std::stoul(*e);
   const size_t page = std::ranges::max(plan.shape.HeadPageBytes());
   SpillSettings& spill = plan.spill;
-  spill.block_pages = std::clamp<size_t>(std::min(bytes / kUsualBuffers, kMostBlockBytes) / page, 1, kMaxBlockPages);
-  if (auto e = Environment({"XPAGES"})) spill.block_pages = std::stoul(*e);
-  spill.buffers = std::clamp(bytes / Segment::BufferBytes(spill.block_pages, page), kLeastBuffers, kMostBuffers);
+  spill.block_pages = std::clamp<size_t>(
+      std::min(Excess(bytes / kUsualBuffers, 2 * kSectorBytes), kMostBlockBytes) / page, 1, kMaxBlockPages);
+  spill.buffers =
+      std::clamp(bytes / Segment::BufferBytes(spill.block_pages, page), kLeastBuffers, ReadQueue::kMostReads);
 }
 
 void RequireRoomToRecall(Plan& plan) {
@@ -45,11 +44,11 @@ void RequireRoomToRecall(Plan& plan) {
   if (const size_t state = plan.shape.bounded.recurrent_bytes; plan.verifies && plan.memory >= least() + 2 * state)
     plan.draft_state_bytes = state;
   if (plan.memory >= least()) return;
-  if (plan.asked.kv_memory) {
+  if (plan.asked.kv_memory == plan.memory) {
     throw InputError(Cat("--kv-memory ", FormatBytes(plan.memory), " is too little memory: ", plan.name,
                          " needs more than ", FormatBytes(least()), " on this model."));
   }
-  plan.memory = least();
+  plan.memory = std::min(least(), plan.byte_limit);
 }
 
 }  // namespace
@@ -61,18 +60,20 @@ void ResolveSpill(Plan& plan, const SharedRoom& shared) {
   plan.memory = std::min(asked.kv_memory.value_or(PagePool::kNoLimit), shared.memory);
   if (method.recall) {
     plan.byte_limit = asked.kv_memory.value_or(PagePool::kNoLimit);
-    if (plan.memory == PagePool::kNoLimit) plan.memory = AvailableForCache(plan.model);
+    if (shared.memory == PagePool::kNoLimit) plan.memory = std::min(plan.memory, AvailableForCache(plan.model));
     const double usual = method.verifies || asked.budget || asked.kv_memory ? 0 : method.schedule.default_ratio;
     if (const double ratio = asked.ratio.value_or(method.schedule.own_ratio.value_or(usual)); ratio > 0)
       plan.recall_ratio = ratio;
   }
-  plan.spill.file = shared.spill_file ? shared.spill_file : std::make_shared<SpillFile>(asked.spill_dir, asked.spill_size);
+  plan.spill.file =
+      shared.spill_file ? shared.spill_file : std::make_shared<SpillFile>(asked.spill_dir, asked.spill_size);
   SizeBuffers(plan);
   if (method.recall) RequireRoomToRecall(plan);
 
   const bool is_sized = method.scorer || plan.recall_ratio || asked.budget || asked.kv_memory;
   const bool must_open = is_sized || !asked.spill_dir.empty();
-  if (!must_open && plan.EntriesIn(Excess(plan.memory, plan.PassingBytes()), plan.context()) >= 2 * plan.context()) return;
+  if (!must_open && plan.EntriesIn(Excess(plan.memory, plan.PassingBytes()), plan.context()) >= 2 * plan.context())
+    return;
   try {
     plan.spill.file->Open();
   } catch (const DiskError&) {

@@ -20,15 +20,15 @@ size_t Spiller::SharedBytes() const {
                 plan_.PassingBytes());
 }
 
-size_t Spiller::Room(size_t coming) const {
+size_t Spiller::Room(size_t coming, size_t pass) const {
   // Sequences that share memory draft at the same time, and each draft copies a page of every head.
   const size_t bytes = std::min(SharedBytes(), Excess(sequence_.allowance, plan_.shape.page_row_bytes()));
-  return std::max(kRoundRoom, plan_.EntriesIn(bytes, cache_.tokens_seen() + coming));
+  return std::max(kRoundRoom, plan_.EntriesIn(bytes, cache_.tokens_seen() + coming, pass));
 }
 
 bool Spiller::FitsWhole(size_t coming, bool with_answer) const {
   const size_t tokens = cache_.tokens_seen() + coming;
-  const size_t room = Room(coming);
+  const size_t room = Room(coming, 0);
   const size_t answer = with_answer ? std::clamp(room / 2, kLeastForkRoom, kMostForkRoom) : 0;
   return tokens <= plan_.RecalledEntries(tokens) && RoundUp(tokens + answer, kPageEntries) <= room;
 }
@@ -58,7 +58,7 @@ size_t Spiller::ReadingLength(size_t remaining) {
   UnspillIfItFits(remaining);
   sequence_.guessed = 0;
   if (!SpillIfNeeded(remaining)) return remaining;
-  const size_t room = RoundDown(Room(remaining), kPageEntries) - cache_.unspilled();
+  const size_t room = RoundDown(Room(remaining, remaining), kPageEntries) - cache_.unspilled();
   // The last pass chooses the working set, and must leave room for that.
   const size_t keep = plan_.RecalledEntries(cache_.tokens_seen() + remaining);
   if (remaining <= std::max(kVoters, std::min(room, keep) / 3)) return remaining;
@@ -66,7 +66,8 @@ size_t Spiller::ReadingLength(size_t remaining) {
 }
 
 size_t Spiller::Interval() const {
-  const size_t room = RoundDown(std::min(Room(0), plan_.RecalledEntries(cache_.tokens_seen())) / 4, kPageEntries);
+  const size_t room =
+      RoundDown(std::min(Room(0, kRoundRoom), plan_.RecalledEntries(cache_.tokens_seen())) / 4, kPageEntries);
   return std::min({plan_.method.recall.value_or(RecallRules{}).interval, std::max(room, kPageEntries),
                    plan_.engine().micro_batch()});
 }
@@ -74,7 +75,7 @@ size_t Spiller::Interval() const {
 void Spiller::Resize(size_t coming, bool grows) {
   const size_t newest = cache_.unspilled() + coming;
   const size_t reserved = std::max(newest, plan_.verifies ? kRoundRoom : kPageEntries + Interval());
-  size_t entries = Excess(Room(coming), RoundUp(reserved, kPageEntries));
+  size_t entries = Excess(Room(coming, reserved), RoundUp(reserved, kPageEntries));
   if (entries < 2 * kPageEntries) entries = RoundDown(entries, kPageEntries);
   const size_t keep = plan_.RecalledEntries(cache_.tokens_seen() + coming);
   entries = std::min(entries, std::max(Excess(keep, grows ? newest : 0), std::min(keep, kPageEntries)));

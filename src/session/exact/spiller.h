@@ -33,8 +33,8 @@ class Spiller {
   size_t SharedBytes() const;
 
  private:
-  /// Entries per head.
-  size_t Room(size_t coming) const;
+  /// Entries per head, with `coming` more tokens in exact passes of up to `pass`.
+  size_t Room(size_t coming, size_t pass) const;
   bool FitsWhole(size_t coming, bool with_answer) const;
   /// Returns whether the sequence has spilled. Then only its newest entries are not on disk.
   bool SpillIfNeeded(size_t coming);

@@ -1,0 +1,259 @@
+// Measures `exact` and `recall` on a real document, side by side with `none` and stock llama.cpp.
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "base/machine.h"
+#include "base/read_queue.h"
+#include "base/stopwatch.h"
+#include "eval/random_tokens.h"
+#include "kvsift/bytes.h"
+#include "kvsift/document.h"
+#include "kvsift/text.h"
+#include "runtime/stock_session.h"
+#include "runtime/templates/chat_frame.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
+#include "store/cache_file.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kAnswerTokens = 80;
+constexpr size_t kStockSteps = 12;
+constexpr std::array kQuestions = {"Summarise this text in detail.",
+                                   "Summarise the last third of this text.",
+                                   "Explain why this text was written, and for whom.",
+                                   "Explain what happens when someone breaks its rules.",
+                                   "Quote its first paragraph word for word.",
+                                   "Quote the passage about warranty word for word."};
+
+double Seconds(const std::function<void()>& work) {
+  const Stopwatch watch;
+  work();
+  return watch.seconds();
+}
+
+double Over(auto amount, auto whole) { return static_cast<double>(amount) / static_cast<double>(whole); }
+
+/// The time to read a file once with direct I/O, four mebibytes at a time.
+double StreamingSeconds(const std::string& path) {
+  constexpr size_t kBytes = size_t{1} << 20;
+  const File opened = OpenForReading(path, "cache file");
+  const DiskFile file(opened.get(), path);
+  const size_t size = FileSize(opened.get());
+  const Sectors buffers = AllocateSectors(4 * kBytes);
+  ReadQueue queue;
+  size_t offset = 0;
+  const std::function<void(size_t)> submit = [&](size_t tag) {
+    for (bool is_pending = false; !is_pending && offset < size; offset += kBytes)
+      is_pending =
+          queue.Submit(tag, {&file, offset, {&buffers[tag * kBytes], kBytes}, std::min(kBytes, size - offset)});
+  };
+  return Seconds([&] {
+    for (size_t tag = 0; tag < 4; ++tag) submit(tag);
+    while (queue.pending() > 0) queue.Collect({}, submit);
+  });
+}
+
+Sequence Open(const Model& model, const std::string& path, const Compression& compression) {
+  return CacheFile(path, Checks::kButCheckedPages).Load(MakePlan(model, compression), nullptr);
+}
+
+Sequence Asked(Sequence fork, const std::string& question) {
+  const Model& model = fork.plan->model;
+  Reader(fork, {}).Append(PromptForQuestion(model, question, fork.collector.frame.turn_end, {}));
+  return fork;
+}
+
+Generation Answer(Sequence& sequence, const Sampling& sampling) {
+  return Generate(std::array{&sequence}, sampling, {})[0];
+}
+
+/// What some work adds to the resident memory at its peak.
+class ResidentPeak {
+ public:
+  ResidentPeak() { Resume(); }
+  void Resume() {
+    TrimHeap();
+    ResetPeakResidentBytes();
+    base_ = Excess(ResidentBytes(), held_);
+  }
+  size_t Pause() {
+    held_ = Excess(ResidentBytes(), base_);
+    return most_ = std::max(most_, Excess(PeakResidentBytes(), base_));
+  }
+
+ private:
+  size_t base_ = 0;
+  size_t held_ = 0;
+  size_t most_ = 0;
+};
+
+/// So that the weights and llama.cpp's work buffers are resident.
+void WarmUp(const Model& model) {
+  Session session(model, {.method = "exact", .budget = 256});
+  session.Read(RandomTokens(model, 600, 1));
+  Sequence sequence(MakePlan(model, {.method = "none"}));
+  const std::function<bool(std::span<const float>)> accepts = [](std::span<const float> /*logits*/) { return true; };
+  PassShare share = sequence.OpenPass(RandomTokens(model, kPageEntries + 1, 1), {});
+  share.drafted = kPageEntries;
+  share.accepts = &accepts;
+  model.engine().Forward(share, {});
+}
+
+/// Reads the text, and between its passes as many tokens under `none`.
+void MeasureReading(const Model& model, const std::string& text, size_t limit, const std::string& path) {
+  Session whole(model, {.method = "none"});
+  double whole_seconds = 0;
+  double seconds = 0;
+  ResidentPeak peak;
+  Document document(model, text, {.kv_memory = limit});
+  Stopwatch watch;
+  document.Read({.on_progress = [&](size_t done, size_t total) {
+    seconds += watch.seconds();
+    peak.Pause();
+    const size_t behind =
+        (done == total ? done : RoundDown(done, model.engine().micro_batch())) - whole.stats().tokens_seen;
+    whole_seconds += Seconds([&] { whole.Append(RandomTokens(model, behind, done)); });
+    peak.Resume();
+    watch = Stopwatch();
+  }});
+  seconds += watch.seconds();
+  const size_t tokens = document.stats().tokens_seen;
+  std::printf("reading %zu tokens: %.0f a second, %.2fx none; resident peak %.2fx the limit of %s\n", tokens,
+              Over(tokens, seconds), whole_seconds / seconds, Over(peak.Pause(), limit), FormatBytes(limit).c_str());
+  document.Save(path);
+}
+
+void MeasureFirstToken(const Model& model, const std::string& path) {
+  double streaming = 0;
+  double first = 0;
+  for (const char* question : kQuestions) {
+    streaming += StreamingSeconds(path);
+    first += Seconds([&] { Document::Load(model, path).Ask(question, {.max_tokens = 0}); });
+  }
+  const size_t bytes = CacheFile(path, Checks::kButCheckedPages).info().file_bytes;
+  std::printf("the disk streams %.2f GB/s; first token from the saved cache: %.0f ms, %.2f streamings\n",
+              Over(bytes * kQuestions.size(), streaming) / 1e9, Over(1000 * first, kQuestions.size()),
+              first / streaming);
+}
+
+void MeasureDecoding(const Model& model, const std::string& path, size_t share) {
+  const Sequence whole = Open(model, path, {.method = "none"});
+  const size_t tokens = whole.cache.tokens_seen();
+  const size_t limit = whole.Stats().full_bytes / share;
+  const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true};
+  StockSession flash(model, tokens + kStockSteps * kQuestions.size(), true, CacheType::kF16);
+  StockSession plain(model, tokens + kStockSteps * kQuestions.size(), false, CacheType::kF16);
+  const std::array stocks = {&flash, &plain};
+  for (StockSession* stock : stocks) stock->Fill(tokens);
+  Sequence small(MakePlan(model, {.method = "none"}));
+  Reader(small, {}).Append(RandomTokens(model, tokens / share, 1));
+
+  std::array<double, 2> stock_seconds{};
+  double exact_seconds = 0;
+  double recall_seconds = 0;
+  double allowed_seconds = 0;
+  size_t resident = 0;
+  Drafts drafts;
+  for (const char* question : kQuestions) {
+    for (size_t index = 0; index < stocks.size(); ++index) {
+      for (const Token& token : RandomTokens(model, kStockSteps, 1))
+        stock_seconds[index] += Seconds([&] { stocks[index]->Feed({&token, 1}); });
+    }
+    ResidentPeak peak;
+    Sequence exact = Asked(Open(model, path, {.method = "exact", .kv_memory = limit}), question);
+    exact.cache.disk_read_bytes = 0;
+    Drafts own;
+    exact_seconds += Seconds([&] { own = Answer(exact, sampling).drafts; });
+    resident = std::max(resident, peak.Pause());
+    drafts = drafts + own;
+
+    // Its drafts at the speed of a short cache; and for each round, the disk or a pass from memory, whichever is
+    // slower.
+    const double rounds = Over(exact.cache.disk_read_bytes, exact.Stats().disk_bytes);
+    Sequence stepping = small;
+    Sequence verifying = whole;
+    const double step = Seconds([&] {
+                          for (const Token token : RandomTokens(model, kStockSteps, 1)) Step(stepping, token);
+                        }) /
+                        kStockSteps;
+    const auto round = RandomTokens(model, static_cast<size_t>(Over(own.drafted, rounds) + 1.5), 1);
+    const double pass = Seconds([&] { Reader(verifying, {}).Append(round); });
+    allowed_seconds += static_cast<double>(own.drafted) * step + rounds * std::max(pass, StreamingSeconds(path));
+
+    Sequence recall = Asked(Open(model, path, {.method = "recall", .kv_memory = limit}), question);
+    recall_seconds += Seconds([&] { Answer(recall, sampling); });
+  }
+  const double stock = Over(kStockSteps * kQuestions.size(), std::ranges::min(stock_seconds));
+  const size_t made = kAnswerTokens * kQuestions.size();
+  std::printf(
+      "1/%zu: %.1f%% accepted of %zu; stock %.1f tokens/s; exact %.2fx, in %.2fx the time that its parts allow; "
+      "recall %.2fx; resident peak %.2fx the limit\n",
+      share, 100 * drafts.acceptance().value_or(0), drafts.accepted + drafts.rejected, stock,
+      Over(made, exact_seconds) / stock, exact_seconds / allowed_seconds, Over(made, recall_seconds) / stock,
+      Over(resident, limit));
+}
+
+/// Asks about 50 places in the text, greedily and with a seed.
+void CompareTokens(const Model& model, const std::string& text, const std::string& path, size_t limit) {
+  constexpr size_t kPrompts = 50;
+  constexpr std::array kRequests = {"Explain this: ", "Summarise the part with: ", "Quote what follows: "};
+  const Sequence whole = Open(model, path, {.method = "none"});
+  const Sequence exact = Open(model, path, {.method = "exact", .kv_memory = limit});
+  const std::vector<Token> tokens = model.Tokenize(text);
+  size_t same = 0;
+  for (size_t index = 0; index < kPrompts; ++index) {
+    const std::string words = model.Detokenize(std::span(tokens).subspan(index * (tokens.size() - 8) / kPrompts, 8));
+    const std::string question = kRequests.at(index % kRequests.size()) + words.substr(0, ValidUtf8Prefix(words));
+    const Sequence asked = Asked(whole, question);
+    for (const float temperature : {0.0F, 0.8F}) {
+      const Sampling sampling{.max_tokens = 12, .temperature = temperature, .seed = index, .ignore_eos = true};
+      Sequence expected = asked;
+      Sequence got = Asked(exact, question);
+      same += Answer(got, sampling).tokens == Answer(expected, sampling).tokens ? 1 : 0;
+    }
+  }
+  std::printf("the same tokens as none in %zu of %zu answers\n", same, 2 * kPrompts);
+}
+
+void Run(const std::vector<std::string>& arguments) {
+  const Model model(arguments[0]);
+  const std::string text = ReadTextFile(arguments[1]);
+  const std::string& path = arguments[2];
+  const size_t limit = model.engine().facts().FullBytes(model.Tokenize(text).size()) / 16;
+  WarmUp(model);
+  for (const std::string& part : std::span(arguments).subspan(3)) {
+    if (part == "read") {
+      MeasureReading(model, text, limit, path);
+      MeasureFirstToken(model, path);
+    } else if (part == "same") {
+      CompareTokens(model, text, path, limit);
+    } else {
+      MeasureDecoding(model, path, std::max<size_t>(std::stoul(part), 1));
+    }
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace
+}  // namespace kvsift
+
+int main(int argc, char** argv) try {
+  if (argc < 5) {
+    std::fputs(
+        "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
+        "A part is `read`, which writes the cache; N, to decode in 1/N of the full cache; or `same`.\n",
+        stderr);
+    return 2;
+  }
+  kvsift::Run({argv + 1, argv + argc});
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,171 @@
+// An exact answer is that of `none`. In f32, the size of a batch hardly changes the rounding.
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "kvsift/document.h"
+#include "session/decoder.h"
+#include "session/planner.h"
+#include "session/reader.h"
+#include "support/errors.h"
+#include "support/families.h"
+#include "support/files.h"
+#include "support/models.h"
+#include "support/pictures.h"
+#include "support/resident.h"
+
+namespace kvsift {
+namespace {
+
+class ExactFamily : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Each, ExactFamily, testing::ValuesIn(Families()), [](const auto& name) { return name.param; });
+
+TEST_P(ExactFamily, DrawsTheTokensOfTheWholeCache) {
+  const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
+  std::mt19937 random(7);
+  Drafts drafts;
+  for (const char* method : {"exact", "exact(h2o)", "exact"}) {
+    const size_t budget = 40 + random() % 160;
+    SCOPED_TRACE(testing::Message() << method << " " << budget);
+    std::array sessions = {Session(model, InF32({.method = method, .budget = budget, .chunk = 64})),
+                           Session(model, InF32({.method = "none"}))};
+    for (const float temperature : {0.0F, 0.9F}) {
+      const std::vector<Token> text = RandomTokens(model, 100 + random() % 150, random());
+      const Sampling sampling{.max_tokens = 40, .temperature = temperature, .seed = random(), .ignore_eos = true};
+      for (Session& session : sessions) session.Append(text);
+      const Generation got = sessions[0].Generate(sampling);
+      EXPECT_EQ(got.tokens, sessions[1].Generate(sampling).tokens);
+      EXPECT_TRUE(got.exact);
+      EXPECT_LT(RelativeDistance(sessions[0].logits(), sessions[1].logits()), 1e-3);
+      drafts = drafts + got.drafts;
+    }
+    EXPECT_LE(sessions[0].stats().entries_mean, budget);
+    EXPECT_EQ(sessions[0].stats().tokens_seen, sessions[1].stats().tokens_seen);
+    if (kIsSanitized) break;
+  }
+  EXPECT_GT(drafts.accepted, 0);
+  EXPECT_GT(drafts.drafted, drafts.accepted);
+}
+
+TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
+  const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
+  Session session(model, InF32({.method = "recall", .budget = 256}));
+  Session whole(model, InF32({.method = "none"}));
+  for (Session* each : {&session, &whole}) each->Read(RandomTokens(model, 300, 1));
+  EXPECT_TRUE(session.stats().exact);
+  EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), 1e-3);
+  for (Session* each : {&session, &whole}) each->Force(RandomTokens(model, 64, 2));
+  EXPECT_FALSE(session.stats().exact);
+  EXPECT_LE(session.stats().entries_mean, 256);
+  // The pass that is then due runs all the guessed tokens again, where they can be taken back.
+  EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), model.info().recurrent_bytes > 0 ? 0.5 : 1e-3);
+}
+
+TEST(Exact, EveryDrafterThatLeavesPositionsAloneGivesTheSameAnswers) {
+  const std::string text = ContentOf(KVSIFT_SOURCE_DIR "/examples/station-handbook.txt").substr(0, 1500);
+  const std::vector<std::string> questions = {"Who?", "What is the boat called?", "When?"};
+  const Sampling sampling{.max_tokens = 50, .seed = 3, .grammar = "root ::= [a-z ] root"};
+  const auto texts = [&](const Compression& compression) {
+    Document document(Babbler(), text, InF32(compression));
+    std::vector<std::string> all;
+    for (const Generation& answer : document.AskAll(questions, sampling)) all.push_back(answer.text);
+    EXPECT_TRUE(document.stats().exact);
+    EXPECT_EQ(document.timings().drafts.drafted > 0, compression.method != "none") << compression.method;
+    EXPECT_LE(document.stats().peak_bytes, compression.kv_memory.value_or(SIZE_MAX));
+    return all;
+  };
+  const std::vector<std::string> expected = texts({.method = "none"});
+  const size_t limit = 500'000;
+  for (const Compression& compression :
+       std::vector<Compression>{{.kv_memory = limit},
+                                {.method = "exact", .ratio = 0.9},
+                                {.method = "exact(kvzip)", .ratio = 0.75},
+                                {.method = "exact(kvzip)", .budget = 150},
+                                {.method = "exact(adakv(snapkv(16)))", .kv_memory = limit},
+                                {.method = "exact(finch(rerotate_keys=false))", .budget = 100, .chunk = 100},
+                                {.method = "exact(decoding(keydiff, 8, 100))"},
+                                {.method = "exact(merging(keydiff))"},
+                                {.method = "exact(think(0.5))"}})
+    EXPECT_EQ(texts(compression), expected) << compression.method;
+}
+
+TEST(Exact, MethodsThatMovePositionsAreRefusedByName) {
+  const auto check = [](const char* method) { return [method] { Compression{.method = method}.Validate(); }; };
+  EXPECT_THAT(check("exact(streamingllm)"), FailsWith("streamingllm moves keys"));
+  EXPECT_THAT(check("exact(keyrerotation(knorm))"), FailsWith("keyrerotation(knorm) moves keys"));
+  EXPECT_THAT(check("exact(restorekv(file=x))"), FailsWith("adds entries of its own"));
+  EXPECT_THAT(check("exact(none)"), FailsWith("a method that chooses entries"));
+  EXPECT_THAT(check("exact(exact)"), FailsWith("a method that chooses entries"));
+  EXPECT_THAT(check("keyrerotation(exact(knorm))"), FailsWith("exact keeps every entry on disk"));
+  EXPECT_THAT(check("composed([recall, knorm])"), FailsWith("recall keeps every entry on disk"));
+}
+
+TEST(Exact, EveryCacheTypeGivesItsOwnWholeLogitsOnAnyThreads) {
+  for (const CacheType type : kCacheTypes) {
+    const auto run = [&](const Model& model, Compression compression) {
+      compression.key_type = compression.value_type = type;
+      Session session(model, compression);
+      session.Read(Tokens(700));
+      session.Force(Tokens(5, 2));
+      return Logits(session);
+    };
+    const std::vector<float> got = run(TinyModel(), {.method = "exact", .budget = 100});
+    // A rounding that goes the other way in one layer moves the later layers' entries.
+    EXPECT_LT(RelativeDistance(got, run(TinyModel(), {.method = "none"})), type == CacheType::kQ4 ? 0.03 : 3e-3);
+    EXPECT_LT(RelativeDistance(got, run(ThreadedTinyModel(), {.method = "exact", .budget = 100})),
+              type == CacheType::kQ4 ? 0.03 : 3e-3);
+  }
+}
+
+TEST(Exact, ImagesAreSpilledWithTheText) {
+  for (const auto& [family, projector] :
+       {std::pair{"qwen2vl", "qwen2vl"}, {"gemma3", "gemma3"}, {"gemma4", "gemma4"}}) {
+    const Model model(FamilyPath(family),
+                      {.threads = 1, .micro_batch = 150, .projector = FamilyPath(projector + std::string("-mmproj"))});
+    const std::vector images(2, Image(Bitmap(420, 308)));
+    const auto answer = [&](const Compression& compression) {
+      return Document(model, "A text.", InF32(compression), {}, images)
+          .Ask("What?", {.max_tokens = 12, .seed = 1, .ignore_eos = true});
+    };
+    const Generation got = answer({.method = "exact", .budget = 100});
+    EXPECT_EQ(got.tokens, answer({.method = "none"}).tokens) << family;
+    EXPECT_GT(got.drafts.drafted, 0);
+  }
+}
+
+TEST(Exact, GoesBackToAnyToken) {
+  for (const char* method : {"exact", "exact(kvzip)", "exact(h2o)"}) {
+    Sequence sequence(MakePlan(TinyModel(), InF32({.method = method, .budget = 128})));
+    std::vector<Token> tokens;
+    for (const size_t kept : {0, 499, 250, 9}) {
+      ASSERT_LE(sequence.RewindLimit(), kept);
+      sequence.Rewind(kept);
+      tokens.resize(kept);
+      const std::vector<Token> more = Tokens(kept == 9 ? 20 : 500, kept);
+      tokens.insert(tokens.end(), more.begin(), more.end());
+      Reader(sequence, {}).Append(more);
+      Session whole(TinyModel(), InF32({.method = "none"}));
+      whole.Read(tokens);
+      EXPECT_LT(RelativeDistance(sequence.logits, whole.logits()), 1e-4) << method << kept;
+    }
+    // What fits again leaves the disk.
+    EXPECT_EQ(sequence.Stats().disk_bytes == 0, sequence.plan->recalls());
+  }
+}
+
+TEST(Recall, KeepsWhatTheLastTokensAttendTo) {
+  Session recall(TinyModel(), InF32({.method = "recall(spread=0, recent=0, sinks=0)", .budget = 160}));
+  Sequence whole(MakePlan(TinyModel(), InF32({.method = "snapkv(32)", .ratio = 0, .chunk = 0})));
+  recall.Read(Tokens(512));
+  Reader(whole, {}).Run(Tokens(512), true);
+  for (const HeadId id : whole.cache.head_ids()) {
+    std::vector<float> weights(512);
+    HeadView(whole.cache, id).RecentAttention({.tokens = 32, .takes_maximum = true}, weights);
+    Slots best = SlotsIn({0, 480});
+    std::ranges::sort(best, std::greater(), [&](size_t slot) { return weights[slot]; });
+    EXPECT_THAT(Heads(recall)[id.index], testing::IsSupersetOf(std::span(best).first(12)));
+  }
+}
+
+}  // namespace
+}  // namespace kvsift
