@@ -84,8 +84,10 @@ class ResidentPeak {
     base_ = Excess(ResidentBytes(), held_);
   }
   size_t Pause() {
+    most_ = std::max(most_, Excess(PeakResidentBytes(), base_));
+    TrimHeap();
     held_ = Excess(ResidentBytes(), base_);
-    return most_ = std::max(most_, Excess(PeakResidentBytes(), base_));
+    return most_;
   }
 
  private:
@@ -94,10 +96,11 @@ class ResidentPeak {
   size_t most_ = 0;
 };
 
-/// So that the weights and llama.cpp's work buffers are resident.
+/// So that the weights, llama.cpp's work buffers and the program's code are resident.
 void WarmUp(const Model& model) {
-  Session session(model, {.method = "exact", .budget = 256});
-  session.Read(RandomTokens(model, 600, 1));
+  Session(model, {.method = "none"}).Read(RandomTokens(model, model.engine().micro_batch(), 1));
+  Document(model, "A text.", {.method = "exact", .budget = 8})
+      .Ask(kQuestions[0], {.max_tokens = 40, .ignore_eos = true});
   Sequence sequence(MakePlan(model, {.method = "none"}));
   const std::function<bool(std::span<const float>)> accepts = [](std::span<const float> /*logits*/) { return true; };
   PassShare share = sequence.OpenPass(RandomTokens(model, kPageEntries + 1, 1), {});

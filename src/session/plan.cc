@@ -103,7 +103,7 @@ size_t Plan::PassingBytes() const {
 
 size_t Plan::HeldBytes(size_t entries, size_t tokens, size_t pass) const {
   // Its heads fill their pages.
-  size_t bytes = shape.BytesAtMost(Excess(entries, kPageEntries - 1), tokens) + draft_state_bytes;
+  size_t bytes = shape.BytesAtMost(Excess(entries, kPageEntries - 1), tokens) + (pass > 0 ? draft_bytes : 0);
   for (const LayerShape& layer : shape.layers) bytes += layer.kv_heads * entries * sizeof(float);
   return bytes + ExactPass::StateBytes(shape, std::min({entries, pass, engine().micro_batch()}));
 }

@@ -78,7 +78,7 @@ struct Plan {
   size_t round_room = 0;                           // Entries above the budget that a round may reach.
   size_t memory = PagePool::kNoLimit;              // What one that recalls may fill, given or found available.
   std::optional<double> recall_ratio = {};         // It is no `ratio`, since nothing is cut.
-  size_t draft_state_bytes = 0;                    // A hybrid's state, once more.
+  size_t draft_bytes = 0;                          // For logits, and a hybrid's state once more.
   std::shared_ptr<const Plan> overflow = nullptr;  // To go on with when the context is full.
 
   Engine& engine() const { return model.engine(); }

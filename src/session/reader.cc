@@ -15,6 +15,8 @@ void Reader::Admit(Tokens context, Tokens question, size_t pinned) {
     RequireReadable(sequence_, context, question, pinned);
   }
   compressor_.Settle();
+  // What opening a saved cache or tokenising has freed would stay resident beside the working set.
+  if (cache_.spill() != nullptr) TrimHeap();
 }
 
 void Reader::Read(Tokens context, Tokens question, size_t pinned) {

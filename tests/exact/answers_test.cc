@@ -49,7 +49,7 @@ TEST_P(ExactFamily, DrawsTheTokensOfTheWholeCache) {
 
 TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
-  Session session(model, InF32({.method = "recall", .budget = 256}));
+  Session session(model, InF32({.method = "recall(interval=16)", .budget = 256}));
   Session whole(model, InF32({.method = "none"}));
   for (Session* each : {&session, &whole}) each->Read(RandomTokens(model, 300, 1));
   EXPECT_TRUE(session.stats().exact);

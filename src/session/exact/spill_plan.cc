@@ -17,6 +17,9 @@ constexpr size_t kRatioBufferEntries = 512;
 constexpr size_t kMostBlockBytes = size_t{512} << 10;
 constexpr size_t kLeastBuffers = 3;
 constexpr size_t kUsualBuffers = 4;
+/// A sampler's candidates, and the logits of a sequence and its draft, are set aside up to a share of the memory.
+constexpr size_t kBytesPerLogit = 20;
+constexpr size_t kLogitShare = 16;
 
 /// Three quarters of what the weights leave, which must stay resident too. The rest is for llama.cpp's work.
 size_t AvailableForCache(const Model& model) {
@@ -42,8 +45,12 @@ void RequireRoomToRecall(Plan& plan) {
   const auto least = [&] { return plan.HeldBytes(kRoundRoom, kMaxTokens) + plan.PassingBytes(); };
   // Without a third recurrent state, a fork cannot draft, but still answers.
   if (const size_t state = plan.shape.bounded.recurrent_bytes; plan.verifies && plan.memory >= least() + 2 * state)
-    plan.draft_state_bytes = state;
-  if (plan.memory >= least()) return;
+    plan.draft_bytes = state;
+  if (plan.memory >= least()) {
+    plan.draft_bytes +=
+        std::min({plan.model.info().vocabulary * kBytesPerLogit, plan.memory / kLogitShare, plan.memory - least()});
+    return;
+  }
   if (plan.asked.kv_memory == plan.memory) {
     throw InputError(Cat("--kv-memory ", FormatBytes(plan.memory), " is too little memory: ", plan.name,
                          " needs more than ", FormatBytes(least()), " on this model."));

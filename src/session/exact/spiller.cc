@@ -11,6 +11,8 @@ namespace {
 /// Entries per head that a cache which stays in memory leaves free for questions and answers.
 constexpr size_t kLeastForkRoom = kRoundRoom + kPageEntries;
 constexpr size_t kMostForkRoom = 256;
+/// Enough guessed tokens to choose a working set by, and about as many as a pass over the disk has time for.
+constexpr size_t kRunAgain = 16;
 
 }  // namespace
 
@@ -38,7 +40,7 @@ void Spiller::Clear() { sequence_.working_set.Clear(cache_, plan_.engine().Paral
 bool Spiller::SpillIfNeeded(size_t coming) {
   const bool had_spilled = cache_.spill() != nullptr;
   if (!had_spilled && FitsWhole(coming, false)) return false;
-  // Guessed entries will be made again.
+  // Guessed entries may be made again.
   cache_.SpillUpTo(RoundDown(cache_.tokens_seen() - sequence_.guessed, kPageEntries), plan_.spill,
                    plan_.engine().Parallel());
   if (!had_spilled) Clear();
@@ -98,7 +100,7 @@ void Spiller::Prepare(size_t tokens, Purpose purpose, PassShare& share) {
 void Spiller::AfterStep() {
   if (sequence_.guessed == 0 || sequence_.guessed < Interval()) return;
   // A recurrent state cannot go back, so a hybrid's next step is the exact one.
-  const size_t count = std::min(sequence_.guessed, cache_.tokens_seen() - cache_.BoundedLimit());
+  const size_t count = std::min({sequence_.guessed, kRunAgain, cache_.tokens_seen() - cache_.BoundedLimit()});
   if (count == 0) return;
   const std::vector<Token> tokens(cache_.tokens().end() - static_cast<ptrdiff_t>(count), cache_.tokens().end());
   cache_.Retract(count);
