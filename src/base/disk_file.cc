@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/resource.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -18,6 +19,11 @@ namespace {
 
 /// A file system that has no direct I/O refuses the flag, and goes on through the page cache.
 void BypassPageCache(int descriptor) { fcntl(descriptor, F_SETFL, O_DIRECT); }
+
+bool HasSizeLimit() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
 
 }  // namespace
 
@@ -71,7 +77,7 @@ void DiskFile::Write(size_t offset, std::span<const std::byte> sectors) const {
     const ssize_t count = pwrite(descriptor_, &sectors[done], sectors.size() - done, static_cast<off_t>(offset + done));
     if (count < 0 && errno == EINTR) continue;
     // A limit on file sizes shortens a direct write to a length that is then refused.
-    if (count < 0) Fail("write", errno == EINVAL ? EFBIG : errno);
+    if (count < 0) Fail("write", errno == EINVAL && HasSizeLimit() ? EFBIG : errno);
     done += count;
   }
 }

@@ -74,10 +74,10 @@ def test_a_killed_process_leaves_nothing(kvsift, asking, tmp_path):
 
 def test_eval_reports_acceptance(kvsift, tmp_path):
     command = ["eval", "-m", kvsift.babbler, "--task", "passkey", "--length", 700, "--samples", 2, "--no-baselines"]
-    command += ["--method", "exact(knorm),knorm,recall", "--ratio", 0.75, *F32, "-o", tmp_path]
+    command += ["--method", "exact(keydiff),keydiff,recall", "--ratio", 0.75, *F32, "-o", tmp_path]
     rows = {row["method"]: row for row in kvsift.json(*command)["rows"]}
-    assert 0 <= rows["exact(knorm)"]["acceptance"] < 1
-    assert rows["exact(knorm)"]["rouge_l"] == rows["none"]["rouge_l"]
-    assert rows["knorm"]["acceptance"] is rows["recall"]["acceptance"] is None
+    assert 0 <= rows["exact(keydiff)"]["acceptance"] < 1
+    assert rows["exact(keydiff)"]["rouge_l"] == rows["none"]["rouge_l"]
+    assert "acceptance" not in rows["keydiff"] | rows["recall"]
     # From the journal, this time.
-    assert f"{100 * rows['exact(knorm)']['acceptance']:.0f}%" in kvsift.run(*command).stdout
+    assert f"{100 * rows['exact(keydiff)']['acceptance']:.0f}%" in kvsift.run(*command).stdout

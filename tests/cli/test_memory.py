@@ -47,9 +47,12 @@ def test_the_context_size_reserves_nothing(kvsift, model):
 
 @pytest.mark.parametrize(
     ("size", "limit"),
-    [(["--budget", 512, "--chunk", 512], 1.15 * 1024 * ENTRY_BYTES), (["--kv-memory", "24MiB"], 24 << 20)],
+    [
+        (["--budget", 512, "--chunk", 512], 1.15 * 1024 * ENTRY_BYTES),
+        (["--method", "kvzip", "--kv-memory", "24MiB"], 24 << 20),
+    ],
 )
-def test_the_default_method_replays_within_the_peak(kvsift, model, size, limit):
+def test_kvzip_replays_within_the_peak(kvsift, model, size, limit):
     command = ["ask", "-m", model, "-f", "-", "-q", "What is the supply boat called?", "-n", 16, *size]
     cache = kvsift.json(*command, input=kvsift.prose(0, 4600))["cache"]
     assert cache["method"].startswith("kvzip")

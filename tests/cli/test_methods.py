@@ -80,12 +80,13 @@ def test_calibrated_statistics_are_those_of_the_text(kvsift, text, tmp_path):
     assert continued(f"expectedattentionstats('{path}')") == continued("expectedattention") != continued("random")
 
 
-def test_ask_compresses_by_default_and_run_does_not(kvsift, text):
-    asked = kvsift.json("ask", "-m", kvsift.demo, "-f", "-", "-q", QUESTION, "-n", 16, input=text)
+def test_only_a_ratio_or_a_budget_makes_the_default_evict(kvsift, text):
+    asked = kvsift.json("ask", "-m", kvsift.demo, "-f", "-", "-q", QUESTION, "-n", 16, "--ratio", 0.5, input=text)
     assert "Silver Heron" in asked["answers"][0]["text"]
     assert asked["cache"]["method"].startswith("kvzip")
     assert asked["cache"]["ratio"] == pytest.approx(0.5, abs=0.01)
-    assert kvsift.json("run", "-m", kvsift.demo, "-f", "-", "-n", 1, input=text)["cache"]["ratio"] == 0
+    cache = kvsift.json("run", "-m", kvsift.demo, "-f", "-", "-n", 1, input=text)["cache"]
+    assert (cache["method"], cache["ratio"], cache["disk_bytes"], cache["exact"]) == ("exact", 0, 0, True)
 
 
 @pytest.mark.parametrize("method", ["qfilter", "duoattention"])

@@ -47,6 +47,24 @@ TEST_P(ExactFamily, DrawsTheTokensOfTheWholeCache) {
   EXPECT_GT(drafts.drafted, drafts.accepted);
 }
 
+TEST_P(ExactFamily, AForkDraftsWithinAByteLimit) {
+  const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
+  const Plan plan = MakePlan(model, InF32());
+  // Llama 4's chunks of 8,192 tokens need a limit in which all of this text fits.
+  const size_t limit = plan.HeldBytes(200, kMaxTokens) + 100'000;
+  const Sampling sampling{.max_tokens = 30, .seed = 5, .ignore_eos = true};
+  const auto answer = [&](const Compression& compression) {
+    Session session(model, InF32(compression));
+    session.Read(RandomTokens(model, kIsSanitized ? 700 : 1200, 1));
+    Session fork = session.Fork();
+    fork.Append(RandomTokens(model, 9, 2));
+    return fork.Generate(sampling);
+  };
+  const Generation got = answer({.kv_memory = limit});
+  EXPECT_EQ(got.tokens, answer({.method = "none"}).tokens);
+  EXPECT_EQ(got.drafts.drafted > 0, GetParam() != "llama4");
+}
+
 TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
   Session session(model, InF32({.method = "recall(interval=16)", .budget = 256}));

@@ -8,6 +8,7 @@
 
 #include "kvsift/cache_file.h"
 #include "kvsift/document.h"
+#include "store/cache_file.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
@@ -184,6 +185,20 @@ TEST_F(Spilled, ASavedCacheIsUsedWhereItLiesUnlessItFits) {
   FlipByte(path, 500'000);
   EXPECT_THAT([&] { Session::Load(TinyModel(), path).Force(Tokens(1)); }, FailsWith("saved.kvs\" is damaged"));
   EXPECT_THAT([&] { InspectCacheFile(path); }, FailsWith("is damaged"));
+}
+
+TEST(ExactRoom, AStoredSampleOpensInPlaceAndInMemory) {
+  const Model model(FamilyPath("gemma2"), {.threads = 1});
+  const std::string path = KVSIFT_SOURCE_DIR "/tests/data/exact-v2.kvs";
+  Session fresh(model, {.method = "none", .key_type = CacheType::kQ8, .value_type = CacheType::kQ8});
+  fresh.Read(CacheFile(path).Text(model).tokens);
+  fresh.Force(RandomTokens(model, 2, 1));
+  for (const size_t budget : {32, 1000}) {
+    Session stored = Session::Load(model, path, {.budget = budget});
+    EXPECT_EQ(stored.stats().disk_bytes > 0, budget == 32);
+    stored.Force(RandomTokens(model, 2, 1));
+    EXPECT_LT(RelativeDistance(stored.logits(), fresh.logits()), 0.02);
+  }
 }
 
 TEST(ExactRoom, AFolderInMemoryGetsAWarning) {

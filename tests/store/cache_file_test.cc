@@ -360,7 +360,8 @@ class CacheFileFuzz : public testing::TestWithParam<Compression> {};
 INSTANTIATE_TEST_SUITE_P(
     Seeded, CacheFileFuzz,
     testing::Values(Compression{.method = "adakv(snapkv(8))", .budget = 30, .key_type = CacheType::kQ4},
-                    Compression{.method = "kvzip", .budget = 60},
+                    Compression{.method = "kvzip", .budget = 60}, Compression{.method = "exact", .budget = 40},
+                    Compression{.method = "recall", .budget = 400},
                     Compression{.method = "keyrerotation(h2o)", .budget = 30},
                     Compression{.method = "merging(expectedattention)", .budget = 30},
                     Compression{.method = "finch", .min_tokens = 0},

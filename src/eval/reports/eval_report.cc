@@ -33,7 +33,10 @@ Json RowJson(const EvalRow& row) {
 
 Json RowsJson(const std::vector<EvalRow>& rows) {
   Json list = Json::array();
-  for (const EvalRow& row : rows) list.push_back(RowJson(row));
+  for (const EvalRow& row : rows) {
+    list.push_back(RowJson(row));
+    if (!row.drafts.acceptance()) list.back().erase("acceptance");
+  }
   return list;
 }
 

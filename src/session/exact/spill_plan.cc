@@ -29,7 +29,8 @@ size_t AvailableForCache(const Model& model) {
 
 void SizeBuffers(Plan& plan) {
   const Compression& asked = plan.asked;
-  size_t memory = plan.memory;
+  // Sliding and recurrent layers come first.
+  size_t memory = Excess(plan.memory, plan.shape.BytesAtMost(0, kMaxTokens));
   if (asked.budget || plan.recall_ratio || (plan.method.scorer && !asked.kv_memory))
     memory = std::min(memory, plan.shape.BytesAtMost(asked.budget.value_or(kRatioBufferEntries), {}));
   size_t bytes = std::min(memory / kBufferShare, kMostBufferBytes);
