@@ -52,7 +52,8 @@ void DiskFile::Fail(std::string_view action, int cause) const {
 
 bool DiskFile::is_in_memory() const {
   struct statfs system{};
-  return fstatfs(descriptor_, &system) == 0 && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+  return fstatfs(descriptor_, &system) == 0 &&
+         (std::cmp_equal(system.f_type, TMPFS_MAGIC) || std::cmp_equal(system.f_type, RAMFS_MAGIC));
 }
 
 size_t DiskFile::FreeBytes() const {

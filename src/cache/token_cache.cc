@@ -196,17 +196,19 @@ void TokenCache::SpillUpTo(size_t tokens, const SpillSettings& settings, const P
 }
 
 void TokenCache::Unspill() {
+  if (!spill_) return;
+  const Spill& spill = *spill_;
   std::vector<LayerPtr> layers = layers_;
   for (size_t index = 0; index < first_head_.size(); ++index) {
     LayerStore& store = *layers[index];
     const size_t heads = store.shape().kv_heads;
-    const size_t pages = DivideUp(spill_->size(), kPageEntries);
+    const size_t pages = DivideUp(spill.size(), kPageEntries);
     store.Prepend(std::vector(heads, pages));
     for (const HeadId id : head_ids({index, index + 1})) {
       size_t token = 0;
-      spill_->ForEachPage(id.index, [&](std::byte* page) {
+      spill.ForEachPage(id.index, [&](std::byte* page) {
         const PagedHead entries{shape_.layout(index), &page, kPageEntries};
-        const size_t count = std::min(kPageEntries, spill_->size() - token);
+        const size_t count = std::min(kPageEntries, spill.size() - token);
         for (size_t slot = 0; slot < count; ++slot) {
           const EntryTag tag = entries.tag(slot);
           RequireSound(tag.source == token + slot && IsPosition(tag.position), "an entry's tag");
@@ -216,7 +218,7 @@ void TokenCache::Unspill() {
       });
     }
     Slots filled = SlotsIn({0, store.size(0)});
-    std::erase_if(filled, [&](size_t slot) { return slot >= spill_->size() && slot < pages * kPageEntries; });
+    std::erase_if(filled, [&](size_t slot) { return slot >= spill.size() && slot < pages * kPageEntries; });
     store.Edit(std::vector(heads, HeadEdit{filled}), InTurn);
   }
   layers_ = std::move(layers);

@@ -167,7 +167,7 @@ std::pair<std::string, Method> Arguments::Drafter(std::string_view name, std::st
   if (!is_called()) return {};
   const Expression expression = given != nullptr ? *given : ParseExpression(fallback);
   Method inner = BuildMethod(expression, compat_, model_);
-  if (inner.verifies || !(inner.scorer || inner.recall))
+  if (inner.verifies || inner.KeepsAllInMemory())
     Fail(Cat("its first argument must be a method that chooses entries, as in ", method_, "(snapkv)."));
   return {ToString(expression), std::move(inner)};
 }

@@ -175,6 +175,7 @@ struct Method {
   Needs needs;            // Those of all the parts. BuildMethod gathers them.
 
   const Method& At(Moment moment) const { return moment == Moment::kDecoding && decode_stage ? *decode_stage : *this; }
+  bool KeepsAllInMemory() const { return !scorer && !recall; }
   bool Spills() const { return recall || verifies; }
   bool HasOwnRule() const { return gate || schedule.has_own_rule; }
   bool Renumbers() const { return positions == Positions::kCompact; }

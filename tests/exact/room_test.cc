@@ -179,7 +179,7 @@ TEST_F(Spilled, ASavedCacheIsUsedWhereItLiesUnlessItFits) {
   }
   // Its own file is replaced while it reads it.
   loaded[0].Save(path);
-  for (Session* each : {&loaded[0], &whole_}) each->Force(Tokens(1));
+  for (Session* each : {loaded.data(), &whole_}) each->Force(Tokens(1));
   EXPECT_LT(RelativeDistance(loaded[0].logits(), whole_.logits()), 1e-4);
 
   FlipByte(path, 500'000);

@@ -41,7 +41,8 @@ class ExactService : public testing::Test {
 TEST_F(ExactService, RequestsOfAnySizeShareOneLimit) {
   Service service(Babbler(), Within(1'000'000));
   std::vector<Request> requests;
-  for (uint32_t i = 0; i < 9; ++i)
+  requests.reserve(9);
+  for (size_t i = 0; i < 9; ++i)
     requests.push_back(Saying(Handbook(i % 3 == 2 ? 100 * i : 0, i % 3 == 1 ? 200 : 3600) + Handbook(9 * i, 40), i));
   requests[3].stop_strings = {"e"};
   std::list<Ticket> tickets;

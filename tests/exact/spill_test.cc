@@ -58,7 +58,7 @@ RC_GTEST_PROP(Spill, ForksHoldTheirOwnEntriesAndGiveBackAllTheirSpace, ()) {
   for (size_t step = 0; step < 12; ++step) {
     Ledger& ledger = forks[UpTo(forks.size() - 1)];
     if (const size_t action = UpTo(3); action == 0) {
-      forks.push_back(Ledger(ledger));
+      forks.push_back(ledger);
     } else if (action == 1) {
       ledger.numbers.resize(UpTo(ledger.numbers.size()));
       ledger.spill.Truncate(ledger.numbers.size());

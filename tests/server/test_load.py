@@ -108,3 +108,26 @@ def test_sigterm_lets_a_reply_finish_and_ends_one_that_never_would(serve):
             server.process.terminate()
             assert last in reply.read().decode().split("data: {")[-1]
         assert server.process.wait(60) == 0
+
+
+def test_spilled_requests_get_the_whole_caches_replies_together_and_with_tools(kvsift, serve):
+    types = ["-ctk", "f32", "-ctv", "f32"]
+    small, whole = serve("--kv-memory", "900KB", *types), serve("--method", "none", *types)
+
+    def complete(server, index):
+        fields = {"n_predict": 60, "seed": index, "ignore_eos": True}
+        return server.post("/completion", prompt=kvsift.prose(0, 3300 + 100 * index), **fields).json()
+
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda index: complete(small, index), range(4)))
+    assert [reply["content"] for reply in replies] == [complete(whole, index)["content"] for index in range(4)]
+    assert all(reply["kv_cache"]["exact"] and reply["kv_cache"]["disk_bytes"] > 900_000 for reply in replies)
+    assert sum(reply["timings"]["draft_n_accepted"] for reply in replies) > 0
+
+    schema = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+    fields = {"tools": [{"type": "function", "function": {"name": "lamp", "parameters": schema}}], "max_tokens": 200}
+    messages = [{"role": "user", "content": kvsift.prose(0, 3300)}]
+    got, expected = (server.chat(messages, tool_choice="required", **fields) for server in (small, whole))
+    assert got["timings"]["draft_n_accepted"] > 0
+    calls = [[call["function"] for call in reply["choices"][0]["message"]["tool_calls"]] for reply in (got, expected)]
+    assert calls[0] == calls[1]

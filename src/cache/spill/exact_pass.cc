@@ -96,8 +96,10 @@ void ExactPass::TakeMemory(size_t threads) {
   worker_memory_.resize(std::max(worker_memory_.size(), threads * worker_floats_));
   leavers_.assign(widest->spill()->settings().buffers, 0);
   weights_.assign(leavers_.size() * members_.size() * block_entries_, 0);
-  states_.emplace(widest->shared_pool(), state_bytes).PrepareWrite(0, 1);
-  buffers_.emplace(widest->shared_pool(), widest->spill()->buffer_bytes()).PrepareWrite(0, leavers_.size());
+  states_ = std::make_unique<PageList>(widest->shared_pool(), state_bytes);
+  states_->PrepareWrite(0, 1);
+  buffers_ = std::make_unique<PageList>(widest->shared_pool(), widest->spill()->buffer_bytes());
+  buffers_->PrepareWrite(0, leavers_.size());
 }
 
 BlockStream::Block ExactPass::Locate(size_t block) const {

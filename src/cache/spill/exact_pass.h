@@ -1,7 +1,7 @@
 #pragma once
 #include <array>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -89,8 +89,8 @@ class ExactPass {
   size_t block_entries_ = 0;
   size_t worker_floats_ = 0;
   hwy::AlignedVector<float> worker_memory_;
-  std::optional<PageList> buffers_;
-  std::optional<PageList> states_;
+  std::unique_ptr<PageList> buffers_;
+  std::unique_ptr<PageList> states_;
   std::mutex mutex_;             // Guards the next two, which have a part for each buffer.
   std::vector<size_t> leavers_;  // The threads that are done with its block.
   std::vector<float> weights_;

@@ -28,7 +28,9 @@ Segment::Segment(std::shared_ptr<const DiskFile> file, std::vector<Block> blocks
       checksums_(std::move(checksums)) {}
 
 Segment::~Segment() {
-  if (spill_) spill_->GiveBack(blocks_[0].offset, range_bytes_, charged_);
+  if (!spill_) return;
+  file_->Discard(blocks_[0].offset, range_bytes_);
+  spill_->GiveBack(blocks_[0].offset, range_bytes_, charged_);
 }
 
 DiskRead Segment::Locate(size_t head, size_t begin, size_t end, std::byte* buffer) const {

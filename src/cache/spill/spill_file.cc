@@ -63,7 +63,7 @@ void SpillFile::RequireRoom(size_t bytes) {
     if (reclaim_ && reclaim_()) continue;
     if (is_past_limit()) {
       throw DiskError(Cat("the cache needs ", FormatBytes(this->bytes() + bytes), " on disk, and --spill-size is ",
-                          FormatBytes(*limit_), ". Raise it."));
+                          FormatBytes(limit_.value_or(0)), ". Raise it."));
     }
     throw DiskError(Cat("the disk is full: ", file->name(), " needs ", FormatBytes(bytes), " more, and ",
                         FormatBytes(file->FreeBytes()), " are free. Give another --spill-dir."));
@@ -83,7 +83,6 @@ void SpillFile::Charge(size_t bytes) {
 }
 
 void SpillFile::GiveBack(size_t offset, size_t range_bytes, size_t charged) {
-  Open()->Discard(offset, range_bytes);
   const std::scoped_lock lock(mutex_);
   bytes_ -= charged;
   free_ranges_.emplace(range_bytes, offset);

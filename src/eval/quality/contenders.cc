@@ -54,7 +54,7 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
       Compression unsized = full;
       unsized.method = ToString(expression);
       const Method method = CheckedMethod(unsized);
-      if (!method.scorer && !method.recall) continue;
+      if (method.KeepsAllInMemory()) continue;
       const bool takes_size = method.schedule.takes_size && !method.schedule.own_ratio && !sizes.empty();
       for (Compression one : takes_size ? sizes : std::vector{full}) {
         one.method = unsized.method;

@@ -40,6 +40,19 @@ std::vector<TaskColumn> ColumnsOf(const EvalReport& report) {
   return columns;
 }
 
+namespace {
+
+bool HasDrafts(const TaskColumn& column) {
+  return std::ranges::any_of(column.rows, [](const EvalRow* row) { return row->drafts.drafted > 0; });
+}
+
+std::string AcceptanceCell(const EvalRow& row) {
+  const std::optional<double> share = row.drafts.acceptance();
+  return share ? Decimal(100 * *share, 0) + "%" : "";
+}
+
+}  // namespace
+
 std::vector<std::vector<std::string>> SummaryCells(const EvalReport& report) {
   const std::vector<TaskColumn> columns = ColumnsOf(report);
   if (columns.empty()) return {};
@@ -65,11 +78,7 @@ std::vector<std::vector<std::string>> SummaryCells(const EvalReport& report) {
         return row.full_score > 0 ? Decimal(100 * row.score / row.full_score, 0) + "%" : "";
       });
       add("ROUGE-L", column, [](const EvalRow& row) { return Decimal(row.rouge_l.value_or(0), 0); });
-      if (std::ranges::none_of(column.rows, [](const EvalRow* row) { return row->drafts.drafted > 0; })) continue;
-      add("Accepted", column, [](const EvalRow& row) {
-        const std::optional<double> share = row.drafts.acceptance();
-        return share ? Decimal(100 * *share, 0) + "%" : "";
-      });
+      if (HasDrafts(column)) add("Accepted", column, AcceptanceCell);
     }
   }
   return lines;

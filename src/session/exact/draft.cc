@@ -60,22 +60,21 @@ Draft::Draft(Turn turn, size_t most)
 
 void Draft::StartGuessing(const std::stop_token& stop) {
   if (tokens_.size() == most_ || (sequence_.plan->recalls() && !sequence_.working_set.is_chosen())) return;
-  sampler_.emplace(decoder_.sampler());
-  TokenCache& fork = fork_.emplace(sequence_.cache);
-  fork.signals().DropNotes();
+  sampler_ = std::make_unique<Sampler>(decoder_.sampler());
+  fork_ = std::make_unique<TokenCache>(sequence_.cache);
+  fork_->signals().DropNotes();
   if (owed_ == 1) return;
-  fork.Append(std::span(tokens_).first(owed_ - 1));
-  sequence_.plan->engine().Forward({&fork, owed_ - 1}, stop);
+  fork_->Append(std::span(tokens_).first(owed_ - 1));
+  sequence_.plan->engine().Forward({fork_.get(), owed_ - 1}, stop);
 }
 
 PassShare Draft::OpenStep() {
-  TokenCache& fork = fork_.value();
-  fork.Append({&tokens_.back(), 1});
-  return {&fork, 1, &logits_};
+  fork_->Append({&tokens_.back(), 1});
+  return {fork_.get(), 1, &logits_};
 }
 
 void Draft::Guess() {
-  const Token token = sampler_.value().Next(logits_);
+  const Token token = sampler_->Next(logits_);
   if (sequence_.plan->engine().vocabulary().EndsGeneration(token)) return StopGuessing();
   tokens_.push_back(token);
   kinds_.push_back(DraftPace::KindOf(token, logits_));

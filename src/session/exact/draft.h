@@ -1,4 +1,5 @@
 #pragma once
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -16,7 +17,7 @@ class Draft {
 
   /// Readies a fork to guess on, if there is room for any guess.
   void StartGuessing(const std::stop_token& stop);
-  bool is_guessing() const { return fork_.has_value(); }
+  bool is_guessing() const { return fork_ != nullptr; }
   /// A step of the fork, after which Guess takes the next token.
   PassShare OpenStep();
   void Guess();
@@ -39,8 +40,8 @@ class Draft {
   std::vector<size_t> kinds_;  // Of the guesses.
   size_t accepted_ = 0;
   double survival_ = 1;
-  std::optional<TokenCache> fork_;
-  std::optional<Sampler> sampler_;
+  std::unique_ptr<TokenCache> fork_;
+  std::unique_ptr<Sampler> sampler_;
   std::vector<float> logits_;
   std::optional<TokenCache::Bounded> before_;  // A hybrid's state, to go back to.
   std::function<bool(std::span<const float>)> accepts_;
