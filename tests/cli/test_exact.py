@@ -81,3 +81,25 @@ def test_eval_reports_acceptance(kvsift, tmp_path):
     assert "acceptance" not in rows["keydiff"] | rows["recall"]
     # From the journal, this time.
     assert f"{100 * rows['exact(keydiff)']['acceptance']:.0f}%" in kvsift.run(*command).stdout
+
+
+def test_bench_measures_exact_passes_within_the_limit(kvsift):
+    command = [
+        "bench",
+        "-m",
+        kvsift.babbler,
+        "-d",
+        4000,
+        "--fill",
+        "-p",
+        16,
+        "-n",
+        2,
+        "-r",
+        2,
+        "-np",
+        2,
+        "--no-kernels",
+    ]
+    row = kvsift.json(*command, "--against", "none", "--method", "exact", "--kv-memory", "600KB")["results"][-1]
+    assert 0 < row["cache_bytes"] <= 600_000

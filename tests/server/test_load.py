@@ -118,6 +118,8 @@ def test_spilled_requests_get_the_whole_caches_replies_together_and_with_tools(k
         fields = {"n_predict": 60, "seed": index, "ignore_eos": True}
         return server.post("/completion", prompt=kvsift.prose(0, 3300 + 100 * index), **fields).json()
 
+    # ThreadSanitizer cannot see the locks under which OpenSSL sets itself up on first use.
+    small.post("/completion", prompt="Once", n_predict=1)
     with ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(lambda index: complete(small, index), range(4)))
     assert [reply["content"] for reply in replies] == [complete(whole, index)["content"] for index in range(4)]

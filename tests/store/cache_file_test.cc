@@ -83,6 +83,7 @@ struct Parts {
     std::string file = preamble;
     Json directory = Json::array();
     for (const auto& [name, part] : sections) {
+      if (part.type == "checked pages") file.resize(RoundUp(file.size(), 4096));
       directory.push_back(
           {name, part.type, file.size(), part.bytes.size(), part.checksum ? *part.checksum : ChecksumOf(part.bytes)});
       file += part.bytes;

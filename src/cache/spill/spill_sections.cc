@@ -50,6 +50,7 @@ Spill OpenSpillSections(const SectionReader& in, const std::string& name, const 
   std::vector<std::vector<uint32_t>> checksums;
   for (const HeadId id : cache.head_ids()) {
     offsets.push_back(in.Open(SpillName(id) + "pages", kCheckedPages, page_bytes[id.index], pages).offset());
+    RequireSound(offsets.back() % kSectorBytes == 0, "a section's place");
     checksums.push_back(in.Array<uint32_t>(SpillName(id) + "checksums", pages));
   }
   const auto file = std::make_shared<DiskFile>(in.file, name);

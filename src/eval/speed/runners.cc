@@ -110,7 +110,8 @@ class Sifted final : public Runner {
   void PrepareDecode(size_t sequences) override {
     // Under a budget the cache keeps its size anyway, and a fork that evicts would double it.
     forks_.clear();
-    forks_.resize(sequences == 1 && plan_.budget ? 0 : sequences, sequence_);
+    if (sequences > 1) Spiller(sequence_).MakeRoomForForks();
+    forks_.resize(sequences == 1 && (plan_.budget || plan_.recalls()) ? 0 : sequences, sequence_);
     if (sequences == 1) return;
     for (Sequence& fork : forks_) fork.ReserveForAnswer(0);
   }
@@ -121,6 +122,7 @@ class Sifted final : public Runner {
     std::vector<Token> drawn(going.size());
     for (size_t step = 0; step < tokens.size(); ++step) {
       for (size_t i = 0; i < drawn.size(); ++i) drawn[i] = tokens[(step + i) % tokens.size()];
+      ShareMemory(going);
       StepTogether(going, drawn);
       on_step();
     }
