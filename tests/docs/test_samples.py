@@ -77,7 +77,7 @@ class Reader:
         command, shown = re.fullmatch(r"\$ ((?:.*\\\n)*.*)\n((?s:.*))", code).groups()
         output = self.run("bash", "-c", command)
         for line in shown.splitlines():
-            assert line.removesuffix(" …") in output
+            assert line.removeprefix("… ").removesuffix(" …") in output
 
     def json(self, code):
         (self.folder / "data.jsonl").write_text(code)
