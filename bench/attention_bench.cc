@@ -12,7 +12,7 @@ namespace {
 
 void Attention(benchmark::State& state, const RigOptions& options, int64_t target) {
   hwy::SetSupportedTargetsForTest(target);
-  ThreadTeam team(PhysicalCores());
+  ThreadTeam team(UsableCores());
   AttentionRig rig(options, team.size(), [&](size_t count, const auto& job) { team.For(count, job); });
   for ([[maybe_unused]] const auto step : state) rig.Run();
   constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;

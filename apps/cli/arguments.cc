@@ -106,7 +106,8 @@ void AddModel(CLI::App& app, Flags& flags) {
       ->envname("LLAMA_ARG_HF_FILE");
   app.add_option("--hf-token", flags.hub.token, "Or -hft. An access token [HF_TOKEN]");
   app.add_flag("--offline", flags.hub.offline, "Use only models that are downloaded")->envname("LLAMA_OFFLINE");
-  AddOptionalCount(app, "-t,--threads", flags.model.threads, "Threads [one per core]")->envname("LLAMA_ARG_THREADS");
+  AddOptionalCount(app, "-t,--threads", flags.model.threads, "Threads [one per core, within a CPU quota]")
+      ->envname("LLAMA_ARG_THREADS");
   AddCount(app, "-c,--ctx-size", flags.model.context, "Longest sequence; reserves no memory [the model's]")
       ->envname("LLAMA_ARG_CTX_SIZE");
   AddCount(app, "--ubatch-size", flags.model.micro_batch, "Or -ub. Tokens per forward pass [512]");

@@ -21,7 +21,7 @@ struct LoraAdapter {
 inline constexpr size_t kAllLayers = 1 << 20;
 
 struct ModelOptions {
-  size_t threads = 0;        ///< 0 takes one per physical core.
+  size_t threads = 0;        ///< 0 takes one per physical core, within a cgroup's CPU quota.
   size_t context = 0;        ///< The most positions in a sequence; 0 takes the model's. It reserves no memory.
   size_t micro_batch = 512;  ///< Tokens in one forward pass.
   /// How many of the last layers go to a GPU, with their caches, counted as llama.cpp's -ngl does. With no GPU at hand,

@@ -25,7 +25,11 @@ void TrimHeap();
 /// The first of these variables that is set and not empty.
 std::optional<std::string> Environment(std::initializer_list<const char*> names);
 
-/// The cores that this process may run on. Hyperthreads count once, as in llama.cpp.
-size_t PhysicalCores();
+/// How many CPUs' time this process's control groups allow it, rounded up.
+std::optional<size_t> CpuQuota(const std::string& root = "");
+
+/// The physical cores that this process may run on, up to its quota: more threads would spend that waiting for each
+/// other.
+size_t UsableCores();
 
 }  // namespace kvsift

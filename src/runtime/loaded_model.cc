@@ -41,7 +41,7 @@ void RefuseIf(std::string_view objection, const ModelInfo& info, const std::stri
 ModelInfo InfoOf(llama_model& weights, const std::string& path, const ModelOptions& options) {
   ModelInfo info = Describe(weights);
   info.context = options.context > 0 ? options.context : std::min(info.trained_context, kMaxContext);
-  info.threads = options.threads > 0 ? options.threads : std::min<size_t>(PhysicalCores(), GGML_MAX_N_THREADS);
+  info.threads = options.threads > 0 ? options.threads : std::min<size_t>(UsableCores(), GGML_MAX_N_THREADS);
   RefuseIf(KindObjection(weights), info, path);
   return info;
 }
