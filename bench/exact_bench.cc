@@ -150,7 +150,7 @@ void MeasureDecoding(const Model& model, const std::string& path, size_t share) 
   const Sequence whole = Open(model, path, {.method = "none"});
   const size_t tokens = whole.cache.tokens_seen();
   const size_t limit = whole.Stats().full_bytes / share;
-  const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true};
+  const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true, .lookup = false};
   StockSession flash(model, tokens + kStockSteps * kQuestions.size(), true, CacheType::kF16);
   StockSession plain(model, tokens + kStockSteps * kQuestions.size(), false, CacheType::kF16);
   const std::array stocks = {&flash, &plain};
@@ -203,6 +203,42 @@ void MeasureDecoding(const Model& model, const std::string& path, size_t share) 
       Over(resident, limit));
 }
 
+/// The speed of answers with lookup, over that without.
+void CompareLookup(const char* name, const std::vector<Sequence>& asked) {
+  std::array<double, 2> seconds{};
+  Drafts drafts;
+  for (const Sequence& start : asked) {
+    for (const bool lookup : {false, true}) {
+      const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true, .lookup = lookup};
+      Sequence sequence = start;
+      Drafts own;
+      seconds.at(lookup ? 1 : 0) += Seconds([&] { own = Answer(sequence, sampling).drafts; });
+      if (lookup) drafts = drafts + own;
+    }
+  }
+  std::printf("%s, %s: %.1f tokens/s, %.2fx that without lookup; %zu of %zu drafted tokens accepted\n",
+              asked[0].plan->name.c_str(), name, Over(kAnswerTokens * asked.size(), seconds[1]),
+              seconds[0] / seconds[1], drafts.accepted, drafts.drafted);
+}
+
+/// Quotations are given their first words, since a small model would often write something else.
+void MeasureLookup(const Model& model, const std::string& text, const std::string& path, size_t limit) {
+  for (const Compression& compression : {Compression{.method = "none"}, {.method = "exact", .kv_memory = limit}}) {
+    std::vector<Sequence> asked;
+    for (const size_t fifth : {1, 2, 3, 4}) {
+      asked.push_back(Asked(Open(model, path, compression), "Quote a paragraph of this text word for word."));
+      const size_t paragraph = text.find("\n\n", fifth * text.size() / 5);
+      const std::vector<Token> start = model.Tokenize(text.substr(std::min(paragraph, text.size() - 2) + 2));
+      Reader(asked.back(), {}).Append(std::span(start).first(std::min<size_t>(start.size(), 16)));
+    }
+    CompareLookup("quoting", asked);
+    asked.clear();
+    for (const char* question : std::span(kQuestions).first(4))
+      asked.push_back(Asked(Open(model, path, compression), question));
+    CompareLookup("summarising and explaining", asked);
+  }
+}
+
 /// Asks about 50 places in the text, greedily and with a seed.
 void CompareTokens(const Model& model, const std::string& text, const std::string& path, size_t limit) {
   constexpr size_t kPrompts = 50;
@@ -216,10 +252,12 @@ void CompareTokens(const Model& model, const std::string& text, const std::strin
     const std::string question = kRequests.at(index % kRequests.size()) + words.substr(0, ValidUtf8Prefix(words));
     const Sequence asked = Asked(whole, question);
     for (const float temperature : {0.0F, 0.8F}) {
-      const Sampling sampling{.max_tokens = 12, .temperature = temperature, .seed = index, .ignore_eos = true};
+      Sampling sampling{.max_tokens = 12, .temperature = temperature, .seed = index, .ignore_eos = true};
       Sequence expected = asked;
-      Sequence got = Asked(exact, question);
-      same += Answer(got, sampling).tokens == Answer(expected, sampling).tokens ? 1 : 0;
+      Sequence drafting = Asked(exact, question);
+      const std::vector<Token> got = Answer(drafting, sampling).tokens;
+      sampling.lookup = false;
+      same += got == Answer(expected, sampling).tokens ? 1 : 0;
     }
   }
   std::printf("the same tokens as none in %zu of %zu answers\n", same, 2 * kPrompts);
@@ -235,6 +273,8 @@ void Run(const std::vector<std::string>& arguments) {
     if (part == "read") {
       MeasureReading(model, text, limit, path);
       MeasureFirstToken(model, path);
+    } else if (part == "quote") {
+      MeasureLookup(model, text, path, limit);
     } else if (part == "same") {
       CompareTokens(model, text, path, limit);
     } else {
@@ -251,7 +291,7 @@ int main(int argc, char** argv) try {
   if (argc < 5) {
     std::fputs(
         "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
-        "A part is `read`, which writes the cache; N, to decode in 1/N of the full cache; or `same`.\n",
+        "A part is `read`, which writes the cache; N, to decode in 1/N of the full cache; `quote`; or `same`.\n",
         stderr);
     return 2;
   }

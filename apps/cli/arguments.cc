@@ -188,6 +188,7 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
       ->default_str(sampling.max_tokens ? std::to_string(*sampling.max_tokens) : "-1");
   AddOptionalCount(app, "-s,--seed", sampling.seed, "Seed; -1 is random");
   app.add_flag("--ignore-eos", sampling.ignore_eos, "Never pick a token that ends the text");
+  app.add_flag("!--no-lookup", sampling.lookup, "Do not draft quotations from the text");
   app.add_option("--grammar", sampling.grammar, "GBNF that the text must follow");
   app.add_option("-j,--json-schema", sampling.json_schema, "Or a JSON Schema");
   const auto add = [&](const std::string& names, auto& value, const std::string& help) {

@@ -25,6 +25,8 @@ struct Sampling {
   std::string grammar;                                ///< GBNF that the text must follow.
   std::string json_schema;                            ///< Or a JSON Schema.
   std::vector<std::pair<int32_t, float>> logit_bias;  ///< Tokens, and what is added to their logits. -infinity bans.
+  /// Under `exact` and `none`, a reply that repeats earlier text is drafted from that text, and then verified.
+  bool lookup = true;
 
   /// Throws InputError for a value out of range.
   void Validate() const;

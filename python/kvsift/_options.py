@@ -74,6 +74,7 @@ class SamplingOptions(TypedDict, total=False):
     grammar: str
     json_schema: str | Mapping[str, Any]
     logit_bias: Mapping[int, float]
+    lookup: bool
 
 
 class EvalOptions(CacheOptions, SpillOptions, PromptOptions, total=False):

@@ -79,6 +79,7 @@ void BindOptions(nb::module_& module) {
       .def_rw("grammar", &Sampling::grammar)
       .def_rw("json_schema", &Sampling::json_schema)
       .def_rw("logit_bias", &Sampling::logit_bias)
+      .def_rw("lookup", &Sampling::lookup)
       .def("validate", &Sampling::Validate);
 
   nb::class_<PromptOptions>(module, "PromptOptions")

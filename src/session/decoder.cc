@@ -67,7 +67,8 @@ class Relay {
 
 Decoder::Decoder(const Engine& engine, const Sampling& sampling, std::span<const Token> history,
                  const ReplyFormat* format, Listener listener)
-    : vocabulary_(engine.vocabulary()),
+    : lookup(sampling.lookup ? std::optional(Lookup()) : std::nullopt),
+      vocabulary_(engine.vocabulary()),
       max_tokens_(sampling.max_tokens),
       sampler_(engine, sampling, history, format),
       listener_(std::move(listener)) {}
@@ -141,7 +142,8 @@ void Stepper::Advance(std::span<const Turn> turns, const std::stop_token& stop) 
   sequences_.clear();
   tokens_.clear();
   for (const Turn& turn : turns) {
-    if (GoesByRounds(*turn.sequence)) {
+    // Sequences that step together share the weights already, and would have to wait for one that quotes.
+    if (GoesByRounds(*turn.sequence) || (turns.size() == 1 && IsQuoting(turn))) {
       rounds_.push_back(turn);
     } else {
       sequences_.push_back(turn.sequence);

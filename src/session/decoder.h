@@ -2,6 +2,7 @@
 #include <array>
 
 #include "runtime/sampler.h"
+#include "session/exact/lookup.h"
 #include "session/sequence.h"
 #include "session/text_stream.h"
 
@@ -43,6 +44,7 @@ class Decoder {
   const std::vector<Token>& tokens() const { return tokens_; }
 
   Drafts drafts;
+  std::optional<Lookup> lookup;  // Unset if it is turned off.
 
  private:
   const Vocabulary& vocabulary_;

@@ -31,9 +31,17 @@ def test_a_real_model_answers_as_the_whole_cache_does_and_accepts_most_drafts(kv
 def test_the_closing_line_says_whether_the_answer_is_exact(kvsift, asking):
     closing = kvsift.run(*asking, "--kv-memory", "400KB").stderr
     assert re.search(r"on disk; .*; exact, \d+ of \d+ drafted tokens accepted\n$", closing)
-    assert kvsift.run(*asking).stderr.endswith("tokens/s; exact\n")
+    assert kvsift.run(*asking, "--no-lookup").stderr.endswith("tokens/s; exact\n")
     for flags in (["--ratio", 0.5], ["--method", "recall"], ["--method", "think(0.5)"]):
         assert kvsift.run(*asking, *flags).stderr.endswith("; not exact\n")
+
+
+def test_a_repeated_text_is_drafted_in_memory_unless_lookup_is_off(kvsift):
+    command = ["run", "-m", kvsift.demo_f32, "-p", "one two three four five six " * 4, "-n", 18, "--temp", 0, *F32]
+    quoting, stepping = kvsift.json(*command), kvsift.json(*command, "--no-lookup")
+    assert quoting["text"] == stepping["text"]
+    assert quoting["timings"]["draft_n_accepted"] > 9
+    assert stepping["timings"]["draft_n"] == 0
 
 
 def test_a_saved_cache_takes_any_limit(kvsift, asking, tmp_path):

@@ -52,7 +52,7 @@ TEST_P(ExactFamily, AForkDraftsWithinAByteLimit) {
   const Plan plan = MakePlan(model, InF32());
   // Llama 4's chunks of 8,192 tokens need a limit in which all of this text fits.
   const size_t limit = plan.HeldBytes(200, kMaxTokens) + 100'000;
-  const Sampling sampling{.max_tokens = 30, .seed = 5, .ignore_eos = true};
+  const Sampling sampling{.max_tokens = 30, .seed = 5, .ignore_eos = true, .lookup = false};
   const auto answer = [&](const Compression& compression) {
     Session session(model, InF32(compression));
     session.Read(RandomTokens(model, kIsSanitized ? 700 : 1200, 1));
@@ -82,7 +82,7 @@ TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
 TEST(Exact, EveryDrafterThatLeavesPositionsAloneGivesTheSameAnswers) {
   const std::string text = ContentOf(KVSIFT_SOURCE_DIR "/examples/station-handbook.txt").substr(0, 1500);
   const std::vector<std::string> questions = {"Who?", "What is the boat called?", "When?"};
-  const Sampling sampling{.max_tokens = 50, .seed = 3, .grammar = "root ::= [a-z ] root"};
+  const Sampling sampling{.max_tokens = 50, .seed = 3, .grammar = "root ::= [a-z ] root", .lookup = false};
   const auto texts = [&](const Compression& compression) {
     Document document(Babbler(), text, InF32(compression));
     std::vector<std::string> all;

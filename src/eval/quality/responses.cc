@@ -14,7 +14,8 @@
 namespace kvsift {
 namespace {
 
-Sampling Greedy(const Prompt::Turn& turn) { return {.max_tokens = turn.max_tokens, .temperature = 0}; }
+/// Nothing is looked up, so that the share of drafts accepted is the method's own.
+Sampling Greedy(const Prompt::Turn& turn) { return {.max_tokens = turn.max_tokens, .temperature = 0, .lookup = false}; }
 
 Usage UsageOf(const Sequence& sequence) {
   const CacheStats stats = sequence.Stats();

@@ -16,11 +16,36 @@ constexpr size_t kLongestRound = kRoundRoom - kPageEntries + 1;
 /// Each of a hybrid's rounds that ends in a wrong guess is run again in the next, until this many tokens are owed.
 constexpr size_t kMostOwed = kLongestRound / 2;
 
+/// A token adds about this share of a step to a pass, so a quoted one that is less likely to count is not worth it.
+constexpr double kLeastQuoteChance = 0.4;
+/// Where a fork could guess instead, a quotation must be about as good.
+constexpr double kLeastChanceOverFork = 0.85;
+
 size_t RoomForRound(const Sequence& sequence) {
   const Plan& plan = *sequence.plan;
-  size_t room = std::min(kLongestRound, Excess(plan.context(), sequence.cache.context_used()));
+  // In memory, it stays within the page that a step would write, and so needs no more bytes.
+  const size_t longest =
+      sequence.cache.spill() != nullptr ? kLongestRound : kPageEntries - sequence.cache.tokens_seen() % kPageEntries;
+  size_t room = std::min(longest, Excess(plan.context(), sequence.cache.context_used()));
   if (plan.budget) room = std::min(room, Excess(*plan.budget + plan.round_room, sequence.cache.mean_entries()));
   return std::max<size_t>(room, 1);
+}
+
+/// Not for exact(METHOD), whose share of accepted drafts is METHOD's quality; nor for a hybrid, which would have to run
+/// its tokens again after each wrong guess.
+bool MayQuote(const Sequence& sequence) {
+  const Plan& plan = *sequence.plan;
+  if (plan.shape.bounded.recurrent_bytes > 0) return false;
+  if (plan.method.Spills()) return plan.verifies && plan.method.recall;
+  return plan.method.KeepsAllInMemory() && !plan.CutsAfterPrompt() && sequence.IsExact();
+}
+
+/// The match of the sequence's tokens and then `newest`, if it is worth quoting from.
+Lookup::Match MatchToQuote(const Sequence& sequence, const Decoder& decoder, std::span<const Token> newest) {
+  if (!decoder.lookup || !MayQuote(sequence)) return {};
+  const Lookup::Match match = Lookup::Find(sequence.cache.tokens(), newest);
+  const double least = sequence.cache.spill() != nullptr ? kLeastChanceOverFork : kLeastQuoteChance;
+  return decoder.lookup->Chance(match.length) >= least ? match : Lookup::Match();
 }
 
 /// A draft only saves time, so its failure ends the guessing and no more.
@@ -59,7 +84,8 @@ Draft::Draft(Turn turn, size_t most)
 }
 
 void Draft::StartGuessing(const std::stop_token& stop) {
-  if (tokens_.size() == most_ || (sequence_.plan->recalls() && !sequence_.working_set.is_chosen())) return;
+  if (tokens_.size() == most_ || Quote() || sequence_.cache.spill() == nullptr) return;
+  if (sequence_.plan->recalls() && !sequence_.working_set.is_chosen()) return;
   sampler_ = std::make_unique<Sampler>(decoder_.sampler());
   fork_ = std::make_unique<TokenCache>(sequence_.cache);
   fork_->signals().DropNotes();
@@ -81,7 +107,22 @@ void Draft::Guess() {
   survival_ *= sequence_.pace.Acceptance(kinds_.back());
   const double disk_share = static_cast<double>(sequence_.cache.spill()->bytes()) /
                             static_cast<double>(sequence_.plan->model.info().weight_bytes);
-  if (tokens_.size() == most_ || !sequence_.pace.GoesOn(survival_, disk_share)) StopGuessing();
+  if (tokens_.size() == most_ || Quote() || !sequence_.pace.GoesOn(survival_, disk_share)) StopGuessing();
+}
+
+bool Draft::Quote() {
+  const Lookup::Match match = MatchToQuote(sequence_, decoder_, tokens_);
+  const Vocabulary& vocabulary = sequence_.plan->engine().vocabulary();
+  matched_ = match.length;
+  double survival = survival_;
+  for (size_t length = match.length; const Token token : match.sequel) {
+    if (!decoder_.lookup || tokens_.size() == most_ || ImageParts::IsPatch(token) || vocabulary.EndsGeneration(token))
+      break;
+    survival *= decoder_.lookup->Chance(length++);
+    if (survival < kLeastQuoteChance) break;
+    tokens_.push_back(token);
+  }
+  return guesses() > kinds_.size();
 }
 
 void Draft::StopGuessing() {
@@ -95,7 +136,7 @@ PassShare Draft::OpenPass() {
     logits_ = sequence_.logits;
   }
   PassShare share = sequence_.OpenPass(tokens_, PrepareRecording(sequence_, tokens_.size()), Purpose::kStep);
-  share.tentative = share.drafted = kinds_.size();
+  share.tentative = share.drafted = guesses();
   share.accepts = &accepts_;
   return share;
 }
@@ -105,7 +146,11 @@ bool Draft::Accepts(std::span<const float> logits) {
   const bool is_accepted = token == tokens_[owed_ + accepted_];
   // A stop string says nothing of the guess.
   if (token || decoder_.stop() == StopReason::kEndOfText) {
-    sequence_.pace.NoteVerdict(kinds_[accepted_], is_accepted);
+    if (accepted_ < kinds_.size()) {
+      sequence_.pace.NoteVerdict(kinds_[accepted_], is_accepted);
+    } else if (decoder_.lookup) {
+      decoder_.lookup->NoteVerdict(matched_ + accepted_ - kinds_.size(), is_accepted);
+    }
     ++(is_accepted ? decoder_.drafts.accepted : decoder_.drafts.rejected);
   }
   accepted_ += is_accepted ? 1 : 0;
@@ -113,8 +158,8 @@ bool Draft::Accepts(std::span<const float> logits) {
 }
 
 void Draft::Close(double draft_seconds, double pass_seconds, const std::stop_token& stop) {
-  decoder_.drafts.drafted += kinds_.size();
-  sequence_.pace.NoteRound(kinds_.size(), accepted_ + 1, draft_seconds, pass_seconds);
+  decoder_.drafts.drafted += guesses();
+  sequence_.pace.NoteRound(kinds_.size(), std::min(accepted_, kinds_.size()) + 1, draft_seconds, pass_seconds);
   if (before_ && accepted_ < kinds_.size()) {
     sequence_.cache.Retract(tokens_.size());
     sequence_.cache.Restore(std::move(*before_));
@@ -122,8 +167,13 @@ void Draft::Close(double draft_seconds, double pass_seconds, const std::stop_tok
     return;
   }
   before_.reset();
-  sequence_.cache.Retract(kinds_.size() - accepted_);
+  sequence_.cache.Retract(guesses() - accepted_);
   AfterSteps(sequence_, owed_ + accepted_, stop);
+}
+
+bool IsQuoting(Turn turn) {
+  const Sequence& sequence = *turn.sequence;
+  return MatchToQuote(sequence, *turn.decoder, turn.decoder->Owed(sequence.cache.tokens_seen())).length > 0;
 }
 
 void RunRound(std::span<const Turn> turns, const std::stop_token& stop) {

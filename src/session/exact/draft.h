@@ -7,7 +7,8 @@
 
 namespace kvsift {
 
-/// One sequence's part in a round: tokens guessed from its memory alone, and then judged by an exact pass.
+/// One sequence's part in a round: tokens guessed from its memory alone or quoted from its text, and then judged by an
+/// exact pass.
 class Draft {
  public:
   /// With the tokens that the decoder has drawn and the sequence lacks, the round takes at most `most`.
@@ -15,7 +16,7 @@ class Draft {
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
 
-  /// Readies a fork to guess on, if there is room for any guess.
+  /// Quotes if it can, and else readies a fork to guess on, if there is room for any guess.
   void StartGuessing(const std::stop_token& stop);
   bool is_guessing() const { return fork_ != nullptr; }
   /// A step of the fork, after which Guess takes the next token.
@@ -29,6 +30,9 @@ class Draft {
   void Close(double draft_seconds, double pass_seconds, const std::stop_token& stop);
 
  private:
+  /// Ends the draft with what followed an earlier match of its tokens, if that is likely enough.
+  bool Quote();
+  size_t guesses() const { return tokens_.size() - owed_; }
   bool Accepts(std::span<const float> logits);
 
   Sequence& sequence_;
@@ -37,7 +41,8 @@ class Draft {
   size_t most_;
   std::vector<Token> tokens_;  // The owed ones, and then the guesses.
   size_t owed_;
-  std::vector<size_t> kinds_;  // Of the guesses.
+  std::vector<size_t> kinds_;  // Of the fork's guesses. Any later ones are quoted.
+  size_t matched_ = 0;         // The length of the match before the first of those.
   size_t accepted_ = 0;
   double survival_ = 1;
   std::unique_ptr<TokenCache> fork_;
@@ -47,7 +52,10 @@ class Draft {
   std::function<bool(std::span<const float>)> accepts_;
 };
 
-/// Drafts for these sequences of one model, which have spilled, and verifies the drafts in one pass over the disk.
+/// Whether a sequence that is all in memory would gain by a round in place of a step. Allocates nothing.
+bool IsQuoting(Turn turn);
+
+/// Drafts for these sequences of one model, and verifies the drafts in one pass over the weights and the disk.
 void RunRound(std::span<const Turn> turns, const std::stop_token& stop);
 
 }  // namespace kvsift
