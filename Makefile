@@ -22,10 +22,11 @@ else ifneq ($(CONDA),)
   BIN := $(CURDIR)/$(ENV)/bin/
   TOOLCHAIN_FLAGS := -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)ninja -DCMAKE_CXX_COMPILER=$(BIN)g++
   C_FLAG := -DCMAKE_C_COMPILER=$(BIN)gcc
-  # The tests build the library twice more, in other folders, for pip.
+  # Every checkout shares one compiler cache, and so do pip's builds.
+  export BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kvsift-build
   # conda writes each environment's path into its compiler, so that is known by its version.
-  CCACHE_OPTIONS := base_dir=/;compiler_check=%compiler% -dumpfullversion;max_size=1G
-  export KVSIFT_CCACHE := $(BIN)ccache;$(CCACHE_OPTIONS);cache_dir=$(CURDIR)/build/ccache
+  CCACHE_OPTIONS := base_dir=/;compiler_check=%compiler% -dumpfullversion;hash_dir=false;max_size=2G
+  export KVSIFT_CCACHE := $(BIN)ccache;$(CCACHE_OPTIONS);cache_dir=$(BUILD_CACHE)
 endif
 PREFIXES := $(subst :,;,$(CMAKE_PREFIX_PATH))$(if $(ENV),;$(CURDIR)/$(ENV))
 # Set, it names the build/llama of another checkout, which is used as it is.
@@ -91,8 +92,10 @@ build/python/.ray: env/ray.txt build/python/.ready
 # CMake remembers its options and where it found each library, so other options need a fresh configuration.
 CONFIGURE = echo '$(2)' | cmp -s - $(1)/.options || { rm -f $(1)/.options && \
 	$(BIN)cmake -B $(1) --fresh $(TOOLCHAIN_FLAGS) $(2) && echo '$(2)' > $(1)/.options; }
-KVSIFT_OPTIONS = "-DCMAKE_PREFIX_PATH=$(PREFIXES)" -DKVSIFT_LLAMA=$(LLAMA)
+CACHED = "-DCMAKE_$(1)_COMPILER_LAUNCHER=$(KVSIFT_CCACHE)"
+KVSIFT_OPTIONS = "-DCMAKE_PREFIX_PATH=$(PREFIXES)" -DKVSIFT_LLAMA=$(LLAMA) $(call CACHED,CXX)
 LLAMA_OPTIONS = -S cmake/llama $(C_FLAG) "-DCMAKE_PREFIX_PATH=$(PREFIXES);$(CURDIR)/build/vulkan" \
+	$(call CACHED,C) $(call CACHED,CXX) $(if $(LLAMA_CPUS),"-DLLAMA_CPUS=$(LLAMA_CPUS)") \
 	"-DLLAMA_SOURCE=$(abspath $(or $(LLAMA_SOURCE),build/llama-source))"
 LLAMA_CHECKOUT = $(if $(LLAMA_SOURCE),,build/llama-source/.ready)
 
@@ -120,7 +123,7 @@ llama-vulkan: llama build/vulkan/.ready build/test-shaders/.ready
 	$(BIN)cmake --build build/llama-vulkan --parallel $(JOBS) --target ggml-vulkan
 
 configure: llama
-	@$(call CONFIGURE,build,--preset release $(KVSIFT_OPTIONS) "-DCMAKE_CXX_COMPILER_LAUNCHER=$(KVSIFT_CCACHE)")
+	@$(call CONFIGURE,build,--preset release $(KVSIFT_OPTIONS))
 
 # For cmake/pip_toolchain.cmake.
 toolchain: llama

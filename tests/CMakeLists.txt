@@ -18,8 +18,10 @@ file(CONFIGURE OUTPUT manual_example.cc CONTENT "${CMAKE_MATCH_1}" @ONLY)
 add_executable(kvsift_tests ${sources} ${CMAKE_CURRENT_BINARY_DIR}/manual_example.cc)
 target_include_directories(kvsift_tests PRIVATE ${PROJECT_SOURCE_DIR}/src .)
 target_link_libraries(kvsift_tests PRIVATE kvsift llama hwy::hwy GTest::gmock_main rapidcheck rapidcheck_gtest)
-target_compile_definitions(kvsift_tests PRIVATE ${highway_definitions} KVSIFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                                                KVSIFT_TEMPLATES="${LLAMA_SOURCE}/models/templates")
+# The tests run in the project's root and name their files from there, so checkouts can share their compiled code.
+file(RELATIVE_PATH templates ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/upstream/models/templates)
+set(in_root WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+target_compile_definitions(kvsift_tests PRIVATE ${highway_definitions} KVSIFT_TEMPLATES="${templates}")
 unite_by_folder(kvsift_tests)
 # The tests' own code needs no tuning, and compiles faster without.
 target_compile_options(kvsift_tests PRIVATE $<$<CONFIG:Release>:-O1>)
@@ -35,20 +37,20 @@ if(KVSIFT_SANITIZE)
   set(shards 7)
   foreach(shard RANGE 1 ${shards})
     math(EXPR index "${shard} - 1")
-    add_test(NAME shard_${shard} COMMAND kvsift_tests --gtest_brief=1 --gtest_filter=-Gpu*)
+    add_test(NAME shard_${shard} COMMAND kvsift_tests --gtest_brief=1 --gtest_filter=-Gpu* ${in_root})
     set_property(TEST shard_${shard} PROPERTY ENVIRONMENT "RC_PARAMS=seed=1 max_success=5" GTEST_TOTAL_SHARDS=${shards}
                                                           GTEST_SHARD_INDEX=${index})
   endforeach()
 elseif(KVSIFT_SANITIZE_THREADS)
-  add_test(NAME attention COMMAND kvsift_tests --gtest_brief=1)
+  add_test(NAME attention COMMAND kvsift_tests --gtest_brief=1 ${in_root})
   set_property(TEST attention PROPERTY ENVIRONMENT "RC_PARAMS=seed=1 max_success=20")
 else()
   include(GoogleTest)
-  gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST TEST_FILTER -Gpu*
+  gtest_discover_tests(kvsift_tests DISCOVERY_MODE PRE_TEST TEST_FILTER -Gpu* ${in_root}
                        PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 600)
   # One process, since Mesa compiles each shader slowly. ggml takes a software device only by number.
   # With the matrix cores that Mesa emulates, stock llama.cpp itself gives NaN.
-  add_test(NAME Gpu COMMAND kvsift_tests --gtest_filter=Gpu*)
+  add_test(NAME Gpu COMMAND kvsift_tests --gtest_filter=Gpu* ${in_root})
   set_property(TEST Gpu PROPERTY ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/services/share/vulkan/icd.d
                                              GGML_BACKEND_PATH=${PROJECT_SOURCE_DIR}/build/llama-vulkan/bin/libggml-vulkan.so
                                              GGML_VK_VISIBLE_DEVICES=0 GGML_VK_DISABLE_COOPMAT=1 GGML_VK_DISABLE_COOPMAT2=1)

@@ -4,6 +4,8 @@ include(version.cmake)
 require_tested_llama(${LLAMA_SOURCE})
 project(kvsift_llama C CXX)
 
+set(LLAMA_CPUS ".*" CACHE STRING "A pattern for the names of ggml's CPU variants to build")
+
 # Defaults, which -D overrides. One build runs on any CPU, since ggml loads the best of its variants.
 set(CMAKE_BUILD_TYPE Release)
 foreach(option BUILD_SHARED_LIBS GGML_BACKEND_DL GGML_CPU_ALL_VARIANTS LLAMA_BUILD_COMMON LLAMA_BUILD_TOOLS LLAMA_BUILD_SERVER)
@@ -52,8 +54,15 @@ add_dependencies(libraries llama llama-common mtmd)
 
 set(backends)
 if(GGML_BACKEND_DL)
+  file(CONFIGURE OUTPUT empty.c CONTENT "")
   foreach(backend IN LISTS GGML_AVAILABLE_BACKENDS)
-    list(APPEND backends $<TARGET_FILE:${backend}>)
+    if(backend MATCHES "^ggml-cpu-" AND NOT backend MATCHES "^ggml-cpu-(${LLAMA_CPUS})")
+      # ggml depends on every variant, so an unwanted one is built empty, and out of its sight.
+      set_target_properties(${backend} PROPERTIES SOURCES ${PROJECT_BINARY_DIR}/empty.c LINK_LIBRARIES ""
+                                                  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unused)
+    else()
+      list(APPEND backends $<TARGET_FILE:${backend}>)
+    endif()
   endforeach()
 endif()
 file(GENERATE OUTPUT built.cmake CONTENT "

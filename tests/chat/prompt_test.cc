@@ -43,7 +43,7 @@ TEST(ChatPrompt, NoMessageOrToolMakesAControlToken) {
 }
 
 TEST(ChatPrompt, FindsTheQuestionAfterADocument) {
-  const std::string document = ContentOf(KVSIFT_SOURCE_DIR "/examples/station-handbook.txt").substr(0, 3000) + '.';
+  const std::string document = ContentOf("examples/station-handbook.txt").substr(0, 3000) + '.';
   for (const std::string question : {"\n\nWho cooks?", "\n\nWho cooks?\n\nAnswer in one word.", "\r\n\r\nWho cooks?"}) {
     const ServedPrompt prompt = PromptFor({{{Role::kUser, document + question}}});
     EXPECT_EQ(TextFrom(prompt, prompt.question_start), question + "<|im_end|>\n<|im_start|>assistant\n");

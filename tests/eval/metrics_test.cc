@@ -13,7 +13,7 @@ namespace {
 
 // Each line is a metric, an answer, a reference, the classes, and what kvpress's copy of LongBench's code scores.
 TEST(Metrics, AgreeWithLongBench) {
-  std::ifstream file(KVSIFT_SOURCE_DIR "/tests/data/longbench-scores.jsonl");
+  std::ifstream file("tests/data/longbench-scores.jsonl");
   size_t count = 0;
   for (std::string line; std::getline(file, line); ++count) {
     const Json item = Json::parse(line);

@@ -30,7 +30,7 @@ constexpr std::string_view kHotpot =
 std::vector<SampleSource> Sources(TaskOptions options) {
   const TemporaryFile squad("squad.json", std::string(kSquad));
   const TemporaryFile hotpot("hotpot.json", std::string(kHotpot));
-  options.haystack = ReadTextFile(KVSIFT_SOURCE_DIR "/examples/station-handbook.txt");
+  options.haystack = ReadTextFile("examples/station-handbook.txt");
   options.squad = squad.path;
   options.hotpotqa = hotpot.path;
   return GeneratedSamples(

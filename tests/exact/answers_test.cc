@@ -80,7 +80,7 @@ TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
 }
 
 TEST(Exact, EveryDrafterThatLeavesPositionsAloneGivesTheSameAnswers) {
-  const std::string text = ContentOf(KVSIFT_SOURCE_DIR "/examples/station-handbook.txt").substr(0, 1500);
+  const std::string text = ContentOf("examples/station-handbook.txt").substr(0, 1500);
   const std::vector<std::string> questions = {"Who?", "What is the boat called?", "When?"};
   const Sampling sampling{.max_tokens = 50, .seed = 3, .grammar = "root ::= [a-z ] root", .lookup = false};
   const auto texts = [&](const Compression& compression) {

@@ -189,7 +189,7 @@ TEST_F(Spilled, ASavedCacheIsUsedWhereItLiesUnlessItFits) {
 
 TEST(ExactRoom, AStoredSampleOpensInPlaceAndInMemory) {
   const Model model(FamilyPath("gemma2"), {.threads = 1});
-  const std::string path = KVSIFT_SOURCE_DIR "/tests/data/exact-v2.kvs";
+  const std::string path = "tests/data/exact-v2.kvs";
   Session fresh(model, {.method = "none", .key_type = CacheType::kQ8, .value_type = CacheType::kQ8});
   fresh.Read(CacheFile(path).Text(model).tokens);
   fresh.Force(RandomTokens(model, 2, 1));

@@ -12,7 +12,7 @@ namespace {
 
 /// About 3 bytes to a token.
 std::string Handbook(size_t from, size_t bytes) {
-  return ContentOf(KVSIFT_SOURCE_DIR "/examples/station-handbook.txt").substr(from, bytes) + '.';
+  return ContentOf("examples/station-handbook.txt").substr(from, bytes) + '.';
 }
 
 Request Saying(const std::string& text, uint32_t seed = 1) {

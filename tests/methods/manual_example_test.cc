@@ -24,7 +24,7 @@ TEST(ManualExample, KeepsTheLongestValues) {
 }
 
 TEST(ManualExample, HasUnderFortyLines) {
-  const std::string page = ReadTextFile(KVSIFT_SOURCE_DIR "/docs/extending.md");
+  const std::string page = ReadTextFile("docs/extending.md");
   const size_t begin = page.find("```cpp\n") + 7;
   EXPECT_LT(std::ranges::count(page.substr(begin, page.find("```", begin) - begin), '\n'), 40);
 }

@@ -13,7 +13,7 @@
 namespace kvsift {
 namespace {
 
-const std::string kSide = KVSIFT_SOURCE_DIR "/tests/parity/side/";
+const std::string kSide = "tests/parity/side/";
 
 std::string BytesOf(const std::string& name) {
   std::ifstream file(kSide + name, std::ios::binary);

@@ -17,7 +17,7 @@ using std::chrono::seconds;
 
 /// About 3 bytes to a token.
 std::string Prose(size_t from, size_t bytes) {
-  static const std::string handbook = ContentOf(KVSIFT_SOURCE_DIR "/examples/station-handbook.txt");
+  static const std::string handbook = ContentOf("examples/station-handbook.txt");
   return handbook.substr(from, bytes) + '.';
 }
 
@@ -142,7 +142,7 @@ TEST(Service, OwnersAndCompressionsShareNothing) {
   request.compression = {.method = "tova"};
   EXPECT_EQ(Answer(service, request).cached_tokens, 0);
   EXPECT_GT(Answer(service, request).cached_tokens, 0);
-  request.compression = {.method = "qfilter(file='" KVSIFT_SOURCE_DIR "/tests/data/tiny-v1.cal.json')"};
+  request.compression = {.method = "qfilter(file='tests/data/tiny-v1.cal.json')"};
   EXPECT_THAT([&] { service.Submit(request); }, FailsWith("file"));
 }
 

@@ -13,7 +13,7 @@ constexpr Token kTurnStart = 1;
 constexpr Token kTurnEnd = 2;
 constexpr Token kFirstPlainToken = 17;
 
-std::string Opening() { return ReadTextFile(KVSIFT_SOURCE_DIR "/examples/station-handbook.txt").substr(0, 2400); }
+std::string Opening() { return ReadTextFile("examples/station-handbook.txt").substr(0, 2400); }
 
 TEST(Document, ASecondQuestionGetsTheAnswerThatItGetsAlone) {
   const Sampling sampling{.max_tokens = 24, .temperature = 0, .ignore_eos = true};

@@ -28,8 +28,7 @@ std::string Required(const std::string& method, const ParameterInfo& parameter) 
                                                     {"restorekv", "restorekv"},
                                                     {"expectedattentionstats", "stats.safetensors"}};
   if (parameter.name == "file") {
-    return Cat("'" KVSIFT_SOURCE_DIR "/tests/",
-               files.contains(method) ? "parity/side/" + files.at(method) : "data/tiny-v1.cal.json", "'");
+    return Cat("'tests/", files.contains(method) ? "parity/side/" + files.at(method) : "data/tiny-v1.cal.json", "'");
   }
   if (parameter.accepts == "a method") return method == "block" ? "keydiff" : "snapkv";
   // Windows are shrunk to suit short sequences.
@@ -49,7 +48,7 @@ std::string Required(const std::string& method, const ParameterInfo& parameter) 
 }
 
 std::vector<std::string> Expressions() {
-  const std::string file = "file='" KVSIFT_SOURCE_DIR "/tests/data/tiny-v1.cal.json'";
+  const std::string file = "file='tests/data/tiny-v1.cal.json'";
   std::vector<std::string> expressions = {"simlayerkv(n_recent=20, probe=decode)",
                                           "finch(chunk_length=30, heads=layer)",
                                           "finch(rerotate_keys=false)",
@@ -215,7 +214,7 @@ TEST_P(EveryMethod, ASavedSessionGoesOnExactly) {
 }
 
 TEST_P(EveryMethod, AnEndlessSessionOutlastsItsContext) {
-  static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 1, .context = 256});
+  static const Model model("tests/parity/model.gguf", {.threads = 1, .context = 256});
   Session session(model, {.method = GetParam(), .budget = 100, .endless = true});
   session.ReadWithQuestion(Tokens(400), Tokens(6, 2), 5);
   session.Append(Tokens(200, 3));

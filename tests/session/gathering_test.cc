@@ -12,7 +12,7 @@ Compression Exact(std::string method) {
 }
 
 TEST(Gathering, TheMicroBatchDoesNotChangeWhatIsKept) {
-  const Model small(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 1, .micro_batch = 37});
+  const Model small("tests/parity/model.gguf", {.threads = 1, .micro_batch = 37});
   for (const char* method : {"expectedattention", "compactor(chunk_size=100)", "chunk(snapkv(8), chunk_length=300)",
                              "kvcompose(agg_task=mean)", "kvzip(kvzip_plus_normalization=true, chunk_size=400)"}) {
     Session usual(TinyModel(), Exact(method));

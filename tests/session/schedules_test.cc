@@ -107,7 +107,7 @@ TEST(Finch, BadInputAndCancellingLeaveNoQuestionBehind) {
 }
 
 TEST(Rerotation, LetsAGenerationOutgrowTheContext) {
-  const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 2, .context = 200});
+  const Model model("tests/parity/model.gguf", {.threads = 2, .context = 200});
   for (const char* method : {"streamingllm", "keyrerotation(snapkv)"}) {
     Session session(model, {.method = method, .budget = 150, .chunk = 50});
     session.Read(Tokens(500));
@@ -122,7 +122,7 @@ TEST(Rerotation, LetsAGenerationOutgrowTheContext) {
 
 TEST(Rerotation, QFilterKeepsTheScoreThatAKeyHadAtFirst) {
   // Layer 0's keys depend on no other token, so its first scores are those that a single pass gives.
-  const std::string filter = "qfilter('" KVSIFT_SOURCE_DIR "/tests/data/tiny-v1.cal.json')";
+  const std::string filter = "qfilter('tests/data/tiny-v1.cal.json')";
   const auto first_layer = [&](const std::string& method) {
     Session session(TinyModel(), {.method = method, .budget = 50, .chunk = 0});
     session.Read(Tokens(200));

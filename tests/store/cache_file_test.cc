@@ -167,7 +167,7 @@ TEST(CacheFile, IsRefusedByCause) {
       {edited(other_rope), "other RoPE settings"}};
   for (const auto& fault : faults) EXPECT_THAT([&] { Loaded(fault.first); }, FailsWith(fault.second));
   EXPECT_THAT([&] { Loaded(good, Babbler()); }, FailsWith("another model"));
-  const Model short_model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.context = 100});
+  const Model short_model("tests/parity/model.gguf", {.context = 100});
   EXPECT_THAT([&] { Loaded(good, short_model); }, FailsWith("Raise -c"));
   const TemporaryFile file("session.kvs", good);
   EXPECT_THAT([&] { Document::Load(TinyModel(), file.path); }, FailsWith("not a document"));
@@ -211,7 +211,7 @@ TEST(CacheFile, IsDescribedWithoutItsMethod) {
 }
 
 TEST(CacheFile, AnIdentityCoversWhatSideFilesHold) {
-  const std::string original = ContentOf(KVSIFT_SOURCE_DIR "/tests/data/tiny-v1.cal.json");
+  const std::string original = ContentOf("tests/data/tiny-v1.cal.json");
   const auto identity = [](const std::string& content) {
     const TemporaryFile file("side.json", content);
     return CacheIdentity(MakePlan(TinyModel(), {.method = "adakv(qfilter('" + file.path + "'))"}));
@@ -225,7 +225,7 @@ TEST(CacheFile, AnIdentityCoversWhatSideFilesHold) {
 // The samples were written when their versions were new. Never write them again: add one for each new version.
 TEST(CacheFile, EveryVersionOpensAndTakesANewNote) {
   for (const size_t version : {1, 2}) {
-    const std::string sample = Cat(KVSIFT_SOURCE_DIR "/tests/data/tiny-v", version, ".kvs");
+    const std::string sample = Cat("tests/data/tiny-v", version, ".kvs");
     const TemporaryFile copy("noted.kvs", "");
     AtomicFile(copy.path).Commit([&](std::FILE* file) { CacheFile(sample).CopyTo(file, "A note."); });
     EXPECT_EQ(CacheFile(copy.path).label().note, "A note.");
@@ -248,14 +248,14 @@ Model Seeing(const std::string& family) {
 void ExpectFamiliesOpen(int version) {
   const Model hybrid = Seeing("qwen35");
   const Model windowed(FamilyPath("gemma2"), {.threads = 1});
-  Document pictured = Document::Load(hybrid, Cat(KVSIFT_SOURCE_DIR "/tests/data/hybrid-image-v", version, ".kvs"));
+  Document pictured = Document::Load(hybrid, Cat("tests/data/hybrid-image-v", version, ".kvs"));
   EXPECT_THAT(pictured.kept_map().tiles, testing::ElementsAre(testing::Field(&KeptTile::tokens, 9)));
   std::string red = Bitmap(84, 84).substr(0, 54);
   for (size_t pixel = 0; pixel < size_t{84} * 84; ++pixel) red.append("\0\0\xFF", 3);
   const Sampling brief{.max_tokens = 8, .temperature = 0};
   EXPECT_EQ(pictured.Ask("What?", brief).tokens,
             Document(hybrid, "", pictured.compression(), {}, std::array{Image(red)}).Ask("What?", brief).tokens);
-  Document stored = Document::Load(windowed, Cat(KVSIFT_SOURCE_DIR "/tests/data/windows-v", version, ".kvs"));
+  Document stored = Document::Load(windowed, Cat("tests/data/windows-v", version, ".kvs"));
   std::string text;
   for (size_t i = 0; i < 50; ++i) text += "the sea, ";
   EXPECT_EQ(stored.Ask("What?", brief).tokens,
@@ -373,9 +373,9 @@ INSTANTIATE_TEST_SUITE_P(
 TEST_P(CacheFileFuzz, AResealedFileIsRefusedOrWorks) { Fuzz(Saved(SessionOf(GetParam(), 80)), TinyModel()); }
 
 TEST(CacheFile, AResealedFileOfVersion1IsRefusedOrWorks) {
-  Fuzz(ContentOf(KVSIFT_SOURCE_DIR "/tests/data/tiny-v1.kvs"), TinyModel());
-  Fuzz(ContentOf(KVSIFT_SOURCE_DIR "/tests/data/hybrid-image-v1.kvs"), Seeing("qwen35"));
-  Fuzz(ContentOf(KVSIFT_SOURCE_DIR "/tests/data/windows-v1.kvs"), Model(FamilyPath("gemma2"), {.threads = 1}));
+  Fuzz(ContentOf("tests/data/tiny-v1.kvs"), TinyModel());
+  Fuzz(ContentOf("tests/data/hybrid-image-v1.kvs"), Seeing("qwen35"));
+  Fuzz(ContentOf("tests/data/windows-v1.kvs"), Model(FamilyPath("gemma2"), {.threads = 1}));
 }
 
 TEST(CacheFile, AResealedFileWithAnImageIsRefusedOrWorks) {

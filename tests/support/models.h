@@ -10,29 +10,29 @@ namespace kvsift {
 
 /// Random weights and no tokeniser: 3 layers of 2 KV heads, with 32 channels.
 inline const Model& TinyModel() {
-  static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 1});
+  static const Model model("tests/parity/model.gguf", {.threads = 1});
   return model;
 }
 
 inline const Model& LongTinyModel() {
-  static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 1, .context = 16384});
+  static const Model model("tests/parity/model.gguf", {.threads = 1, .context = 16384});
   return model;
 }
 
 /// The same on two threads, which wait long for each other while tests run side by side.
 inline const Model& ThreadedTinyModel() {
-  static const Model model(KVSIFT_SOURCE_DIR "/tests/parity/model.gguf", {.threads = 2});
+  static const Model model("tests/parity/model.gguf", {.threads = 2});
   return model;
 }
 
 /// `make models` writes it. One thread, since tests run side by side.
 inline const Model& DemoModel() {
-  static const Model model(KVSIFT_SOURCE_DIR "/build/models/demo.gguf", {.threads = 1});
+  static const Model model("build/models/demo.gguf", {.threads = 1});
   return model;
 }
 
 /// Random weights with a real tokeniser and chat template. `make models` writes it.
-inline constexpr const char* kBabblerPath = KVSIFT_SOURCE_DIR "/build/models/babbler.gguf";
+inline constexpr const char* kBabblerPath = "build/models/babbler.gguf";
 
 inline const Model& Babbler() {
   static const Model model(kBabblerPath, {.threads = 1});
@@ -41,14 +41,12 @@ inline const Model& Babbler() {
 
 /// The same with the control tokens of all of llama.cpp's chat templates, and no template of its own.
 inline const Model& Polyglot() {
-  static const Model model(KVSIFT_SOURCE_DIR "/build/models/polyglot.gguf", {.threads = 1});
+  static const Model model("build/models/polyglot.gguf", {.threads = 1});
   return model;
 }
 
 /// A file of tools/model_families.py, which `make models` runs.
-inline std::string FamilyPath(const std::string& name) {
-  return KVSIFT_SOURCE_DIR "/build/models/families/" + name + ".gguf";
-}
+inline std::string FamilyPath(const std::string& name) { return "build/models/families/" + name + ".gguf"; }
 
 inline Compression InF32(Compression compression = {}) {
   compression.key_type = compression.value_type = CacheType::kF32;
