@@ -72,7 +72,7 @@ endif()
 
 # The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
 # The other targets listed would compile to the same code as one that stays.
-set(unused_targets HWY_ALL_SVE HWY_RVV HWY_NEON_BF16 HWY_SSSE3 HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
+set(unused_targets HWY_ALL_SVE HWY_RVV HWY_NEON_BF16 HWY_SSSE3 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
 list(JOIN unused_targets "|" unused_targets)
 set(highway_definitions "HWY_DISABLED_TARGETS=(${unused_targets})")
 target_compile_definitions(kvsift PRIVATE ${highway_definitions})

@@ -93,23 +93,21 @@ void PackQueries(const Panel& panel, float* packed) {
   const std::span<const uint16_t> narrow = job.head.narrow_channels;
   const float scale = job.scale * std::numbers::log2e_v<float>;
   HWY_ALIGN float channels[kMaxHeadSize];
-  const auto pack = [&](const PageLayout& keys, size_t row, float* to) HWY_ATTR {
+  const auto pack = [&](const PageLayout& keys, float* to) HWY_ATTR {
     std::fill(channels + keys.key_size, channels + keys.key_stride(), 0.0F);
     if (IsQuantized(keys.key_type)) Hadamard(channels, keys.key_stride());
-    for (size_t c = 0; c < keys.key_stride(); ++c) channels[c] *= scale;
-    if (IsQuantized(keys.key_type)) return PackQueryBlocks(channels, keys.key_stride(), row, to);
-    PackQuery(channels, keys.key_stride(), row, to);
+    for (size_t c = 0; c < keys.key_stride(); ++c) to[c * kPanelRows] = channels[c] * scale;
   };
   for (size_t row = 0; row < panel.rows; ++row) {
     const float* query = job.queries.at((panel.first_row + row) / job.group, (panel.first_row + row) % job.group);
-    float* second = packed + layout.key_stride() * kPanelRows;
+    float* second = packed + layout.key_stride() * kPanelRows + row;
     std::copy_n(query, layout.key_size, channels);
-    pack(layout, row, packed);
+    pack(layout, packed + row);
     if (job.head.narrow_pages > 0) {
       std::ranges::transform(narrow, channels, [&](size_t c) { return query[c]; });
-      pack(layout.Narrowed(narrow.size()), row, second);
+      pack(layout.Narrowed(narrow.size()), second);
     }
-    for (size_t c = 0; layout.has_moves && c < layout.key_size; ++c) second[c * kPanelRows + row] = query[c] * scale;
+    for (size_t c = 0; layout.has_moves && c < layout.key_size; ++c) second[c * kPanelRows] = query[c] * scale;
   }
 }
 
@@ -385,10 +383,7 @@ void FinishAttentionImpl(const AttendJob& job, const float* states, size_t parts
   }
 }
 
-const char* KernelTargetImpl() {
-  if (HWY_TARGET == HWY_AVX3_DL) return "AVX-512 VNNI";
-  return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
-}
+const char* KernelTargetImpl() { return HWY_ARCH_X86 && kLanes == 16 ? "AVX-512" : hwy::TargetName(HWY_TARGET); }
 
 }  // namespace
 }  // namespace kvsift::HWY_NAMESPACE

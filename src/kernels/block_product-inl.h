@@ -1,4 +1,4 @@
-// Chooses the inner loop of attention for a type of page. Quantised pages are read in place.
+// The inner loop of attention on quantised pages, which are read in place.
 #if defined(KVSIFT_KERNELS_BLOCK_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KVSIFT_KERNELS_BLOCK_PRODUCT_INL_H
 #undef KVSIFT_KERNELS_BLOCK_PRODUCT_INL_H
@@ -12,16 +12,93 @@
 
 #include "hwy/highway.h"
 #include "kernels/page_product-inl.h"
-
-// Integers are used where they have been measured to be faster.
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-#include "kernels/integer_product-inl.h"
-#else
-#include "kernels/float_product-inl.h"
-#endif
+#include "kernels/quantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvsift::HWY_NAMESPACE {
+
+template <size_t kRows, size_t kRowStride>
+HWY_INLINE void AddProducts(const float* left, Vector first, Vector second, Vector (&sums)[kRows][2]) {
+#pragma GCC unroll 16
+  for (size_t row = 0; row < kRows; ++row) {
+    const Vector factor = hn::Set(Floats(), left[row * kRowStride]);
+    sums[row][0] = hn::MulAdd(factor, first, sums[row][0]);
+    sums[row][1] = hn::MulAdd(factor, second, sums[row][1]);
+  }
+}
+
+/// A key's scale is the same down its column, so it is applied once to each block's sums.
+template <CacheType kType, size_t kRows>
+void MultiplyKeyBlocks(const PageProduct& product) {
+  const size_t blocks = product.depth / kBlockChannels;
+  const auto* scales = reinterpret_cast<const hwy::float16_t*>(product.right);
+  const std::byte* codes = product.right + blocks * PageSection::kBlockScaleBytes;
+  const std::byte* upcoming = product.upcoming;
+  constexpr size_t kStepBytes = 2 * kLanes * BlockBytes(kType) / kHalfBlock;
+  for (size_t block = 0; block < blocks; ++block, upcoming += PageSection::kBlockScaleBytes) {
+    __builtin_prefetch(upcoming, 0, 2);
+    for (size_t column = 0; column < kPageEntries; column += 2 * kLanes) {
+      Vector sums[kRows][2];
+#pragma GCC unroll 32
+      for (size_t i = 0; i < kRows * 2; ++i) sums[i / 2][i % 2] = hn::Zero(Floats());
+      const float* left = product.left + block * kBlockChannels * kPanelRows;
+      const std::byte* right = codes + block * BlockBytes(kType) * kPageEntries + column;
+#pragma GCC unroll 1
+      for (size_t k = 0; k < kHalfBlock; ++k, left += kPanelRows, right += kPageEntries, upcoming += kStepBytes) {
+        __builtin_prefetch(upcoming + PageSection::kBlockScaleBytes, 0, 2);
+        const CodePair first = LoadCodePair<kType>(right, kPageEntries);
+        const CodePair second = LoadCodePair<kType>(right + kLanes, kPageEntries);
+        AddProducts<kRows, 1>(left, first.low, second.low, sums);
+        AddProducts<kRows, 1>(left + kHalfBlock * kPanelRows, first.high, second.high, sums);
+      }
+      float* result = product.result + column;
+#pragma GCC unroll 32
+      for (size_t i = 0; i < kRows * 2; ++i) {
+        float* to = result + i / 2 * kBlockEntries + i % 2 * kLanes;
+        const Vector scale = LoadFloats(scales + block * kPageEntries + column + i % 2 * kLanes);
+        StoreFloats(hn::MulAdd(sums[i / 2][i % 2], scale, block == 0 ? hn::Zero(Floats()) : LoadFloats(to)), to);
+      }
+    }
+  }
+}
+
+/// A value's scale is the same along its block, so it goes into the weights.
+template <CacheType kType, size_t kRows>
+void MultiplyValueBlocks(const PageProduct& product) {
+  const size_t blocks = product.columns / kBlockChannels;
+  const size_t result_stride = product.result_stride;
+  const auto* scales = reinterpret_cast<const hwy::float16_t*>(product.right);
+  const std::byte* codes = product.right + blocks * PageSection::kBlockScaleBytes;
+  const std::byte* upcoming = product.upcoming;
+  constexpr size_t kStepBytes = kLanes * BlockBytes(kType) / kHalfBlock;
+  for (size_t block = 0; block < blocks; ++block, upcoming += PageSection::kBlockScaleBytes) {
+    __builtin_prefetch(upcoming, 0, 2);
+    HWY_ALIGN float weights[kRows * kPageEntries];
+    for (size_t entry = 0; entry < kPageEntries; entry += kLanes) {
+      const Vector scale = LoadFloats(scales + block * kPageEntries + entry);
+      for (size_t row = 0; row < kRows; ++row) {
+        StoreFloats(hn::Mul(LoadFloats(product.left + row * kBlockEntries + entry), scale),
+                    weights + row * kPageEntries + entry);
+      }
+    }
+    for (size_t column = 0; column < kHalfBlock; column += kLanes) {
+      float* result = product.result + block * kBlockChannels + column;
+      Vector sums[kRows][2];
+#pragma GCC unroll 32
+      for (size_t i = 0; i < kRows * 2; ++i)
+        sums[i / 2][i % 2] = LoadFloats(result + i / 2 * result_stride + i % 2 * kHalfBlock);
+      const std::byte* right = codes + block * BlockBytes(kType) + column;
+      for (size_t k = 0; k < product.depth; ++k, right += blocks * BlockBytes(kType), upcoming += kStepBytes) {
+        __builtin_prefetch(upcoming + PageSection::kBlockScaleBytes, 0, 2);
+        const CodePair pair = LoadCodePair<kType>(right, 1);
+        AddProducts<kRows, kPageEntries>(weights + k, pair.low, pair.high, sums);
+      }
+#pragma GCC unroll 32
+      for (size_t i = 0; i < kRows * 2; ++i)
+        StoreFloats(sums[i / 2][i % 2], result + i / 2 * result_stride + i % 2 * kHalfBlock);
+    }
+  }
+}
 
 template <typename Pass, CacheType kType, size_t... kIndex>
 constexpr std::array<PageMultiplier, kPanelRows> BlockMultipliersByRows(std::index_sequence<kIndex...> /*unused*/) {

@@ -41,10 +41,6 @@ struct KeyPass {
   static constexpr bool kAccumulates = false;
 };
 
-HWY_INLINE void PackQuery(const float* channels, size_t count, size_t row, float* panel) {
-  for (size_t c = 0; c < count; ++c) panel[c * kPanelRows + row] = channels[c];
-}
-
 /// Weights, as [row][entry], times values.
 struct ValuePass {
   static constexpr size_t kRowStride = kBlockEntries;

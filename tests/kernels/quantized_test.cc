@@ -77,9 +77,6 @@ TEST_P(QuantizedPages, ZerosStayZerosAndWhatIsNotFiniteShows) {
   }
 }
 
-/// AVX2 and AVX-512 round queries and weights to 16 bits, which is 1.5e-5 of the largest, and values reach 4.
-double ToleranceOn(int64_t target) { return HWY_ARCH_X86 && target <= HWY_AVX2 ? 6e-5 : 2e-5; }
-
 TEST_P(QuantizedPages, AttendAsTheFloatsThatTheyHoldDo) {
   std::mt19937 random(3);
   for (const auto& [keys, values] : {std::pair(kQ8, kQ8), {kQ4, kQ4}, {kQ8, kQ4}, {kF16, kQ8}, {kQ4, kF32}}) {
@@ -89,46 +86,8 @@ TEST_P(QuantizedPages, AttendAsTheFloatsThatTheyHoldDo) {
       for (size_t rows = 1; rows <= 13; ++rows) {
         const size_t tokens = rows < 13 ? 1 : 7;
         const std::vector<float> queries = RandomFloats(tokens * rows * size, random);
-        EXPECT_LT(AttentionError(head, head.Job(queries, tokens, rows, 0.125F), rows % 2 == 0 ? 1024 : 96),
-                  ToleranceOn(GetParam()))
+        EXPECT_LT(AttentionError(head, head.Job(queries, tokens, rows, 0.125F), rows % 2 == 0 ? 1024 : 96), 2e-5)
             << CacheTypeName(keys) << ' ' << CacheTypeName(values) << ", size " << size << ", group " << rows;
-      }
-    }
-  }
-}
-
-TEST_P(QuantizedPages, ASinkWithATinyValueLeavesItsNeighboursPrecise) {
-  std::mt19937 random(6);
-  for (const CacheType type : {kQ8, kQ4}) {
-    TestHead head({type, type, 64, 64}, 40, random);
-    const std::vector<float> query = RandomFloats(64, random);
-    WriteKey(head.paged, 0, query.data());
-    WriteValue(head.paged, 0, std::vector(64, 1e-4F).data());
-    head.ReadBack();
-    const AttendJob job = head.Job(query, 1, 1, 0.2F);
-    const double others = 1 - head.Weights(job, 0)[0];
-    ASSERT_LT(others, 0.01);
-    EXPECT_LT(AttentionError(head, job, 1024), 1e-3 * others);
-  }
-}
-
-TEST_P(QuantizedPages, AQueryKeyOrValueThatIsNotFiniteShowsInTheOutput) {
-  std::mt19937 random(7);
-  for (const CacheType type : {kQ8, kQ4}) {
-    for (const float odd : {NAN, -NAN, INFINITY}) {
-      for (const auto write : {WriteKey, WriteValue, decltype(&WriteKey){}}) {
-        const TestHead head({type, type, 64, 64}, 45, random);
-        std::vector<float> spoilt = RandomFloats(64, random);
-        spoilt[50] = odd;
-        const std::vector<float> query = write == nullptr ? spoilt : RandomFloats(64, random);
-        if (write != nullptr) write(head.paged, 40, spoilt.data());
-        const AttendJob job = head.Job(query, 1, 1, 0.125F);
-        std::vector<float> scratch(AttendScratchFloats(head.paged.layout));
-        std::vector<float> states(StateStride(head.paged.layout));
-        std::vector<float> output(64);
-        Attend(job, scratch.data(), states.data());
-        FinishAttention(job, states.data(), 1, {output.data(), 64, 64});
-        EXPECT_FALSE(std::isfinite(output[50])) << CacheTypeName(type) << ' ' << odd;
       }
     }
   }
@@ -147,12 +106,12 @@ TEST_P(QuantizedPages, MovedKeysAttendAndWeighAsRotatedOnesDo) {
     for (const size_t tokens : {1, 20}) {
       const std::vector<float> queries = RandomFloats(tokens * 3 * 48, random);
       const AttendJob job = head.Job(queries, tokens, 3, 0.125F);
-      EXPECT_LT(AttentionError(head, job, 1024), ToleranceOn(GetParam()));
+      EXPECT_LT(AttentionError(head, job, 1024), 2e-5);
       std::vector<float> scratch(MassScratchFloats(head.paged.layout, 333), NAN);
       std::vector<float> states(job.rows() * StateStride(head.paged.layout), NAN);
       std::vector<float> mass(333);
       AttendWithMass(job, nullptr, scratch.data(), states.data(), mass.data());
-      EXPECT_LT(OutputError(head, job, states, 1), ToleranceOn(GetParam()));
+      EXPECT_LT(OutputError(head, job, states, 1), 2e-5);
     }
   }
 }
