@@ -31,9 +31,10 @@ TEST_P(ExactFamily, DrawsTheTokensOfTheWholeCache) {
                            Session(model, InF32({.method = "none"}))};
     for (const float temperature : {0.0F, 0.9F}) {
       const std::vector<Token> text = RandomTokens(model, 100 + random() % 150, random());
-      const Sampling sampling{.max_tokens = 40, .temperature = temperature, .seed = random(), .ignore_eos = true};
+      Sampling sampling{.max_tokens = 40, .temperature = temperature, .seed = random(), .ignore_eos = true};
       for (Session& session : sessions) session.Append(text);
       const Generation got = sessions[0].Generate(sampling);
+      sampling.lookup = false;  // The reference takes single steps.
       EXPECT_EQ(got.tokens, sessions[1].Generate(sampling).tokens);
       EXPECT_TRUE(got.exact);
       EXPECT_LT(RelativeDistance(sessions[0].logits(), sessions[1].logits()), 1e-3);

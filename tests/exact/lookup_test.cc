@@ -85,9 +85,10 @@ TEST_P(LookupFamily, GivesTheTokensAndTheCacheOfSingleSteps) {
 }
 
 TEST(Lookup, LeavesMethodsThatEvictToTheirOwnSteps) {
+  const Model model(FamilyPath("llama3"), {.threads = 1});
   std::mt19937 random(3);
   for (const char* method : {"knorm", "recall"}) {
-    Session session(TinyModel(), {.method = method, .budget = 120});
+    Session session(model, {.method = method, .budget = 120});
     session.Read(TextOfFewTokens(300, 1, random));
     EXPECT_EQ(session.Generate({.max_tokens = 20, .logit_bias = {{40, 99}}}).drafts.drafted, 0) << method;
   }

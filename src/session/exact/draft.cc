@@ -168,6 +168,7 @@ void Draft::Close(double draft_seconds, double pass_seconds, const std::stop_tok
   }
   before_.reset();
   sequence_.cache.Retract(guesses() - accepted_);
+  sequence_.cache.Commit();  // A window may have kept an old page for the guesses' sake.
   AfterSteps(sequence_, owed_ + accepted_, stop);
 }
 
