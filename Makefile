@@ -190,6 +190,8 @@ test: python llama-tools llama-vulkan build/python/.ray build/services/.ready mo
 	$(PYTEST)
 	$(MAKE) test-sanitized test-threads
 
+# On some Intel CPUs, LLVM's OpenMP leaks a block while it maps their cores.
+test-sanitized: export KMP_TOPOLOGY_METHOD := flat
 test-sanitized: sanitized llama-tools build/python/.ready build/services/.ready models
 	$(BIN)ctest --preset sanitize --parallel $(JOBS)
 	KVSIFT_SANITIZED=sanitize $(PYTEST) tests/server
