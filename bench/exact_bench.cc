@@ -16,6 +16,7 @@
 #include "runtime/stock_session.h"
 #include "runtime/templates/chat_frame.h"
 #include "session/decoder.h"
+#include "session/exact/spiller.h"
 #include "session/planner.h"
 #include "session/reader.h"
 #include "store/cache_file.h"
@@ -204,10 +205,11 @@ void MeasureDecoding(const Model& model, const std::string& path, size_t share) 
 }
 
 /// The speed of answers with lookup, over that without.
-void CompareLookup(const char* name, const std::vector<Sequence>& asked) {
+void CompareLookup(const char* name, std::span<Sequence> asked) {
   std::array<double, 2> seconds{};
   Drafts drafts;
-  for (const Sequence& start : asked) {
+  for (Sequence& start : asked) {
+    Spiller(start).MakeRoomForForks();
     for (const bool lookup : {false, true}) {
       const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true, .lookup = lookup};
       Sequence sequence = start;
