@@ -46,7 +46,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h') cmake/llama/blas_threads.c
 
-.PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-sanitized test-threads models bench quality lint format clean no-libraries
+.PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-arm test-sanitized test-threads models bench quality lint format clean no-libraries
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -70,6 +70,10 @@ build/test-shaders/.ready: env/test-shaders.txt
 build/vulkan/.ready build/test-shaders/.ready:
 	$(if $(CONDA),,$(error Vulkan's compiler and headers come from conda-forge: install micromamba))
 	$(CREATE) && touch $@
+
+build/arm-libraries/.ready: env/arm.txt
+	$(if $(CONDA),,$(error make test takes Highway for Arm from conda-forge: install micromamba))
+	CONDA_SUBDIR=linux-aarch64; export CONDA_SUBDIR; $(CREATE) && touch $@
 
 build/lint/.ready: env/lint.txt
 	$(if $(CONDA),,$(error make lint takes its pinned tools from conda-forge: install micromamba))
@@ -121,6 +125,9 @@ TEST_VULKAN = -DGGML_VULKAN=ON -DGGML_CPU_ALL_VARIANTS=OFF -DCMAKE_CXX_FLAGS_REL
 llama-vulkan: llama build/vulkan/.ready build/test-shaders/.ready
 	@$(call CONFIGURE,build/llama-vulkan,$(LLAMA_OPTIONS) $(TEST_VULKAN))
 	$(BIN)cmake --build build/llama-vulkan --parallel $(JOBS) --target ggml-vulkan
+
+ARM_OPTIONS = -S tests/arm -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 $(call CACHED,CXX) \
+	-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DHIGHWAY=$(CURDIR)/build/arm-libraries
 
 configure: llama
 	@$(call CONFIGURE,build,--preset release $(KVSIFT_OPTIONS))
@@ -188,13 +195,18 @@ test: python llama-tools llama-vulkan build/python/.ray build/services/.ready mo
 	$(BUILD)
 	$(BIN)ctest --preset release --parallel $(JOBS)
 	$(PYTEST)
-	$(MAKE) test-sanitized test-threads
+	$(MAKE) test-arm test-sanitized test-threads
 
 # On some Intel CPUs, LLVM's OpenMP leaks a block while it maps their cores.
 test-sanitized: export KMP_TOPOLOGY_METHOD := flat
 test-sanitized: sanitized llama-tools build/python/.ready build/services/.ready models
 	$(BIN)ctest --preset sanitize --parallel $(JOBS)
 	KVSIFT_SANITIZED=sanitize $(PYTEST) tests/server
+
+test-arm: build/arm-libraries/.ready $(TOOLCHAIN)
+	@$(call CONFIGURE,build/arm,$(ARM_OPTIONS))
+	$(BIN)cmake --build build/arm --parallel $(JOBS)
+	$(BIN)ctest --test-dir build/arm --parallel $(JOBS) --output-on-failure
 
 test-threads: llama build/python/.ready build/services/.ready models
 	@$(call CONFIGURE,build/threads,--preset threads $(KVSIFT_OPTIONS))

@@ -8,6 +8,7 @@ set(LLAMA_CPUS ".*" CACHE STRING "A pattern for the names of ggml's CPU variants
 
 # Defaults, which -D overrides. One build runs on any CPU, since ggml loads the best of its variants.
 set(CMAKE_BUILD_TYPE Release)
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 foreach(option BUILD_SHARED_LIBS GGML_BACKEND_DL GGML_CPU_ALL_VARIANTS LLAMA_BUILD_COMMON LLAMA_BUILD_TOOLS LLAMA_BUILD_SERVER)
   set(${option} ON CACHE BOOL "")
 endforeach()

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "kernels/key_pages.h"
+#include "kernels/tiles.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attend.cc"
@@ -13,12 +13,13 @@
 
 #include "hwy/highway.h"
 #include "kernels/block_product-inl.h"
+#include "kernels/softmax-inl.h"
+#include "kernels/tile_attention-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvsift::HWY_NAMESPACE {
 namespace {
 
-constexpr float kNoLogit = -std::numeric_limits<float>::infinity();
 constexpr size_t kBlockFloats = kPanelRows * kBlockEntries;
 constexpr size_t kFetchAhead = 2 * kPageEntries;
 static_assert(kMaxJobRows % kPanelRows == 0 && kPanelRows <= kWidestVector);
@@ -39,9 +40,7 @@ struct Panel {
         rows(std::min(kPanelRows, whole.row_end - first)),
         multiply_keys(MultiplierFor<KeyPass>(whole.head.layout.key_type, rows)),
         multiply_values(MultiplierFor<ValuePass>(whole.head.layout.value_type, rows)) {
-    for (size_t row = 0; row < rows; ++row)
-      entry_ends[row] =
-          whole.rules.sees_ahead ? whole.entry_end : std::min(whole.entry_end, whole.own_slot(first + row) + 1);
+    for (size_t row = 0; row < rows; ++row) entry_ends[row] = whole.seen_end(first + row);
   }
 
   size_t entry_end() const { return entry_ends[rows - 1]; }
@@ -69,17 +68,6 @@ void ValuesOfKeys(const PageLayout& layout, const float* keys, size_t entries, f
   }
 }
 
-void CapLogits(float soft_cap, size_t count, float* logits) {
-  const Floats d;
-  const Vector one = hn::Set(d, 1);
-  const Vector cap = hn::Set(d, soft_cap * std::numbers::log2e_v<float>);
-  for (size_t j = 0; j < count; j += kLanes) {
-    const Vector logit = LoadFloats(logits + j);
-    const Vector fall = Exp2NonPositive(hn::Mul(hn::Abs(logit), hn::Set(d, -2 / soft_cap)));
-    StoreFloats(hn::CopySign(hn::Div(hn::Mul(cap, hn::Sub(one, fall)), hn::Add(one, fall)), logit), logits + j);
-  }
-}
-
 /// What a row's sink adds to its sum of weights, which are relative to `highest`.
 float SinkWeight(const AttendJob& job, size_t row, float highest) {
   const float* sinks = job.rules.sinks;
@@ -93,21 +81,27 @@ void PackQueries(const Panel& panel, float* packed) {
   const std::span<const uint16_t> narrow = job.head.narrow_channels;
   const float scale = job.scale * std::numbers::log2e_v<float>;
   HWY_ALIGN float channels[kMaxHeadSize];
-  const auto pack = [&](const PageLayout& keys, float* to) HWY_ATTR {
+  const auto pack = [&](const PageLayout& keys, size_t row, float* to) HWY_ATTR {
     std::fill(channels + keys.key_size, channels + keys.key_stride(), 0.0F);
-    if (IsQuantized(keys.key_type)) Hadamard(channels, keys.key_stride());
-    for (size_t c = 0; c < keys.key_stride(); ++c) to[c * kPanelRows] = channels[c] * scale;
+    if (!IsQuantized(keys.key_type)) {
+      for (size_t c = 0; c < keys.key_stride(); ++c) to[c * kPanelRows + row] = channels[c] * scale;
+      return;
+    }
+    for (size_t c = 0; c < keys.key_stride(); ++c) channels[c] *= scale;
+    Hadamard(channels, keys.key_stride());
+    for (size_t c = 0; c < keys.key_stride(); c += kBlockChannels)
+      RoundQueryBlock(channels + c, keys.key_type, row, *reinterpret_cast<RoundedQueries*>(to + c * kPanelRows));
   };
   for (size_t row = 0; row < panel.rows; ++row) {
     const float* query = job.queries.at((panel.first_row + row) / job.group, (panel.first_row + row) % job.group);
-    float* second = packed + layout.key_stride() * kPanelRows + row;
+    float* second = packed + layout.key_stride() * kPanelRows;
     std::copy_n(query, layout.key_size, channels);
-    pack(layout, packed + row);
+    pack(layout, row, packed);
     if (job.head.narrow_pages > 0) {
       std::ranges::transform(narrow, channels, [&](size_t c) { return query[c]; });
-      pack(layout.Narrowed(narrow.size()), second);
+      pack(layout.Narrowed(narrow.size()), row, second);
     }
-    for (size_t c = 0; layout.has_moves && c < layout.key_size; ++c) second[c * kPanelRows] = query[c] * scale;
+    for (size_t c = 0; layout.has_moves && c < layout.key_size; ++c) second[c * kPanelRows + row] = query[c] * scale;
   }
 }
 
@@ -124,8 +118,7 @@ class BlockWalk {
         block_entries_(block_entries),
         moved_keys_(moved_keys),
         latent_values_(job.head.layout.is_latent ? moved_keys + block_entries * keys_.channels : nullptr),
-        has_rules_(job.rules.window > 0 || job.rules.soft_cap > 0 || job.rules.slopes != nullptr ||
-                   job.entry_begin % kPageEntries > 0) {}
+        softmax_(job) {}
 
   void Open(size_t first, bool with_values) {
     first_ = first;
@@ -153,10 +146,8 @@ class BlockWalk {
     const size_t entries = Visible(panel.entry_end());
     for (size_t entry = 0; entry < entries; entry += kPageEntries) ComputeLogits(panel, queries, entry, weights);
     for (size_t row = 0; row < panel.rows; ++row) {
-      float* logits = weights + row * kBlockEntries;
-      size_t visible = Visible(panel.entry_ends[row]);
-      if (HWY_UNLIKELY(has_rules_)) visible = ApplyRules(panel.first_row + row, visible, logits);
-      WeighRow(visible, RoundUp(entries, kPageEntries), logits, states + row * state_stride_);
+      softmax_.Weigh(panel.first_row + row, first_, Visible(panel.entry_ends[row]), RoundUp(entries, kPageEntries),
+                     weights + row * kBlockEntries, states + row * state_stride_, StorePlain());
     }
     for (size_t entry = 0; with_values && entry < entries; entry += kPageEntries) {
       panel.multiply_values({.left = weights + entry,
@@ -201,56 +192,6 @@ class BlockWalk {
     multiply(product);
   }
 
-  /// Returns `visible`, or 0 if the row's window starts after them all.
-  HWY_NOINLINE size_t ApplyRules(size_t row, size_t visible, float* logits) const {
-    const size_t hidden = Visible(job_.first_seen(row));
-    if (hidden >= visible) return 0;
-    const AttentionRules& rules = job_.rules;
-    if (rules.soft_cap > 0) CapLogits(rules.soft_cap, visible, logits);
-    if (rules.slopes != nullptr) {
-      const float slope = rules.slopes[row % job_.group] * std::numbers::log2e_v<float>;
-      const int32_t position = job_.position(row);
-      for (size_t page = 0; page < visible; page += kPageEntries) {
-        const EntryTag* tags = &job_.head.tag(first_ + page);
-        for (size_t j = 0; j < std::min(kPageEntries, visible - page); ++j)
-          logits[page + j] -= slope * static_cast<float>(std::abs(position - tags[j].position));
-      }
-    }
-    std::fill_n(logits, hidden, kNoLogit);
-    return visible;
-  }
-
-  /// One step of the online softmax. Turns a row's logits into weights relative to its highest logit so far. That
-  /// seldom rises, so most steps need nothing across the lanes.
-  HWY_INLINE void WeighRow(size_t visible, size_t padded, float* logits, float* state) const {
-    const Floats d;
-    if (HWY_UNLIKELY(visible < padded)) std::fill(logits + visible, logits + padded, visible == 0 ? 0 : kNoLogit);
-    if (HWY_UNLIKELY(visible == 0)) return;
-    float* totals = state + value_channels_;
-    float& highest = totals[kWidestVector];
-    Vector base = hn::Set(d, highest);
-    Vector most = base;
-    for (size_t j = 0; j < padded; j += 2 * kLanes)
-      most = hn::Max(most, hn::Max(LoadFloats(logits + j), LoadFloats(logits + j + kLanes)));
-    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(most, base)))) {
-      most = hn::MaxOfLanes(d, most);
-      const Vector factor = Exp2NonPositive(hn::Sub(base, most));
-      for (size_t c = 0; c <= value_channels_; c += kLanes)
-        StoreFloats(hn::Mul(LoadFloats(state + c), factor), state + c);
-      base = most;
-      highest = hn::GetLane(most);
-    }
-    Vector sum = LoadFloats(totals);
-    for (size_t j = 0; j < padded; j += 2 * kLanes) {
-      const Vector even = Exp2NonPositive(hn::Sub(LoadFloats(logits + j), base));
-      const Vector odd = Exp2NonPositive(hn::Sub(LoadFloats(logits + j + kLanes), base));
-      StoreFloats(even, logits + j);
-      StoreFloats(odd, logits + j + kLanes);
-      sum = hn::Add(sum, hn::Add(even, odd));
-    }
-    StoreFloats(sum, totals);
-  }
-
   const AttendJob& job_;
   PageSection keys_;
   PageSection values_;
@@ -260,7 +201,7 @@ class BlockWalk {
   size_t block_entries_;
   float* moved_keys_;
   float* latent_values_;
-  bool has_rules_;
+  OnlineSoftmax softmax_;
   size_t first_ = 0;
   uint32_t moved_pages_ = 0;  // A bit for each page of the block that is read from `moved_keys_`.
 };
@@ -285,6 +226,9 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   float* moved_keys = weights + kBlockFloats;
   float* queries = moved_keys + MovedFloats(layout);
   if (!job.resumes) ClearStates(layout, job.rows(), states);
+#if HWY_TARGET == HWY_AVX3
+  if (SuitsTiles(job)) return TileAttention(job, scratch).Run(states);
+#endif
   Panel panels[kMaxJobRows / kPanelRows];
   const size_t count = DivideUp(job.rows(), kPanelRows);
   for (size_t i = 0; i < count; ++i) {
@@ -383,7 +327,12 @@ void FinishAttentionImpl(const AttendJob& job, const float* states, size_t parts
   }
 }
 
-const char* KernelTargetImpl() { return HWY_ARCH_X86 && kLanes == 16 ? "AVX-512" : hwy::TargetName(HWY_TARGET); }
+const char* KernelTargetImpl() {
+  if (HWY_TARGET == HWY_AVX3 && UsesTiles()) return "AVX-512 AMX";
+  if (CpuDots() == Dots::kNone) return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
+  if (HWY_ARCH_X86) return HWY_TARGET == HWY_AVX3 ? "AVX-512 VNNI" : "AVX2 VNNI";
+  return CpuDots() == Dots::kMatrix ? "NEON i8mm" : "NEON dot";
+}
 
 }  // namespace
 }  // namespace kvsift::HWY_NAMESPACE
@@ -398,8 +347,9 @@ HWY_EXPORT(FinishAttentionImpl);
 HWY_EXPORT(KernelTargetImpl);
 
 size_t AttendScratchFloats(const PageLayout& layout) {
-  return kWidestVector * HWY_NAMESPACE::kBlockEntries + HWY_NAMESPACE::MovedFloats(layout) +
-         kMaxJobRows * HWY_NAMESPACE::PackedFloats(layout);
+  return std::max(TileScratchFloats(layout), kWidestVector * HWY_NAMESPACE::kBlockEntries +
+                                                 HWY_NAMESPACE::MovedFloats(layout) +
+                                                 kMaxJobRows * HWY_NAMESPACE::PackedFloats(layout));
 }
 
 void Attend(const AttendJob& job, float* scratch, float* states) {

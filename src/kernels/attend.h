@@ -28,6 +28,7 @@ struct AttentionRules {
   const float* sinks = nullptr;   // A logit that takes its share of the softmax, and has no value.
   bool is_chunked = false;        // The window starts anew at each position that is a multiple of it.
   bool sees_ahead = false;        // A token sees all the later entries too.
+  const float* biases = nullptr;  // What each entry adds to its logits, in base 2.
 
   /// How many entries up to its own a token sees, given a window.
   size_t Reach(int32_t position) const { return is_chunked ? static_cast<size_t>(position) % window + 1 : window; }
@@ -53,6 +54,7 @@ struct AttendJob {
   size_t first_seen(size_t row) const {
     return std::max(entry_begin, rules.window == 0 ? 0 : Excess(own_slot(row) + 1, rules.Reach(position(row))));
   }
+  size_t seen_end(size_t row) const { return rules.sees_ahead ? entry_end : std::min(entry_end, own_slot(row) + 1); }
   int32_t position(size_t row) const { return (own_head != nullptr ? *own_head : head).tag(own_slot(row)).position; }
 };
 

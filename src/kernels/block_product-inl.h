@@ -11,58 +11,25 @@
 #include <utility>
 
 #include "hwy/highway.h"
+#include "kernels/key_product-inl.h"
 #include "kernels/page_product-inl.h"
 #include "kernels/quantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvsift::HWY_NAMESPACE {
 
-template <size_t kRows, size_t kRowStride>
+template <size_t kRows>
 HWY_INLINE void AddProducts(const float* left, Vector first, Vector second, Vector (&sums)[kRows][2]) {
 #pragma GCC unroll 16
   for (size_t row = 0; row < kRows; ++row) {
-    const Vector factor = hn::Set(Floats(), left[row * kRowStride]);
+    const Vector factor = hn::Set(Floats(), left[row * kPageEntries]);
     sums[row][0] = hn::MulAdd(factor, first, sums[row][0]);
     sums[row][1] = hn::MulAdd(factor, second, sums[row][1]);
   }
 }
 
-/// A key's scale is the same down its column, so it is applied once to each block's sums.
-template <CacheType kType, size_t kRows>
-void MultiplyKeyBlocks(const PageProduct& product) {
-  const size_t blocks = product.depth / kBlockChannels;
-  const auto* scales = reinterpret_cast<const hwy::float16_t*>(product.right);
-  const std::byte* codes = product.right + blocks * PageSection::kBlockScaleBytes;
-  const std::byte* upcoming = product.upcoming;
-  constexpr size_t kStepBytes = 2 * kLanes * BlockBytes(kType) / kHalfBlock;
-  for (size_t block = 0; block < blocks; ++block, upcoming += PageSection::kBlockScaleBytes) {
-    __builtin_prefetch(upcoming, 0, 2);
-    for (size_t column = 0; column < kPageEntries; column += 2 * kLanes) {
-      Vector sums[kRows][2];
-#pragma GCC unroll 32
-      for (size_t i = 0; i < kRows * 2; ++i) sums[i / 2][i % 2] = hn::Zero(Floats());
-      const float* left = product.left + block * kBlockChannels * kPanelRows;
-      const std::byte* right = codes + block * BlockBytes(kType) * kPageEntries + column;
-#pragma GCC unroll 1
-      for (size_t k = 0; k < kHalfBlock; ++k, left += kPanelRows, right += kPageEntries, upcoming += kStepBytes) {
-        __builtin_prefetch(upcoming + PageSection::kBlockScaleBytes, 0, 2);
-        const CodePair first = LoadCodePair<kType>(right, kPageEntries);
-        const CodePair second = LoadCodePair<kType>(right + kLanes, kPageEntries);
-        AddProducts<kRows, 1>(left, first.low, second.low, sums);
-        AddProducts<kRows, 1>(left + kHalfBlock * kPanelRows, first.high, second.high, sums);
-      }
-      float* result = product.result + column;
-#pragma GCC unroll 32
-      for (size_t i = 0; i < kRows * 2; ++i) {
-        float* to = result + i / 2 * kBlockEntries + i % 2 * kLanes;
-        const Vector scale = LoadFloats(scales + block * kPageEntries + column + i % 2 * kLanes);
-        StoreFloats(hn::MulAdd(sums[i / 2][i % 2], scale, block == 0 ? hn::Zero(Floats()) : LoadFloats(to)), to);
-      }
-    }
-  }
-}
-
-/// A value's scale is the same along its block, so it goes into the weights.
+/// A value's scale is the same along its block, so it goes into the weights. Those stay floats: as integers they would
+/// share a step with their page, and an exact pass, whose pages may start elsewhere, would give another answer.
 template <CacheType kType, size_t kRows>
 void MultiplyValueBlocks(const PageProduct& product) {
   const size_t blocks = product.columns / kBlockChannels;
@@ -91,7 +58,7 @@ void MultiplyValueBlocks(const PageProduct& product) {
       for (size_t k = 0; k < product.depth; ++k, right += blocks * BlockBytes(kType), upcoming += kStepBytes) {
         __builtin_prefetch(upcoming + PageSection::kBlockScaleBytes, 0, 2);
         const CodePair pair = LoadCodePair<kType>(right, 1);
-        AddProducts<kRows, kPageEntries>(weights + k, pair.low, pair.high, sums);
+        AddProducts<kRows>(weights + k, pair.low, pair.high, sums);
       }
 #pragma GCC unroll 32
       for (size_t i = 0; i < kRows * 2; ++i)
@@ -100,10 +67,20 @@ void MultiplyValueBlocks(const PageProduct& product) {
   }
 }
 
+using Multipliers = std::array<PageMultiplier, kPanelRows>;
+
+template <CacheType kType, Dots kDots = kMostDots, size_t... kIndex>
+Multipliers KeyMultipliers(std::index_sequence<kIndex...> rows) {
+  if constexpr (kDots != Dots::kNone) {
+    if (CpuDots() != kDots) return KeyMultipliers<kType, static_cast<Dots>(static_cast<int>(kDots) - 1)>(rows);
+  }
+  return {&MultiplyKeyBlocks<kType, kDots, kIndex + 1>...};
+}
+
 template <typename Pass, CacheType kType, size_t... kIndex>
-constexpr std::array<PageMultiplier, kPanelRows> BlockMultipliersByRows(std::index_sequence<kIndex...> /*unused*/) {
+Multipliers BlockMultipliersByRows(std::index_sequence<kIndex...> rows) {
   if constexpr (std::is_same_v<Pass, KeyPass>) {
-    return {&MultiplyKeyBlocks<kType, kIndex + 1>...};
+    return KeyMultipliers<kType>(rows);
   } else {
     return {&MultiplyValueBlocks<kType, kIndex + 1>...};
   }
@@ -114,10 +91,10 @@ template <typename Pass>
 PageMultiplier MultiplierFor(CacheType type, size_t rows) {
   constexpr auto kRows = std::make_index_sequence<kPanelRows>();
   // In the order of CacheType.
-  static constexpr std::array kByType = {
+  static const std::array by_type = {
       MultipliersByRows<Pass, hwy::float16_t>(kRows), MultipliersByRows<Pass, float>(kRows),
       BlockMultipliersByRows<Pass, CacheType::kQ8>(kRows), BlockMultipliersByRows<Pass, CacheType::kQ4>(kRows)};
-  return kByType[static_cast<size_t>(type)][rows - 1];
+  return by_type[static_cast<size_t>(type)][rows - 1];
 }
 
 }  // namespace kvsift::HWY_NAMESPACE

@@ -29,6 +29,10 @@ struct EntryTag {
 
 constexpr bool IsQuantized(CacheType type) { return type == CacheType::kQ8 || type == CacheType::kQ4; }
 
+/// A query meets quantised keys as whole numbers up to this, with a step for each block. That is 250 and 16 times
+/// finer than the keys.
+constexpr float QueryLevels(CacheType type) { return type == CacheType::kQ8 ? 32000 : 127; }
+
 /// For a quantised type, the byte that holds one code or two.
 constexpr size_t ElementBytes(CacheType type) {
   if (IsQuantized(type)) return 1;

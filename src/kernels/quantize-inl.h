@@ -57,6 +57,13 @@ HWY_INLINE void Hadamard(float* row, size_t channels) {
   Butterflies(row, channels, kLanes, size);
 }
 
+/// What a block of a rotated query is rounded to multiples of.
+HWY_INLINE float QueryStep(const float* block, CacheType type) {
+  Vector largest = hn::Set(Floats(), 1e-30F);
+  for (size_t c = 0; c < kBlockChannels; c += kLanes) largest = hn::Max(largest, hn::Abs(LoadFloats(block + c)));
+  return hn::ReduceMax(Floats(), largest) / QueryLevels(type);
+}
+
 HWY_INLINE hn::Vec<Integers> LoadCodes(const std::byte* from) {
   return hn::PromoteTo(Integers(), hn::LoadU(Codes(), reinterpret_cast<const int8_t*>(from)));
 }

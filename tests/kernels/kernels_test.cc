@@ -13,7 +13,7 @@ namespace kvsift {
 namespace {
 
 using Kernels = OnTarget;
-INSTANTIATE_TEST_SUITE_P(EachTarget, Kernels, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+INSTANTIATE_TEST_SUITE_P(EachTarget, Kernels, testing::ValuesIn(KernelTargets()),
                          [](const auto& target) { return hwy::TargetName(target.param); });
 
 TEST_P(Kernels, AttentionMatchesTheReferenceForEveryHeadSizeAndGroup) {
@@ -35,11 +35,12 @@ TEST_P(Kernels, AttentionMatchesTheReferenceForEveryHeadSizeAndGroup) {
 TEST_P(Kernels, AttentionMatchesTheReferenceAtEveryLengthAndSplit) {
   std::mt19937 random(2);
   for (size_t length = 1; length < 600; length += length < 70 ? 1 : 37) {
-    const TestHead head({kF16, kF32, 25, 40}, length, random);
-    const size_t tokens = std::min<size_t>(length, 48);
-    const std::vector<float> queries = RandomFloats(tokens * 2 * 25, random);
-    for (const size_t part_entries : {32, 288}) {
-      EXPECT_LT(AttentionError(head, head.Job(queries, tokens, 2, 0.2F), part_entries), 2e-5) << "length " << length;
+    for (const PageLayout layout : {PageLayout{kF16, kF32, 25, 40}, {kF16, kF16, 32, 24}}) {
+      const TestHead head(layout, length, random);
+      const size_t tokens = std::min<size_t>(length, 48);
+      const std::vector<float> queries = RandomFloats(tokens * 2 * layout.key_size, random);
+      for (const size_t part_entries : {32, 288})
+        EXPECT_LT(AttentionError(head, head.Job(queries, tokens, 2, 0.2F), part_entries), 2e-5) << "length " << length;
     }
   }
 }
@@ -50,7 +51,7 @@ TEST_P(Kernels, AttentionFollowsEveryMixOfAModelsRules) {
   const std::array sinks = {3.0F, -1.0F};
   for (unsigned mix = 0; mix < 128; ++mix) {
     const bool is_chunked = (mix & 65) == 65;
-    const TestHead head({kF16, kF32, 32, 32}, 48 + random() % 500, random);
+    const TestHead head({kF16, kF16, 32, 32}, 48 + random() % 500, random);
     for (size_t slot = 0; slot < head.paged.size; ++slot)
       head.paged.tag(slot).position = static_cast<int32_t>(is_chunked ? slot + 7 : slot * 3 / 2);
     const size_t tokens = mix & 32 ? 48 : 1;
@@ -75,6 +76,20 @@ TEST_P(Kernels, HugeLogitsDoNotOverflow) {
   const TestHead head({kF16, kF16, 64, 64}, 700, random);
   const std::vector<float> queries = RandomFloats(size_t{4} * 64, random);
   EXPECT_LT(AttentionError(head, head.Job(queries, 1, 4, 1e5F), 256), 1e-5);
+}
+
+TEST_P(Kernels, AnOverflowedEntryShowsInTheOutput) {
+  std::mt19937 random(12);
+  const std::vector<float> huge(32, 1e6F);
+  for (const auto write : {WriteKey, WriteValue}) {
+    const TestHead head({kF16, kF16, 32, 32}, 100, random);
+    write(head.paged, 5, huge.data());
+    const std::vector<float> queries = RandomFloats(size_t{40} * 32, random);
+    const AttendJob job = head.Job(queries, 40, 1, 0.2F);
+    std::vector<float> output(queries.size());
+    FinishAttention(job, AttendInParts(job, 128).data(), 1, {output.data(), 32, 32});
+    EXPECT_THAT(output, testing::Each(testing::Truly([](float value) { return !std::isfinite(value); })));
+  }
 }
 
 TEST_P(Kernels, TheMaximumIsOverEachRowsWeights) {

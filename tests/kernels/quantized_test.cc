@@ -9,7 +9,7 @@ namespace kvsift {
 namespace {
 
 using QuantizedPages = OnTarget;
-INSTANTIATE_TEST_SUITE_P(EachTarget, QuantizedPages, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+INSTANTIATE_TEST_SUITE_P(EachTarget, QuantizedPages, testing::ValuesIn(KernelTargets()),
                          [](const auto& target) { return hwy::TargetName(target.param); });
 
 double SquaredDistance(std::span<const float> a, std::span<const float> b) {
@@ -73,45 +73,6 @@ TEST_P(QuantizedPages, ZerosStayZerosAndWhatIsNotFiniteShows) {
       WriteKey(head.paged, 0, row.data());
       ReadKey(head.paged, 0, row.data());
       EXPECT_TRUE(odd < 1 ? row == std::vector<float>(64) : !std::isfinite(row[9])) << odd;
-    }
-  }
-}
-
-TEST_P(QuantizedPages, AttendAsTheFloatsThatTheyHoldDo) {
-  std::mt19937 random(3);
-  for (const auto& [keys, values] : {std::pair(kQ8, kQ8), {kQ4, kQ4}, {kQ8, kQ4}, {kF16, kQ8}, {kQ4, kF32}}) {
-    for (const size_t size : {24, 64, 80, 128}) {
-      TestHead head({keys, values, size, size + 8}, 260 + random() % 32, random);
-      head.ReadBack();
-      for (size_t rows = 1; rows <= 13; ++rows) {
-        const size_t tokens = rows < 13 ? 1 : 7;
-        const std::vector<float> queries = RandomFloats(tokens * rows * size, random);
-        EXPECT_LT(AttentionError(head, head.Job(queries, tokens, rows, 0.125F), rows % 2 == 0 ? 1024 : 96), 2e-5)
-            << CacheTypeName(keys) << ' ' << CacheTypeName(values) << ", size " << size << ", group " << rows;
-      }
-    }
-  }
-}
-
-TEST_P(QuantizedPages, MovedKeysAttendAndWeighAsRotatedOnesDo) {
-  std::mt19937 random(4);
-  for (const CacheType type : {kQ8, kQ4}) {
-    const Rope rope{{1, 0.3, 0.02, 0.0001}, type == kQ8};
-    TestHead head({type, type, 48, 48, true}, 333, random);
-    head.paged.rope = &rope;
-    // Some pages stay where they are.
-    for (size_t slot = 0; slot < 333; ++slot)
-      head.paged.move(slot) = slot / 64 == 1 ? 0 : static_cast<int32_t>(random() % 200'000) - 100'000;
-    head.ReadBack();
-    for (const size_t tokens : {1, 20}) {
-      const std::vector<float> queries = RandomFloats(tokens * 3 * 48, random);
-      const AttendJob job = head.Job(queries, tokens, 3, 0.125F);
-      EXPECT_LT(AttentionError(head, job, 1024), 2e-5);
-      std::vector<float> scratch(MassScratchFloats(head.paged.layout, 333), NAN);
-      std::vector<float> states(job.rows() * StateStride(head.paged.layout), NAN);
-      std::vector<float> mass(333);
-      AttendWithMass(job, nullptr, scratch.data(), states.data(), mass.data());
-      EXPECT_LT(OutputError(head, job, states, 1), 2e-5);
     }
   }
 }

@@ -3,9 +3,9 @@
 
 #include <numeric>
 
-#include "hwy/targets.h"
 #include "kernels/attend.h"
 #include "kernels/entries.h"
+#include "kernels/targets.h"
 #include "support/reference.h"
 
 namespace kvsift {
@@ -17,8 +17,8 @@ inline constexpr CacheType kQ4 = CacheType::kQ4;
 
 /// Runs on one instruction set.
 class OnTarget : public testing::TestWithParam<int64_t> {
-  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+  void SetUp() override { UseKernelTarget(GetParam()); }
+  void TearDown() override { UseKernelTarget(0); }
 };
 
 /// Random entries, in pages whose unused bits are all NaN.
@@ -84,8 +84,9 @@ inline double OutputError(const TestHead& head, const AttendJob& job, const std:
   return error;
 }
 
-inline double AttentionError(const TestHead& head, const AttendJob& job, size_t part_entries) {
-  const PageLayout& layout = head.paged.layout;
+/// The states of each part of the entries in turn.
+inline std::vector<float> AttendInParts(const AttendJob& job, size_t part_entries) {
+  const PageLayout& layout = job.head.layout;
   const size_t parts = DivideUp(job.entry_end, part_entries);
   std::vector<float> scratch(AttendScratchFloats(layout), NAN);
   std::vector<float> states(parts * job.rows() * StateStride(layout), NAN);
@@ -95,7 +96,11 @@ inline double AttentionError(const TestHead& head, const AttendJob& job, size_t 
     piece.entry_end = std::min(job.entry_end, piece.entry_begin + part_entries);
     Attend(piece, scratch.data(), &states[part * job.rows() * StateStride(layout)]);
   }
-  return OutputError(head, job, states, parts);
+  return states;
+}
+
+inline double AttentionError(const TestHead& head, const AttendJob& job, size_t part_entries) {
+  return OutputError(head, job, AttendInParts(job, part_entries), DivideUp(job.entry_end, part_entries));
 }
 
 }  // namespace kvsift
