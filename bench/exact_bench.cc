@@ -26,6 +26,7 @@ namespace {
 
 constexpr size_t kAnswerTokens = 80;
 constexpr size_t kStockSteps = 12;
+constexpr double kSparseShare = 0.01;
 constexpr std::array kQuestions = {"Summarise this text in detail.",
                                    "Summarise the last third of this text.",
                                    "Explain why this text was written, and for whom.",
@@ -83,8 +84,11 @@ class ResidentPeak {
     TrimHeap();
     ResetPeakResidentBytes();
     base_ = Excess(ResidentBytes(), held_);
+    mapped_ = MappedBytes();
   }
   size_t Pause() {
+    // The system may have dropped some of the weights' pages, and they would count as they come back.
+    base_ += Excess(MappedBytes(), mapped_);
     most_ = std::max(most_, Excess(PeakResidentBytes(), base_));
     TrimHeap();
     held_ = Excess(ResidentBytes(), base_);
@@ -92,6 +96,9 @@ class ResidentPeak {
   }
 
  private:
+  static size_t MappedBytes() { return Excess(ResidentBytes(), AnonymousBytes()); }
+
+  size_t mapped_ = 0;
   size_t base_ = 0;
   size_t held_ = 0;
   size_t most_ = 0;
@@ -104,8 +111,8 @@ void WarmUp(const Model& model) {
       .Ask(kQuestions[0], {.max_tokens = 40, .ignore_eos = true});
   Sequence sequence(MakePlan(model, {.method = "none"}));
   const std::function<bool(std::span<const float>)> accepts = [](std::span<const float> /*logits*/) { return true; };
-  PassShare share = sequence.OpenPass(RandomTokens(model, kPageEntries + 1, 1), {});
-  share.drafted = kPageEntries;
+  PassShare share = sequence.OpenPass(RandomTokens(model, kMaxPassOutputs, 1), {});
+  share.drafted = kMaxPassOutputs - 1;
   share.accepts = &accepts;
   model.engine().Forward(share, {});
 }
@@ -132,6 +139,23 @@ void MeasureReading(const Model& model, const std::string& text, size_t limit, c
   std::printf("reading %zu tokens: %.0f a second, %.2fx none; resident peak %.2fx the limit of %s\n", tokens,
               Over(tokens, seconds), whole_seconds / seconds, Over(peak.Pause(), limit), FormatBytes(limit).c_str());
   document.Save(path);
+}
+
+/// Reads the text sparsely, and between its passes densely.
+void MeasureSparse(const Model& model, const std::string& text, std::optional<size_t> limit, double share) {
+  const std::vector<Token> tokens = model.Tokenize(text);
+  Session dense(model, {.kv_memory = limit});
+  Session sparse(model, {.kv_memory = limit, .sparse_prefill = share});
+  double dense_seconds = 0;
+  const auto catch_up = [&](size_t done, size_t total) {
+    const size_t seen = dense.stats().tokens_seen;
+    const size_t end = done == total ? done : RoundDown(done, model.engine().micro_batch());
+    dense_seconds += Seconds([&] { dense.Append(std::span(tokens).first(end).subspan(seen)); });
+  };
+  const double seconds = Seconds([&] { sparse.Read(tokens, 0, {.on_progress = catch_up}); }) - dense_seconds;
+  std::printf("--sparse-prefill %g %s: %.0f tokens a second, %.2fx dense; %s read from disk, against %s\n", share,
+              limit ? "at 1/16" : "in memory", Over(tokens.size(), seconds), dense_seconds / seconds,
+              FormatBytes(sparse.stats().disk_read_bytes).c_str(), FormatBytes(dense.stats().disk_read_bytes).c_str());
 }
 
 void MeasureFirstToken(const Model& model, const std::string& path) {
@@ -277,6 +301,8 @@ void Run(const std::vector<std::string>& arguments) {
       MeasureFirstToken(model, path);
     } else if (part == "quote") {
       MeasureLookup(model, text, path, limit);
+    } else if (part == "sparse" || part == "sparse-spilled") {
+      MeasureSparse(model, text, part == "sparse" ? std::nullopt : std::optional(limit), kSparseShare);
     } else if (part == "same") {
       CompareTokens(model, text, path, limit);
     } else {
@@ -293,7 +319,8 @@ int main(int argc, char** argv) try {
   if (argc < 5) {
     std::fputs(
         "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
-        "A part is `read`, which writes the cache; N, to decode in 1/N of the full cache; `quote`; or `same`.\n",
+        "A part is `read`, which writes the cache; N, to decode in 1/N of the full cache; `quote`; `same`;\n"
+        "`sparse`; or `sparse-spilled`.\n",
         stderr);
     return 2;
   }

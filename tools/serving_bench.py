@@ -1,6 +1,6 @@
 """Compares `kvsift serve` with llama-server: the throughput of several clients, and the sessions in one cache limit.
 
-Each client has its own document and asks one question in each round. The servers take turns after every round.
+Each client has a document and asks one question in each round. The servers take turns after every round.
 """
 
 import argparse
@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=4)
     parser.add_argument("--tokens", type=int, default=6000, help="in a document")
     parser.add_argument("--reply", type=int, default=128, help="tokens")
+    parser.add_argument("--shared", action="store_true", help="all ask about one document, in their own words")
     parser.add_argument("--sessions", action="store_true", help="count sessions in the first of each kind")
     args = parser.parse_args()
     context = args.clients * ((args.tokens + args.reply) // SLOT_ROUNDING + 2) * SLOT_ROUNDING
@@ -80,6 +81,8 @@ def main() -> None:
             cache = ask(probe, "", QUESTIONS[0], 1)["kv_cache"]
             limit = context * cache["full_bytes"] // cache["tokens_seen"]
             texts = [document(probe, number, args.tokens) for number in range(args.clients)]
+        if args.shared:
+            texts = [f"{texts[0]}\n\nThis is reader {number}." for number in range(args.clients)]
         for flags in args.kvsift or ["--method none"]:
             command = [args.program, "serve", "-m", args.model, "--port", 0]
             if args.sessions and len(servers) == len(stock_names):

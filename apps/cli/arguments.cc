@@ -137,6 +137,9 @@ void AddSchedule(CLI::App& app, Compression& compression) {
   AddChoice(app, "--compat", compression.compat, {{"kvpress", Compat::kKvpress}, {"none", Compat::kNone}},
             "kvpress: its defaults and rounding, and no protections");
   AddCacheTypes(app, compression.key_type, compression.value_type);
+  app.add_option("--sparse-prefill", compression.sparse_prefill,
+                 "Read faster, skipping pages with less than this share of attention; try 0.01 [0]")
+      ->check(CLI::Number.description(""));
   app.add_option("--spill-dir", compression.spill_dir, "Where entries go that do not fit [your cache folder]")
       ->type_name("DIR");
   AddBytes(app, "--spill-size", compression.spill_size, "The most there [what the disk has free]");

@@ -52,6 +52,10 @@ struct Compression {
   /// The most bytes there, for the session and all its forks. Unset: what the disk has free.
   std::optional<size_t> spill_size = {};
 
+  /// Above 0, reading skips each page of 32 entries that seems to draw less than this share of the attention. It is
+  /// faster, and no longer exact.
+  double sparse_prefill = 0;
+
   bool operator==(const Compression&) const = default;
   /// Throws InputError for any fault that shows without a model.
   void Validate() const;

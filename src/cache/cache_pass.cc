@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cache/sparse/page_means.h"
+#include "cache/sparse/sparse_tile.h"
 #include "kernels/entries.h"
 
 namespace kvsift {
@@ -23,12 +25,20 @@ void MakeRoom(Buffer& buffer, size_t size) {
 
 }  // namespace
 
+bool CachePass::IsSparse(size_t share, size_t layer, size_t head) const {
+  const Member& member = members_[share];
+  return member.means != nullptr && CacheLayer(layer) < cut_layers_ &&
+         member.cache->layer(CacheLayer(layer)).Pages(head).narrow_pages == 0;
+}
+
 void CachePass::PlanLayer(size_t layer, size_t threads) {
   const LayerStore& store = members_.front().cache->layer(CacheLayer(layer));
   const LayerShape& shape = store.shape();
   if (!store.is_on_host()) return;
   // Forks read their common pages as one job, which knows only the first one's slots and positions.
   const bool may_share = shape.window == 0 && shape.slopes.empty();
+  const bool is_final = layer == final_layer_ && members_.size() == 1 && !RecordsMass(0, layer);
+  const size_t idle = layers_[layer].idle_tokens = is_final ? members_[0].tokens - members_[0].predicting : 0;
   loads_.clear();
   for (size_t head = 0; head < shape.kv_heads; ++head) {
     PagedHead before{};
@@ -38,11 +48,16 @@ void CachePass::PlanLayer(size_t layer, size_t threads) {
       const bool has_mass = RecordsMass(share, layer);
       const size_t stride = StateStride(pages.layout);
       const bool is_exact = IsExact(share, layer);
-      loads_.push_back({is_exact && !has_mass ? 0 : members_[share].tokens, pages.size, stride,
-                        may_share ? CommonEntries(before, pages) : 0, has_mass || is_exact, SeesAhead(share, shape)});
+      const bool is_sparse = IsSparse(share, layer, head);
+      loads_.push_back({is_exact && !has_mass ? 0 : members_[share].tokens - idle, pages.size, stride,
+                        may_share ? CommonEntries(before, pages) : 0, has_mass || is_exact || is_sparse,
+                        SeesAhead(share, shape)});
       const size_t entries = RoundUp(pages.size, kWidestVector);
-      const size_t scratch =
+      size_t scratch =
           has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);
+      if (is_sparse)
+        scratch =
+            SparseScratchFloats(pages, members_[share].means->Of(members_[share].cache->Id(CacheLayer(layer), head)));
       worker_floats_ = std::max(worker_floats_, kMaxJobRows * stride + scratch);
       before = pages;
     }
@@ -62,7 +77,8 @@ void CachePass::Begin(std::span<const PassShare> shares, size_t threads) {
     const TokenCache& cache = *share.cache;
     const SignalStore& signals = cache.signals();
     members_.push_back({share.cache, share.tokens, tokens, mass_offsets_.size(), cache.sees_ahead(),
-                        lenders_.empty() && signals.records_mass(), share.is_exact});
+                        lenders_.empty() && signals.records_mass(), share.is_exact, 1 + share.drafted, share.means,
+                        share.least_share});
     tokens += share.tokens;
     if (!lenders_.empty()) continue;
     records_inputs_ = records_inputs_ || signals.inputs.recorded() > 0;
@@ -151,14 +167,15 @@ void CachePass::Commit() {
 
 AttendJob CachePass::JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const {
   const Member& member = members_[rows.sequence];
-  const LayerShape& shape = member.cache->shape().layer(layer);
-  const PagedHead head = member.cache->layer(layer).Pages(rows.head);
+  const LayerShape& shape = member.cache->shape().layer(CacheLayer(layer));
+  const PagedHead head = member.cache->layer(CacheLayer(layer)).Pages(rows.head);
+  const size_t idle = layers_[layer].idle_tokens;
   AttentionRules rules = shape.RulesFrom(rows.head * shape.group);
   rules.sees_ahead = SeesAhead(rows.sequence, shape);
   return {.head = head,
-          .queries = queries.From(member.first_token, rows.head * shape.group),
+          .queries = queries.From(member.first_token + idle, rows.head * shape.group),
           .group = shape.group,
-          .first_visible = head.size - member.tokens + 1,
+          .first_visible = head.size - member.tokens + idle + 1,
           .scale = shape.scale,
           .row_begin = rows.begin,
           .row_end = rows.end,
@@ -170,13 +187,20 @@ void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> outp
   Layer& work = layers_[layer];
   float* own_states = worker_memory_.data() + worker.index * worker_floats_;
   const auto finish = [&](HeadRows rows, const float* states, size_t parts) {
-    const AttendJob job = JobFor(CacheLayer(layer), rows, queries);
-    FinishAttention(job, states, parts, output.From(members_[rows.sequence].first_token, rows.head * job.group));
+    const AttendJob job = JobFor(layer, rows, queries);
+    FinishAttention(job, states, parts,
+                    output.From(members_[rows.sequence].first_token + work.idle_tokens, rows.head * job.group));
   };
+  // Some models multiply these rows before they drop them, and stray bits could be slow denormals.
+  for (size_t token = worker.index; token < work.idle_tokens && !IsExact(0, layer); token += worker.count) {
+    const LayerShape& shape = members_[0].cache->shape().layer(CacheLayer(layer));
+    for (size_t head = 0; head < shape.query_heads(); ++head)
+      std::fill_n(output.at(token, head), shape.value_size, 0.0F);
+  }
   for (size_t next = 0; (next = std::atomic_ref(work.next_task)++) < work.plan.tasks.size();) {
     const AttentionTask& task = work.plan.tasks[next];
     const Member& member = members_[task.rows.sequence];
-    AttendJob job = JobFor(CacheLayer(layer), task.rows, queries);
+    AttendJob job = JobFor(layer, task.rows, queries);
     job.entry_begin = task.entry_begin;
     job.entry_end = task.entry_end;
     float* scratch = own_states + kMaxJobRows * StateStride(job.head.layout);
@@ -185,6 +209,9 @@ void CachePass::Attend(size_t layer, Rows<const float> queries, Rows<float> outp
       std::ranges::fill(mass, 0.0F);
       AttendWithMass(job, nullptr, scratch + RoundUp(mass.size(), kWidestVector), own_states, mass.data());
       AddMass(task.rows.sequence, member.cache->Id(layer, task.rows.head), mass);
+    } else if (IsSparse(task.rows.sequence, layer, task.rows.head)) {
+      const PagedHead means = member.means->Of(member.cache->Id(CacheLayer(layer), task.rows.head));
+      AttendSparsely(job, means, member.least_share, scratch, own_states);
     } else {
       kvsift::Attend(job, scratch, task.split ? split_states_.data() + task.state_offset : own_states);
     }

@@ -16,6 +16,7 @@ struct Worker {
   size_t count;
 };
 
+class PageMeans;
 class WorkingSet;
 
 /// One sequence of a forward pass. Its cache's newest `tokens` have just been appended.
@@ -30,6 +31,9 @@ struct PassShare {
   /// Is shown the logits before each of those in turn, until it returns false; `logits` then gets the ones that it
   /// saw last. It must not throw.
   const std::function<bool(std::span<const float>)>* accepts = nullptr;
+  /// If set, it has the pass to itself, and skips each page whose mean draws less than `least_share` of the attention.
+  const PageMeans* means = nullptr;
+  float least_share = 0;
 };
 
 /// The caches' side of one forward pass. For each layer, a team calls WriteKeys and WriteValues, waits for all its
@@ -39,6 +43,8 @@ class CachePass {
   /// Makes this a pass of layers that have no cache of their own: for each, give the one whose entries it reads.
   /// They only Attend, by their number among these, and leave no trace.
   void AddBorrower(size_t lender) { lenders_.push_back(lender); }
+  /// Nothing but logits comes of this layer's output, so a lone sequence attends there only for tokens that predict.
+  void SetFinal(size_t layer) { final_layer_ = layer; }
 
   /// The pass's tokens are those of `shares`, in order. Neighbours that are forks of one cache read their common pages
   /// once. No team has more than `threads` members.
@@ -74,22 +80,28 @@ class CachePass {
     bool sees_ahead;
     bool records_mass;
     bool is_exact;
+    size_t predicting;
+    const PageMeans* means;
+    float least_share;
   };
 
   struct Layer {
     AttentionPlan plan;
     size_t next_task = 0;
+    size_t idle_tokens = 0;  // The pass's first, whose output is never used.
   };
 
   using EntryWriter = void (*)(const PagedHead&, size_t slot, const float*);
   size_t CacheLayer(size_t layer) const { return lenders_.empty() ? layer : lenders_[layer]; }
   /// Such a share attends here only for the mass, if at all.
   bool IsExact(size_t share, size_t layer) const { return members_[share].is_exact && CacheLayer(layer) < cut_layers_; }
+  bool IsSparse(size_t share, size_t layer, size_t head) const;
   void PlanLayer(size_t layer, size_t threads);
   void Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const;
   AttendJob JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const;
 
   std::vector<size_t> lenders_;
+  std::optional<size_t> final_layer_;
   std::vector<Member> members_;
   size_t cut_layers_ = 0;  // Only those record.
   bool records_inputs_ = false;

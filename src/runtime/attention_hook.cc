@@ -79,6 +79,7 @@ AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
     stores_[graph.keys] = Prototype(attention, StoreKeys);
     if (!graph.shape.is_latent) stores_[graph.values] = Prototype(attention, StoreValues);
   }
+  if (survey.ends_with_attention()) attentions_.back().group->pass.SetFinal(attentions_.back().index);
 }
 
 const ggml_tensor* AttentionHook::Prototype(Attention& attention, ggml_custom_op_t function) {
@@ -98,9 +99,18 @@ void AttentionHook::Begin(std::span<const PassShare> shares) {
     }
     group->pass.Begin(group->shares, team_.size());
   }
-  exact_.Begin(exact_steps_, shares, borrowers_.shares, team_.size());
+  if (shares[0].is_exact && shares[0].means != nullptr) {
+    sparse_.Begin(exact_steps_, shares[0], borrowers_.shares.empty() ? shares[0] : borrowers_.shares[0], team_.size());
+  } else {
+    exact_.Begin(exact_steps_, shares, borrowers_.shares, team_.size());
+  }
   for (auto& [keys, readers] : by_keys_) readers.visited = 0;
   operations_run_ = inputs_recorded_ = 0;
+}
+
+std::exception_ptr AttentionHook::End() {
+  const std::exception_ptr failure = sparse_.End();
+  return failure ? failure : exact_.End();
 }
 
 bool AttentionHook::VisitAttention(ggml_tensor& node) {
@@ -233,6 +243,8 @@ void AttentionHook::Attend(ggml_tensor* node, int thread, int threads, void* dat
   attention->group->pass.Attend(attention->index, rows, OutputRows(*node, node->data), WorkerOf(thread, threads));
   if (attention->exact_step && hook.exact_.is_active())
     hook.exact_.Attend(*attention->exact_step, rows, OutputRows(*node, node->data), WorkerOf(thread, threads));
+  if (attention->exact_step && hook.sparse_.is_active())
+    hook.sparse_.Attend(*attention->exact_step, rows, OutputRows(*node, node->data), WorkerOf(thread, threads));
 }
 
 }  // namespace kvsift

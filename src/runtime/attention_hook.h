@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "cache/sparse/sparse_pass.h"
 #include "cache/spill/exact_pass.h"
 #include "ggml-cpp.h"
 #include "runtime/graph_survey.h"
@@ -26,7 +27,7 @@ class AttentionHook {
   /// Prepares one forward pass. End must follow, even if it throws.
   void Begin(std::span<const PassShare> shares);
   /// Returns what went wrong on the disk, if anything.
-  std::exception_ptr End() { return exact_.End(); }
+  std::exception_ptr End();
   /// Returns whether Inspect must see the node once it has run, which splits the graph there.
   /// Throws UnsupportedModel for a use of llama.cpp's memory that the survey's pass did not have.
   bool Visit(ggml_tensor& node);
@@ -82,6 +83,7 @@ class AttentionHook {
   Group borrowers_;
   std::vector<ExactPass::Step> exact_steps_;
   ExactPass exact_;
+  SparsePass sparse_;
   bool borrowers_skip_tokens_;
   std::deque<Attention> attentions_;
   std::unordered_map<const ggml_tensor*, const ggml_tensor*> stores_;  // Prototypes, by the cache tensor written.

@@ -20,8 +20,9 @@ namespace kvsift {
 
 /// The most sequences in one forward pass. llama.cpp keeps a row of logits resident for each.
 inline constexpr size_t kMaxPassSequences = 16;
-/// The most tokens that predict in one.
-inline constexpr size_t kMaxPassOutputs = 64;
+/// The most tokens that predict in one. From 32 on, ggml gives their product to BLAS, and for that keeps the whole
+/// output matrix in f32: 1 GB for Llama-3.2-1B.
+inline constexpr size_t kMaxPassOutputs = 31;
 
 struct LoadedModel;
 

@@ -75,6 +75,7 @@ void GraphSurvey::Visit(const ggml_tensor& node) {
   }
   if (IsOfState(use)) VisitState(*memory, use);
   if (node.op == GGML_OP_FLASH_ATTN_EXT) VisitAttention(node);
+  if (use != MemoryUse::kNone) ends_with_attention_ = use == MemoryUse::kAttend;
   if (node.op == GGML_OP_MUL_MAT) FindOutputWeights(node);
   layer_has_rope_ = layer_has_rope_ || node.op == GGML_OP_ROPE;
   if (node.op == GGML_OP_GET_ROWS && std::string_view(node.src[0]->name).starts_with("position_embd"))

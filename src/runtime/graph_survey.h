@@ -34,6 +34,8 @@ class GraphSurvey {
   const std::vector<size_t>& attentions() const { return attentions_; }
   /// Whether those run only for the tokens that predict. A pass of one token cannot show it.
   bool borrowers_skip_tokens() const { return borrowers_skip_tokens_; }
+  /// Whether no recurrent layer follows the last attention.
+  bool ends_with_attention() const { return ends_with_attention_; }
   /// In an order that no backend changes.
   std::vector<ggml_tensor*> RecurrentTensors() const;
   bool CanMoveKeys() const;
@@ -55,6 +57,7 @@ class GraphSurvey {
   bool has_learned_positions_ = false;
   std::vector<size_t> attentions_;
   bool borrowers_skip_tokens_ = false;
+  bool ends_with_attention_ = false;
   struct State {
     ggml_tensor* tensor;
     std::set<MemoryUse> uses = {};

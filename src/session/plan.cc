@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/strings.h"
+#include "cache/sparse/page_means.h"
 #include "cache/spill/exact_pass.h"
 #include "kvsift/error.h"
 
@@ -83,6 +84,7 @@ size_t Plan::ReplayRingBytes() const {
 
 size_t Plan::BytesFor(size_t entries, size_t tokens, bool cuts) const {
   size_t bytes = shape.BytesAtMost(entries, tokens);
+  if (asked.sparse_prefill > 0) bytes += PageMeans::BytesFor(shape, entries + kPageEntries * kPageEntries);
   if (!cuts) return bytes;
   if (spills()) bytes += PassingBytes() + ExactPass::StateBytes(shape, std::min(entries, engine().micro_batch()));
   for (const LayerShape& layer : shape.layers) {

@@ -5,6 +5,7 @@
 #include "session/exact/overflow.h"
 #include "session/exact/spiller.h"
 #include "session/planner.h"
+#include "session/sparse_reading.h"
 
 namespace kvsift {
 
@@ -105,15 +106,18 @@ void Reader::Run(Tokens tokens, bool records, const std::function<void(size_t)>&
   // The tokens before this one add no attention mass.
   size_t first_with_mass = plan().method.needs.mass == MassOf::kAllQueries ? 0 : tokens.size();
   if (plan().method.needs.mass == MassOf::kLastQueries && cache_.tokens_seen() > 0) --first_with_mass;
+  SparseReading sparse(sequence_);
   for (size_t done = 0; done < tokens.size();) {
     if (observer_.stop.stop_requested()) throw Cancelled();
     const bool has_mass = done >= first_with_mass;
-    const size_t most = std::min(plan().engine().micro_batch(), Spiller(sequence_).ReadingLength(tokens.size() - done));
+    size_t most = std::min(plan().engine().micro_batch(), sparse.Prepare(tokens.size() - done));
+    most = std::min(most, Spiller(sequence_).ReadingLength(tokens.size() - done));
     size_t count = cache_.images().Batch(tokens.first(has_mass ? tokens.size() : first_with_mass).subspan(done), most);
     if (records) count = sequence_.collector.MakeRoomInRings(plan(), cache_, count);
     const Purpose purpose = done + count < tokens.size() ? Purpose::kWithinText : Purpose::kBeforeAnswer;
-    plan().engine().Forward(sequence_.OpenPass(tokens.subspan(done, count), {records, has_mass}, purpose),
-                            observer_.stop);
+    PassShare share = sequence_.OpenPass(tokens.subspan(done, count), {records, has_mass}, purpose);
+    sparse.Apply(share);
+    plan().engine().Forward(share, observer_.stop);
     done += count;
     if (done == tokens.size()) Spiller(sequence_).Settle();
     if (on_batch) on_batch(done);

@@ -15,7 +15,7 @@ Sequence::Sequence(Plan made, std::shared_ptr<PagePool> pool)
       cache(plan->shape, pool ? std::move(pool) : std::make_shared<PagePool>(plan->byte_limit)) {}
 
 bool Sequence::IsExact() const {
-  if (plan->spills()) return !has_guessed;
+  if (plan->spills() || has_guessed) return !has_guessed;
   return cache.is_whole() && !(plan->method.NarrowsKeys() && cache.uncut_from() > 0);
 }
 

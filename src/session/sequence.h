@@ -58,8 +58,10 @@ struct Sequence {
   WorkingSet working_set;
   DraftPace pace;
   size_t allowance = PagePool::kNoLimit;  // Its share of the bytes, beside other sequences that recall.
+  size_t lent = 0;                        // The part of its memory that a sparse reading holds.
   size_t guessed = 0;                     // The newest tokens, which have seen only the working set.
-  bool has_guessed = false;
+
+  bool has_guessed = false;  // Some token has seen only a working set, or was read sparsely.
 };
 
 /// A cache that is all on disk is shown as holding every token, which it does.

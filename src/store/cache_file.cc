@@ -34,17 +34,20 @@ CacheType TypeNamed(const std::string& name) {
 
 Json CompressionJson(const Plan& plan) {
   const Compression& asked = plan.asked;
-  return {{"method", plan.name},
-          {"ratio", OrNull(asked.ratio)},
-          {"budget", OrNull(asked.budget)},
-          {"kv_memory", OrNull(asked.kv_memory)},
-          {"chunk", OrNull(asked.chunk)},
-          {"min_tokens", asked.min_tokens},
-          {"kvpress", asked.compat == Compat::kKvpress},
-          {"key_type", CacheTypeName(asked.key_type)},
-          {"value_type", CacheTypeName(asked.value_type)},
-          {"replay_prefix", OrNull(asked.replay_prefix)},
-          {"endless", plan.is_endless()}};
+  Json json = {{"method", plan.name},
+               {"ratio", OrNull(asked.ratio)},
+               {"budget", OrNull(asked.budget)},
+               {"kv_memory", OrNull(asked.kv_memory)},
+               {"chunk", OrNull(asked.chunk)},
+               {"min_tokens", asked.min_tokens},
+               {"kvpress", asked.compat == Compat::kKvpress},
+               {"key_type", CacheTypeName(asked.key_type)},
+               {"value_type", CacheTypeName(asked.value_type)},
+               {"replay_prefix", OrNull(asked.replay_prefix)},
+               {"endless", plan.is_endless()}};
+  // Left out otherwise, so that the identity of a dense cache stays.
+  if (asked.sparse_prefill > 0) json["sparse_prefill"] = asked.sparse_prefill;
+  return json;
 }
 
 Compression ParseCompression(const Json& json) {
@@ -56,7 +59,8 @@ Compression ParseCompression(const Json& json) {
                           .compat = json.at("kvpress").get<bool>() ? Compat::kKvpress : Compat::kNone,
                           .key_type = TypeNamed(json.at("key_type")),
                           .value_type = TypeNamed(json.at("value_type")),
-                          .endless = json.at("endless")};
+                          .endless = json.at("endless"),
+                          .sparse_prefill = json.value("sparse_prefill", 0.0)};
   if (!json.at("ratio").is_null()) compression.ratio = json["ratio"].get<double>();
   if (json.at("replay_prefix").is_null()) return compression;
   std::vector<Token>& prefix = compression.replay_prefix.emplace();

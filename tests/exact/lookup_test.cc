@@ -84,6 +84,23 @@ TEST_P(LookupFamily, GivesTheTokensAndTheCacheOfSingleSteps) {
   EXPECT_EQ(drafts.rejected > 0, !is_hybrid);
 }
 
+TEST(Lookup, FollowsAGrammarWithinAByteLimit) {
+  const auto reply = [](const Compression& compression, bool lookup) {
+    Session session(Babbler(), InF32(compression));
+    std::mt19937 random(4);
+    std::string text;
+    while (text.size() < 1400) text += random() % 8 == 0 ? " b" : " a";
+    session.ReadText(text);
+    const Generation got =
+        session.Generate({.max_tokens = 60, .seed = 1, .grammar = R"(root ::= (" a"{5} " b"){20})", .lookup = lookup});
+    EXPECT_LE(session.stats().peak_bytes, compression.kv_memory.value_or(SIZE_MAX));
+    return got;
+  };
+  const Generation expected = reply({.method = "none"}, false);
+  EXPECT_EQ(reply({.method = "none"}, true).tokens, expected.tokens);
+  EXPECT_EQ(reply({.kv_memory = 500'000}, true).tokens, expected.tokens);
+}
+
 TEST(Lookup, LeavesMethodsThatEvictToTheirOwnSteps) {
   const Model model(FamilyPath("llama3"), {.threads = 1});
   std::mt19937 random(3);

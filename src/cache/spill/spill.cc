@@ -114,11 +114,15 @@ void Spill::Append(size_t count, const std::function<HostEntries(size_t head)>& 
   size_ += count;
 }
 
-void Spill::ForEachPage(size_t head, const std::function<void(std::byte*)>& visit) const {
+void Spill::ForEachPage(size_t head, const std::function<void(std::byte*)>& visit, SlotRange pages) const {
   const Sectors buffer = AllocateSectors(buffer_bytes());
-  for (const Extent& extent : extents_) {
-    std::byte* pages = extent.segment->Read(head, 0, extent.pages(), buffer.get());
-    for (size_t page = 0; page < extent.pages(); ++page) visit(pages + page * page_bytes_[head]);
+  for (size_t first = 0; const Extent& extent : extents_) {
+    const size_t begin = Excess(pages.begin, first);
+    const size_t end = std::min(Excess(pages.end, first), extent.pages());
+    first += extent.pages();
+    if (begin >= end) continue;
+    std::byte* read = extent.segment->Read(head, begin, end, buffer.get());
+    for (size_t page = 0; page < end - begin; ++page) visit(read + page * page_bytes_[head]);
   }
 }
 

@@ -46,7 +46,8 @@ class Spill {
   void Truncate(size_t entries);
 
   /// Shows a head's pages in order. It takes nothing from a pool, so it may run while one makes room.
-  void ForEachPage(size_t head, const std::function<void(std::byte* page)>& visit) const;
+  void ForEachPage(size_t head, const std::function<void(std::byte* page)>& visit,
+                   SlotRange pages = {0, SIZE_MAX}) const;
 
  private:
   /// The pages [begin, end) of a segment, whose first page is the sequence's page `first_page`.

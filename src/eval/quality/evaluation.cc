@@ -123,20 +123,23 @@ void Evaluation::Trials::RunSample(const SampleSource& source, Journal& journal,
 
 Json Evaluation::Trials::Conditions() const {
   const Compression& compression = options.compression;
-  return {{"model", model.engine().facts().fingerprint() + model.engine().ProjectorIdentity()},
-          {"ctx_size", model.info().context},
-          {"chunk", OrNull(compression.chunk)},
-          {"min_tokens", compression.min_tokens},
-          {"compat", compression.compat == Compat::kKvpress ? "kvpress" : "none"},
-          {"cache_type_k", CacheTypeName(compression.key_type)},
-          {"cache_type_v", CacheTypeName(compression.value_type)},
-          {"system_prompt", options.prompt.system},
-          {"chat_template", options.prompt.chat_template},
-          {"jinja", OrNull(options.prompt.jinja)},
-          {"chat_template_kwargs",
-           options.prompt.template_arguments.empty() ? Json() : Json(options.prompt.template_arguments)},
-          {"predict", OrNull(options.max_tokens)},
-          {"query_aware", options.query_aware}};
+  Json conditions = {{"model", model.engine().facts().fingerprint() + model.engine().ProjectorIdentity()},
+                     {"ctx_size", model.info().context},
+                     {"chunk", OrNull(compression.chunk)},
+                     {"min_tokens", compression.min_tokens},
+                     {"compat", compression.compat == Compat::kKvpress ? "kvpress" : "none"},
+                     {"cache_type_k", CacheTypeName(compression.key_type)},
+                     {"cache_type_v", CacheTypeName(compression.value_type)},
+                     {"system_prompt", options.prompt.system},
+                     {"chat_template", options.prompt.chat_template},
+                     {"jinja", OrNull(options.prompt.jinja)},
+                     {"chat_template_kwargs",
+                      options.prompt.template_arguments.empty() ? Json() : Json(options.prompt.template_arguments)},
+                     {"predict", OrNull(options.max_tokens)},
+                     {"query_aware", options.query_aware}};
+  // Left out otherwise, so that earlier trials still count.
+  if (compression.sparse_prefill > 0) conditions["sparse_prefill"] = compression.sparse_prefill;
+  return conditions;
 }
 
 Json Evaluation::Trials::Setup() const {

@@ -18,8 +18,18 @@ constexpr size_t kRunAgain = 16;
 
 size_t Spiller::SharedBytes() const {
   const size_t room = cache_.pool().room();
-  return Excess(room == PagePool::kNoLimit ? plan_.memory : std::min(plan_.memory, room + cache_.bytes()),
-                plan_.PassingBytes());
+  const size_t memory = Excess(plan_.memory, sequence_.lent);
+  return Excess(room == PagePool::kNoLimit ? memory : std::min(memory, room + cache_.bytes()), plan_.PassingBytes());
+}
+
+size_t Spiller::SpareBytes(size_t coming) const {
+  if (!plan_.recalls()) return PagePool::kNoLimit;
+  const size_t bytes = SharedBytes() + sequence_.lent;
+  const size_t tokens = cache_.tokens_seen() + coming;
+  if (cache_.spill() == nullptr && FitsWhole(coming, false))
+    return Excess(bytes, plan_.HeldBytes(RoundUp(tokens, kPageEntries), tokens));
+  // The rest keeps the passes long.
+  return Excess(bytes, plan_.HeldBytes(kRoundRoom, tokens)) / 2;
 }
 
 size_t Spiller::Room(size_t coming, size_t pass) const {

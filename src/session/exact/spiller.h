@@ -31,6 +31,8 @@ class Spiller {
 
   /// The bytes that it and its forks may hold between passes.
   size_t SharedBytes() const;
+  /// What may be held beside it while it reads `coming` tokens.
+  size_t SpareBytes(size_t coming) const;
 
  private:
   /// Entries per head, with `coming` more tokens in exact passes of up to `pass`.
