@@ -16,7 +16,8 @@ COPY . .
 RUN make install PREFIX=/opt/kvsift
 
 FROM debian:bookworm-slim
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -r /var/lib/apt/lists
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates pandoc poppler-utils \
+    && rm -r /var/lib/apt/lists
 COPY --from=build /opt/kvsift /usr/local
 RUN useradd --create-home --home-dir /data kvsift
 USER kvsift

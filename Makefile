@@ -19,6 +19,7 @@ ifeq ($(CONDA)$(CMAKE_PREFIX_PATH),)
 else ifneq ($(CONDA),)
   ENV := build/env
   TOOLCHAIN := $(ENV)/.ready
+  CONVERTERS := build/converters/.ready
   BIN := $(CURDIR)/$(ENV)/bin/
   TOOLCHAIN_FLAGS := -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)ninja -DCMAKE_CXX_COMPILER=$(BIN)g++
   C_FLAG := -DCMAKE_C_COMPILER=$(BIN)gcc
@@ -50,7 +51,7 @@ CXX_FILES = $(shell find include src apps python examples tests bench -name '*.c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
-all: configure
+all: configure $(CONVERTERS)
 	@$(BUILD) --target kvsift_cli
 
 no-libraries:
@@ -63,6 +64,8 @@ define NEWLINE
 endef
 
 build/env/.ready: env/build.txt
+build/converters/.ready: env/converters.txt
+build/env/.ready build/converters/.ready:
 	$(CREATE) && touch $@
 
 build/vulkan/.ready: env/vulkan.txt
@@ -90,7 +93,7 @@ else
 	python3 -m venv --clear $(@D) && $(PYTHON) -m pip install --quiet -r $< && touch $@
 endif
 
-build/python/.ray: env/ray.txt build/python/.ready
+build/python/.ray build/python/.clients: build/python/.%: env/%.txt build/python/.ready
 	$(PYTHON) -m pip install --quiet -r $< && touch $@
 
 # CMake remembers its options and where it found each library, so other options need a fresh configuration.
@@ -190,7 +193,7 @@ demo: all build/python/.ready build/models/smollm2-360m.gguf
 # Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
 PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
 
-test: python llama-tools llama-vulkan build/python/.ray build/services/.ready models build/models/real/.ready \
+test: python $(CONVERTERS) llama-tools llama-vulkan build/python/.ray build/python/.clients build/services/.ready models build/models/real/.ready \
 		build/models/architectures/.ready build/models/smollm2-360m.gguf
 	$(BUILD)
 	$(BIN)ctest --preset release --parallel $(JOBS)
@@ -199,7 +202,7 @@ test: python llama-tools llama-vulkan build/python/.ray build/services/.ready mo
 
 # On some Intel CPUs, LLVM's OpenMP leaks a block while it maps their cores.
 test-sanitized: export KMP_TOPOLOGY_METHOD := flat
-test-sanitized: sanitized llama-tools build/python/.ready build/services/.ready models
+test-sanitized: sanitized $(CONVERTERS) llama-tools build/python/.clients build/services/.ready models
 	$(BIN)ctest --preset sanitize --parallel $(JOBS)
 	KVSIFT_SANITIZED=sanitize $(PYTEST) tests/server
 

@@ -3,9 +3,15 @@ find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 find_path(EDIT_INCLUDE_DIR editline/readline.h REQUIRED)
 find_library(EDIT_LIBRARY edit REQUIRED)
 
+foreach(name index.html page.css page.js markdown.js)
+  file(READ server/page/${name} page_${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS server/page/${name})
+endforeach()
+configure_file(server/page_files.h.in page_files.h @ONLY)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_executable(kvsift_cli ${sources})
-target_include_directories(kvsift_cli PRIVATE .)
+target_include_directories(kvsift_cli PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(kvsift_cli SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR} ${EDIT_INCLUDE_DIR})
 target_link_libraries(kvsift_cli PRIVATE kvsift::kvsift CLI11::CLI11 ${EDIT_LIBRARY} nlohmann_json::nlohmann_json
                                          OpenSSL::Crypto Threads::Threads)

@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import signal
@@ -6,12 +7,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from fpdf import FPDF
 from PIL import Image, ImageDraw
 
 ROOT = Path(__file__).parent.parent
 
 # A shell's background job ignores Ctrl-C, and the tests that send one would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Only build/kvsift finds them by itself.
+os.environ["PATH"] = f"{ROOT / 'build/converters/bin'}:{os.environ['PATH']}"
 
 
 class Program:
@@ -57,6 +61,38 @@ class Program:
 @pytest.fixture(scope="session")
 def kvsift():
     return Program()
+
+
+@pytest.fixture(autouse=True)
+def own_cache_folder(tmp_path_factory, monkeypatch):
+    """So that `ask` leaves nothing in the user's, and reuses nothing from another test."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def office(tmp_path):
+    """Writes paragraphs in the format that the name ends with. In a PDF each has a page."""
+
+    def write(name, paragraphs, password=None):
+        path = tmp_path / name
+        markup = "".join(f"<p>{html.escape(text)}</p>" for text in paragraphs)
+        if path.suffix.lower() == ".pdf":
+            pdf = FPDF()
+            pdf.core_fonts_encoding = "cp1252"
+            pdf.set_font("helvetica")
+            if password:
+                pdf.set_encryption(owner_password=password, user_password=password)
+            for text in paragraphs:
+                pdf.add_page()
+                pdf.multi_cell(0, text=text)
+            pdf.output(path)
+        elif path.suffix.lower().startswith(".htm"):
+            path.write_text(markup)
+        else:
+            subprocess.run(["pandoc", "--quiet", "--from", "html", "-o", path], input=markup.encode(), check=True)
+        return path
+
+    return write
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@
 #include "kvsift/methods.h"
 #include "kvsift/system.h"
 #include "kvsift/text.h"
+#include "stock_flags.h"
 #include "terminal.h"
 
 namespace kvsift::cli {
@@ -54,6 +55,11 @@ void AddChoice(CLI::App& app, const std::string& names, Value& value, const std:
 void AddCacheTypes(CLI::App& app, CacheType& keys, CacheType& values) {
   std::map<std::string, CacheType> types;
   for (const CacheType type : kCacheTypes) types[CacheTypeName(type)] = type;
+  // llama-server's others, each as one that is at least as fine.
+  if (app.get_name() == "serve") {
+    types["bf16"] = CacheType::kF16;
+    for (const char* name : {"q4_1", "iq4_nl", "q5_0", "q5_1"}) types[name] = CacheType::kQ8;
+  }
   const std::string fallback = keys == CacheType::kF32 ? " [f32]" : " [f16]";
   AddChoice(app, "--cache-type-k", keys, types, "Or -ctk. How keys are stored" + fallback);
   AddChoice(app, "--cache-type-v", values, types, "Or -ctv. How values are stored" + fallback);
@@ -138,7 +144,7 @@ void AddSchedule(CLI::App& app, Compression& compression) {
             "kvpress: its defaults and rounding, and no protections");
   AddCacheTypes(app, compression.key_type, compression.value_type);
   app.add_option("--sparse-prefill", compression.sparse_prefill,
-                 "Read faster, skipping pages with less than this share of attention; try 0.01 [0]")
+                 "Read faster and lose facts: skip pages with less than this share of attention [0]")
       ->check(CLI::Number.description(""));
   app.add_option("--spill-dir", compression.spill_dir, "Where entries go that do not fit [your cache folder]")
       ->type_name("DIR");
@@ -206,28 +212,118 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
   add("--repeat-last-n", sampling.repeat_last_n, "Tokens that the penalties look back over; -1 is all");
   add("--presence-penalty", sampling.presence_penalty, "Taken from each repeated token's logit");
   add("--frequency-penalty", sampling.frequency_penalty, "Taken once per repetition");
+  add("--dry-multiplier", sampling.dry_multiplier, "DRY's penalty on repeated runs; 0 is off");
+  add("--xtc-probability", sampling.xtc_probability, "How often XTC drops the likeliest tokens");
+  add("--dynatemp-range", sampling.dynatemp_range, "How far the temperature follows the entropy");
+  add("--mirostat", sampling.mirostat, "Its version, 1 or 2; 0 is off");
+  // Their finer settings are llama.cpp's too, and are left out of --help.
+  app.option_defaults()->group("");
+  for (const auto& [name, field] : {std::pair{"--dry-base", &Sampling::dry_base},
+                                    {"--xtc-threshold", &Sampling::xtc_threshold},
+                                    {"--dynatemp-exp", &Sampling::dynatemp_exponent},
+                                    {"--mirostat-lr", &Sampling::mirostat_eta},
+                                    {"--mirostat-ent", &Sampling::mirostat_tau},
+                                    {"--top-n-sigma", &Sampling::top_n_sigma},
+                                    {"--adaptive-target", &Sampling::adaptive_target},
+                                    {"--adaptive-decay", &Sampling::adaptive_decay}})
+    add(name, sampling.*field, "");
+  add("--dry-allowed-length", sampling.dry_allowed_length, "");
+  add("--dry-penalty-last-n", sampling.dry_penalty_last_n, "");
+  app.add_option_function<std::string>("--samplers,--sampler-seq", [&](const std::string& names) {
+    sampling.samplers = CLI::detail::split(names, ';');
+  });
+}
+
+/// As in llama.cpp, "15043+1" or "15043-inf".
+std::pair<Token, float> BiasOf(const std::string& text) {
+  std::pair<Token, float> bias;
+  const auto [sign, fault] = std::from_chars(text.data(), text.data() + text.size(), bias.first);
+  if (fault != std::errc() || (*sign != '+' && *sign != '-') || !CLI::detail::lexical_cast(sign, bias.second))
+    throw InputError("--logit-bias must be a token and a signed number, such as 15043+1.");
+  return bias;
+}
+
+CLI::Option* AddList(CLI::App& app, const std::string& names, std::vector<std::string>& items,
+                     const std::string& help) {
+  const auto add = [&items](const std::string& list) {
+    for (const std::string& item : CLI::detail::split(list, ',')) items.push_back(CLI::detail::trim_copy(item));
+  };
+  return app.add_option_function<std::string>(names, add, help)->trigger_on_parse();
+}
+
+/// Those of llama-server that mean the same here. `llama-server --help` explains them.
+void AddStockServerFlags(CLI::App& app, Flags& flags) {
+  server::ServerOptions& server = flags.server;
+  app.option_defaults()->group("");
+  AddList(app, "--tags", server.tags, "");
+  app.add_option("--api-prefix", server.prefix);
+  AddCount(app, "--timeout", server.client_seconds, "")->check(CLI::Range(1, 1 << 20));
+  app.add_option("--sse-ping-interval", server.ping_seconds);
+  AddTexts(app, "--reverse-prompt", server.stop_strings, "");
+  app.add_flag("--cache-prompt,!--no-cache-prompt", server.reuses_cache);
+  app.add_flag("--prefill-assistant,!--no-prefill-assistant", server.continues_replies);
+  app.add_flag("!--lora-init-without-apply", server.applies_adapters);
+  AddCount(app, "--batch-size", server.batch, "");
+  app.add_flag("--spm-infill", server.puts_suffix_first);
+  app.add_flag("--context-shift,!--no-context-shift", flags.shifts_context);
+  app.add_option("--reasoning", flags.thinking);
+  app.add_option("--reasoning-effort", flags.reasoning_effort);
+  app.add_flag("--reasoning-preserve,!--no-reasoning-preserve", flags.keeps_reasoning);
+  app.add_flag("!--log-disable", flags.logs);
+  AddTexts(app, "--dry-sequence-breaker", flags.sequence_breakers, "");
+  Sampling& sampling = flags.sampling;
+  app.add_option_function<std::string>("--logit-bias",
+                                       [&](const std::string& text) { sampling.logit_bias.push_back(BiasOf(text)); })
+      ->trigger_on_parse();
+  app.add_option_function<std::string>("--grammar-file",
+                                       [&](const std::string& path) { sampling.grammar = ReadTextFile(path); });
+  app.add_option_function<std::string>("--json-schema-file",
+                                       [&](const std::string& path) { sampling.json_schema = ReadTextFile(path); });
+}
+
+void AddDocuments(CLI::App& app, Flags& flags) {
+  AddTexts(app, "-f,--file", flags.documents, "Text, PDF, DOCX, ODT, EPUB, HTML or a folder; repeat for more")
+      ->type_name("PATH");
+  AddTexts(app, "--include", flags.filter.include, "Of folders, only what matches, such as '*.md'; repeat for more")
+      ->type_name("PATTERN");
+  AddTexts(app, "--exclude", flags.filter.exclude, "Of folders, not what matches")->type_name("PATTERN");
+  AddImages(app, flags);
+}
+
+void AddShelfFolder(CLI::App& app, Shelf& shelf) {
+  app.add_option("--cache-dir", shelf.folder, "Where `ask` keeps what it has read [in your cache folder]")
+      ->type_name("DIR");
+}
+
+void DefineCache(CLI::App& app, Flags& flags) {
+  app.add_option("action", flags.text)->required()->check(CLI::IsMember({"list", "clear"}));
+  AddShelfFolder(app, flags.shelf);
 }
 
 void DefineAsk(CLI::App& app, Flags& flags) {
   flags.sampling = AnswerSampling();
-  app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input");
+  AddDocuments(app, flags);
   AddTexts(app, "-q,--question", flags.questions, "A question; repeat for more")->required();
   app.add_option("--answer-prefix", flags.prompt.answer_prefix, "Text forced at the start of each answer");
-  AddImages(app, flags);
-  CLI::Option* cache = app.add_option("--cache", flags.cache, "What `kvsift compress` wrote, in place of -f");
+  app.add_flag("--cite", flags.cites, "Give each answer's sources");
+  app.add_option("--html", flags.output, "A page to draw the documents in, with those marked");
+  CLI::Option* cache = app.add_option("--cache", flags.cache, "A saved cache, in place of -f");
+  app.add_flag("!--no-cache", flags.uses_shelf, "Neither reuse nor keep what is read");
+  AddShelfFolder(app, flags.shelf);
+  AddBytes(app, "--cache-size", flags.shelf.bytes, "The most there [8GiB]");
   AddPrompt(app, flags.prompt);
-  cache->excludes("--file", "--image", "--system-prompt", "--chat-template", "--chat-template-file",
-                  "--chat-template-kwargs");
+  cache->excludes("--file", "--image", "--system-prompt");
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);
 }
 
 void DefineCompress(CLI::App& app, Flags& flags) {
-  app.add_option("-f,--file", flags.file, "The document, as UTF-8 text; - is standard input");
-  AddImages(app, flags);
+  AddDocuments(app, flags);
+  CLI::Option* cache = app.add_option("--cache", flags.cache, "A saved cache, which the files are added to");
   app.add_option("-o,--output", flags.output, "The .kvs file to write")->required();
   AddPrompt(app, flags.prompt);
+  cache->excludes("--image", "--system-prompt");
   AddModel(app, flags);
   AddCompression(app, flags.compression);
 }
@@ -239,8 +335,10 @@ void DefineInspect(CLI::App& app, Flags& flags) {
 
 void DefineChat(CLI::App& app, Flags& flags) {
   app.remove_option(app.get_option("--json"));
-  AddImages(app, flags);
+  AddDocuments(app, flags);
+  CLI::Option* cache = app.add_option("--cache", flags.cache, "A saved cache to go on from");
   AddPrompt(app, flags.prompt);
+  cache->excludes("--system-prompt");
   AddReasoning(app, flags);
   AddModel(app, flags);
   AddCompression(app, flags.compression);
@@ -251,6 +349,8 @@ void DefineServe(CLI::App& app, Flags& flags) {
   server::ServerOptions& server = flags.server;
   ServiceOptions& service = server.service;
   app.remove_option(app.get_option("--json"));
+  app.footer("llama-server's other flags and its LLAMA_ARG_ variables work too.");
+  app.option_defaults()->take_last();
   app.add_option("--host", server.host, "The address to listen on [127.0.0.1]")->envname("LLAMA_ARG_HOST");
   AddCount(app, "--port", server.port, "0 takes any that is free [8080]")->envname("LLAMA_ARG_PORT");
   app.add_option("-a,--alias", server.alias, "The model's name in replies")->envname("LLAMA_ARG_ALIAS");
@@ -263,11 +363,18 @@ void DefineServe(CLI::App& app, Flags& flags) {
   AddBytes(app, "--max-body", server.body_bytes, "The largest request [16MiB]");
   AddCount(app, "--drain-timeout", server.drain_seconds, "Seconds that requests get after SIGTERM [30]")
       ->check(CLI::Range(0, 86400).description(""));
+  app.add_option("--cache", server.start_cache, "A saved cache that every chat goes on from");
   app.add_option("--cache-dir", service.store, "A folder or s3://BUCKET/PREFIX for snapshots");
   AddBytes(app, "--cache-size", service.disk_bytes, "The most in it, and in temporary files [16GiB]");
   app.add_option("--slot-save-path", server.slot_folder, "A folder for the files of /slots");
   app.add_flag("--slots,!--no-slots", server.lists_slots, "Serve GET /slots [on]");
-  app.add_flag("--metrics,--no-webui,--cont-batching", "These are always so");
+  app.add_flag("--metrics,--cont-batching", "These are always so");
+  app.add_flag("--webui,!--no-webui", server.has_page, "Serve the page at / [on]");
+  AddList(app, "--allow-origin,--cors-origins", server.origins,
+          "With commas: the only other sites whose pages may use it");
+  app.add_flag("--strict", server.is_strict, "Refuse unknown fields, and schemas that no grammar enforces");
+  app.add_option("--log-file", flags.log_file, "Log there too");
+  app.add_flag("-v,--verbose", server.is_verbose, "Log /health and /metrics too");
   AddTemplate(app, flags.prompt);
   AddReasoning(app, flags);
   AddModel(app, flags);
@@ -277,6 +384,7 @@ void DefineServe(CLI::App& app, Flags& flags) {
   app.add_option_function<int64_t>("--keep", set_keep,
                                    "First tokens never to evict; -1 is all [a short system prompt]");
   AddSampling(app, flags.sampling);
+  AddStockServerFlags(app, flags);
 }
 
 void DefineRun(CLI::App& app, Flags& flags) {
@@ -430,6 +538,24 @@ std::vector<std::string> SpellOut(const CLI::App& app, std::vector<std::string> 
   return arguments;
 }
 
+/// With flags and no command, it stands in for llama-server.
+std::vector<std::string> ForServing(CLI::App& serve, std::vector<std::string> arguments, Flags& flags) {
+  const bool has_model = std::getenv("LLAMA_ARG_MODEL") != nullptr || std::getenv("LLAMA_ARG_HF_REPO") != nullptr;
+  const bool is_bare = arguments.empty() ? has_model
+                                         : arguments[0].starts_with('-') &&
+                                               serve.get_parent()->get_option_no_throw(arguments[0]) == nullptr;
+  if (!is_bare && (arguments.empty() || arguments[0] != "serve")) return arguments;
+  if (!is_bare) arguments.erase(arguments.begin());
+  const auto own = [&](const std::string& name) -> std::optional<OwnFlag> {
+    const CLI::Option* option = name.starts_with('-') ? serve.get_option_no_throw(name) : nullptr;
+    if (option == nullptr) return std::nullopt;
+    return OwnFlag{option->get_items_expected_min() > 0, !option->get_envname().empty()};
+  };
+  arguments = TranslateStockFlags(arguments, own, flags);
+  arguments.insert(arguments.begin(), "serve");
+  return arguments;
+}
+
 std::vector<CommandWords> WordsOf(const CLI::App& app) {
   std::vector<CommandWords> commands;
   for (const CLI::App* command : app.get_subcommands({})) {
@@ -464,9 +590,10 @@ struct Command {
 
 int Dispatch(int argc, char** argv) {
   std::vector<Command> commands = {
-      {"ask", "Compress a document once and answer questions from it", DefineAsk, Ask},
-      {"compress", "Compress a document and save its cache", DefineCompress, Compress},
+      {"ask", "Answer questions from files and folders", DefineAsk, Ask},
+      {"compress", "Read files and save their cache", DefineCompress, Compress},
       {"inspect", "Describe a saved cache, or draw what it kept", DefineInspect, Inspect},
+      {"cache", "List or clear what `ask` keeps", DefineCache, Cache},
       {"chat", "Hold a conversation in the terminal", DefineChat, Chat},
       {"serve", "Answer over HTTP, as llama-server does", DefineServe, Serve},
       {"run", "Continue a text, with no chat template", DefineRun, Run},
@@ -492,7 +619,8 @@ int Dispatch(int argc, char** argv) {
       ->required()
       ->check(CLI::IsMember({"bash", "zsh", "fish"}));
   try {
-    app.parse(SpellOut(app, {argv + 1, argv + argc}));
+    Flags& serving = std::ranges::find(commands, &Serve, &Command::run)->flags;
+    app.parse(SpellOut(app, ForServing(*app.get_subcommand("serve"), {argv + 1, argv + argc}, serving)));
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {

@@ -1,50 +1,55 @@
 #include <chrono>
 
+#include "documents.h"
 #include "kvsift/bytes.h"
-#include "kvsift/error.h"
 #include "kvsift/system.h"
 #include "kvsift/text.h"
-#include "report.h"
 #include "terminal.h"
 
 namespace kvsift::cli {
 namespace {
 
-/// Flags may repeat how the file was made, but cannot change it. One that recalls has taken any new size already.
-void RequireAgrees(const Compression& asked, const Compression& saved) {
-  const Compression unset;
-  const auto agrees = [&](auto field) { return asked.*field == unset.*field || asked.*field == saved.*field; };
-  const auto unspaced = [](std::string text) {
-    std::erase(text, ' ');
-    return text;
-  };
-  if ((asked.method.empty() || unspaced(asked.method) == unspaced(saved.method)) && agrees(&Compression::ratio) &&
-      agrees(&Compression::budget) && agrees(&Compression::kv_memory) && agrees(&Compression::chunk) &&
-      agrees(&Compression::min_tokens) && agrees(&Compression::compat) && agrees(&Compression::key_type) &&
-      agrees(&Compression::value_type) && agrees(&Compression::sparse_prefill)) {
-    return;
+/// Sources are found once all the answers have ended, so with several questions each list names its own.
+void PrintSources(const CitedAnswer& answer, bool names_question) {
+  Print("\nSources" + (names_question ? " for > " + answer.question : ":") +
+        (answer.sources.empty() ? " none\n" : "\n"));
+  for (const Source& source : answer.sources) {
+    const std::string place =
+        source.page > 0 ? ", page " + std::to_string(source.page) : ':' + std::to_string(source.line);
+    Print("  " + OnOneLine(source.file + place + ": " + source.text) + '\n');
   }
-  throw InputError("the --cache was compressed with other settings. Leave them out, or run `kvsift compress` again.");
+}
+
+Json AnswerJson(const CitedAnswer& cited, const Generation& answer, bool has_sources) {
+  Json json = {
+      {"question", cited.question}, {"text", answer.text}, {"stop", StopName(answer.stop)}, {"exact", answer.exact}};
+  json.update(ToJson(answer.drafts));
+  if (has_sources) json["sources"] = ToJson(cited.sources);
+  return json;
 }
 
 }  // namespace
 
 int Ask(const Flags& flags) {
-  const bool is_saved = !flags.cache.empty();
-  if (!is_saved && flags.file.empty() && flags.images.empty())
-    throw InputError("give a document, with --file, --image or --cache.");
-  const std::string text = flags.file.empty() ? "" : ReadTextFile(flags.file);
+  const Files files = ReadDocuments(flags);
+  const bool draws = !flags.output.empty();
+  if (draws) {
+    RequireOutput("--html", flags.output, flags, files);
+    RequireNotAnInput("--html", flags.output, {flags.cache});
+    RequireWritable(flags.output);
+  }
   const std::vector<Image> images = LoadImages(flags);
   const Model model = LoadModel(flags);
   const auto start = std::chrono::steady_clock::now();
-  Document document = is_saved ? Document::Load(model, flags.cache, flags.prompt.answer_prefix, flags.compression)
-                               : Document(model, text, flags.compression, flags.prompt, images);
+  Document document = OpenDocument(model, flags, files, images);
   const std::chrono::duration<double, std::milli> load_time = std::chrono::steady_clock::now() - start;
-  if (is_saved) RequireAgrees(flags.compression, document.compression());
   for (const std::string& question : flags.questions) document.CheckQuestion(question);
+  if (flags.uses_shelf) document.UseShelf(flags.shelf);
+  if (flags.cache.empty()) NoteEstimate(model, files, document.estimate());
 
   Observer observer = TerminalObserver("reading", !flags.json);
   document.Read(observer);
+  const size_t cached = document.stats().tokens_seen - document.timings().prompt.tokens;
   size_t resident = ResidentBytes();
   if (!flags.json && flags.questions.size() > 1) {
     observer.on_start = [&](size_t index) { Print((index == 0 ? "> " : "\n\n> ") + flags.questions[index] + "\n"); };
@@ -53,23 +58,27 @@ int Ask(const Flags& flags) {
   if (!flags.json) Print("\n");
   if (document.ReadsPerQuestion()) resident = ResidentBytes();
   Json answers = Json::array();
+  std::vector<CitedAnswer> cited;
   for (const Generation& answer : generations) {
-    NoteStop(answer.stop);
-    answers.push_back({{"question", flags.questions[answers.size()]},
-                       {"text", answer.text},
-                       {"stop", StopName(answer.stop)},
-                       {"exact", answer.exact}});
-    answers.back().update(ToJson(answer.drafts));
+    const std::string& question = flags.questions[cited.size()];
+    NoteAnswerStop(answer.stop, generations.size() > 1 ? "answer " + std::to_string(cited.size() + 1) : "the answer");
+    cited.push_back({question, answer.text,
+                     flags.cites || draws ? document.Cite(question, answer, observer) : std::vector<Source>()});
+    if (flags.cites && !flags.json) PrintSources(cited.back(), generations.size() > 1);
+    answers.push_back(AnswerJson(cited.back(), answer, flags.cites || draws));
   }
+  if (draws) WriteTextFile(flags.output, document.SourcesPage(cited));
   if (flags.json) {
     Json timings = ToJson(document.timings());
-    if (is_saved) timings.update({{"cache_n", document.stats().tokens_seen}, {"load_ms", load_time.count()}});
+    if (cached > 0) timings["cache_n"] = cached;
+    if (!flags.cache.empty()) timings["load_ms"] = load_time.count();
     PrintJson({{"answers", answers},
                {"cache", ToJson(document.stats())},
                {"timings", timings},
                {"passes", document.ReadsPerQuestion() ? flags.questions.size() : 1},
                {"resident_bytes", resident},
-               {"kernels", DescribeSystem().kernels}});
+               {"kernels", DescribeSystem().kernels},
+               {"skipped", SkippedJson(files)}});
   }
   if (document.ReadsPerQuestion()) Note("note: with this method each question gets its own pass over the document.");
   NoteCaveats(model, flags, document.stats());

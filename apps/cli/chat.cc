@@ -5,12 +5,11 @@
 #include <atomic>
 #include <csignal>
 
+#include "documents.h"
 #include "kvsift/error.h"
 #include "kvsift/methods.h"
 #include "kvsift/service.h"
-#include "kvsift/text.h"
 #include "line_editor.h"
-#include "report.h"
 #include "terminal.h"
 
 namespace kvsift::cli {
@@ -18,10 +17,10 @@ namespace {
 
 constexpr const char* kHelp = R"(/regen       answer the last message again
 /undo        take back the last message and its answer
-/read FILE   put a text file before the next message
+/read PATH   put a file or a folder before the next message
 /image FILE  put a picture there, given --mmproj
 /save FILE   write the conversation and its cache
-/load FILE   go on with a saved one
+/load FILE   go on from any saved cache
 /stats       show the cache and the speed
 /exit        leave, as Ctrl-D does
 Ctrl-C stops an answer. End a line with \ to go on, and start one with // for a message that starts with /.)";
@@ -77,12 +76,15 @@ class Conversation {
  public:
   Conversation(const Model& model, const Flags& flags)
       : takes_images_(model.info().takes_images),
+        filter_(flags.filter),
         service_(model, OptionsOf(flags)),
         request_{.sampling = flags.sampling,
                  .splits_reasoning = flags.splits_reasoning,
                  .reasoning_budget = flags.reasoning_budget} {
     if (!flags.prompt.system.empty()) messages_.push_back({Role::kSystem, flags.prompt.system});
+    if (!flags.cache.empty()) Load(flags.cache);
     for (const std::string& path : flags.images) Show(path);
+    if (!flags.documents.empty()) Attach(flags.documents);
   }
 
   void Say(const std::string& text) {
@@ -108,10 +110,12 @@ class Conversation {
     attached_ = {};
   }
 
-  void Attach(const std::string& path) {
-    if (path == "-") throw InputError("/read takes a file, since standard input is the conversation.");
-    const std::string text = ReadTextFile(path);
-    attached_.content += text.substr(0, text.find_last_not_of(" \t\n") + 1) + "\n\n";
+  void Attach(const std::vector<std::string>& paths) {
+    if (std::ranges::count(paths, "-") > 0)
+      throw InputError("/read takes a file, since standard input is the conversation.");
+    const Files files = ReadFiles(paths, filter_);
+    NoteSkipped(files);
+    attached_.content += files.Text() + "\n\n";
     Note("it goes before your next message");
   }
 
@@ -130,6 +134,8 @@ class Conversation {
     service_.Submit(request).Finish();
     Json note = {{"messages", Json::array()}, {"attached", MessageJson(attached_)}};
     for (const Message& message : messages_) note["messages"].push_back(MessageJson(message));
+    // What it started from has no messages, so the whole is saved as such a start.
+    if (request_.start) note = Json::object();
     Note("saved " + std::to_string(service_.SaveSlot(0, "", path, apps::Dump(note)).tokens) + " tokens");
   }
 
@@ -140,8 +146,11 @@ class Conversation {
       const Json note = apps::Parse(file.note, "its note", 5);
       for (const Json& message : note.at("messages")) messages.push_back(MessageOf(message));
       attached_ = MessageOf(note.at("attached"));
+      request_.start = nullptr;
     } catch (const std::exception&) {
-      throw InputError("the file holds a cache, but no conversation that /save wrote.");
+      request_.start = service_.Open(path);
+      messages.clear();
+      attached_ = {};
     }
     messages_ = std::move(messages);
     Compression& compression = request_.compression.emplace(file.compression);
@@ -150,6 +159,7 @@ class Conversation {
       compression.method.clear();
       compression.endless = true;
     }
+    if (request_.start) request_.compression.reset();
     last_ = {.cache = service_.Slots("").front().cache};
     Note("loaded " + std::to_string(file.tokens) + " tokens, kept by " + file.compression.method);
   }
@@ -192,7 +202,7 @@ class Conversation {
       if (is_done) last_ = progress;
     }
     Print("\n");
-    is_done ? NoteStop(last_.stop) : Note("stopped");
+    is_done ? NoteAnswerStop(last_.stop, "the answer") : Note("stopped");
     if (!is_done && answer.content.empty()) return false;
     // A model may write a NUL, which no prompt may hold.
     std::erase(answer.content, '\0');
@@ -203,6 +213,7 @@ class Conversation {
   }
 
   bool takes_images_;
+  FileFilter filter_;
   Service service_;
   Request request_;
   std::vector<Message> messages_;
@@ -219,10 +230,10 @@ bool Obey(Conversation& conversation, const std::string& line) {
     return line.substr(begin, line.find_last_not_of(" \t") + 1 - begin);
   };
   const std::map<std::string, std::function<void()>> actions = {
-      {"/regen", [&] { conversation.Regenerate(); }},  {"/undo", [&] { conversation.Undo(); }},
-      {"/read", [&] { conversation.Attach(path()); }}, {"/image", [&] { conversation.Show(path()); }},
-      {"/save", [&] { conversation.Save(path()); }},   {"/load", [&] { conversation.Load(path()); }},
-      {"/stats", [&] { conversation.ShowStats(); }},   {"/help", [] { Note(kHelp); }}};
+      {"/regen", [&] { conversation.Regenerate(); }},    {"/undo", [&] { conversation.Undo(); }},
+      {"/read", [&] { conversation.Attach({path()}); }}, {"/image", [&] { conversation.Show(path()); }},
+      {"/save", [&] { conversation.Save(path()); }},     {"/load", [&] { conversation.Load(path()); }},
+      {"/stats", [&] { conversation.ShowStats(); }},     {"/help", [] { Note(kHelp); }}};
   if (name == "/exit" || name == "/quit") return false;
   if (!actions.contains(name)) throw InputError("there is no such command; /help lists them.");
   actions.at(name)();

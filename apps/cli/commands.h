@@ -29,8 +29,21 @@ struct Flags {
   TuneOptions tune;
   server::ServerOptions server;
   std::vector<std::string> api_keys;
+  std::vector<std::string> ignored;  // Flags of llama-server.
+  std::string log_file;
+  bool logs = true;
+  bool shifts_context = false;
+  std::string thinking;  // on, off or auto.
+  std::string reasoning_effort;
+  std::optional<bool> keeps_reasoning;
+  std::vector<std::string> sequence_breakers;
   std::optional<size_t> kv_memory;  // For all of a server's sessions.
   std::string file;
+  std::vector<std::string> documents;
+  FileFilter filter;
+  Shelf shelf;
+  bool uses_shelf = true;
+  bool cites = false;
   std::string cache;
   std::string output;
   std::string text;
@@ -44,6 +57,7 @@ struct Flags {
 
 // Each returns the exit code.
 int Ask(const Flags& flags);
+int Cache(const Flags& flags);
 int Chat(const Flags& flags);
 int Compress(const Flags& flags);
 int Inspect(const Flags& flags);

@@ -42,6 +42,11 @@ void NoteStop(StopReason reason) {
   if (reason == StopReason::kContextFull) Note("note: the text stops here because the context is full.");
 }
 
+void NoteAnswerStop(StopReason reason, const std::string& name) {
+  reason == StopReason::kTokenLimit ? Note("note: " + name + " was cut short by -n; raise that for the rest.")
+                                    : NoteStop(reason);
+}
+
 void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats) {
   if (!DescribeSystem().ggml_is_vectorized && model.info().gpu_layers < model.info().layers) {
     Note(

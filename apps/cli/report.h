@@ -20,6 +20,8 @@ std::vector<Image> LoadImages(const Flags& flags);
 
 /// Warns if a text ended for another reason than the model's choice or the user's limit.
 void NoteStop(StopReason reason);
+/// Of an answer, the limit is worth a word too.
+void NoteAnswerStop(StopReason reason, const std::string& name);
 
 /// Says on stderr what slows this set-up or escapes its flags. It follows the results, so that a failure stays one
 /// line.

@@ -1,7 +1,10 @@
 #include <filesystem>
+#include <fstream>
+#include <mutex>
 #include <sstream>
 
 #include "commands.h"
+#include "common/json_forms.h"
 #include "kvsift/error.h"
 #include "kvsift/text.h"
 #include "terminal.h"
@@ -15,9 +18,51 @@ void AddKeys(const std::string& list, char separator, const char* flag, std::vec
   std::istringstream items(list);
   for (std::string item; std::getline(items, item, separator);) {
     const size_t begin = item.find_first_not_of(" \t");
-    if (begin != std::string::npos) keys.push_back(item.substr(begin, item.find_last_not_of(" \t") + 1 - begin));
+    const bool is_comment = separator == '\n' && begin != std::string::npos && item[begin] == '#';
+    if (begin != std::string::npos && !is_comment)
+      keys.push_back(item.substr(begin, item.find_last_not_of(" \t") + 1 - begin));
   }
   if (keys.size() == before) throw InputError(std::string(flag) + " gives no key.");
+}
+
+std::function<void(const std::string&)> LogOf(const Flags& flags) {
+  if (!flags.logs) return [](const std::string& /*line*/) {};
+  if (flags.log_file.empty()) return Note;
+  const auto file = std::make_shared<std::ofstream>(flags.log_file, std::ios::app);
+  if (!*file) throw InputError("cannot write the --log-file.");
+  return [file, mutex = std::make_shared<std::mutex>()](const std::string& line) {
+    const std::scoped_lock lock(*mutex);
+    *file << line << '\n' << std::flush;
+    Note(line);
+  };
+}
+
+/// Three of llama-server's flags stand for variables of the template.
+std::string TemplateArguments(const Flags& flags) {
+  const std::string& given = flags.prompt.template_arguments;
+  apps::Json added = apps::Json::object();
+  if (!flags.thinking.empty() && flags.thinking != "auto" && flags.thinking != "-1") {
+    const bool is_on = flags.thinking == "on" || flags.thinking == "1" || flags.thinking == "true";
+    if (!is_on && flags.thinking != "off" && flags.thinking != "0" && flags.thinking != "false")
+      throw InputError("--reasoning must be on, off or auto.");
+    added["enable_thinking"] = is_on;
+  }
+  if (!flags.reasoning_effort.empty() && flags.reasoning_effort != "default")
+    added["reasoning_effort"] = flags.reasoning_effort;
+  if (flags.keeps_reasoning) added["preserve_reasoning"] = *flags.keeps_reasoning;
+  if (added.empty()) return given;
+  constexpr size_t kDepth = 64;
+  const apps::Json own = given.empty() ? apps::Json::object() : apps::Parse(given, "--chat-template-kwargs", kDepth);
+  if (!own.is_object()) return given;
+  added.update(own);
+  return apps::Dump(added);
+}
+
+void NameModel(const Flags& flags, server::ServerOptions& options) {
+  if (!options.alias.empty()) AddKeys(options.alias, ',', "--alias", options.other_aliases);
+  std::ranges::sort(options.other_aliases);
+  options.alias = options.other_aliases.empty() ? flags.hub.repository : options.other_aliases[0];
+  if (options.alias.empty()) options.alias = std::filesystem::path(flags.model_path).filename();
 }
 
 }  // namespace
@@ -27,22 +72,29 @@ int Serve(const Flags& flags) {
   for (const std::string& list : flags.api_keys) AddKeys(list, ',', "--api-key", options.api_keys);
   if (!flags.file.empty()) AddKeys(ReadTextFile(flags.file), '\n', "--api-key-file", options.api_keys);
   options.model_path = flags.model_path;
-  if (options.alias.empty()) options.alias = flags.hub.repository;
-  if (options.alias.empty()) options.alias = std::filesystem::path(flags.model_path).filename();
+  NameModel(flags, options);
   options.sampling = flags.sampling;
+  if (!flags.sequence_breakers.empty()) options.sampling.dry_sequence_breakers = flags.sequence_breakers;
+  std::erase(options.sampling.dry_sequence_breakers, "none");
+  const auto log = LogOf(flags);
   ServiceOptions& service = options.service;
   service.chat_template = flags.prompt.chat_template;
   service.jinja = flags.prompt.jinja;
-  service.template_arguments = flags.prompt.template_arguments;
+  service.template_arguments = TemplateArguments(flags);
   options.splits_reasoning = flags.splits_reasoning;
   options.reasoning_budget = flags.reasoning_budget;
-  service.on_warning = [](const std::string& message) { Note("warning: " + message); };
+  service.on_warning = [log](const std::string& message) { log("warning: " + message); };
   Compression& compression = service.compression = flags.compression;
-  compression.endless = compression.budget.has_value();
+  compression.endless = compression.budget.has_value() || flags.shifts_context;
   // With no other size, a conversation is cut only when it would not fit in the limit alone.
   if (flags.kv_memory && !compression.ratio && !compression.budget) compression.kv_memory = flags.kv_memory;
   if (flags.kv_memory) service.memory = flags.kv_memory;
-  server::Serve(options, flags.model, Note);
+  ModelOptions model = flags.model;
+  if (options.batch != server::ServerOptions().batch) model.micro_batch = std::min(model.micro_batch, options.batch);
+  std::string ignored;
+  for (const std::string& name : flags.ignored) ignored += (ignored.empty() ? "" : ", ") + name;
+  if (!ignored.empty()) log("note: these flags of llama-server mean nothing here, and are ignored: " + ignored);
+  server::Serve(options, model, log);
   return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
@@ -25,7 +26,34 @@ std::string Printable(std::string text) {
   return text;
 }
 
-void DrawProgress(const std::string& label, const char* unit, size_t done, size_t total, Clock::time_point start) {
+double SecondsSince(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+/// A token costs more the later it comes, so the time so far is fitted as a * n + b * n * n.
+class TimeLeft {
+ public:
+  double After(size_t done, size_t total) {
+    if (!points_.empty() && static_cast<double>(done) < points_.back().first) points_.clear();
+    if (!points_.empty() && static_cast<double>(done) == points_.back().first) points_.pop_back();
+    // What came before the first report, such as loading, says nothing of the pace.
+    if (points_.empty()) start_ = Clock::now();
+    const auto [last, seconds] = points_.emplace_back(static_cast<double>(done), SecondsSince(start_));
+    const auto [middle, half_seconds] = points_[points_.size() / 2];
+    const double first = points_.front().first;
+    if (last == first) return -1;
+    const double pace = seconds / (last - first);
+    const double growth =
+        middle > first && middle < last ? std::max(0.0, (pace - half_seconds / (middle - first)) / (last - middle)) : 0;
+    const double end = static_cast<double>(total);
+    return (pace + growth * (end - last)) * (end - first) - seconds;
+  }
+
+ private:
+  Clock::time_point start_;
+  std::vector<std::pair<double, double>> points_;
+};
+
+void DrawProgress(const std::string& label, const char* unit, size_t done, size_t total, Clock::time_point start,
+                  double left = -1) {
   if (done == total) {
     ClearProgress();
     return;
@@ -33,8 +61,9 @@ void DrawProgress(const std::string& label, const char* unit, size_t done, size_
   constexpr size_t kWidth = 24;
   const size_t filled = kWidth * done / total;
   const std::string bar = std::string(filled, '#') + std::string(kWidth - filled, '.');
-  const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
-  std::fprintf(stderr, "\r%s [%s] %zu/%zu %s, %.0f s\033[K", label.c_str(), bar.c_str(), done, total, unit, seconds);
+  const std::string rest = left < 0 ? "" : ", about " + Fixed(left, 0) + " s left";
+  std::fprintf(stderr, "\r%s [%s] %zu/%zu %s, %.0f s%s\033[K", label.c_str(), bar.c_str(), done, total, unit,
+               SecondsSince(start), rest.c_str());
   bar_is_drawn = true;
 }
 
@@ -60,6 +89,11 @@ void NoteInPart(std::string_view text) {
   std::fputs(Printable(std::string(text)).c_str(), stderr);
 }
 
+std::string OnOneLine(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, ' ');
+  return text;
+}
+
 std::string Fixed(double value, int decimals) {
   std::ostringstream out;
   out << std::fixed << std::setprecision(decimals) << value;
@@ -70,8 +104,9 @@ Observer TerminalObserver(std::string label, bool streams) {
   Observer observer;
   if (streams) observer.on_text = PrintGenerated;
   if (isatty(STDERR_FILENO) != 0) {
-    observer.on_progress = [name = std::move(label), start = Clock::now()](size_t done, size_t total) {
-      DrawProgress(name, "tokens", done, total, start);
+    observer.on_progress = [name = std::move(label), start = Clock::now(), left = TimeLeft()](size_t done,
+                                                                                              size_t total) mutable {
+      DrawProgress(name, "tokens", done, total, start, left.After(done, total));
     };
   }
   return observer;

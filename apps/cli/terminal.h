@@ -18,6 +18,9 @@ void Note(std::string_view line);
 /// Streams a model's reasoning there, so that stdout has only answers.
 void NoteInPart(std::string_view text);
 
+/// With spaces for control characters, so that a file cannot write a line of its own, or drive the terminal.
+std::string OnOneLine(std::string text);
+
 std::string Fixed(double value, int decimals);
 
 /// Draws a progress bar on stderr if that is a terminal, and streams generated text to stdout if `streams`.

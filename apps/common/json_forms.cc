@@ -29,6 +29,17 @@ Json ToJson(const CacheStats& stats) {
           {"disk_read_bytes", stats.disk_read_bytes}};
 }
 
+Json ToJson(const std::vector<Source>& sources) {
+  Json list = Json::array();
+  for (const Source& source : sources) {
+    list.push_back({{"file", source.file},
+                    {source.page > 0 ? "page" : "line", source.page > 0 ? source.page : source.line},
+                    {"text", source.text},
+                    {"share", source.share}});
+  }
+  return list;
+}
+
 Json ToJson(const Drafts& drafts) {
   return {{"draft_n", drafts.drafted}, {"draft_n_accepted", drafts.accepted}, {"draft_n_rejected", drafts.rejected}};
 }

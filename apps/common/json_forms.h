@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "kvsift/files.h"
 #include "kvsift/session.h"
 
 namespace kvsift::apps {
@@ -22,6 +23,7 @@ Json OrNull(const std::optional<T>& value) {
 
 Json ToJson(const CacheStats& stats);
 Json ToJson(const Drafts& drafts);
+Json ToJson(const std::vector<Source>& sources);
 Json ToJson(const Timings& timings);
 
 /// llama-server's names, and whether each sets reasoning apart from the content.

@@ -6,6 +6,9 @@
 #include <vector>
 
 #include "common/json_forms.h"
+#include "server/adapters.h"
+#include "server/converter.h"
+#include "server/leniency.h"
 #include "server/server.h"
 
 namespace kvsift::server {
@@ -18,6 +21,10 @@ struct Backend {
   const ServerOptions& options;
   const Model& model;
   Service& service;
+  std::shared_ptr<const ChatStart> start;
+  Leniency& leniency;
+  Adapters& adapters;
+  Converter& converter;
 };
 
 struct Call {
@@ -42,14 +49,21 @@ struct Route {
   const char* path;
   Answer (*answer)(const Backend&, const Call&);
   bool needs_key = true;
+  bool is_private = false;  // By default, other sites' pages may not use it.
 };
 
 const std::vector<Route>& Routes();
 
-// completions.cc
-Answer ChatCompletion(const Backend& backend, const Call& call);
-Answer TextCompletion(const Backend& backend, const Call& call);
-Answer NativeCompletion(const Backend& backend, const Call& call);
+// documents.cc
+Answer ConvertDocument(const Backend& backend, const Call& call);
+Answer FindSources(const Backend& backend, const Call& call);
+
+// adapters.cc
+Answer ListAdapters(const Backend& backend, const Call& call);
+Answer ScaleAdapters(const Backend& backend, const Call& call);
+
+// messages.cc
+Answer AsMessagesError(Answer answer);
 
 // slots.cc
 Answer ListSlots(const Backend& backend, const Call& call);

@@ -7,7 +7,7 @@ namespace kvsift::server {
 namespace {
 
 Image ImageOf(Fields& part) {
-  Fields address(part.Required("image_url"), part.PathOf("image_url"));
+  Fields address = part.RequiredObject("image_url");
   Image image = Image::FromDataUrl(address.RequiredText("url"), address.PathOf("url"));
   // OpenAI's hint at a resolution, which here is the projector's.
   address.Allow({"detail"});
@@ -20,18 +20,15 @@ Message WithContent(Fields& fields, Role role) {
   if (content == nullptr && role == Role::kAssistant) return {role, ""};
   if (content == nullptr || !content->is_array()) return {role, fields.RequiredText("content")};
   Message message{role, ""};
-  bool follows_text = false;
   for (Fields& part : fields.Objects("content")) {
     const std::string type = part.RequiredText("type");
     if (type == "image_url") {
       message.images.push_back({message.content.size(), ImageOf(part)});
-    } else if (type == "text") {
-      if (follows_text) message.joints.push_back(message.content.size());
-      message.content += (follows_text ? "\n" : "") + part.RequiredText("text");
+    } else if (type == "text" || type == "refusal") {
+      AddText(message, part.RequiredText(type));
     } else {
       part.Fail("type", "is " + apps::Dump(type.substr(0, 40)) + ", and only text and image_url are supported");
     }
-    follows_text = type == "text" && !message.content.empty();
     part.Allow({"cache_control"});
     part.Finish();
   }
@@ -41,21 +38,14 @@ Message WithContent(Fields& fields, Role role) {
 /// Tools, calls and choices all wrap their substance in the same way.
 Fields FunctionOf(Fields& wrapper) {
   wrapper.AllowOnly("type", "function");
-  Fields function(wrapper.Required("function"), wrapper.PathOf("function"));
+  Fields function = wrapper.RequiredObject("function");
   wrapper.Allow({"id", "index", "cache_control"});
   wrapper.Finish();
   return function;
 }
 
 Message MessageOf(Fields& fields) {
-  const std::map<std::string, Role> roles = {{"system", Role::kSystem},
-                                             {"developer", Role::kSystem},
-                                             {"user", Role::kUser},
-                                             {"assistant", Role::kAssistant},
-                                             {"tool", Role::kTool}};
-  const auto role = roles.find(fields.RequiredText("role"));
-  if (role == roles.end()) fields.Fail("role", "must be system, developer, user, assistant or tool");
-  Message message = WithContent(fields, role->second);
+  Message message = WithContent(fields, RoleOf(fields));
   if (message.role == Role::kAssistant) {
     for (Fields& call : fields.Objects("tool_calls")) {
       const std::string id = call.Text("id").value_or("");
@@ -74,19 +64,42 @@ Message MessageOf(Fields& fields) {
   return message;
 }
 
-void ReadTools(Fields& body, Chat& chat) {
-  for (Fields& tool : body.Objects("tools")) {
-    Fields function = FunctionOf(tool);
-    const Json* parameters = function.Find("parameters");
-    chat.tools.push_back({function.RequiredText("name"), function.Text("description").value_or(""),
-                          parameters != nullptr ? apps::Dump(*parameters) : ""});
-    function.Allow({"strict"});
-    function.Finish();
+}  // namespace
+
+Role RoleOf(Fields& message) {
+  static const std::map<std::string, Role> roles = {{"system", Role::kSystem},
+                                                    {"developer", Role::kSystem},
+                                                    {"user", Role::kUser},
+                                                    {"assistant", Role::kAssistant},
+                                                    {"tool", Role::kTool}};
+  const auto role = roles.find(message.RequiredText("role"));
+  if (role == roles.end()) message.Fail("role", "must be system, developer, user, assistant or tool");
+  return role->second;
+}
+
+void AddText(Message& message, const std::string& text) {
+  const bool follows_image = !message.images.empty() && message.images.back().offset == message.content.size();
+  if (!message.content.empty() && !follows_image) {
+    message.joints.push_back(message.content.size());
+    message.content += '\n';
   }
+  message.content += text;
+}
+
+Tool ToolOf(Fields& function) {
+  const Json* parameters = function.Find("parameters");
+  Tool tool{function.RequiredText("name"), function.Text("description").value_or(""),
+            parameters != nullptr ? apps::Dump(*parameters) : ""};
+  function.Allow({"strict"});
+  function.Finish();
+  return tool;
+}
+
+void ReadToolChoice(Fields& body, Chat& chat, std::string (*name_in)(Fields&)) {
   const Json* choice = body.Find("tool_choice");
   if (choice != nullptr && choice->is_object()) {
-    Fields wrapper(*choice, "tool_choice");
-    chat.required_tool = FunctionOf(wrapper).RequiredText("name");
+    Fields wrapper = body.RequiredObject("tool_choice");
+    chat.required_tool = name_in(wrapper);
     chat.tool_choice = ToolChoice::kRequired;
   } else if (choice != nullptr && *choice != "auto") {
     if (*choice != "none" && *choice != "required")
@@ -97,18 +110,15 @@ void ReadTools(Fields& body, Chat& chat) {
   chat.allows_several_calls = body.Flag("parallel_tool_calls").value_or(chat.tool_choice == ToolChoice::kAuto);
 }
 
-}  // namespace
-
 Chat ReadChat(Fields& body) {
   Chat chat;
   body.Required("messages");
   for (Fields& message : body.Objects("messages")) chat.messages.push_back(MessageOf(message));
-  ReadTools(body, chat);
-  chat.opens_reply = body.Flag("add_generation_prompt").value_or(true);
-  if (const Json* arguments = body.Find("chat_template_kwargs")) {
-    if (!arguments->is_object()) body.Fail("chat_template_kwargs", "must be an object");
-    chat.template_arguments = apps::Dump(*arguments);
+  for (Fields& tool : body.Objects("tools")) {
+    Fields function = FunctionOf(tool);
+    chat.tools.push_back(ToolOf(function));
   }
+  ReadToolChoice(body, chat, [](Fields& choice) { return FunctionOf(choice).RequiredText("name"); });
   return chat;
 }
 

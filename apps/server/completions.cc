@@ -1,8 +1,9 @@
+// Submits a request in any protocol, and gives its replies whole or as a stream.
 #include <chrono>
 #include <memory>
 
 #include "kvsift/error.h"
-#include "server/reply_form.h"
+#include "server/form.h"
 
 namespace kvsift::server {
 namespace {
@@ -11,56 +12,116 @@ using Clock = std::chrono::steady_clock;
 
 /// How soon a client that has gone is noticed.
 constexpr std::chrono::milliseconds kPoll(50);
-/// A comment keeps proxies and clients waiting through a long prompt.
-constexpr std::chrono::seconds kPingInterval(15);
 
-std::string Event(const std::string& data) { return "data: " + data + "\n\n"; }
+struct Pending {
+  Ticket ticket;
+  std::unique_ptr<Form> form;
+  bool is_done = false;
+};
 
-std::string EventsFor(const Update& update, Ticket& ticket, ReplyForm& form) {
-  const Reply reply = update.is_done ? ticket.Finish() : Reply();
+/// The copies of a prompt wait for the first to read it, and then fork its checkpoint.
+std::vector<Pending> SubmitAll(const Backend& backend, const Completion& completion) {
+  std::vector<Pending> all;
+  const std::string id = "chatcmpl-" + RandomId();
+  for (size_t index = 0; index < std::max<size_t>(1, completion.prompts.size()) * completion.copies; ++index) {
+    Request request = completion.request;
+    const size_t copy = index % completion.copies;
+    if (!completion.prompts.empty()) request.prompt = completion.prompts[index / completion.copies];
+    if (request.sampling.seed && *request.sampling.seed != UINT32_MAX) *request.sampling.seed += copy;
+    if (copy > 0) {
+      request.reuses_cache = true;
+      request.slot.reset();
+    }
+    Pending& pending = all.emplace_back(backend.service.Submit(request));
+    if (completion.dialect == Dialect::kMessages) {
+      pending.form = MessagesForm(backend);
+    } else if (completion.dialect == Dialect::kResponses) {
+      pending.form = ResponsesForm(backend, completion);
+    } else {
+      pending.form = CompletionForm(backend, completion, request, index, id);
+    }
+  }
+  return all;
+}
+
+std::string Framed(const Json& event, Dialect dialect) {
+  const bool is_named = dialect == Dialect::kMessages || dialect == Dialect::kResponses;
+  return (is_named ? "event: " + event.value("type", "error") + '\n' : "") + "data: " + apps::Dump(event) + "\n\n";
+}
+
+/// Waits only for the first that is under way.
+std::string NewEvents(std::vector<Pending>& all, Dialect dialect) {
   std::string events;
-  for (const Json& event : form.Events(update, update.is_done ? &reply : nullptr)) events += Event(apps::Dump(event));
-  if (update.is_done && form.ends_with_done()) events += Event("[DONE]");
+  std::chrono::milliseconds patience = kPoll;
+  for (Pending& pending : all) {
+    while (const std::optional<Update> update =
+               pending.is_done ? std::nullopt : pending.ticket.Next(std::exchange(patience, {}))) {
+      pending.is_done = update->is_done;
+      const Reply reply = update->is_done ? pending.ticket.Finish() : Reply();
+      for (const Json& event : pending.form->Events(*update, update->is_done ? &reply : nullptr))
+        events += Framed(event, dialect);
+      if (all.size() == 1) break;
+    }
+  }
   return events;
 }
 
-void Stream(Ticket& ticket, ReplyForm& form, const Sender& send) {
+void Stream(std::vector<Pending>& all, Dialect dialect, int64_t ping_seconds, const Sender& send) {
   for (Clock::time_point last_sent = Clock::now();;) {
     std::string events;
     bool is_done = true;
     try {
-      const std::optional<Update> update = ticket.Next(kPoll);
-      is_done = update && update->is_done;
-      if (update) events = EventsFor(*update, ticket, form);
+      events = NewEvents(all, dialect);
+      is_done = std::ranges::all_of(all, &Pending::is_done);
+      if (is_done && (dialect == Dialect::kChat || dialect == Dialect::kText)) events += "data: [DONE]\n\n";
     } catch (const std::exception&) {
-      events = Event(AnswerForException().body);
-      is_done = true;
+      events = Framed(all[0].form->Failure(AnswerForException()), dialect);
     }
-    if (events.empty() && Clock::now() - last_sent > kPingInterval) events = ":\n\n";
+    // A comment keeps proxies and clients waiting through a long prompt.
+    if (events.empty() && ping_seconds > 0 && Clock::now() - last_sent > std::chrono::seconds(ping_seconds))
+      events = ":\n\n";
     if (!events.empty()) last_sent = Clock::now();
     if (!send(events) || is_done) return;
   }
 }
 
-Answer Complete(const Backend& backend, const Call& call, Dialect dialect) {
-  const Completion completion = ReadCompletion(backend, call, dialect);
-  const auto ticket = std::make_shared<Ticket>(backend.service.Submit(completion.request));
-  ReplyForm form(backend, completion);
-  if (completion.options.streams) {
-    return {.type = "text/event-stream", .stream = [=](const Sender& send) mutable { Stream(*ticket, form, send); }};
+/// OpenAI's replies share one envelope, which counts each prompt once.
+Json Joined(Json replies, const Completion& completion) {
+  if (replies.size() > 1 && completion.dialect == Dialect::kNative) return replies;
+  Json whole = std::move(replies[0]);
+  for (size_t index = 1; index < replies.size(); ++index) {
+    whole["choices"].push_back(replies[index]["choices"][0]);
+    const auto add = [&](const char* to, const char* from) {
+      whole["usage"][to] = whole["usage"][to].get<size_t>() + replies[index]["usage"][from].get<size_t>();
+    };
+    const bool is_new_prompt = index % completion.copies == 0;
+    add("completion_tokens", "completion_tokens");
+    add("total_tokens", is_new_prompt ? "total_tokens" : "completion_tokens");
+    if (is_new_prompt) add("prompt_tokens", "prompt_tokens");
   }
-  while (!ticket->Next(kPoll).value_or(Update()).is_done) {
-    if (call.has_hung_up()) throw Cancelled();
-  }
-  return {apps::Dump(form.Whole(ticket->Finish()))};
+  return whole;
 }
 
 }  // namespace
 
-Answer ChatCompletion(const Backend& backend, const Call& call) { return Complete(backend, call, Dialect::kChat); }
+Reply Await(Ticket& ticket, const Call& call) {
+  while (!ticket.Next(kPoll).value_or(Update()).is_done) {
+    if (call.has_hung_up()) throw Cancelled();
+  }
+  return ticket.Finish();
+}
 
-Answer TextCompletion(const Backend& backend, const Call& call) { return Complete(backend, call, Dialect::kText); }
-
-Answer NativeCompletion(const Backend& backend, const Call& call) { return Complete(backend, call, Dialect::kNative); }
+Answer Complete(const Backend& backend, const Call& call, const Completion& completion) {
+  const auto all = std::make_shared<std::vector<Pending>>(SubmitAll(backend, completion));
+  if (completion.options.streams) {
+    return {.type = "text/event-stream",
+            .stream = [all, dialect = completion.dialect, ping = completion.options.ping_seconds](const Sender& send) {
+              Stream(*all, dialect, ping, send);
+            }};
+  }
+  Json replies = Json::array();
+  for (Pending& pending : *all) replies.push_back(pending.form->Whole(Await(pending.ticket, call)));
+  return {apps::Dump(Joined(std::move(replies), completion))};
+}
 
 }  // namespace kvsift::server

@@ -5,11 +5,9 @@ namespace kvsift::server {
 namespace {
 
 Json ErrorOf(int status, const std::string& message) {
-  const std::map<int, const char*> types = {{401, "authentication_error"},
-                                            {404, "not_found_error"},
-                                            {500, "server_error"},
-                                            {501, "not_supported_error"},
-                                            {503, "unavailable_error"}};
+  const std::map<int, const char*> types = {{401, "authentication_error"}, {403, "permission_error"},
+                                            {404, "not_found_error"},      {500, "server_error"},
+                                            {501, "not_supported_error"},  {503, "unavailable_error"}};
   return {{"code", status},
           {"message", message},
           {"type", types.contains(status) ? types.at(status) : "invalid_request_error"}};

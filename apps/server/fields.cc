@@ -19,7 +19,8 @@ Token TokenOf(const Json& json, const std::string& name) {
   throw InputError("'" + name + "' contains invalid tokens.");
 }
 
-Fields::Fields(const Json& object, std::string path) : object_(&object), path_(std::move(path)) {
+Fields::Fields(const Json& object, Leniency& leniency, std::string path)
+    : object_(&object), leniency_(&leniency), path_(std::move(path)) {
   if (!object.is_object()) throw InputError((path_.empty() ? "the body" : "'" + path_ + "'") + " must be an object.");
 }
 
@@ -74,9 +75,17 @@ std::optional<int64_t> Fields::Integer(const std::string& name, int64_t least, i
 
 std::optional<size_t> Fields::Count(const std::string& name) { return Integer(name, 0, kLargestInt); }
 
+std::vector<std::string> Fields::Texts(const std::string& name) {
+  const Json* value = Find(name);
+  if (value == nullptr) return {};
+  if (value->is_object() || !std::all_of(value->begin(), value->end(), std::mem_fn(&Json::is_string)))
+    Fail(name, "must be a string or a list of strings");
+  return {value->begin(), value->end()};
+}
+
 std::optional<Fields> Fields::Object(const std::string& name) {
   const Json* value = Find(name);
-  return value != nullptr ? std::optional(Fields(*value, PathOf(name))) : std::nullopt;
+  return value != nullptr ? std::optional(Fields(*value, *leniency_, PathOf(name))) : std::nullopt;
 }
 
 std::vector<Fields> Fields::Objects(const std::string& name) {
@@ -84,7 +93,8 @@ std::vector<Fields> Fields::Objects(const std::string& name) {
   const Json* list = Find(name);
   if (list == nullptr) return objects;
   if (!list->is_array()) Fail(name, "must be a list");
-  for (const Json& item : *list) objects.emplace_back(item, PathOf(name) + '[' + std::to_string(objects.size()) + ']');
+  for (const Json& item : *list)
+    objects.emplace_back(item, *leniency_, PathOf(name) + '[' + std::to_string(objects.size()) + ']');
   return objects;
 }
 
@@ -95,9 +105,21 @@ void Fields::AllowOnly(const std::string& name, const Json& neutral) {
   if (value != nullptr && *value != neutral) Fail(name, "is not supported, except as " + apps::Dump(neutral));
 }
 
+void Fields::AllowNeutral(const std::string& name, const Json& neutral) {
+  const Json* value = Find(name);
+  if (value != nullptr && *value != neutral) Unknown(name);
+}
+
+void Fields::Unknown(const std::string& name) const {
+  if (leniency_->is_strict()) Fail(name, "is not supported");
+  std::string path = path_;
+  std::erase_if(path, [](char letter) { return letter >= '0' && letter <= '9'; });
+  leniency_->Ignore((path.empty() ? "" : path + '.') + name.substr(0, kLongestName));
+}
+
 void Fields::Finish() const {
   for (const auto& item : object_->items()) {
-    if (!asked_.contains(item.key()) && !item.value().is_null()) Fail(item.key(), "is not supported");
+    if (!asked_.contains(item.key()) && !item.value().is_null()) Unknown(item.key());
   }
 }
 

@@ -12,6 +12,7 @@
 
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "server/origins.h"
 
 namespace kvsift::server {
 namespace {
@@ -23,10 +24,16 @@ using Handled = httplib::Server::HandlerResponse;
 
 /// A request holds a thread while it waits. These are for the other routes, for idle connections, and to say 503.
 constexpr size_t kSpareThreads = 64;
-constexpr std::chrono::seconds kClientPatience(30);
 constexpr std::chrono::seconds kLastWords(5);
 
-void Send(HttpResponse& response, const Answer& answer) {
+/// The page takes nothing from elsewhere, and nothing that the server sends can run a script of its own.
+constexpr const char* kContentPolicy =
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors "
+    "'none'";
+
+void Send(const HttpRequest& request, HttpResponse& response, Answer answer) {
+  if (answer.status >= 400 && request.path.find("/v1/messages") != std::string::npos)
+    answer = AsMessagesError(std::move(answer));
   response.status = answer.status;
   response.set_content(answer.body, answer.type);
   if (answer.status == 503) response.set_header("Retry-After", "1");
@@ -64,18 +71,21 @@ class FreshThreads final : public httplib::TaskQueue {
 
 class Listener::Parts {
  public:
-  explicit Parts(const ServerOptions& options) : options_(options) {
+  Parts(const ServerOptions& options, std::function<void(const std::string&)> log)
+      : options_(options), log_(std::move(log)) {
     const size_t threads = options.service.slots + options.service.queue + kSpareThreads;
     http_.new_task_queue = [threads] { return new FreshThreads(threads); };
     // The library's own option would let a second server share the port unnoticed.
     http_.set_socket_options([](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
     http_.set_tcp_nodelay(true);
-    http_.set_read_timeout(kClientPatience);
-    http_.set_write_timeout(kClientPatience);
+    http_.set_read_timeout(std::chrono::seconds(options.client_seconds));
+    http_.set_write_timeout(std::chrono::seconds(options.client_seconds));
     http_.set_payload_max_length(options.body_bytes);
-    http_.set_default_headers({{"Server", "kvsift"}, {"X-Content-Type-Options", "nosniff"}});
+    http_.set_default_headers(
+        {{"Server", "kvsift"}, {"X-Content-Type-Options", "nosniff"}, {"Content-Security-Policy", kContentPolicy}});
+    http_.set_logger([this](const HttpRequest& request, const HttpResponse& response) { Log(request, response); });
     http_.set_pre_routing_handler([this](const auto& request, auto& response) { return Admit(request, response); });
-    http_.set_error_handler([this](const HttpRequest& /*request*/, HttpResponse& response) { Explain(response); });
+    http_.set_error_handler([this](const HttpRequest& request, HttpResponse& response) { Explain(request, response); });
     for (const Route& route : Routes()) Add(route);
 
     port = options.port;
@@ -105,6 +115,15 @@ class Listener::Parts {
  private:
   /// Runs before the body is read.
   Handled Admit(const HttpRequest& request, HttpResponse& response) const {
+    const auto is_asked = [&](const Route& route) { return request.path == options_.prefix + route.path; };
+    const bool is_private =
+        std::ranges::any_of(Routes(), [&](const Route& route) { return route.is_private && is_asked(route); });
+    const std::string refusal =
+        RefusalOf(options_, request.get_header_value("Origin"), request.get_header_value("Host"), is_private);
+    if (!refusal.empty()) {
+      Send(request, response, ErrorAnswer(403, refusal));
+      return Handled::Handled;
+    }
     if (request.has_header("Origin"))
       response.set_header("Access-Control-Allow-Origin", request.get_header_value("Origin"));
     if (request.method == "OPTIONS") {
@@ -112,13 +131,13 @@ class Listener::Parts {
       response.set_header("Access-Control-Allow-Headers", "*, Authorization");
       return Handled::Handled;
     }
-    const auto is_open = [&](const Route& route) { return !route.needs_key && request.path == route.path; };
+    const auto is_open = [&](const Route& route) { return !route.needs_key && is_asked(route); };
     const auto is_given = [key = KeyOf(request)](const std::string& known) { return IsSameSecret(known, key); };
     if (!options_.api_keys.empty() && std::ranges::none_of(Routes(), is_open) &&
         std::ranges::count_if(options_.api_keys, is_given) == 0) {
-      Send(response, ErrorAnswer(401, "Invalid API Key"));
+      Send(request, response, ErrorAnswer(401, "Invalid API Key"));
     } else if (backend == nullptr || is_closing) {
-      Send(response, ErrorAnswer(503, is_closing ? "the server is shutting down." : "Loading model"));
+      Send(request, response, ErrorAnswer(503, is_closing ? "the server is shutting down." : "Loading model"));
     } else {
       return Handled::Unhandled;
     }
@@ -126,34 +145,50 @@ class Listener::Parts {
   }
 
   /// Gives a body to the errors that the library finds.
-  void Explain(HttpResponse& response) const {
+  void Explain(const HttpRequest& request, HttpResponse& response) const {
     if (!response.body.empty()) return;
     std::string message = response.status == 404 ? "File Not Found" : httplib::status_message(response.status);
     if (response.status == 413)
       message = "the body is larger than --max-body, " + FormatBytes(options_.body_bytes) + ".";
-    Send(response, ErrorAnswer(response.status, message));
+    Send(request, response, ErrorAnswer(response.status, message));
+  }
+
+  /// The query is left out, since it may name a user's file.
+  void Log(const HttpRequest& request, const HttpResponse& response) const {
+    const bool is_refusal = response.status >= 400;
+    // Monitors ask for these all the time.
+    const bool is_routine = request.path.ends_with("/health") || request.path.ends_with("/metrics");
+    if (is_routine && !options_.is_verbose) return;
+    const Json error = is_refusal ? Json::parse(response.body, nullptr, false) : Json();
+    const std::string cause =
+        error.is_object() ? ' ' + apps::Dump(error.value(Json::json_pointer("/error/message"), "")) : "";
+    constexpr size_t kLongestPath = 200;
+    log_(request.remote_addr + ' ' + apps::Dump(request.method + ' ' + request.path.substr(0, kLongestPath)) + ' ' +
+         std::to_string(response.status) + cause);
   }
 
   void Add(const Route& route) {
     if (std::string_view(route.method) == "GET") {
-      http_.Get(route.path, [this, &route](const HttpRequest& request, HttpResponse& response) {
+      http_.Get(options_.prefix + route.path, [this, &route](const HttpRequest& request, HttpResponse& response) {
         Run(route, request, "", response);
       });
       return;
     }
     // With a reader of our own, since the library would take curl's default content type for a form.
-    http_.Post(route.path,
-               [this, &route](const HttpRequest& request, HttpResponse& response, const ContentReader& read) {
-                 if (request.is_multipart_form_data())
-                   return Send(response, ErrorAnswer(400, "the body must be JSON, not a form."));
-                 std::string body;
-                 const bool has_body = request.has_header("Content-Length") || request.has_header("Transfer-Encoding");
-                 const auto append = [&](const char* data, size_t size) {
-                   return body.append(data, size).size() <= options_.body_bytes;
-                 };
-                 if (!has_body || read(append)) return Run(route, request, std::move(body), response);
-                 response.status = response.status == 413 || body.size() > options_.body_bytes ? 413 : 400;
-               });
+    http_.Post(options_.prefix + route.path, [this, &route](const HttpRequest& request, HttpResponse& response,
+                                                            const ContentReader& read) {
+      if (request.is_multipart_form_data())
+        return Send(request, response,
+                    ErrorAnswer(400, route.is_private ? "the body must be the file itself, or JSON, not a form."
+                                                      : "the body must be JSON, not a form."));
+      std::string body;
+      const bool has_body = request.has_header("Content-Length") || request.has_header("Transfer-Encoding");
+      const auto append = [&](const char* data, size_t size) {
+        return body.append(data, size).size() <= options_.body_bytes;
+      };
+      if (!has_body || read(append)) return Run(route, request, std::move(body), response);
+      response.status = response.status == 413 || body.size() > options_.body_bytes ? 413 : 400;
+    });
   }
 
   void Run(const Route& route, const HttpRequest& request, std::string body, HttpResponse& response) const {
@@ -169,7 +204,7 @@ class Listener::Parts {
     } catch (const std::exception&) {
       answer = AnswerForException();
     }
-    if (!answer.stream) return Send(response, answer);
+    if (!answer.stream) return Send(request, response, answer);
     response.set_header("Cache-Control", "no-cache");
     response.set_chunked_content_provider(
         answer.type, [under_way, stream = std::move(answer.stream)](size_t /*offset*/, httplib::DataSink& sink) {
@@ -182,12 +217,14 @@ class Listener::Parts {
   }
 
   const ServerOptions& options_;
+  std::function<void(const std::string&)> log_;
   httplib::Server http_;
   std::thread thread_;
   const std::shared_ptr<const int> answering_ = std::make_shared<int>();  // Each answer under way holds a copy.
 };
 
-Listener::Listener(const ServerOptions& options) : parts_(std::make_unique<Parts>(options)) {}
+Listener::Listener(const ServerOptions& options, std::function<void(const std::string&)> log)
+    : parts_(std::make_unique<Parts>(options, std::move(log))) {}
 
 Listener::~Listener() { parts_->Stop(); }
 

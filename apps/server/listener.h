@@ -9,7 +9,7 @@ namespace kvsift::server {
 class Listener {
  public:
   /// Throws Error if it cannot listen.
-  explicit Listener(const ServerOptions& options);
+  Listener(const ServerOptions& options, std::function<void(const std::string&)> log);
   ~Listener();
 
   int port() const;

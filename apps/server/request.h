@@ -1,3 +1,4 @@
+// Reads the requests of every protocol into one type. Everything throws InputError.
 #pragma once
 #include <cstdint>
 
@@ -5,8 +6,8 @@
 
 namespace kvsift::server {
 
-/// OpenAI's chat and text completions, and llama-server's own.
-enum class Dialect : uint8_t { kChat, kText, kNative };
+/// OpenAI's chat and text completions and its Responses, Anthropic's Messages, and llama-server's own two.
+enum class Dialect : uint8_t { kChat, kText, kResponses, kMessages, kNative, kInfill };
 
 struct ReplyOptions {
   bool streams = false;
@@ -14,21 +15,53 @@ struct ReplyOptions {
   bool streams_timings = false;
   bool streams_progress = false;
   bool returns_tokens = false;
+  int64_t ping_seconds = 0;
+  std::vector<std::string> fields = {};  // If any, a native reply has only these.
 };
 
 struct Completion {
-  Dialect dialect = Dialect::kNative;
+  Dialect dialect = Dialect::kNative;  // An infill is answered as a native one.
   Request request;
   ReplyOptions options = {};
+  std::vector<decltype(Request::prompt)> prompts = {};  // If there are several, each takes the request's place.
+  size_t copies = 1;                                    // Replies to each.
 };
 
-// Each throws InputError.
 Completion ReadCompletion(const Backend& backend, const Call& call, Dialect dialect);
-Chat ReadChat(Fields& body);
 /// A string, or a list of ids and strings.
 std::vector<Token> ReadTokens(const Model& model, const Json& content, const std::string& name, bool parses_control);
-
 /// What llama-server calls the generation settings.
 Json SettingsOf(const Completion& completion);
+
+// sampling_request.cc
+Sampling ReadSampling(const Backend& backend, Fields& body);
+/// None for plain text.
+std::optional<std::string> SchemaOfFormat(Fields& format);
+void SetSchema(Sampling& sampling, std::string schema);
+Json SettingsOf(const Sampling& sampling);
+
+// chat_request.cc
+Chat ReadChat(Fields& body);
+Role RoleOf(Fields& message);
+/// As one more part of its content.
+void AddText(Message& message, const std::string& text);
+Tool ToolOf(Fields& function);
+/// `name_in` reads a choice that is an object.
+void ReadToolChoice(Fields& body, Chat& chat, std::string (*name_in)(Fields&));
+
+// responses.cc and messages.cc. The settings are those that go by other names there.
+Chat ReadResponses(Fields& body);
+void ReadResponsesSettings(Fields& body, Request& request);
+Chat ReadMessages(Fields& body);
+void ReadMessagesSettings(Fields& body, Request& request);
+
+// documents.cc and adapters.cc
+std::vector<TextFile> ReadDocuments(Fields& body);
+std::vector<float> ReadScales(const Backend& backend, Fields& body);
+
+// completions.cc
+Answer Complete(const Backend& backend, const Call& call, const Completion& completion);
+/// Throws Cancelled if the client hangs up.
+Reply Await(Ticket& ticket, const Call& call);
 
 }  // namespace kvsift::server

@@ -3,6 +3,8 @@
 
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "kvsift/infill.h"
+#include "page_files.h"
 #include "server/request.h"
 
 namespace kvsift::server {
@@ -12,6 +14,26 @@ Answer Health(const Backend& /*backend*/, const Call& /*call*/) { return {R"({"s
 
 Answer NotServed(const Backend& /*backend*/, const Call& /*call*/) {
   return ErrorAnswer(501, "kvsift does not serve this route. For text, use /v1/chat/completions.");
+}
+
+template <Dialect kDialect>
+Answer CompleteIn(const Backend& backend, const Call& call) {
+  if (kDialect == Dialect::kInfill && !CanInfill(backend.model))
+    return ErrorAnswer(
+        501, "Infill is not supported by this model: it lacks the tokens for a prefix, a suffix and a middle.");
+  return Complete(backend, call, ReadCompletion(backend, call, kDialect));
+}
+
+template <Dialect kDialect>
+Answer CountIn(const Backend& backend, const Call& call) {
+  Json count = {{"input_tokens", backend.service.CountTokens(ReadCompletion(backend, call, kDialect).request)}};
+  if (kDialect != Dialect::kMessages) count["object"] = "response.input_tokens";
+  return {apps::Dump(count)};
+}
+
+template <const PageFile& kFile>
+Answer Page(const Backend& backend, const Call& /*call*/) {
+  return backend.options.has_page ? Answer{kFile.text, 200, kFile.type} : ErrorAnswer(404, "File Not Found");
 }
 
 Answer Models(const Backend& backend, const Call& /*call*/) {
@@ -24,10 +46,12 @@ Answer Models(const Backend& backend, const Call& /*call*/) {
   ollama["details"].update(
       {{"format", "gguf"}, {"family", info.architecture}, {"families", Json::array({info.architecture})}});
   const Json inputs = info.takes_images ? Json::array({"text", "image"}) : Json::array({"text"});
+  std::set<std::string> aliases(backend.options.other_aliases.begin(), backend.options.other_aliases.end());
+  aliases.insert(name);
   const Json openai = {{"id", name},
-                       {"aliases", Json::array({name})},
+                       {"aliases", aliases},
                        {"architecture", {{"input_modalities", inputs}, {"output_modalities", Json::array({"text"})}}},
-                       {"tags", Json::array()},
+                       {"tags", backend.options.tags},
                        {"object", "model"},
                        {"created", std::time(nullptr)},
                        {"owned_by", "llamacpp"},
@@ -58,9 +82,9 @@ Answer Properties(const Backend& backend, const Call& /*call*/) {
                       {"endpoint_slots", options.lists_slots},
                       {"endpoint_props", false},
                       {"endpoint_metrics", true},
-                      {"ui", false},
+                      {"ui", options.has_page},
                       {"ui_settings", Json::object()},
-                      {"webui", false},
+                      {"webui", options.has_page},
                       {"webui_settings", Json::object()},
                       {"chat_template", chosen_template.empty() ? info.chat_template : chosen_template},
                       {"chat_template_caps", Json::parse(backend.service.TemplateAbilities())},
@@ -93,12 +117,15 @@ Answer Metrics(const Backend& backend, const Call& /*call*/) {
   add("llamacpp:requests_deferred", "Requests that are waiting.", stats.waiting);
   add("llamacpp:n_busy_slots_per_decode", "Mean requests in a decode step.",
       static_cast<double>(stats.stepped_requests) / std::max<size_t>(stats.decode_steps, 1));
-  for (const std::string count : {"drafts", "draft_tokens", "accepted_tokens"})
-    add("llamacpp:spec_decode_num_" + count + "_total", "kvsift makes no drafts.", 0);
+  const Drafts& drafts = stats.timings.drafts;
+  add("llamacpp:spec_decode_num_drafts_total", "Drafts that ended in a wrong token.", drafts.rejected);
+  add("llamacpp:spec_decode_num_draft_tokens_total", "Tokens drafted.", drafts.drafted);
+  add("llamacpp:spec_decode_num_accepted_tokens_total", "Those that were right.", drafts.accepted);
   add("kvsift:cached_tokens_total", "Prompt tokens that were not read again.", stats.cached_tokens);
   add("kvsift:kv_memory_limit_bytes", "The limit for all caches.", stats.memory_limit);
   add("kvsift:kv_memory_bytes", "What all caches take.", stats.memory_bytes);
   add("kvsift:kv_memory_peak_bytes", "The most that they have taken.", stats.peak_memory_bytes);
+  add("kvsift:spilled_bytes", "What caches have spilled to disk.", stats.spilled_bytes);
   add("kvsift:resident_bytes", "The process's memory in RAM, weights included.", ResidentBytes());
   add("kvsift:checkpoints_in_memory", "Idle caches in memory.", stats.checkpoints_in_memory);
   add("kvsift:checkpoints_on_disk", "Idle caches that are only in files.", stats.checkpoints_on_disk);
@@ -116,7 +143,7 @@ Json PieceJson(const std::string& bytes) {
 
 Answer Tokenize(const Backend& backend, const Call& call) {
   const Json json = ParseBody(call);
-  Fields body(json, "");
+  Fields body(json, backend.leniency);
   const Json* content = body.Find("content");
   const bool parses_control = body.Flag("parse_special").value_or(true);
   const bool has_pieces = body.Flag("with_pieces").value_or(false);
@@ -137,7 +164,7 @@ Answer Tokenize(const Backend& backend, const Call& call) {
 
 Answer Detokenize(const Backend& backend, const Call& call) {
   const Json json = ParseBody(call);
-  Fields body(json, "");
+  Fields body(json, backend.leniency);
   std::vector<Token> tokens;
   if (const Json* list = body.Find("tokens")) {
     if (!list->is_array()) body.Fail("tokens", "must be a list");
@@ -165,24 +192,37 @@ const std::vector<Route>& Routes() {
       {"GET", "/metrics", Metrics},
       {"GET", "/slots", ListSlots},
       {"POST", "/slots/:id", ActOnSlot},
-      {"POST", "/chat/completions", ChatCompletion},
-      {"POST", "/v1/chat/completions", ChatCompletion},
-      {"POST", "/v1/completions", TextCompletion},
-      {"POST", "/completion", NativeCompletion},
-      {"POST", "/completions", NativeCompletion},
+      {"POST", "/chat/completions", CompleteIn<Dialect::kChat>},
+      {"POST", "/v1/chat/completions", CompleteIn<Dialect::kChat>},
+      {"POST", "/v1/completions", CompleteIn<Dialect::kText>},
+      {"POST", "/completion", CompleteIn<Dialect::kNative>},
+      {"POST", "/completions", CompleteIn<Dialect::kNative>},
+      {"POST", "/infill", CompleteIn<Dialect::kInfill>},
+      {"POST", "/responses", CompleteIn<Dialect::kResponses>},
+      {"POST", "/v1/responses", CompleteIn<Dialect::kResponses>},
+      {"POST", "/v1/messages", CompleteIn<Dialect::kMessages>},
+      {"POST", "/chat/completions/input_tokens", CountIn<Dialect::kChat>},
+      {"POST", "/v1/chat/completions/input_tokens", CountIn<Dialect::kChat>},
+      {"POST", "/responses/input_tokens", CountIn<Dialect::kResponses>},
+      {"POST", "/v1/responses/input_tokens", CountIn<Dialect::kResponses>},
+      {"POST", "/v1/messages/count_tokens", CountIn<Dialect::kMessages>},
+      {"POST", "/documents", ConvertDocument, true, true},
+      {"POST", "/sources", FindSources, true, true},
+      {"GET", "/lora-adapters", ListAdapters},
+      {"POST", "/lora-adapters", ScaleAdapters, true, true},
+      {"GET", "/", Page<kPageMarkup>, false},
+      {"GET", "/page.css", Page<kPageStyle>, false},
+      {"GET", "/page.js", Page<kPageScript>, false},
+      {"GET", "/markdown.js", Page<kMarkdownScript>, false},
       {"POST", "/tokenize", Tokenize},
       {"POST", "/detokenize", Detokenize},
       {"POST", "/apply-template", ApplyTemplate},
       {"POST", "/props", NotServed},
-      {"POST", "/infill", NotServed},
       {"POST", "/embedding", NotServed},
       {"POST", "/embeddings", NotServed},
       {"POST", "/v1/embeddings", NotServed},
       {"POST", "/rerank", NotServed},
       {"POST", "/v1/rerank", NotServed},
-      {"POST", "/v1/responses", NotServed},
-      {"POST", "/v1/messages", NotServed},
-      {"POST", "/v1/messages/count_tokens", NotServed},
   };
   return routes;
 }

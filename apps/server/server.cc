@@ -23,11 +23,17 @@ void Serve(const ServerOptions& options, const ModelOptions& model_options,
   sigaddset(&endings, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &endings, nullptr);
 
-  Listener listener(options);
+  Listener listener(options, log);
   const Model model(options.model_path, model_options);
   if (const std::string path = apps::DescribePath(model.info(), model_options); !path.empty()) log(path);
   Service service(model, options.service);
-  const Backend backend{options, model, service};
+  Leniency leniency(options.is_strict, log);
+  Adapters adapters(model_options.adapters);
+  if (!options.applies_adapters) adapters.SetScales(std::vector<float>(model_options.adapters.size()));
+  Converter converter;
+  const Backend backend{
+      options,  model,    service,  options.start_cache.empty() ? nullptr : service.Open(options.start_cache),
+      leniency, adapters, converter};
   listener.Open(backend);
   const bool is_ipv6 = options.host.find(':') != std::string::npos;
   log("listening on http://" + (is_ipv6 ? '[' + options.host + ']' : options.host) + ':' +
@@ -35,6 +41,8 @@ void Serve(const ServerOptions& options, const ModelOptions& model_options,
   const bool is_local = options.host.starts_with("127.") || options.host == "localhost" || options.host == "::1";
   if (!is_local && options.api_keys.empty())
     log("warning: anyone who can reach this address may use it. Set --api-key.");
+  if (options.api_keys.empty() && options.origins.empty())
+    log("note: any site's page in a browser can use this server. Set --allow-origin or --api-key to stop that.");
 
   int signal = 0;
   sigwait(&endings, &signal);

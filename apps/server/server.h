@@ -17,6 +17,7 @@ struct ServerOptions {
   std::string alias;
   std::vector<std::string> api_keys;
   std::string slot_folder;
+  std::string start_cache;  // Every chat goes on from it.
   bool lists_slots = true;
   size_t body_bytes = size_t{16} << 20;
   size_t drain_seconds = 30;
@@ -24,6 +25,21 @@ struct ServerOptions {
   std::optional<size_t> keep;
   bool splits_reasoning = true;
   std::optional<size_t> reasoning_budget;
+  bool is_strict = false;
+  std::vector<std::string> origins;  // Beside its own. None: any page may use all but the private routes.
+  std::vector<std::string> other_aliases;
+  std::vector<std::string> tags;
+  std::string prefix;  // Of every path.
+  bool has_page = true;
+  bool is_verbose = false;
+  size_t client_seconds = 30;
+  int64_t ping_seconds = 15;
+  std::vector<std::string> stop_strings;
+  bool reuses_cache = true;
+  bool continues_replies = true;
+  bool applies_adapters = true;
+  size_t batch = 2048;
+  bool puts_suffix_first = false;
   ServiceOptions service;
 };
 

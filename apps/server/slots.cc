@@ -43,7 +43,7 @@ std::string Parameter(const Call& call, const std::string& name) {
 
 Json SaveOrRestore(const Backend& backend, const Call& call, size_t slot, bool saves) {
   const Json json = ParseBody(call);
-  Fields body(json, "");
+  Fields body(json, backend.leniency);
   const std::string name = body.RequiredText("filename");
   body.Allow({"model"});
   body.Finish();

@@ -50,6 +50,8 @@ struct Chat {
   bool allows_several_calls = true;
   bool opens_reply = true;              ///< False ends the prompt after the last message.
   std::string template_arguments = {};  ///< A JSON object of variables for the template, over the service's.
+  std::string reasoning_effort = {};    ///< Such as "low", for a template that has levels. "none" turns thinking off.
+  bool continues_reply = true;          ///< False opens a new reply even after the assistant's message.
 };
 
 }  // namespace kvsift

@@ -1,12 +1,15 @@
 #pragma once
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "kvsift/files.h"
 #include "kvsift/image.h"
 #include "kvsift/session.h"
+#include "kvsift/shelf.h"
 
 namespace kvsift {
 
@@ -22,6 +25,16 @@ struct PromptOptions {
 /// Greedy, and of at most 512 tokens. A Sampling of your own starts from llama.cpp's defaults, which are neither.
 inline Sampling AnswerSampling() { return {.max_tokens = 512, .temperature = 0}; }
 
+/// What a document will take once it is read.
+struct Estimate {
+  size_t tokens = 0;
+  size_t unread_tokens = 0;  ///< Those that are neither read nor on its shelf.
+  size_t memory_bytes = 0;   ///< For the cache, at its peak.
+  size_t disk_bytes = 0;     ///< For what spills.
+};
+
+struct DocumentText;
+
 /// A text that is read and compressed once, and then answers any number of questions.
 /// A method that needs the question, or works only while decoding, reads it again for each. No answer affects another.
 /// Use it from one thread at a time.
@@ -33,14 +46,27 @@ class Document {
   Document(const Model& model, std::string_view text, const Compression& compression = {},
            const PromptOptions& prompt = {}, std::span<const Image> images = {});
 
-  /// A document that Save wrote, ready for questions. Throws InputError as Session::Load does.
+  /// The same for files.
+  static Document FromFiles(const Model& model, const Files& files, const Compression& compression = {},
+                            const PromptOptions& prompt = {}, std::span<const Image> images = {});
+
+  /// Any saved cache, ready for questions. Throws InputError as Session::Load does.
   static Document Load(const Model& model, const std::string& path, std::string_view answer_prefix = "");
   /// `room` is as in Session::Load.
   static Document Load(const Model& model, const std::string& path, std::string_view answer_prefix,
                        const Compression& room);
+  /// The same for a conversation that was held with the template of `prompt`, whose `system` does not count.
+  static Document LoadWith(const Model& model, const std::string& path, const PromptOptions& prompt,
+                           const Compression& room = {});
   /// Reads the text if that is not done, and writes a .kvs file, whole or not at all.
   /// Throws InputError if `path` cannot be written, or if the method reads the text for each question.
   void Save(const std::string& path, const Observer& observer = {});
+
+  /// Puts more files after the text, each under its name. Only they will be read. Throws InputError.
+  void Add(const Files& files);
+  /// Read will take what it can from the shelf, and leave its cache there. If it cannot, `stats().warning` says why.
+  void UseShelf(const Shelf& shelf);
+  Estimate estimate() const;
 
   /// A copy for another thread. It shares the cache if the text has been read, and its timings start at zero.
   Document Fork() const;
@@ -62,6 +88,11 @@ class Document {
   std::vector<Generation> AskAll(std::span<const std::string> questions, const Sampling& sampling = AnswerSampling(),
                                  const Observer& observer = {});
 
+  /// The passages that an answer to this question drew on, the best first. The two go through the model once more.
+  std::vector<Source> Cite(std::string_view question, const Generation& answer, const Observer& observer = {});
+  /// One page that needs no other file: the answers, and the text with their sources marked.
+  std::string SourcesPage(std::span<const CitedAnswer> answers) const;
+
   /// The cache as it stood after compression; with a pass per question, the latest. `exact` covers the answers so
   /// far, and so do the peak and the bytes read of one that has spilled.
   const CacheStats& stats() const { return stats_; }
@@ -73,8 +104,10 @@ class Document {
   const Timings& timings() const { return timings_; }
 
  private:
-  Document(Session read, std::string_view answer_prefix);
+  Document(Session session, DocumentText text);
 
+  bool IsRead() const;
+  Session ReadRest(const Observer& observer, std::string& warning) const;
   std::vector<Token> QuestionTokens(std::string_view question) const;
   size_t QuestionsAtOnce(std::span<const std::vector<Token>> questions, const Sampling& sampling) const;
   Session Copy() const;
@@ -84,9 +117,7 @@ class Document {
   Model model_;
   Session session_;
   Compression compression_;
-  std::vector<Token> context_;
-  std::vector<Token> answer_prefix_;
-  size_t pinned_ = 0;
+  std::shared_ptr<const DocumentText> text_;
   CacheStats stats_;
   KeptMap latest_map_;  // Only with a pass per question.
   Timings timings_;

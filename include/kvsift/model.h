@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace kvsift {
@@ -30,6 +31,8 @@ struct ModelOptions {
   std::vector<LoraAdapter> adapters = {};
   std::string projector = {};   ///< The model's mmproj file, which images need.
   size_t image_max_tokens = 0;  ///< For a projector that takes any resolution; 0 takes its own limit.
+  /// llama.cpp's own flags for RoPE, metadata, and how the weights are loaded, such as {"--rope-scale", "2"}.
+  std::vector<std::pair<std::string, std::string>> llama_flags = {};
 };
 
 struct ModelInfo {
@@ -76,6 +79,9 @@ class Model {
 
   /// The tokens' bytes, with control tokens spelt out. They may end within a character. Throws InputError.
   std::string Detokenize(std::span<const Token> tokens) const;
+
+  /// The same weights, with another scale for each adapter. To caches it is another model. Throws InputError.
+  Model WithAdapterScales(std::span<const float> scales) const;
 
   /// For kvsift's own use.
   Engine& engine() const { return *engine_; }

@@ -28,6 +28,27 @@ struct Sampling {
   /// Under `exact` and `none`, a reply that repeats earlier text is drafted from that text, and then verified.
   bool lookup = true;
 
+  float dry_multiplier = 0;
+  float dry_base = 1.75F;
+  int32_t dry_allowed_length = 2;
+  int32_t dry_penalty_last_n = 64;  ///< -1 takes the whole context.
+  std::vector<std::string> dry_sequence_breakers = {"\n", ":", "\"", "*"};
+  float xtc_probability = 0;
+  float xtc_threshold = 0.1F;
+  float top_n_sigma = -1;
+  float dynatemp_range = 0;
+  float dynatemp_exponent = 1;
+  int32_t mirostat = 0;  ///< 1 or 2 replaces all the others but the temperature.
+  float mirostat_tau = 5;
+  float mirostat_eta = 0.1F;
+  float adaptive_target = -1;
+  float adaptive_decay = 0.9F;
+  int32_t min_keep = 0;
+  /// Their names in order, or one string of their letters. Unset: llama.cpp's order.
+  std::optional<std::vector<std::string>> samplers = {};
+  /// As llama.cpp does, passes over what no grammar can enforce in `json_schema`, rather than refuse it.
+  bool loosens_schema = false;
+
   /// Throws InputError for a value out of range.
   void Validate() const;
 };

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kvsift/chat.h"
+#include "kvsift/files.h"
 #include "kvsift/session.h"
 
 namespace kvsift {
@@ -35,6 +36,8 @@ struct ServiceOptions {
   void Validate() const;
 };
 
+struct ChatStart;
+
 struct Request {
   /// A conversation; or a text in the model's own format, which may spell control tokens; or tokens.
   std::variant<Chat, std::string, std::vector<Token>> prompt;
@@ -50,6 +53,15 @@ struct Request {
   bool reuses_cache = true;
   bool splits_reasoning = true;                 ///< In a chat's reply, sets the reasoning apart from the content.
   std::optional<size_t> reasoning_budget = {};  ///< The tokens after which the model is made to end its reasoning.
+  /// From Service::Open. A chat then goes on from that cache, and unless it has a `compression`, under the cache's.
+  std::shared_ptr<const ChatStart> start = {};
+  std::vector<TextFile> documents = {};  ///< For a chat. They go before its first message, each under its name.
+  /// For a chat that ends with the assistant's answer: nothing is generated, and the reply has that answer's `sources`.
+  bool cites = false;
+  std::optional<std::vector<float>> adapter_scales = {};  ///< One for each of the model's adapters.
+  bool weighs_after_sampling = false;                     ///< Log probabilities are those that the samplers have left.
+  size_t least_indent = 0;                                ///< A later line with less ends the reply.
+  std::optional<double> most_seconds = {};                ///< Of generating, after which a line's end ends the reply.
 };
 
 struct WeighedToken {
@@ -81,6 +93,7 @@ struct Reply {
   size_t slot = 0;
   Timings timings;
   CacheStats cache;  ///< At the end. Its peak is this request's alone.
+  std::vector<Source> sources;
 };
 
 struct Update {
@@ -124,6 +137,7 @@ struct ServiceStats {
   size_t snapshots_saved = 0;
   size_t snapshots_loaded = 0;
   size_t failed_saves = 0;
+  size_t spilled_bytes = 0;
 };
 
 class Exchange;
@@ -157,10 +171,15 @@ class Service {
   /// Throws InputError for a fault in the request, such as ContextOverflow, or Unavailable.
   Ticket Submit(const Request& request);
 
+  /// Opens any saved cache, for requests to start from. Throws InputError.
+  std::shared_ptr<const ChatStart> Open(const std::string& path) const;
+
   /// The prompt that the model would get, with its control tokens spelt out.
   std::string ApplyTemplate(const Chat& chat) const;
   /// The same for a request that holds a chat. Some templates put its JSON schema in the prompt.
   std::string PromptFor(const Request& request) const;
+  /// The tokens that its prompt has, whether or not they would fit.
+  size_t CountTokens(const Request& request) const;
   /// What the template can do, as llama-server's `chat_template_caps` in JSON.
   std::string TemplateAbilities() const;
 

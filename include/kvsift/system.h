@@ -1,5 +1,7 @@
 #pragma once
+#include <cstddef>
 #include <string>
+#include <vector>
 
 namespace kvsift {
 
@@ -13,6 +15,18 @@ struct SystemInfo {
 };
 
 SystemInfo DescribeSystem();
+
+/// A flag of llama-server.
+struct StockFlag {
+  std::vector<std::string> names;  ///< The last is its long one.
+  std::vector<std::string> negations;
+  size_t values = 0;
+  std::string variable;       ///< Of the environment, if it has one.
+  bool is_for_model = false;  ///< ModelOptions::llama_flags takes it.
+};
+
+/// From the llama.cpp that is linked.
+std::vector<StockFlag> LlamaServerFlags();
 
 /// ggml ends the process when one of its assertions or allocations fails. `handler` runs first, in place of ggml's
 /// backtrace, and may exit in its own way.

@@ -2,6 +2,7 @@
 
 from . import _native, presses
 from ._evaluation import evaluate
+from ._files import read_files
 from ._model import Model
 from ._native import (
     CacheStats,
@@ -9,6 +10,8 @@ from ._native import (
     DiskError,
     Drafts,
     Error,
+    Estimate,
+    Files,
     Generation,
     InputError,
     KeptMap,
@@ -16,6 +19,8 @@ from ._native import (
     OutOfMemory,
     Rate,
     Report,
+    Shelf,
+    Source,
     Timings,
     UnsupportedModel,
     inspect,
@@ -37,6 +42,8 @@ __all__ = [
     "Document",
     "Drafts",
     "Error",
+    "Estimate",
+    "Files",
     "Generation",
     "InputError",
     "KVPressTextGenerationPipeline",
@@ -47,11 +54,14 @@ __all__ = [
     "Rate",
     "Report",
     "Session",
+    "Shelf",
+    "Source",
     "Timings",
     "UnsupportedModel",
     "evaluate",
     "inspect",
     "pipeline",
+    "read_files",
     "read_text",
     "scorer",
     "sweep",

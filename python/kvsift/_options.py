@@ -47,12 +47,19 @@ class SessionOptions(CacheOptions, RoomOptions, total=False):
     endless: bool
 
 
-class PromptOptions(TypedDict, total=False):
-    system: str
+class TemplateOptions(TypedDict, total=False):
     chat_template: str
     jinja: bool | None
     template_arguments: str
     answer_prefix: str
+
+
+class PromptOptions(TemplateOptions, total=False):
+    system: str
+
+
+class LoadOptions(RoomOptions, TemplateOptions):
+    pass
 
 
 class DocumentOptions(SessionOptions, PromptOptions):

@@ -1,10 +1,10 @@
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Generic, Self, TypeVar, Unpack
 
 from . import _native
 from ._calls import Progress, Turn, run, stream
 from ._model import Model
-from ._options import DocumentOptions, Path, Press, RoomOptions, SamplingOptions, SessionOptions, fill
+from ._options import DocumentOptions, LoadOptions, Path, Press, RoomOptions, SamplingOptions, SessionOptions, fill
 from ._press import expression
 
 if TYPE_CHECKING:
@@ -111,30 +111,51 @@ class Document(_Cache[_native.Document]):
     """A text that is compressed once, when first needed, and answers any number of questions. None affects another.
 
     By default nothing is forgotten, and answers are greedy and at most 512 tokens long. Any images come before
-    the text, and need a model with a projector.
+    the text, and need a model with a projector. With a shelf, no text is read twice.
     """
 
     def __init__(
         self,
         model: Model,
-        text: str = "",
+        text: str | _native.Files = "",
         press: Press | None = None,
         *,
         images: Sequence[Path | bytes] = (),
+        shelf: _native.Shelf | None = None,
         **options: Unpack[DocumentOptions],
     ) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"a document is a str, not a {type(text).__name__}; read_text() reads a file")
+        if not isinstance(text, str | _native.Files):
+            raise TypeError(
+                f"a document is a str, not a {type(text).__name__}; read_text() or read_files() reads a file"
+            )
         compression, prompt = _compression(press), _native.PromptOptions()
         fill(options, DocumentOptions, compression, prompt)
         if isinstance(images, str | bytes):
             raise TypeError("images is a list of paths, or of files' bytes")
         opened = [_native.Image(image) if isinstance(image, bytes) else _native.Image.load(image) for image in images]
-        self._own(_native.Document(model._native, text, compression, prompt, opened))
+        if isinstance(text, str):
+            self._own(_native.Document(model._native, text, compression, prompt, opened))
+        else:
+            self._own(_native.Document.from_files(model._native, text, compression, prompt, opened))
+        if shelf is not None:
+            self._native.use_shelf(shelf)
 
     @classmethod
-    def load(cls, model: Model, path: Path, *, answer_prefix: str = "", **options: Unpack[RoomOptions]) -> Self:
-        return object.__new__(cls)._own(_native.Document.load(model._native, path, answer_prefix, _room(options)))
+    def load(cls, model: Model, path: Path, **options: Unpack[LoadOptions]) -> Self:
+        """From any saved cache."""
+        room, prompt = _native.Compression(), _native.PromptOptions()
+        fill(options, LoadOptions, room, prompt)
+        return object.__new__(cls)._own(_native.Document.load(model._native, path, prompt, room))
+
+    def add(self, files: _native.Files) -> None:
+        """Puts more files after the text. Only they will be read."""
+        with self._turn.take():
+            self._native.add(files)
+
+    @property
+    def estimate(self) -> _native.Estimate:
+        with self._turn.take():
+            return self._native.estimate()
 
     def save(self, path: Path) -> None:
         run(self._turn, lambda watcher: self._native.save(path, watcher))
@@ -157,6 +178,16 @@ class Document(_Cache[_native.Document]):
             raise TypeError("ask takes one question as a str, and ask_all a list of them")
         sampling = _sampling(_native.Sampling.for_answers(), options)
         return run(self._turn, lambda watcher: self._native.ask_all(questions, sampling, watcher))
+
+    def cite(self, question: str, answer: _native.Generation) -> list[_native.Source]:
+        """The passages that an answer to this question drew on, the best first."""
+        return run(self._turn, lambda watcher: self._native.cite(question, answer, watcher))
+
+    def sources_page(self, answers: Mapping[str, _native.Generation]) -> str:
+        """A page of HTML with these answers, by their questions, and the text with their sources marked."""
+        cited = [_native.CitedAnswer(asked, answer.text, self.cite(asked, answer)) for asked, answer in answers.items()]
+        with self._turn.take():
+            return self._native.sources_page(cited).decode(errors="replace")
 
     def stream(self, question: str, **options: Unpack[SamplingOptions]) -> Generator[str, None, None]:
         sampling = _sampling(_native.Sampling.for_answers(), options)

@@ -28,11 +28,25 @@ struct Watcher : Observer {
   std::stop_source source;
 };
 
+/// A class that prints as its properties.
+template <typename T>
+nb::class_<T> Record(nb::module_& module, const char* name, const char* help) {
+  return nb::class_<T>(module, name, help).def("__repr__", [name](nb::handle self) {
+    std::string fields;
+    for (const auto& [key, member] : nb::dict(self.type().attr("__dict__"))) {
+      if (!nb::isinstance(member, nb::handle(&PyProperty_Type))) continue;
+      fields += nb::str("{}{}={!r}").format(fields.empty() ? "" : ", ", key, self.attr(key)).c_str();
+    }
+    return std::string(name) + '(' + fields + ')';
+  });
+}
+
 /// A page within a notebook's, where its styles cannot reach the rest.
 std::string Framed(const std::string& page);
 
 void BindOptions(nb::module_& module);
 void BindResults(nb::module_& module);
+void BindFiles(nb::module_& module);
 void BindSessions(nb::module_& module);
 void BindMethods(nb::module_& module);
 void BindEvaluation(nb::module_& module);

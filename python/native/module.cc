@@ -30,6 +30,7 @@ NB_MODULE(_native, module) {
   BindErrors(module);
   BindOptions(module);
   BindResults(module);
+  BindFiles(module);
   BindSessions(module);
   BindMethods(module);
   BindEvaluation(module);

@@ -3,19 +3,6 @@
 namespace kvsift::python {
 namespace {
 
-/// A class that prints as its properties.
-template <typename T>
-nb::class_<T> Record(nb::module_& module, const char* name, const char* help) {
-  return nb::class_<T>(module, name, help).def("__repr__", [name](nb::handle self) {
-    std::string fields;
-    for (const auto& [key, member] : nb::dict(self.type().attr("__dict__"))) {
-      if (!nb::isinstance(member, nb::handle(&PyProperty_Type))) continue;
-      fields += nb::str("{}{}={!r}").format(fields.empty() ? "" : ", ", key, self.attr(key)).c_str();
-    }
-    return std::string(name) + '(' + fields + ')';
-  });
-}
-
 const char* StopOf(const Generation& generation) {
   if (generation.stop == StopReason::kEndOfText) return "eos";
   return generation.stop == StopReason::kTokenLimit ? "limit" : "context";

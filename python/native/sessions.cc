@@ -51,8 +51,19 @@ void BindSession(nb::module_& module) {
 }
 
 void BindDocument(nb::module_& module) {
-  const auto load = [](const Model& model, const Path& path, std::string_view answer_prefix, const Compression& room) {
-    return Document::Load(model, path, answer_prefix, room);
+  const auto load = [](const Model& model, const Path& path, const PromptOptions& prompt, const Compression& room) {
+    return Document::LoadWith(model, path, prompt, room);
+  };
+  const auto from_files = [](const Model& model, const Files& files, const Compression& compression,
+                             const PromptOptions& prompt, const std::vector<Image>& images) {
+    return Document::FromFiles(model, files, compression, prompt, images);
+  };
+  const auto cite = [](Document& self, std::string_view question, const Generation& answer, const Watcher& on) {
+    return self.Cite(question, answer, on);
+  };
+  const auto draw = [](const Document& self, const std::vector<CitedAnswer>& answers) {
+    const std::string page = self.SourcesPage(answers);
+    return nb::bytes(page.data(), page.size());
   };
   const auto save = [](Document& self, const Path& path, const Watcher& on) { self.Save(path, on); };
   const auto read = [](Document& self, const Watcher& on) { self.Read(on); };
@@ -68,6 +79,12 @@ void BindDocument(nb::module_& module) {
   nb::class_<Document>(module, "Document")
       .def("__init__", open, WithoutGil())
       .def_static("load", load, WithoutGil())
+      .def_static("from_files", from_files, WithoutGil())
+      .def("add", &Document::Add, WithoutGil())
+      .def("use_shelf", &Document::UseShelf)
+      .def("estimate", &Document::estimate, WithoutGil())
+      .def("cite", cite, WithoutGil())
+      .def("sources_page", draw)
       .def("save", save, WithoutGil())
       .def("fork", &Document::Fork, WithoutGil())
       .def("read", read, WithoutGil())

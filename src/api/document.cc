@@ -5,18 +5,19 @@
 #include <iterator>
 #include <utility>
 
+#include "api/document_text.h"
 #include "base/atomic_file.h"
 #include "base/stopwatch.h"
 #include "runtime/templates/chat_frame.h"
 #include "session/admission.h"
+#include "session/citing/cite.h"
 #include "session/exact/spiller.h"
 #include "session/reader.h"
 #include "store/cache_file.h"
+#include "store/document_shelf.h"
 
 namespace kvsift {
 namespace {
-
-constexpr const char* kDocument = "document";
 
 /// The entries per head that each of the answers which share the memory must have. More drafts fail with fewer, so
 /// sharing pays only where the disk takes most of the time.
@@ -34,31 +35,89 @@ Compression WithMethod(const Plan& plan) {
   return compression;
 }
 
+size_t TextBytes(const Files& files) {
+  size_t bytes = 0;
+  for (const TextFile& file : files.read) bytes += Trim(file.text).size();
+  return bytes;
+}
+
+std::optional<ShelfPlace> PlaceOnShelf(const DocumentText& text, const Sequence& sequence) {
+  if (!text.shelf || sequence.cache.tokens_seen() > 0 || sequence.plan->ReadsPerQuestion()) return std::nullopt;
+  return ShelfPlace(*text.shelf, sequence, text.context, text.text_start);
+}
+
+/// Readies a conversation or a plain text for a user's turn, and returns the tokens that open it.
+std::vector<Token> StartTurn(Sequence& sequence, const PromptOptions& prompt, Ending ending, const std::string& path) {
+  const Engine& engine = sequence.plan->engine();
+  const ChatTemplate format(engine, {prompt.chat_template, prompt.jinja, prompt.template_arguments});
+  std::vector<Token>& turn_end = sequence.collector.frame.turn_end;
+  const std::vector<Token> saved = std::exchange(turn_end, MakeChatFrame(engine, format, "").suffix);
+  if (!saved.empty() && saved != turn_end)
+    throw InputError(
+        Cat(Quote(path), " was saved with another chat template. Give the template's flags as they were then."));
+  return SequelOf(engine, format, sequence.cache.tokens(), ending).to_user_text;
+}
+
 }  // namespace
+
+Document::Document(Session session, DocumentText text)
+    : model_(session.sequence_->plan->model),
+      session_(std::move(session)),
+      compression_(WithMethod(*session_.sequence_->plan)),
+      text_(std::make_shared<DocumentText>(std::move(text))) {}
 
 Document::Document(const Model& model, std::string_view text, const Compression& compression,
                    const PromptOptions& prompt, std::span<const Image> images)
-    : model_(model), session_(model, compression), compression_(WithMethod(*session_.sequence_->plan)) {
-  if (Trim(text).empty() && images.empty()) throw InputError("the document is empty.");
-  Sequence& sequence = *session_.sequence_;
-  RequireMayFit(*sequence.plan, Trim(text).size() + prompt.system.size());
+    : Document(FromFiles(model, {.read = {{"text", std::string(text)}}, .shows_names = false}, compression, prompt,
+                         images)) {}
+
+Document Document::FromFiles(const Model& model, const Files& files, const Compression& compression,
+                             const PromptOptions& prompt, std::span<const Image> images) {
+  Session session(model, compression);
+  Sequence& sequence = *session.sequence_;
+  if (TextBytes(files) == 0 && images.empty()) throw InputError("the document is empty.");
+  RequireMayFit(*sequence.plan, TextBytes(files) + prompt.system.size());
   const ChatFrame frame = MakeChatFrame(model.engine(), prompt);
-  DocumentPrompt made = PromptForDocument(model, frame, text, images);
-  context_ = std::move(made.context);
-  pinned_ = made.pinned;
-  answer_prefix_ = model.Tokenize(prompt.answer_prefix);
+  DocumentPrompt made = PromptForDocument(model, frame, "", images);
+  DocumentText text{std::move(made.context), made.pinned, made.text_start};
+  PlaceFiles(model, files, false, text.context, text.layout);
+  text.answer_prefix = model.Tokenize(prompt.answer_prefix);
   sequence.collector.frame.turn_end = frame.suffix;
   sequence.cache.images().Expect(std::move(made.images));
-  if (!sequence.plan->TakesQuestion()) RequireReadable(sequence, context_, {}, pinned_);
+  if (!sequence.plan->TakesQuestion()) RequireReadable(sequence, text.context, {}, text.pinned);
+  return {std::move(session), std::move(text)};
 }
 
-Document::Document(Session read, std::string_view answer_prefix)
-    : model_(read.sequence_->plan->model),
-      session_(std::move(read)),
-      compression_(WithMethod(*session_.sequence_->plan)),
-      context_(session_.sequence_->cache.tokens()),
-      answer_prefix_(model_.Tokenize(answer_prefix)),
-      stats_(session_.stats()) {}
+void Document::Add(const Files& files) {
+  const Sequence& sequence = *session_.sequence_;
+  if (TextBytes(files) == 0) throw InputError("the files to add are empty.");
+  RequireMayFit(*sequence.plan, TextBytes(files));
+  DocumentText text = *text_;
+  const std::optional<std::vector<Token>> turn_start = std::exchange(text.turn_start, std::nullopt);
+  if (turn_start) text.context.insert(text.context.end(), turn_start->begin(), turn_start->end());
+  PlaceFiles(model_, {files.read}, !turn_start, text.context, text.layout);
+  const size_t seen = sequence.cache.tokens_seen();
+  if (!sequence.plan->TakesQuestion())
+    RequireReadable(sequence, std::span(text.context).subspan(seen), {}, Excess(text.pinned, seen));
+  text_ = std::make_shared<DocumentText>(std::move(text));
+}
+
+void Document::UseShelf(const Shelf& shelf) {
+  if (shelf.folder.find('\0') != std::string::npos) throw InputError("the cache folder cannot hold a NUL.");
+  DocumentText text = *text_;
+  text.shelf = shelf;
+  text_ = std::make_shared<DocumentText>(std::move(text));
+}
+
+Estimate Document::estimate() const {
+  const Sequence& sequence = *session_.sequence_;
+  const size_t tokens = text_->context.size();
+  const size_t seen = sequence.cache.tokens_seen();
+  const std::optional<ShelfPlace> place = PlaceOnShelf(*text_, sequence);
+  const Peak peak = sequence.plan->PeakOf({seen, sequence.cache.mean_entries(), tokens - seen});
+  return {tokens, tokens - (place ? place->Reach() : seen), std::min(peak.most_bytes, sequence.plan->byte_limit),
+          peak.disk_bytes};
+}
 
 void Document::Save(const std::string& path, const Observer& observer) {
   if (ReadsPerQuestion()) {
@@ -67,7 +126,9 @@ void Document::Save(const std::string& path, const Observer& observer) {
   }
   const AtomicFile output(path);
   Read(observer);
-  output.Commit([&](std::FILE* file) { WriteCacheFile(file, *session_.sequence_, {kDocument}); });
+  const CacheLabel label{.kind = std::string(text_->turn_start ? "conversation" : kDocumentKind),
+                         .note = LayoutNote(text_->layout)};
+  output.Commit([&](std::FILE* file) { WriteCacheFile(file, *session_.sequence_, label); });
 }
 
 Document Document::Load(const Model& model, const std::string& path, std::string_view answer_prefix) {
@@ -76,20 +137,33 @@ Document Document::Load(const Model& model, const std::string& path, std::string
 
 Document Document::Load(const Model& model, const std::string& path, std::string_view answer_prefix,
                         const Compression& room) {
+  return LoadWith(model, path, {.answer_prefix = std::string(answer_prefix)}, room);
+}
+
+Document Document::LoadWith(const Model& model, const std::string& path, const PromptOptions& prompt,
+                            const Compression& room) {
   const CacheFile file(path, Checks::kButCheckedPages);
-  if (file.label().kind != kDocument || file.info().stats.saw_question)
-    throw InputError(
-        Cat(Quote(path), " holds a ", Quote(file.label().kind), ", not a document. Make one with `kvsift compress`."));
-  return {Session(std::make_unique<Sequence>(file.Load(model, room))), answer_prefix};
+  const Ending ending = file.ending();
+  auto sequence = std::make_unique<Sequence>(file.Load(model, room));
+  DocumentText text{.context = sequence->cache.tokens(),
+                    .layout = file.LayoutAs(path),
+                    .answer_prefix = model.Tokenize(prompt.answer_prefix)};
+  if (text.context.empty()) throw InputError(Cat(Quote(path), " holds no text."));
+  if (ending != Ending::kUserText) {
+    text.turn_start = StartTurn(*sequence, prompt, ending, path);
+  } else if (!prompt.chat_template.empty() || !prompt.template_arguments.empty()) {
+    throw InputError(Cat(Quote(path), " holds a document, and with it its template. Leave the template's flags out."));
+  }
+  Document document(Session(std::move(sequence)), std::move(text));
+  document.stats_ = document.session_.stats();
+  return document;
 }
 
 Session Document::Copy() const { return Session(std::make_unique<Sequence>(*session_.sequence_)); }
 
 Document Document::Fork() const {
-  Document fork(Copy(), "");
-  fork.context_ = context_;
-  fork.answer_prefix_ = answer_prefix_;
-  fork.pinned_ = pinned_;
+  Document fork(Copy(), {});
+  fork.text_ = text_;
   fork.stats_ = stats_;
   fork.latest_map_ = latest_map_;
   return fork;
@@ -99,9 +173,9 @@ KeptMap Document::kept_map() const { return ReadsPerQuestion() ? latest_map_ : s
 
 std::vector<Token> Document::QuestionTokens(std::string_view question) const {
   if (Trim(question).empty()) throw InputError("a question is empty.");
-  std::vector<Token> tokens =
-      PromptForQuestion(model_, question, session_.sequence_->collector.frame.turn_end, answer_prefix_);
-  RequireAnswerable(*session_.sequence_, context_, tokens, pinned_);
+  std::vector<Token> tokens = PromptForQuestion(model_, question, session_.sequence_->collector.frame.turn_end,
+                                                text_->answer_prefix, text_->turn_start);
+  RequireAnswerable(*session_.sequence_, text_->context, tokens, text_->pinned);
   return tokens;
 }
 
@@ -109,26 +183,40 @@ void Document::CheckQuestion(std::string_view question) const { QuestionTokens(q
 
 bool Document::ReadsPerQuestion() const { return session_.sequence_->plan->ReadsPerQuestion(); }
 
-void Document::Read(const Observer& observer) {
-  if (stats_.tokens_seen > 0 || ReadsPerQuestion()) return;
-  Session reader = Copy();
-  reader.Read(context_, pinned_, observer);
+bool Document::IsRead() const { return session_.sequence_->cache.tokens_seen() == text_->context.size(); }
+
+Session Document::ReadRest(const Observer& observer, std::string& warning) const {
+  std::optional<ShelfPlace> place = PlaceOnShelf(*text_, *session_.sequence_);
+  std::optional<Sequence> taken = place ? place->Take(*session_.sequence_) : std::nullopt;
+  Session reader = taken ? Session(std::make_unique<Sequence>(std::move(*taken))) : Copy();
+  Sequence& sequence = *reader.sequence_;
+  const size_t seen = sequence.cache.tokens_seen();
+  reader.Read(std::span(text_->context).subspan(seen), Excess(text_->pinned, seen), observer);
   // Under a budget, no answer cuts the document again.
-  if (reader.sequence_->plan->budget) reader.sequence_->collector.Forget(reader.sequence_->cache);
+  if (sequence.plan->budget) sequence.collector.Forget(sequence.cache);
+  const std::string fault = place ? place->Keep(sequence, LayoutNote(text_->layout)) : "";
+  if (!fault.empty()) warning = Cat("the document's cache is not kept for next time: ", fault, ".");
+  return reader;
+}
+
+void Document::Read(const Observer& observer) {
+  if (IsRead() || (ReadsPerQuestion() && session_.sequence_->cache.tokens_seen() == 0)) return;
+  std::string warning;
+  Session reader = ReadRest(observer, warning);
   CacheStats stats = reader.stats();
   Spiller(*reader.sequence_).MakeRoomForForks();
   session_ = std::move(reader);
   stats.disk_bytes = session_.stats().disk_bytes;
-  stats.warning = session_.stats().warning;
+  stats.warning = session_.stats().warning.empty() ? warning : session_.stats().warning;
   stats_ = std::move(stats);
-  timings_ = session_.timings();
+  timings_ = timings_ + session_.timings();
 }
 
 size_t Document::QuestionsAtOnce(std::span<const std::vector<Token>> questions, const Sampling& sampling) const {
   if (ReadsPerQuestion()) return 1;
   const size_t most = std::min(questions.size(), model_.engine().pass_sequences());
   if (Sequence& sequence = *session_.sequence_; sequence.plan->recalls() && sequence.cache.spill() != nullptr) {
-    const size_t each = sequence.plan->HeldBytes(LeastWorkingSet(sequence), context_.size());
+    const size_t each = sequence.plan->HeldBytes(LeastWorkingSet(sequence), text_->context.size());
     return std::clamp<size_t>(Spiller(sequence).SharedBytes() / each, 1, most);
   }
   const std::optional<size_t> room = RoomForAnswers(*session_.sequence_);
@@ -147,8 +235,8 @@ Session Document::ForkFor(std::span<const Token> question, size_t at_once, const
       at_once > 1 && plan.recalls() && fork.sequence_->cache.spill() != nullptr)
     fork.sequence_->allowance = (plan.memory - plan.PassingBytes()) / at_once;
   const Stopwatch watch;
-  Reader(*fork.sequence_, observer).ReadForAnswer(context_, question, pinned_);
-  fork.timings_.prompt = {(ReadsPerQuestion() ? context_.size() : 0) + question.size(), watch.seconds()};
+  Reader(*fork.sequence_, observer).ReadForAnswer(text_->context, question, text_->pinned);
+  fork.timings_.prompt = {(ReadsPerQuestion() ? text_->context.size() : 0) + question.size(), watch.seconds()};
   if (session_.sequence_->plan->TakesQuestion()) {
     latest_map_ = fork.kept_map();
     stats_ = latest_map_.stats;
@@ -201,6 +289,20 @@ std::vector<Generation> Document::AskAll(std::span<const std::string> questions,
     for (const Session& fork : forks) NoteAnswer(fork);
   }
   return answers;
+}
+
+std::vector<Source> Document::Cite(std::string_view question, const Generation& answer, const Observer& observer) {
+  const std::vector<Token> asked = QuestionTokens(question);
+  model_.engine().vocabulary().RequireValid(answer.tokens);
+  if (answer.tokens.empty()) return {};
+  Read(observer);
+  Sequence fork = *session_.sequence_;
+  Reader(fork, observer).ReadForAnswer(text_->context, std::span(asked).first(asked.size() - 1), text_->pinned);
+  return FindSources(std::move(fork), asked.back(), answer.tokens, text_->layout, observer.stop);
+}
+
+std::string Document::SourcesPage(std::span<const CitedAnswer> answers) const {
+  return kvsift::SourcesPage(text_->layout, PiecesIn(model_.engine(), text_->context), answers);
 }
 
 }  // namespace kvsift

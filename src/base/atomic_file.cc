@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "kvsift/text.h"
 
 namespace kvsift {
 namespace {
@@ -30,6 +31,10 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   const std::filesystem::path folder = std::filesystem::absolute(path_).parent_path() / ".";
   if (access(folder.c_str(), W_OK) != 0) throw InputError(CannotWrite(path_, errno));
 }
+
+void RequireWritable(const std::string& path) { const AtomicFile file(path); }
+
+void WriteTextFile(const std::string& path, std::string_view text) { AtomicFile(path).Commit(text); }
 
 void AtomicFile::Commit(std::string_view content) const {
   Commit([&](std::FILE* file) { ByteWriter(file).Bytes(content.data(), content.size()); });

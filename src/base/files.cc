@@ -15,8 +15,7 @@
 
 namespace kvsift {
 
-std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes) {
-  std::string bytes;
+std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes, std::string bytes) {
   std::array<char, 1 << 16> block{};
   while (std::feof(file) == 0) {
     bytes.append(block.data(), std::fread(block.data(), 1, block.size(), file));

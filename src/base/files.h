@@ -14,8 +14,8 @@ using File = std::unique_ptr<std::FILE, FileCloser>;
 /// Throws InputError, calling the file a `kind`, if it cannot be opened or is a directory.
 File OpenForReading(const std::string& path, std::string_view kind);
 
-/// All that is left of it. Throws InputError.
-std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes);
+/// `bytes`, and all that is left of it. Throws InputError.
+std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes, std::string bytes = "");
 
 /// An empty file in the folder for temporary files. It has no name, so it goes when it is closed or the process dies.
 /// Throws Error.

@@ -69,6 +69,15 @@ std::string EscapeMarkup(std::string_view text) {
   return escaped;
 }
 
+std::string EscapeLines(std::string_view text) {
+  std::string escaped;
+  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    escaped += EscapeMarkup(text.substr(0, end)) + '\n';
+    text.remove_prefix(end + 1);
+  }
+  return escaped + EscapeMarkup(text);
+}
+
 std::string Nearest(std::string_view word, std::span<const std::string> candidates) {
   const std::string lower = Lowercase(word);
   // An abbreviation, such as "window" for "window_size", is nearer than its count of edits says.

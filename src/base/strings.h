@@ -31,6 +31,8 @@ std::string Quote(std::string_view text);
 
 /// For HTML or XML. Control characters become spaces.
 std::string EscapeMarkup(std::string_view text);
+/// The same, but line ends stay.
+std::string EscapeLines(std::string_view text);
 
 /// The candidate that is the fewest edits away from `word`, or "" if there are none.
 std::string Nearest(std::string_view word, std::span<const std::string> candidates);

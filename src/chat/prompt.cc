@@ -28,11 +28,7 @@ std::vector<TokenRange> FrameOf(const PromptText& text) {
   return frame;
 }
 
-}  // namespace
-
-ServedPrompt ChatPrompt(const Engine& engine, const PromptText& text) {
-  PromptTokens made = TokenizeText(engine, text, {0, text.text.size()});
-  engine.vocabulary().AddStart(made.tokens);
+ServedPrompt PromptFrom(const Engine& engine, const PromptText& text, PromptTokens made) {
   if (made.tokens.empty()) throw InputError("the prompt is empty.");
   made.ends.insert(made.ends.begin(), made.tokens.size() - made.ends.size(), 0);
   const auto within = [&](size_t offset) -> size_t {
@@ -58,6 +54,31 @@ ServedPrompt ChatPrompt(const Engine& engine, const PromptText& text) {
   }
   prompt.question_start =
       text.turns.empty() ? within(last->end) : QuestionStart(prompt.transcript, {within(begin), within(last->end)});
+  return prompt;
+}
+
+}  // namespace
+
+ServedPrompt ChatPrompt(const Engine& engine, const PromptText& text) {
+  PromptTokens made = TokenizeText(engine, text, {0, text.text.size()});
+  engine.vocabulary().AddStart(made.tokens);
+  return PromptFrom(engine, text, std::move(made));
+}
+
+ServedPrompt ChatPromptAfter(const Engine& engine, const ChatStart& start, PromptText text, bool joins) {
+  constexpr std::string_view kBreak = "\n\n";
+  joins = joins && !text.turns.empty() && text.turns[0].begin >= kBreak.size();
+  size_t begin = joins ? text.turns[0].begin : 0;
+  // A question follows a document in the same turn, as in `ask`.
+  if (joins && start.ending == Ending::kUserText) text.text.replace(begin -= kBreak.size(), kBreak.size(), kBreak);
+  PromptTokens before{start.text.tokens, {}, start.text.images};
+  std::ranges::copy(joins ? start.sequel.to_user_text : start.sequel.to_new_chat, std::back_inserter(before.tokens));
+  before.ends.resize(before.tokens.size());
+  ServedPrompt prompt =
+      PromptFrom(engine, text, TokenizeText(engine, text, {begin, text.text.size()}, std::move(before)));
+  // A saved cache has its own pins.
+  prompt.frame = {{0, start.pinned}};
+  prompt.system = {start.pinned, start.pinned};
   return prompt;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 #include <vector>
 
+#include "chat/chat_start.h"
 #include "chat/transcript.h"
 #include "runtime/templates/prompt_text.h"
 
@@ -22,6 +23,9 @@ struct ServedPrompt {
 
 /// Each throws InputError.
 ServedPrompt ChatPrompt(const Engine& engine, const PromptText& text);
+/// With `joins`, the chat has only turns, and the first is a user's. Else it follows whole, with its system prompt and
+/// tools.
+ServedPrompt ChatPromptAfter(const Engine& engine, const ChatStart& start, PromptText text, bool joins);
 ServedPrompt PlainPrompt(const Vocabulary& vocabulary, std::vector<Token> tokens, bool is_exact);
 
 }  // namespace kvsift

@@ -13,7 +13,14 @@
 namespace kvsift {
 
 Engine::Engine(const std::string& path, const ModelOptions& options)
-    : loaded_(std::make_unique<LoadedModel>(path, options)) {}
+    : loaded_(std::make_shared<LoadedModel>(path, options)), adapter_scales_(loaded_->loras.scales) {}
+
+Engine::Engine(const Engine& other, std::span<const float> adapter_scales)
+    : loaded_(other.loaded_), adapter_scales_(adapter_scales.begin(), adapter_scales.end()) {
+  if (adapter_scales.size() != other.adapter_scales_.size() ||
+      !std::ranges::all_of(adapter_scales, [](float scale) { return std::isfinite(scale); }))
+    throw InputError(Cat("the model has ", other.adapter_scales_.size(), " adapters, and each needs a finite scale."));
+}
 
 Engine::~Engine() = default;
 
@@ -31,10 +38,10 @@ bool Engine::HasF32Weights() const {
 
 size_t Engine::input_width() const { return llama_model_n_embd_inp(&weights()); }
 
-const std::string& Engine::fingerprint() const {
+std::string Engine::fingerprint() const {
   const std::scoped_lock lock(loaded_->fingerprint_mutex);
-  if (loaded_->fingerprint.empty()) loaded_->fingerprint = facts().fingerprint();
-  return loaded_->fingerprint;
+  if (loaded_->fingerprint.empty()) loaded_->fingerprint = loaded_->weights_fingerprint();
+  return loaded_->fingerprint + loaded_->loras.Fingerprint(adapter_scales_) + loaded_->flags.fingerprint();
 }
 
 std::map<std::string, std::string> Engine::rope_settings() const {
@@ -80,6 +87,12 @@ const float* Engine::EmbeddingsOf(const PassShare& share, const std::stop_token&
   return &embeddings[embeddings.size() / part.tokens * ImageParts::PatchOf(first)];
 }
 
+void Engine::UseOwnScales() {
+  if (loaded_->loras.scales == adapter_scales_) return;
+  loaded_->loras.scales = adapter_scales_;
+  loaded_->loras.Apply(loaded_->context->get());
+}
+
 void Engine::RunHooked(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop) {
   if (shares.size() > loaded_->context->sequences()) {
     std::unique_ptr<HookedContext> larger = loaded_->context->WithRoomFor(shares.size());
@@ -96,6 +109,7 @@ void Engine::RunHooked(std::span<const PassShare> shares, const float* embedding
 void Engine::Forward(std::span<const PassShare> shares, const std::stop_token& stop) try {
   const float* embeddings = EmbeddingsOf(shares[0], stop);
   const std::scoped_lock lock(loaded_->mutex);
+  UseOwnScales();
   RunHooked(shares, embeddings, stop);
 } catch (...) {
   for (const PassShare& share : shares) share.cache->Retract(share.tokens);
@@ -107,6 +121,7 @@ void Engine::ForwardAdapted(TokenCache& cache, const Restoration& restoration, c
   if (share.tokens > micro_batch() || restoration.embeddings.columns() != input_width())
     throw InputError(Cat("the ", share.tokens, " embeddings do not fit the model's width, or its micro-batch."));
   const std::scoped_lock lock(loaded_->mutex);
+  UseOwnScales();
   const ScopedAdapter adapter(weights(), loaded_->context->get(), loaded_->loras, info().architecture,
                               restoration.adapter);
   RunHooked({&share, 1}, restoration.embeddings.Packed().data(), stop);

@@ -31,6 +31,8 @@ struct LoadedModel;
 class Engine {
  public:
   Engine(const std::string& path, const ModelOptions& options);
+  /// Shares the other's weights and threads. Throws InputError.
+  Engine(const Engine& other, std::span<const float> adapter_scales);
   ~Engine();
 
   const ModelInfo& info() const;
@@ -45,7 +47,8 @@ class Engine {
   /// Of an embedding that stands in for a token.
   size_t input_width() const;
   /// Read from the model's files on first use, which may throw Error.
-  const std::string& fingerprint() const;
+  std::string fingerprint() const;
+  const std::vector<float>& adapter_scales() const { return adapter_scales_; }
   /// The model's RoPE metadata, and a digest of the frequencies that came of it.
   std::map<std::string, std::string> rope_settings() const;
 
@@ -75,10 +78,12 @@ class Engine {
 
   /// Encodes the share's image if need be, and returns the embeddings of its patches.
   const float* EmbeddingsOf(const PassShare& share, const std::stop_token& stop) const;
-  /// The caller holds the lock.
+  // The caller of these holds the lock.
+  void UseOwnScales();
   void RunHooked(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop);
 
-  std::unique_ptr<LoadedModel> loaded_;
+  std::shared_ptr<LoadedModel> loaded_;
+  std::vector<float> adapter_scales_;
 };
 
 }  // namespace kvsift

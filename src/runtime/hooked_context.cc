@@ -16,10 +16,10 @@ bool AllFinite(std::span<const float> values) {
 
 }  // namespace
 
-HookedContext::HookedContext(llama_model& model, const ThreadTeam& team, size_t micro_batch, size_t sequences,
-                             bool uses_gpu)
-    : model_(model), team_(team), micro_batch_(micro_batch), sequences_(sequences), uses_gpu_(uses_gpu) {
-  llama_context_params params = llama_context_default_params();
+HookedContext::HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team,
+                             size_t micro_batch, size_t sequences, bool uses_gpu)
+    : model_(model), base_(base), team_(team), micro_batch_(micro_batch), sequences_(sequences), uses_gpu_(uses_gpu) {
+  llama_context_params params = base;
   params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch);
   params.n_seq_max = static_cast<uint32_t>(sequences);
   params.n_outputs_max = static_cast<uint32_t>(std::min(kMaxPassOutputs, micro_batch));
@@ -55,7 +55,7 @@ void HookedContext::Hook() {
 }
 
 std::unique_ptr<HookedContext> HookedContext::WithRoomFor(size_t sequences) const {
-  auto larger = std::make_unique<HookedContext>(model_, team_, micro_batch_, sequences, uses_gpu_);
+  auto larger = std::make_unique<HookedContext>(model_, base_, team_, micro_batch_, sequences, uses_gpu_);
   GraphSurvey& survey = larger->survey_;
   if (!survey.Objection().empty() || survey.attentions() != survey_.attentions())
     throw UnsupportedModel(Cat("the model has another graph for ", sequences, " sequences at once."));

@@ -15,7 +15,8 @@ namespace kvsift {
 class HookedContext {
  public:
   /// Surveys one stock pass. Throws MemoryError.
-  HookedContext(llama_model& model, const ThreadTeam& team, size_t micro_batch, size_t sequences, bool uses_gpu);
+  HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team, size_t micro_batch,
+                size_t sequences, bool uses_gpu);
   HookedContext(const HookedContext&) = delete;
   HookedContext& operator=(const HookedContext&) = delete;
 
@@ -38,6 +39,7 @@ class HookedContext {
   void Add(const PassShare& share, const float* embeddings, bool predicts);
 
   llama_model& model_;
+  llama_context_params base_;
   const ThreadTeam& team_;
   size_t micro_batch_;
   size_t sequences_;

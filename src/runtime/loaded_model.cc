@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxContext = size_t{1} << 30;
 constexpr size_t kMaxMicroBatch = 8192;
 
-llama_model_ptr ValidateAndLoad(const std::string& path, const ModelOptions& options) {
+llama_model_ptr ValidateAndLoad(const std::string& path, const ModelOptions& options, const LlamaFlags& flags) {
   if (options.threads > GGML_MAX_N_THREADS) {
     throw InputError(Cat("the number of threads must be at most ", GGML_MAX_N_THREADS, ", got ", options.threads, "."));
   }
@@ -29,7 +29,7 @@ llama_model_ptr ValidateAndLoad(const std::string& path, const ModelOptions& opt
   }
   if (options.image_max_tokens > ImageParts::kMaxPatches)
     throw InputError(Cat("--image-max-tokens must be at most ", ImageParts::kMaxPatches, "."));
-  return LoadWeights(path, options);
+  return LoadWeights(path, options, flags.ForModel());
 }
 
 void RefuseIf(std::string_view objection, const ModelInfo& info, const std::string& path) {
@@ -76,14 +76,16 @@ void CompleteSurvey(LoadedModel& model, const std::string& path) {
 }  // namespace
 
 LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
-    : weights(ValidateAndLoad(path, options)),
+    : flags(options),
+      weights(ValidateAndLoad(path, options, flags)),
       info(InfoOf(*weights, path, options)),
       vocabulary(*llama_model_get_vocab(weights.get())),
       loras(*weights, options.adapters),
       team(info.threads) {
   // llama.cpp holds a recurrent state for each sequence that it has room for, so a hybrid starts with one.
   const size_t sequences = llama_model_is_hybrid(weights.get()) ? 1 : std::min(kMaxPassSequences, options.micro_batch);
-  context = std::make_unique<HookedContext>(*weights, team, options.micro_batch, sequences, UsesGpu(options));
+  context = std::make_unique<HookedContext>(*weights, flags.ForContext(), team, options.micro_batch, sequences,
+                                            UsesGpu(options));
   const GraphSurvey& survey = context->survey();
   RefuseIf(llama_get_memory(&context->get()) == nullptr ? "no key-value cache" : survey.Objection(), info, path);
   CompleteSurvey(*this, path);
@@ -94,7 +96,10 @@ LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
   if (!options.projector.empty()) projector = std::make_unique<Projector>(*weights, options, info.threads);
 
   facts = GatherFacts(survey, info.architecture, std::filesystem::absolute(path));
-  facts.fingerprint = [own = facts.fingerprint, adapters = loras.Fingerprint()] { return own() + adapters; };
+  weights_fingerprint = facts.fingerprint;
+  facts.fingerprint = [own = facts.fingerprint, rest = loras.Fingerprint(loras.scales) + flags.fingerprint()] {
+    return own() + rest;
+  };
   facts.bounded.pass_tokens = options.micro_batch;
   facts.bounded.recurrent_bytes = info.recurrent_bytes = recurrent.bytes();
   facts.bounded.make_recurrent = [recurrent](const std::shared_ptr<PagePool>& pool) { return recurrent.Make(pool); };

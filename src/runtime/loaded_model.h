@@ -5,6 +5,7 @@
 #include "runtime/engine.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/hooked_context.h"
+#include "runtime/llama_flags.h"
 #include "runtime/lora.h"
 #include "runtime/vision/projector.h"
 
@@ -15,16 +16,18 @@ struct LoadedModel {
   /// Throws InputError, or UnsupportedModel.
   LoadedModel(const std::string& path, const ModelOptions& options);
 
+  LlamaFlags flags;
   llama_model_ptr weights;
   ModelInfo info;
   ModelFacts facts;
   Vocabulary vocabulary;
-  Loras loras;
+  Loras loras;  // `mutex` guards its scales.
   std::unique_ptr<Projector> projector;
   std::map<ggml_backend_buffer_type_t, std::shared_ptr<Gpu>> gpus;
+  std::function<std::string()> weights_fingerprint;
   std::mutex fingerprint_mutex;
-  std::string fingerprint;
-  std::mutex mutex;  // Guards all below.
+  std::string fingerprint;  // What that gave.
+  std::mutex mutex;         // Guards all below.
   ThreadTeam team;
   std::unique_ptr<HookedContext> context;
   size_t last_pass_tokens = 0;

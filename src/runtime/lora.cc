@@ -1,8 +1,8 @@
 #include "runtime/lora.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
 
 #include "base/digest.h"
 #include "base/strings.h"
@@ -23,31 +23,27 @@ Loras::Loras(llama_model& model, std::span<const LoraAdapter> adapters) {
     if (!loaded) throw InputError(Cat(name, " is damaged, or is for another model (", TakeLoggedError(), ")."));
     if (llama_adapter_get_alora_n_invocation_tokens(loaded.get()) > 0)
       throw InputError(Cat(name, " is an activated LoRA, which starts within a prompt. kvsift takes only plain ones."));
-    files_.push_back({std::filesystem::absolute(adapter.path), adapter.scale});
+    std::array<char, 64> alpha{};
+    llama_adapter_meta_val_str(loaded.get(), "adapter.lora.alpha", alpha.data(), alpha.size());
+    identities_.push_back(Cat(kvsift::Fingerprint(adapter.path), ' ', alpha.data()));
+    scales.push_back(adapter.scale);
   }
 }
 
 void Loras::Apply(llama_context& context, llama_adapter_lora* extra) const {
-  std::vector<llama_adapter_lora*> adapters;
-  std::vector<float> scales;
-  for (size_t i = 0; i < loaded_.size(); ++i) {
-    adapters.push_back(loaded_[i].get());
-    scales.push_back(files_[i].scale);
-  }
+  std::vector<llama_adapter_lora*> adapters(loaded_.size());
+  std::ranges::transform(loaded_, adapters.begin(), [](const auto& adapter) { return adapter.get(); });
+  std::vector<float> all = scales;
   if (extra != nullptr) {
     adapters.push_back(extra);
-    scales.push_back(1);
+    all.push_back(1);
   }
-  llama_set_adapters_lora(&context, adapters.data(), adapters.size(), scales.data());
+  llama_set_adapters_lora(&context, adapters.data(), adapters.size(), all.data());
 }
 
-std::string Loras::Fingerprint() const {
+std::string Loras::Fingerprint(std::span<const float> with_scales) const {
   std::string all;
-  for (size_t i = 0; i < loaded_.size(); ++i) {
-    std::array<char, 64> alpha{};
-    llama_adapter_meta_val_str(loaded_[i].get(), "adapter.lora.alpha", alpha.data(), alpha.size());
-    all += Cat(kvsift::Fingerprint(files_[i].path), ' ', alpha.data(), ' ', files_[i].scale, ';');
-  }
+  for (size_t i = 0; i < loaded_.size(); ++i) all += Cat(identities_[i], ' ', with_scales[i], ';');
   return all.empty() ? "" : "+lora-" + QuickDigest(all).substr(0, 16);
 }
 

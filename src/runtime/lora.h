@@ -14,13 +14,15 @@ class Loras {
   /// Throws InputError.
   Loras(llama_model& model, std::span<const LoraAdapter> adapters);
 
-  /// Makes them the context's, with `extra` if that is not null.
+  /// Makes them the context's at their `scales`, with `extra` if that is not null.
   void Apply(llama_context& context, llama_adapter_lora* extra = nullptr) const;
-  /// What follows the model's own fingerprint; empty if there are none. It reads their files.
-  std::string Fingerprint() const;
+  /// What follows the model's own fingerprint; empty if there are none.
+  std::string Fingerprint(std::span<const float> with_scales) const;
+
+  std::vector<float> scales;
 
  private:
-  std::vector<LoraAdapter> files_;
+  std::vector<std::string> identities_;
   std::vector<llama_adapter_lora_ptr> loaded_;
 };
 

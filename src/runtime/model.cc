@@ -6,6 +6,13 @@ namespace kvsift {
 
 Model::Model(const std::string& path, const ModelOptions& options) : engine_(std::make_shared<Engine>(path, options)) {}
 
+Model Model::WithAdapterScales(std::span<const float> scales) const {
+  Model model = *this;
+  if (!std::ranges::equal(scales, engine_->adapter_scales()))
+    model.engine_ = std::make_shared<Engine>(*engine_, scales);
+  return model;
+}
+
 const ModelInfo& Model::info() const { return engine_->info(); }
 
 std::vector<Token> Model::Tokenize(std::string_view text) const { return engine_->vocabulary().Plain(text); }

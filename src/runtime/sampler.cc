@@ -17,6 +17,7 @@ namespace kvsift {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr size_t kMostNamed = 64;
 
 void RequireWithin(std::string_view flag, double value, double min, double max) {
   if (value >= min && value <= max) return;
@@ -25,11 +26,33 @@ void RequireWithin(std::string_view flag, double value, double min, double max) 
 
 bool IsPossible(const llama_token_data& candidate) { return candidate.logit > -kInfinity; }
 
+std::vector<common_sampler_type> SamplersNamed(const std::vector<std::string>& names) {
+  std::vector<common_sampler_type> types = common_sampler_types_from_names(names);
+  return types.empty() && names.size() == 1 ? common_sampler_types_from_chars(names[0]) : types;
+}
+
 common_params_sampling ChainFor(const Sampling& sampling, size_t history, size_t context) {
   common_params_sampling chain;
   const size_t longest = std::min(context, history + std::min(context, sampling.max_tokens.value_or(context)));
-  chain.penalty_last_n =
-      static_cast<int32_t>(sampling.repeat_last_n < 0 ? longest : std::min<size_t>(sampling.repeat_last_n, longest));
+  const auto within_text = [&](int32_t last) {
+    return static_cast<int32_t>(last < 0 ? longest : std::min<size_t>(last, longest));
+  };
+  chain.penalty_last_n = within_text(sampling.repeat_last_n);
+  chain.dry_penalty_last_n = sampling.dry_multiplier != 0 ? within_text(sampling.dry_penalty_last_n) : 0;
+  chain.dry_multiplier = sampling.dry_multiplier;
+  chain.dry_base = sampling.dry_base;
+  chain.dry_allowed_length = sampling.dry_allowed_length;
+  chain.dry_sequence_breakers = sampling.dry_sequence_breakers;
+  chain.xtc_probability = sampling.xtc_probability;
+  chain.xtc_threshold = sampling.xtc_threshold;
+  chain.top_n_sigma = sampling.top_n_sigma;
+  chain.dynatemp_range = sampling.dynatemp_range;
+  chain.dynatemp_exponent = sampling.dynatemp_exponent;
+  chain.mirostat = sampling.mirostat;
+  chain.mirostat_tau = sampling.mirostat_tau;
+  chain.mirostat_eta = sampling.mirostat_eta;
+  chain.adaptive_target = sampling.adaptive_target;
+  chain.adaptive_decay = sampling.adaptive_decay;
   chain.penalty_repeat = sampling.repeat_penalty;
   chain.penalty_freq = sampling.frequency_penalty;
   chain.penalty_present = sampling.presence_penalty;
@@ -37,12 +60,16 @@ common_params_sampling ChainFor(const Sampling& sampling, size_t history, size_t
   chain.typ_p = sampling.typical_p;
   chain.top_p = sampling.top_p;
   chain.min_p = sampling.min_p;
-  chain.min_keep = 1;
+  chain.min_keep = std::max(sampling.min_keep, 1);
   chain.seed = sampling.seed.value_or(LLAMA_DEFAULT_SEED);
   chain.no_perf = true;
   // A smaller temperature would overflow the logits that it divides.
   chain.temp = sampling.temperature < 1e-6F ? 0 : sampling.temperature;
-  if (chain.temp == 0) chain.samplers = {COMMON_SAMPLER_TYPE_PENALTIES, COMMON_SAMPLER_TYPE_TEMPERATURE};
+  if (sampling.samplers) {
+    chain.samplers = SamplersNamed(*sampling.samplers);
+  } else if (chain.temp == 0 && chain.dynatemp_range == 0 && chain.xtc_probability == 0) {
+    chain.samplers = {COMMON_SAMPLER_TYPE_PENALTIES, COMMON_SAMPLER_TYPE_DRY, COMMON_SAMPLER_TYPE_TEMPERATURE};
+  }
   return chain;
 }
 
@@ -69,6 +96,25 @@ void Sampling::Validate() const {
   RequireWithin("--presence-penalty", presence_penalty, -1000, 1000);
   RequireWithin("--frequency-penalty", frequency_penalty, -1000, 1000);
   RequireWithin("--repeat-last-n", repeat_last_n, -1, std::numeric_limits<int32_t>::max());
+  RequireWithin("--dry-multiplier", dry_multiplier, 0, 1000);
+  RequireWithin("--dry-base", dry_base, 1, 1000);
+  RequireWithin("--dry-allowed-length", dry_allowed_length, 0, std::numeric_limits<int32_t>::max());
+  RequireWithin("--dry-penalty-last-n", dry_penalty_last_n, -1, std::numeric_limits<int32_t>::max());
+  RequireWithin("the number of DRY's sequence breakers", static_cast<double>(dry_sequence_breakers.size()), 0,
+                kMostNamed);
+  RequireWithin("--xtc-probability", xtc_probability, 0, 1);
+  RequireWithin("--xtc-threshold", xtc_threshold, 0, 1);
+  RequireWithin("--top-n-sigma", top_n_sigma, -1000, 1000);
+  RequireWithin("--dynatemp-range", dynatemp_range, -1000, 1000);
+  RequireWithin("--dynatemp-exp", dynatemp_exponent, 0, 10);
+  RequireWithin("--mirostat", mirostat, 0, 2);
+  RequireWithin("--mirostat-ent", mirostat_tau, 0, 100);
+  RequireWithin("--mirostat-lr", mirostat_eta, 0, 100);
+  RequireWithin("--adaptive-target", adaptive_target, -1000, 1);
+  RequireWithin("--adaptive-decay", adaptive_decay, 0, 0.99F);
+  RequireWithin("min_keep", min_keep, 0, std::numeric_limits<int32_t>::max());
+  if (samplers && (samplers->size() > kMostNamed || SamplersNamed(*samplers).size() > kMostNamed))
+    throw InputError(Cat("at most ", kMostNamed, " samplers can be named."));
   for (const auto& [token, bias] : logit_bias) {
     if (bias != -kInfinity) RequireWithin("a logit_bias", bias, -1e6, 1e6);
   }
@@ -86,6 +132,7 @@ struct Sampler::Chain {
   std::vector<std::pair<Token, float>> biases;
   // Copies share this scratch, which is as large as a small cache.
   std::shared_ptr<std::vector<llama_token_data>> scratch = std::make_shared<std::vector<llama_token_data>>();
+  std::span<const llama_token_data> left = {};
 
   Token Draw(std::span<const float> logits, bool obeys_grammar) {
     std::vector<llama_token_data>& candidates = *scratch;
@@ -97,6 +144,7 @@ struct Sampler::Chain {
     if (obeys_grammar) grammar.Apply(array);
     if (std::ranges::none_of(candidates, IsPossible)) throw InputError("the grammar and logit_bias leave no token.");
     llama_sampler_apply(common_sampler_get(samplers.get()), &array);
+    left = {array.data, array.size};
     return array.data[array.selected].id;
   }
 };
@@ -110,12 +158,13 @@ Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const
   if (!sampling.grammar.empty()) {
     rules.grammar = {COMMON_GRAMMAR_TYPE_USER, sampling.grammar};
   } else if (!sampling.json_schema.empty() && rules.grammar.empty()) {
-    rules.grammar = {COMMON_GRAMMAR_TYPE_USER, GrammarOfSchema(sampling.json_schema)};
+    rules.grammar = {COMMON_GRAMMAR_TYPE_USER, GrammarOfSchema(sampling.json_schema, sampling.loosens_schema)};
   }
   common_params_sampling chain = ChainFor(sampling, history.size(), engine.info().context);
   chain_ = std::make_unique<Chain>(Chain{common_sampler_ptr(common_sampler_init(&engine.weights(), chain)),
                                          Grammar(vocabulary, rules), BiasesOf(sampling, vocabulary)});
-  for (const Token token : history.last(std::min<size_t>(chain.penalty_last_n, history.size()))) {
+  for (const Token token :
+       history.last(std::min<size_t>(std::max(chain.penalty_last_n, chain.dry_penalty_last_n), history.size()))) {
     if (!ImageParts::IsPatch(token)) common_sampler_accept(chain_->samplers.get(), token, false);
   }
 }
@@ -125,6 +174,14 @@ Sampler::Sampler(const Sampler& other)
                        other.chain_->biases, other.chain_->scratch}) {}
 
 Sampler::~Sampler() = default;
+
+std::vector<std::pair<Token, float>> Sampler::Chances() const {
+  std::vector<std::pair<Token, float>> chances;
+  for (const llama_token_data& candidate : chain_->left) {
+    if (candidate.p > 0) chances.emplace_back(candidate.id, candidate.p);
+  }
+  return chances;
+}
 
 Token Sampler::Next(std::span<const float> logits) {
   // Trying a grammar on every token takes longer than a forward pass, so the first draw goes without, as in llama.cpp.

@@ -22,6 +22,8 @@ class Sampler {
 
   /// Draws a token, and remembers it.
   Token Next(std::span<const float> logits);
+  /// Right after that, the tokens that it drew from, with their probabilities. None if it took the likeliest.
+  std::vector<std::pair<Token, float>> Chances() const;
 
  private:
   struct Chain;

@@ -169,7 +169,8 @@ class Restater {
     Refuse(Cat("has a ", keyword, " that is not from 0 to ", kMaxRepeats));
   }
 
-  static void RequireCounts(const Json& schema, const char* least, const char* most) {
+  void RequireCounts(Json& schema, const char* least, const char* most) const {
+    if (!is_strict_ && schema.value(most, Json()).is_number() && schema[most] > kMaxRepeats) schema.erase(most);
     if (Count(schema, most, kMaxRepeats) < Count(schema, least, 0)) Refuse(Cat("has ", most, " below ", least));
   }
 
@@ -242,9 +243,7 @@ class Restater {
 
 }  // namespace
 
-std::string EnforceableSchema(const std::string& schema) { return Restater(true).Run(schema); }
-
-std::string NearestEnforceableSchema(const std::string& schema) { return Restater(false).Run(schema); }
+std::string EnforceableSchema(const std::string& schema, bool is_loose) { return Restater(!is_loose).Run(schema); }
 
 std::string WithFractionRanges(std::string grammar) {
   if (grammar.find(kFractions) == std::string::npos) return grammar;
@@ -257,8 +256,8 @@ std::string WithFractionRanges(std::string grammar) {
   return finished.append(rest, grammar.cend());
 }
 
-std::string GrammarOfSchema(const std::string& schema) {
-  return WithFractionRanges(Convert(Json::parse(EnforceableSchema(schema))));
+std::string GrammarOfSchema(const std::string& schema, bool is_loose) {
+  return WithFractionRanges(Convert(Json::parse(EnforceableSchema(schema, is_loose))));
 }
 
 }  // namespace kvsift

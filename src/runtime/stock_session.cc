@@ -10,8 +10,9 @@
 namespace kvsift {
 namespace {
 
-llama_context_params StockParams(const Engine& engine, size_t capacity, bool flash_attention, CacheType type) {
-  llama_context_params params = llama_context_default_params();
+llama_context_params StockParams(const Engine& engine, const LlamaFlags& flags, size_t capacity, bool flash_attention,
+                                 CacheType type) {
+  llama_context_params params = flags.ForContext();
   params.n_ctx = static_cast<uint32_t>(std::max(capacity, engine.micro_batch()));
   params.n_ubatch = static_cast<uint32_t>(engine.micro_batch());
   params.flash_attn_type = flash_attention ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
@@ -27,8 +28,11 @@ llama_context_params StockParams(const Engine& engine, size_t capacity, bool fla
 StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type)
     : model_(model), capacity_(capacity), flash_attention_(flash_attention), type_(type) {
   const Engine& engine = model.engine();
-  context_ = std::make_unique<Context>(engine.weights(), StockParams(engine, capacity, flash_attention, type),
+  context_ = std::make_unique<Context>(engine.weights(),
+                                       StockParams(engine, engine.loaded_->flags, capacity, flash_attention, type),
                                        engine.loaded_->team);
+  const std::scoped_lock lock(engine.loaded_->mutex);
+  model.engine().UseOwnScales();
   engine.loaded_->loras.Apply(*context_->get());
 }
 
@@ -49,7 +53,7 @@ void StockSession::Fill(size_t tokens) {
   if (tokens == 0) return;
   // A second context claims the cells and computes nothing. Its state is copied, so the one measured stays stock.
   const Engine& engine = model_.engine();
-  llama_context_params params = StockParams(engine, capacity_, flash_attention_, type_);
+  llama_context_params params = StockParams(engine, engine.loaded_->flags, capacity_, flash_attention_, type_);
   params.cb_eval = [](ggml_tensor* node, bool /*ask*/, void* /*data*/) {
     node->flags &= ~GGML_TENSOR_FLAG_COMPUTE;
     return false;

@@ -24,17 +24,19 @@ bool UsesGpu(const ModelOptions& options) {
                                     ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_IGPU) != nullptr);
 }
 
-llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options) {
+llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options, llama_model_params params) {
   RequireGguf(path, "model");
   CpuDevice();
   std::array<ggml_backend_dev_t, 1> no_accelerators{};
-  llama_model_params params = llama_model_default_params();
   const bool uses_gpu = UsesGpu(options);
   params.devices = uses_gpu ? nullptr : no_accelerators.data();
   params.n_gpu_layers = static_cast<int32_t>(uses_gpu ? std::min(options.gpu_layers, kAllLayers) : 0);
   // An empty key ends the list.
-  const std::array<llama_model_kv_override, 2> overrides = {
-      LongRopeChoice(path, options.context).value_or(llama_model_kv_override())};
+  std::vector<llama_model_kv_override> overrides;
+  for (const auto* given = params.kv_overrides; given != nullptr && given->key[0] != 0; ++given)
+    overrides.push_back(*given);
+  overrides.push_back(LongRopeChoice(path, options.context).value_or(llama_model_kv_override()));
+  overrides.emplace_back();
   params.kv_overrides = overrides.data();
   TakeLoggedError();
   llama_model_ptr model(llama_model_load_from_file(path.c_str(), params));

@@ -15,7 +15,7 @@ void RequireGguf(const std::string& path, std::string_view kind);
 bool UsesGpu(const ModelOptions& options);
 
 /// Throws InputError with the cause.
-llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options);
+llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options, llama_model_params params);
 
 /// A metadata value, or "" if the key is missing.
 std::string Metadata(const llama_model& model, const std::string& key);

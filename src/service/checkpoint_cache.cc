@@ -43,9 +43,8 @@ class CheckpointCache::Entry {
   bool holds_memory() const { return sequence && sequence->cache.bytes() > 0; }
 };
 
-CheckpointCache::CheckpointCache(Model model, const ServiceOptions& options, const SharedRoom& room)
-    : model_(std::move(model)),
-      on_warning_(options.on_warning),
+CheckpointCache::CheckpointCache(const ServiceOptions& options, const SharedRoom& room)
+    : on_warning_(options.on_warning),
       disk_bytes_(options.disk_bytes),
       archive_(options.store.empty() ? std::nullopt : std::make_optional<Archive>(options.store, options.disk_bytes)),
       pool_(std::make_shared<PagePool>(room.memory, [this] { return Reclaim(); })),
@@ -91,7 +90,7 @@ CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const ServedPro
   return best;
 }
 
-void CheckpointCache::Retrieve(const Scope& scope, const ServedPrompt& prompt) {
+void CheckpointCache::Retrieve(const Scope& scope, const ServedPrompt& prompt, const Model& model) {
   if (!archive_) return;
   const size_t size = prompt.tokens.size();
   const size_t least = Find(scope, prompt).reach.prompt_tokens + std::max(kLeastArchived, size / kLeastGrowth) - 1;
@@ -100,7 +99,7 @@ void CheckpointCache::Retrieve(const Scope& scope, const ServedPrompt& prompt) {
     const auto warn = [this](const std::string& message) { Warn(message); };
     auto found = archive_->Find(scope, prompt.transcript, prompt.transcript.Offset(least), warn);
     if (!found) return;
-    Add(scope, std::move(found->text), found->file);
+    Add(scope, std::move(found->text), found->file, model);
     const std::scoped_lock lock(mutex_);
     ++loaded_;
   } catch (const std::exception& error) {
@@ -144,8 +143,9 @@ CheckpointCache::Handle CheckpointCache::Add(const Scope& scope, std::string tex
   return entry;
 }
 
-CheckpointCache::Handle CheckpointCache::Add(const Scope& scope, std::string text, const CacheFile& file) {
-  const Handle entry(new Entry{{scope, std::move(text), file, model_}, Place::kDocument});
+CheckpointCache::Handle CheckpointCache::Add(const Scope& scope, std::string text, const CacheFile& file,
+                                             const Model& model) {
+  const Handle entry(new Entry{{scope, std::move(text), file, model}, Place::kDocument});
   entry->file = file.file();
   entry->file_bytes = file.info().file_bytes;
   const std::scoped_lock lock(mutex_);
@@ -363,6 +363,7 @@ void CheckpointCache::FillIn(ServiceStats& stats) const {
   stats.snapshots_saved = saved_;
   stats.snapshots_loaded = loaded_;
   stats.failed_saves = failed_saves_;
+  stats.spilled_bytes = spill_file_->bytes();
 }
 
 }  // namespace kvsift

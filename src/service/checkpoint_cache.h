@@ -31,7 +31,7 @@ class CheckpointCache {
     size_t shared_tokens = 0;  // The longest start of the prompt that any checkpoint has seen.
   };
 
-  CheckpointCache(Model model, const ServiceOptions& options, const SharedRoom& room);
+  CheckpointCache(const ServiceOptions& options, const SharedRoom& room);
   ~CheckpointCache();
 
   /// Its pages are taken from the idle checkpoints when it runs out.
@@ -39,12 +39,12 @@ class CheckpointCache {
 
   Match Find(const Scope& scope, const ServedPrompt& prompt) const;
   /// Brings in the archive's best snapshot for the prompt, if that saves much. A failure is only reported.
-  void Retrieve(const Scope& scope, const ServedPrompt& prompt);
+  void Retrieve(const Scope& scope, const ServedPrompt& prompt, const Model& model);
   /// A fork of the checkpoint, or none if it has gone or cannot be read. Throws MemoryError.
   std::optional<Sequence> Open(const Handle& entry, const Plan& plan);
 
   Handle Add(const Scope& scope, std::string text, Sequence sequence, Place place);
-  Handle Add(const Scope& scope, std::string text, const CacheFile& file);
+  Handle Add(const Scope& scope, std::string text, const CacheFile& file, const Model& model);
   /// Null if it has gone. Throws Error.
   std::shared_ptr<std::FILE> FileOf(const Handle& entry);
   /// With all that precede it. Returns its tokens.
@@ -79,7 +79,6 @@ class CheckpointCache {
   void Drop(const Handle& entry);
   void Trim();
 
-  const Model model_;
   const std::function<void(const std::string&)> on_warning_;
   const size_t disk_bytes_;
   const std::optional<Archive> archive_;

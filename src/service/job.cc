@@ -8,6 +8,7 @@
 
 #include "base/strings.h"
 #include "service/prompt_reading.h"
+#include "session/citing/cite.h"
 #include "session/compressor.h"
 #include "session/exact/spiller.h"
 
@@ -27,6 +28,19 @@ DrawnToken Weigh(const Vocabulary& vocabulary, Token token, std::span<const floa
   std::ranges::partial_sort(ranked, end, std::greater(), [&](Token one) { return logits[one]; });
   DrawnToken described{weigh(token)};
   std::transform(ranked.begin(), end, std::back_inserter(described.alternatives), weigh);
+  return described;
+}
+
+DrawnToken WeighAsDrawn(const Vocabulary& vocabulary, Token token, const Sampler& sampler, size_t alternatives) {
+  std::vector<std::pair<Token, float>> chances = sampler.Chances();
+  if (chances.empty()) chances = {{token, 1}};
+  std::ranges::sort(chances, std::greater(), [](const auto& chance) { return chance.second; });
+  DrawnToken described{{token, vocabulary.Piece(token), 0}};
+  for (const auto& [other, chance] : chances) {
+    if (other == token) described.drawn.log_probability = std::log(chance);
+    if (described.alternatives.size() < alternatives)
+      described.alternatives.push_back({other, vocabulary.Piece(other), std::log(chance)});
+  }
   return described;
 }
 
@@ -85,6 +99,11 @@ void Job::Read(const CheckpointCache::Match& match, size_t slot, const std::func
       exchange_->Post(reply_, {});
       if (has_read) after_pass();
     });
+    if (const std::optional<Citation>& cited = request_.citation) {
+      Spiller(*sequence_).MakeRoomForForks();
+      reply_.sources = FindSources(*sequence_, cited->last, cited->answer, cited->layout, exchange_->stop());
+      decoder_.Abandon(StopReason::kEndOfText);
+    }
   } catch (...) {
     sequence_ = nullptr;
     throw;
@@ -120,11 +139,15 @@ void Job::Describe(SlotInfo& slot) const {
 
 void Job::OnToken(Token token, std::span<const float> logits) {
   const Vocabulary& vocabulary = request_.plan.engine().vocabulary();
-  ReplyText added{.tokens = {request_.alternatives ? Weigh(vocabulary, token, logits, *request_.alternatives)
-                                                   : DrawnToken{{token, vocabulary.Piece(token), 0}}}};
+  ReplyText added{.tokens = {DrawnToken{{token, vocabulary.Piece(token), 0}}}};
+  if (const std::optional<size_t> count = request_.alternatives) {
+    added.tokens[0] = request_.weighs_after_sampling ? WeighAsDrawn(vocabulary, token, decoder_.sampler(), *count)
+                                                     : Weigh(vocabulary, token, logits, *count);
+  }
   ++reply_.timings.predicted.tokens;
   if (!decoder_.stop()) parser_.Add(token, added);
   if (parser_.stop_string()) decoder_.End(StopReason::kStopString);
+  if (request_.line_limits.Ends(added.content, reply_.timings.predicted.seconds)) decoder_.End(StopReason::kTokenLimit);
   has_new_line_ = has_new_line_ || added.content.find('\n') != std::string::npos;
   exchange_->Post(reply_, std::move(added));
 }

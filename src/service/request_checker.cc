@@ -32,16 +32,17 @@ std::vector<TokenRange> PinnedRanges(const ServedPrompt& prompt, const Plan& pla
   return merged;
 }
 
-void RequireInContext(size_t tokens, size_t context) {
+void RequireInContext(size_t tokens, size_t context, std::string_view bound = "") {
   if (tokens < context) return;
-  throw ContextOverflow(Cat("request (", tokens, " tokens) exceeds the available context size (", context,
-                            " tokens). Shorten it, or give a --budget, under which a context has no end."),
-                        tokens, context);
+  throw ContextOverflow(
+      Cat("request (", bound, tokens, " tokens) exceeds the available context size (", context,
+          " tokens): context_length_exceeded. Shorten it, or give a --budget, under which a context has no end."),
+      tokens, context);
 }
 
 void RequireCompatible(const Chat& chat, const Sampling& sampling) {
-  const bool continues = chat.opens_reply && !chat.messages.empty() && chat.messages.back().role == Role::kAssistant &&
-                         !chat.messages.back().content.empty();
+  const bool continues = chat.opens_reply && chat.continues_reply && !chat.messages.empty() &&
+                         chat.messages.back().role == Role::kAssistant && !chat.messages.back().content.empty();
   if (continues && (chat.tool_choice == ToolChoice::kRequired || !(sampling.grammar + sampling.json_schema).empty())) {
     throw InputError(
         "a reply that continues the last message cannot have a response_format, grammar or required tool.");
@@ -66,40 +67,86 @@ RequestChecker::RequestChecker(Model model, const ServiceOptions& options, Share
   }
 }
 
-Plan RequestChecker::PlanOf(const std::optional<Compression>& compression) const {
-  if (!compression || *compression == plan_.asked) return plan_;
-  return MakePlan(model_, *compression, compression->method == plan_.asked.method, room_);
+Plan RequestChecker::PlanOf(const Model& model, const Compression& compression) const {
+  if (&model.engine() == &model_.engine() && compression == plan_.asked) return plan_;
+  return MakePlan(model, compression, compression.method == plan_.asked.method, room_);
+}
+
+Plan RequestChecker::SavedPlan(const CacheFile& file) const {
+  return MakePlan(model_, file.info().compression, true, room_);
+}
+
+bool RequestChecker::CanStartFrom(const CacheFile& file, const Plan& plan) const {
+  if (file.info().fingerprint != plan.engine().fingerprint()) return false;
+  const Plan saved = SavedPlan(file);
+  if (!saved.IsLossless() || !plan.IsLossless()) return CacheIdentity(saved) == CacheIdentity(plan);
+  return saved.shape.key_type == plan.shape.key_type && saved.shape.value_type == plan.shape.value_type &&
+         (saved.asked.sparse_prefill == 0 || plan.asked.sparse_prefill > 0);
+}
+
+Plan RequestChecker::PlanOf(const Request& request) const {
+  if (request.compression || request.adapter_scales || !request.start || !request.start->file)
+    return PlanOf(request.adapter_scales ? model_.WithAdapterScales(*request.adapter_scales) : model_,
+                  request.compression.value_or(plan_.asked));
+  return CanStartFrom(*request.start->file, plan_) ? plan_ : SavedPlan(*request.start->file);
 }
 
 AppliedTemplate RequestChecker::ApplyTemplate(const Request& request) const {
   const auto* chat = std::get_if<Chat>(&request.prompt);
   if (chat == nullptr) throw InputError("only a chat has a template.");
   request.sampling.Validate();
-  return format_.Apply(*chat, {request.sampling.json_schema, request.splits_reasoning, request.reasoning_budget});
+  return format_.Apply(*chat, {request.sampling.json_schema, request.splits_reasoning, request.reasoning_budget,
+                               request.sampling.loosens_schema});
 }
 
-ServedPrompt RequestChecker::PromptOf(const Request& request, const Plan& plan,
-                                      std::optional<ReplyFormat>& format) const {
+void RequestChecker::RequireMayFit(const Request& request, const Plan& plan) const {
+  size_t bytes = 0;
+  if (const auto* text = std::get_if<std::string>(&request.prompt)) bytes = text->size();
+  if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
+    for (const Message& message : chat->messages) bytes += Trim(message.content).size();
+  }
+  for (const TextFile& file : request.documents) bytes += Trim(file.text).size();
+  if (!plan.ExtendsContext())
+    RequireInContext(model_.engine().vocabulary().LeastTokens(bytes), model_.info().context, "at least ");
+}
+
+Request RequestChecker::WithStart(Request request) const {
+  auto* chat = std::get_if<Chat>(&request.prompt);
+  if (chat == nullptr) throw InputError("only a chat can have documents, or start from a saved cache.");
+  if (request.start) {
+    if (request.documents.empty()) return request;
+    throw InputError("a chat that starts from a saved cache can have no other documents.");
+  }
+  std::string system;
+  if (chat->tools.empty() && chat->messages.size() > 1 && chat->messages[0].role == Role::kSystem) {
+    system = chat->messages[0].content;
+    chat->messages.erase(chat->messages.begin());
+  }
+  ChatStart start{{MakeChatFrame(model_.engine(), format_, system).prefix}};
+  start.pinned = start.text.tokens.size();
+  PlaceFiles(model_, {std::move(request.documents)}, false, start.text.tokens, start.layout);
+  start.sequel = SequelOf(model_.engine(), format_, start.text.tokens, start.ending);
+  request.start = std::make_shared<ChatStart>(std::move(start));
+  return request;
+}
+
+ServedPrompt RequestChecker::PromptOf(const Request& request, std::optional<ReplyFormat>& format) const {
   const Vocabulary& vocabulary = model_.engine().vocabulary();
-  const auto require_may_fit = [&](size_t bytes) {
-    if (!plan.ExtendsContext()) RequireInContext(vocabulary.LeastTokens(bytes), model_.info().context);
-  };
   if (const auto* tokens = std::get_if<std::vector<Token>>(&request.prompt))
     return PlainPrompt(vocabulary, *tokens, true);
   if (const auto* text = std::get_if<std::string>(&request.prompt)) {
-    require_may_fit(text->size());
     std::vector<Token> tokens = vocabulary.WithControl(*text);
     vocabulary.AddStart(tokens);
     return PlainPrompt(vocabulary, std::move(tokens), false);
   }
   const Chat& chat = std::get<Chat>(request.prompt);
-  size_t bytes = 0;
-  for (const Message& message : chat.messages) bytes += Trim(message.content).size();
-  require_may_fit(bytes);
   RequireCompatible(chat, request.sampling);
   AppliedTemplate applied = ApplyTemplate(request);
   format.emplace(std::move(applied.reply));
-  ServedPrompt prompt = ChatPrompt(model_.engine(), applied.prompt);
+  const bool joins = chat.tools.empty() && chat.messages.front().role == Role::kUser;
+  ServedPrompt prompt = request.start
+                            ? ChatPromptAfter(model_.engine(), *request.start, std::move(applied.prompt), joins)
+                            : ChatPrompt(model_.engine(), applied.prompt);
   prompt.turn_end = turn_end_;
   return prompt;
 }
@@ -109,7 +156,7 @@ void RequestChecker::FitToMemory(Plan& plan, const ServedPrompt& prompt) const {
   if (plan.PeakOf(work).most_bytes > room_.memory && plan.ratio && !plan.asked.chunk) {
     Compression chunked = plan.asked;
     chunked.chunk = kFallbackChunk;
-    plan = PlanOf(chunked);
+    plan = PlanOf(plan.model, chunked);
   }
   if (const size_t bytes = plan.PeakOf(work).most_bytes; bytes > room_.memory) {
     throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes), " of cache with ",
@@ -122,14 +169,45 @@ void RequestChecker::FitToMemory(Plan& plan, const ServedPrompt& prompt) const {
   }
 }
 
+size_t RequestChecker::CountTokens(const Request& request) const {
+  std::optional<ReplyFormat> format;
+  return PromptOf(request.start || !request.documents.empty() ? WithStart(request) : request, format).tokens.size();
+}
+
 CheckedRequest RequestChecker::Check(const Request& request) const {
+  if (!request.start && request.documents.empty()) {
+    if (request.cites) throw InputError("sources need documents.");
+    return CheckStarted(request);
+  }
+  RequireMayFit(request, PlanOf(request));
+  return request.cites ? CheckCitation(WithStart(request)) : CheckStarted(WithStart(request));
+}
+
+CheckedRequest RequestChecker::CheckCitation(Request request) const {
+  std::vector<Message>& messages = std::get<Chat>(request.prompt).messages;
+  if (messages.size() < 2 || messages.back().role != Role::kAssistant)
+    throw InputError("sources need a question, and the assistant's answer as the last message.");
+  std::vector<Token> answer = model_.Tokenize(messages.back().content);
+  messages.pop_back();
+  // The answer takes the room that it took when it was made.
+  request.sampling = {.max_tokens = answer.size()};
+  CheckedRequest checked = CheckStarted(request);
+  ServedPrompt& prompt = checked.prompt;
+  checked.citation = {prompt.tokens.back(), std::move(answer), request.start->layout};
+  prompt.tokens.pop_back();
+  prompt.transcript = Transcript(model_.engine().vocabulary(), prompt.tokens, prompt.images);
+  return checked;
+}
+
+CheckedRequest RequestChecker::CheckStarted(const Request& request) const {
   request.sampling.Validate();
   if (request.alternatives > kMaxAlternatives) {
     throw InputError(Cat("at most ", kMaxAlternatives, " log probabilities can come with a token."));
   }
-  Plan plan = PlanOf(request.compression);
+  Plan plan = PlanOf(request);
   std::optional<ReplyFormat> format;
-  ServedPrompt prompt = PromptOf(request, plan, format);
+  RequireMayFit(request, plan);
+  ServedPrompt prompt = PromptOf(request, format);
   if (plan.overflow && prompt.tokens.size() >= plan.context()) plan = Plan(*plan.overflow);
   if (!plan.ExtendsContext()) RequireInContext(prompt.tokens.size(), model_.info().context);
   FitToMemory(plan, prompt);
@@ -148,7 +226,9 @@ CheckedRequest RequestChecker::Check(const Request& request) const {
           .owner = request.owner,
           .pinning = pinning,
           .slot = request.slot,
-          .reuses_cache = request.reuses_cache};
+          .reuses_cache = request.reuses_cache,
+          .weighs_after_sampling = request.weighs_after_sampling,
+          .line_limits = {request.least_indent, request.most_seconds}};
 }
 
 }  // namespace kvsift

@@ -2,12 +2,20 @@
 #include <string>
 #include <vector>
 
+#include "chat/line_limits.h"
 #include "kvsift/service.h"
 #include "runtime/templates/chat_template.h"
 #include "service/checkpoint.h"
 #include "session/planner.h"
 
 namespace kvsift {
+
+/// An answer to find the sources of. The prompt lacks its last token.
+struct Citation {
+  Token last;
+  std::vector<Token> answer;
+  Layout layout;
+};
 
 /// A request, checked and resolved for one model.
 struct CheckedRequest {
@@ -23,6 +31,9 @@ struct CheckedRequest {
   std::string pinning;  // As Scope takes it.
   std::optional<size_t> slot;
   bool reuses_cache;
+  bool weighs_after_sampling;
+  LineLimits line_limits;
+  std::optional<Citation> citation;
 };
 
 /// Checks a service's requests, and resolves them. Safe to use from several threads.
@@ -31,14 +42,23 @@ class RequestChecker {
   /// Each throws InputError.
   RequestChecker(Model model, const ServiceOptions& options, SharedRoom room);
   CheckedRequest Check(const Request& request) const;
+  size_t CountTokens(const Request& request) const;
 
   /// For a request that holds a chat.
   AppliedTemplate ApplyTemplate(const Request& request) const;
+  bool CanStartFrom(const CacheFile& file, const Plan& plan) const;
   const ChatTemplate& format() const { return format_; }
 
  private:
-  ServedPrompt PromptOf(const Request& request, const Plan& plan, std::optional<ReplyFormat>& format) const;
-  Plan PlanOf(const std::optional<Compression>& compression) const;
+  void RequireMayFit(const Request& request, const Plan& plan) const;
+  ServedPrompt PromptOf(const Request& request, std::optional<ReplyFormat>& format) const;
+  /// The same request, with its documents made into a start.
+  Request WithStart(Request request) const;
+  CheckedRequest CheckStarted(const Request& request) const;
+  CheckedRequest CheckCitation(Request request) const;
+  Plan PlanOf(const Model& model, const Compression& compression) const;
+  Plan PlanOf(const Request& request) const;
+  Plan SavedPlan(const CacheFile& file) const;
   void FitToMemory(Plan& plan, const ServedPrompt& prompt) const;
 
   Model model_;

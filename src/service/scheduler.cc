@@ -212,8 +212,15 @@ bool Scheduler::Step() {
 void Scheduler::StepBatches(std::span<const Tasks::iterator> tasks) {
   std::vector<Tasks::iterator> batch;
   for (const auto task : tasks) std::exchange(task->steps_alone, false) ? StepBatch({&task, 1}) : batch.push_back(task);
-  for (size_t first = 0; first < batch.size(); first += step_size_)
-    StepBatch(std::span(batch).subspan(first, std::min(step_size_, batch.size() - first)));
+  // A pass has one scale for each adapter.
+  const auto scales = [](Tasks::iterator task) -> const auto& {
+    return task->job->request().plan.engine().adapter_scales();
+  };
+  std::ranges::stable_sort(batch, {}, scales);
+  for (size_t first = 0, end = 0; first < batch.size(); first = end) {
+    while (end < std::min(batch.size(), first + step_size_) && scales(batch[end]) == scales(batch[first])) ++end;
+    StepBatch(std::span(batch).subspan(first, end - first));
+  }
 }
 
 void Scheduler::StepBatch(std::span<const Tasks::iterator> tasks) {

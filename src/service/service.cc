@@ -36,8 +36,18 @@ struct Service::Parts {
       : model(served),
         room{memory, std::make_shared<SpillFile>(options.compression.spill_dir, options.compression.spill_size)},
         checker(served, options, room),
-        checkpoints(std::make_shared<CheckpointCache>(served, options, room)),
+        checkpoints(std::make_shared<CheckpointCache>(options, room)),
         scheduler(options, served.engine().pass_sequences(), memory) {}
+
+  /// Makes the start's file a checkpoint for this request, unless there is one as good.
+  void Offer(const ChatStart& start, const CacheFile& file, const CheckedRequest& request) const {
+    const size_t tokens = start.text.tokens.size();
+    if (!checker.CanStartFrom(file, request.plan) ||
+        checkpoints->Find(request.scope, request.prompt).reach.prompt_tokens >= tokens)
+      return;
+    const Transcript& transcript = request.prompt.transcript;
+    checkpoints->Add(request.scope, transcript.text().substr(0, transcript.Offset(tokens)), file, request.plan.model);
+  }
 
   Model model;
   SharedRoom room;
@@ -58,9 +68,15 @@ Ticket Service::Submit(const Request& request) {
     if (const std::shared_ptr<CheckpointCache> checkpoints = weak.lock()) checkpoints->AwaitArchive(kSnapshotWait);
   });
   auto job = std::make_unique<Job>(parts_->checker.Check(request), *parts_->checkpoints, exchange);
-  if (request.reuses_cache) parts_->checkpoints->Retrieve(job->request().scope, job->request().prompt);
+  if (request.reuses_cache)
+    parts_->checkpoints->Retrieve(job->request().scope, job->request().prompt, job->request().plan.model);
+  if (request.start && request.start->file) parts_->Offer(*request.start, *request.start->file, job->request());
   parts_->scheduler.Enqueue(std::move(job));
   return Ticket(std::move(exchange));
+}
+
+std::shared_ptr<const ChatStart> Service::Open(const std::string& path) const {
+  return std::make_shared<ChatStart>(OpenChatStart(parts_->model, parts_->checker.format(), path));
 }
 
 std::string Service::ApplyTemplate(const Chat& chat) const { return PromptFor({chat}); }
@@ -68,6 +84,8 @@ std::string Service::ApplyTemplate(const Chat& chat) const { return PromptFor({c
 std::string Service::PromptFor(const Request& request) const {
   return parts_->checker.ApplyTemplate(request).prompt.text;
 }
+
+size_t Service::CountTokens(const Request& request) const { return parts_->checker.CountTokens(request); }
 
 std::string Service::TemplateAbilities() const { return parts_->checker.format().Abilities(); }
 
@@ -96,7 +114,8 @@ SlotFile Service::RestoreSlot(size_t slot, const std::string& owner, const std::
   const Transcript transcript(model.engine().vocabulary(), saved.tokens, saved.images);
   const std::string& pins = file.label().scope;
   const Scope scope(MakePlan(model, info.compression, true, parts_->room), owner, pins.empty() ? "text" : pins);
-  parts_->scheduler.SetCheckpoint(slot, owner, parts_->checkpoints->Add(scope, transcript.text(), file), info.stats);
+  parts_->scheduler.SetCheckpoint(slot, owner, parts_->checkpoints->Add(scope, transcript.text(), file, model),
+                                  info.stats);
   return {info.stats.tokens_seen, info.file_bytes, file.label().note, info.compression};
 }
 

@@ -8,6 +8,17 @@
 namespace kvsift {
 namespace {
 
+/// In few texts are there fewer.
+constexpr size_t kBytesPerToken = 3;
+
+/// The flags that would let a text of so many tokens be read.
+std::string AdviceFor(const Plan& plan, size_t tokens) {
+  constexpr size_t kAnswerRoom = 1024;
+  const size_t trained = plan.model.info().trained_context;
+  const size_t enough = std::min(trained, RoundUp(tokens + kAnswerRoom, kAnswerRoom));
+  return Cat(tokens < trained ? Cat("Give -c ", enough, ", or else ") : "", kAdviceForLongTexts);
+}
+
 void RequireFits(const Sequence& sequence, size_t tokens, size_t peak_entries, bool renumbers) {
   const size_t context = sequence.plan->context();
   const size_t used = sequence.cache.context_used() + tokens;
@@ -15,9 +26,9 @@ void RequireFits(const Sequence& sequence, size_t tokens, size_t peak_entries, b
     throw InputError(Cat("a sequence may have at most ", kMaxTokens, " tokens."));
   if (used <= context || sequence.plan->is_endless() || sequence.plan->overflow) return;
   if (!renumbers)
-    throw ContextOverflow(
-        Cat("the text has ", used, " tokens, which is longer than the context of ", context, ". ", kAdviceForLongTexts),
-        used, context);
+    throw ContextOverflow(Cat("the text has ", used, " tokens, which is longer than the context of ", context, ". ",
+                              AdviceFor(*sequence.plan, used)),
+                          used, context);
   if (peak_entries > context)
     throw InputError(Cat("the ", peak_entries, " entries kept and being read are longer than the context of ", context,
                          ". Keep fewer, or lower --chunk."));
@@ -28,7 +39,7 @@ void RequireFits(const Sequence& sequence, size_t tokens, size_t peak_entries, b
 void RequireMayFit(const Plan& plan, size_t text_bytes) {
   if (plan.ExtendsContext() || plan.engine().vocabulary().LeastTokens(text_bytes) <= plan.context()) return;
   throw InputError(Cat("a text of ", FormatBytes(text_bytes), " is longer than the context of ", plan.context(), ". ",
-                       kAdviceForLongTexts));
+                       AdviceFor(plan, text_bytes / kBytesPerToken)));
 }
 
 void RequireReadable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,

@@ -86,6 +86,8 @@ struct Plan {
   bool is_endless() const { return endless_stride > 0; }
   bool spills() const { return spill.file != nullptr; }
   bool recalls() const { return spills() && method.recall; }
+  /// Whether a text that it has read is all there, and unchanged.
+  bool IsLossless() const { return !method.scorer && !method.NarrowsKeys() && !CutsAfterPrompt(); }
   bool TakesQuestion() const { return method.schedule.question_tokens > 0; }
   /// Whether the method's main work comes after the prompt. A budget cannot wait.
   bool WaitsForDecode() const { return method.schedule.waits_for_decode && !budget; }

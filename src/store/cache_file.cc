@@ -222,6 +222,21 @@ SavedText CacheFile::TextIn(const SectionReader& in, const Model* model) const {
   return text;
 }
 
+Ending CacheFile::ending() const {
+  if (info_.stats.saw_question)
+    throw InputError(Cat(name_, " was compressed for one question, and can answer no other. Use another --method."));
+  if (label_.kind == kDocumentKind) return Ending::kUserText;
+  return label_.kind == "session" ? Ending::kPlainText : Ending::kReply;
+}
+
+Layout CacheFile::LayoutAs(const std::string& name) const {
+  const size_t tokens = info_.stats.tokens_seen;
+  if (Layout layout = LayoutInNote(label_.note, tokens); !layout.empty()) return layout;
+  return ReadSections(nullptr, [&](const SectionReader& in) {
+    return Layout{{name, std::min<size_t>(tokens, in.Number("text_start", kMaxTokens)), tokens}};
+  });
+}
+
 void CacheFile::RequireMadeBy(const Model& model) const {
   if (info_.fingerprint != model.engine().fingerprint()) {
     throw InputError(Cat(name_, " was made with another model, quantisation or LoRA adapter: ", Quote(info_.model_name),

@@ -5,11 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include "documents/layout.h"
 #include "kvsift/cache_file.h"
+#include "runtime/templates/sequel.h"
 #include "session/sequence.h"
 #include "store/container.h"
 
 namespace kvsift {
+
+inline constexpr std::string_view kDocumentKind = "document";
 
 /// What a file holds beside the sequence.
 struct CacheLabel {
@@ -38,6 +42,10 @@ class CacheFile {
   const CacheFileInfo& info() const { return info_; }
   size_t rewind_limit() const { return rewind_limit_; }
   bool has_logits() const { return has_logits_; }
+  /// Throws InputError if it was compressed for one question, and so can answer no other.
+  Ending ending() const;
+  /// One that names no files counts as one file of this name.
+  Layout LayoutAs(const std::string& name) const;
 
   void RequireMadeBy(const Model& model) const;
   CacheFileInfo Describe() const;

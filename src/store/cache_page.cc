@@ -44,15 +44,6 @@ std::string Style() {
   return style + "</style>\n";
 }
 
-std::string Escaped(std::string_view text) {
-  std::string escaped;
-  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
-    escaped += EscapeMarkup(text.substr(0, end)) + '\n';
-    text.remove_prefix(end + 1);
-  }
-  return escaped + EscapeMarkup(text);
-}
-
 struct Keepers {
   std::vector<size_t> by_token;
   size_t heads = 0;
@@ -104,7 +95,7 @@ std::string ShadedText(const KeptMap& info, const std::vector<size_t>& keepers, 
     if (is_last) stream.Finish();
     if ((!is_last && keepers[token + 1] == keepers[token]) || stream.text().size() == shown) continue;
     spans += "<span class=s" + std::to_string(Shade(keepers[token], heads)) + " title='" +
-             std::to_string(keepers[token]) + title_end + Escaped(stream.text().substr(shown)) + "</span>";
+             std::to_string(keepers[token]) + title_end + EscapeLines(stream.text().substr(shown)) + "</span>";
     shown = stream.text().size();
   }
   return spans;

@@ -52,6 +52,8 @@ class Reader:
             (place / "model.gguf").symlink_to(kvsift.babbler)
         for name, size in [("report", 3000), ("sample", 3000), ("essays", 9000), ("book", 20_000)]:
             (folder / f"{name}.txt").write_text(kvsift.prose(0, size))
+        (folder / "notes").mkdir()
+        (folder / "notes/boat.md").write_text(kvsift.prose(3000, 500))
         (folder / "mmproj.gguf").symlink_to(kvsift.family("llava-mmproj"))
         Image.new("RGB", (64, 64), "red").save(folder / "photo.png")
         port = free_port()

@@ -9,11 +9,11 @@ CHAT = "/v1/chat/completions"
 
 
 def test_what_is_not_supported_is_named(serve):
-    server = serve()
+    server = serve("--strict")
     image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
     for fields, name in [
-        ({"n": 2}, "'n'"),
-        ({"mirostat": 2}, "'mirostat'"),
+        ({"n": 9}, "'n'"),
+        ({"mirostat": 3}, "mirostat"),
         ({"temprature": 1}, "'temprature'"),
         ({"temperature": "hot"}, "'temperature'"),
         ({"messages": image}, "image_url"),
@@ -56,10 +56,12 @@ def test_bodies_have_limits(serve):
 
 
 def test_keys_come_from_a_file_as_windows_saves_it(serve, tmp_path):
-    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbffirst\r\n\r\n second \r\n")
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbffirst\r\n# a comment\r\n\r\n second \r\n")
     server = serve("--api-key-file", tmp_path / "keys")
-    statuses = [server.post("/tokenize", key).status_code for key in ("first", "second", "", "firs", "First")]
-    assert statuses == [200, 200, 401, 401, 401]
+    statuses = [
+        server.post("/tokenize", key).status_code for key in ("first", "second", "", "firs", "First", "# a comment")
+    ]
+    assert statuses == [200, 200, 401, 401, 401, 401]
     assert server.client.get("/health").status_code == 200
     assert server.url.startswith("http://127.0.0.1:")
 
@@ -104,9 +106,27 @@ def test_damaged_requests_get_an_answer_or_a_400(serve):
     common = {"stop": ["a"], "logit_bias": [[5, 1]], "top_k": 3, "seed": 1, "repeat_last_n": 9, "n_keep": 2}
     common |= {"kv_cache": {"method": "tova", "budget": 400}, "temperature": 1, "repeat_penalty": 1.1, "top_p": 0.9}
     schema = {"anyOf": [{"$ref": "#/$defs/a"}], "$defs": {"a": {"type": "array", "items": {"enum": [1]}}}}
+    said, text = {"role": "assistant", "content": "b"}, {"type": "text", "text": "a"}
+    shape = {"type": "json_schema", "schema": schema}
+    items = [*HELLO, {"type": "function_call", "call_id": "1"} | call["function"]]
+    items.append({"type": "function_call_output", "call_id": "1", "output": [{"type": "input_text", "text": "a"}]})
+    turns = [
+        *HELLO,
+        {"role": "assistant", "content": [text, {"type": "tool_use", "id": "1", "name": "f", "input": {}}]},
+    ]
+    turns.append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": [text]}]})
     requests = [
         (CHAT, common | {"messages": messages, "tools": [tool], "tool_choice": "required", "logprobs": True}),
         ("/completion", common | {"prompt": [5, "a"], "json_schema": schema, "n_probs": 1, "stream": True}),
+        (
+            "/v1/responses",
+            {"input": items, "tools": [{"type": "function"} | tool["function"]], "text": {"format": shape}},
+        ),
+        (
+            "/v1/messages",
+            {"system": [text], "messages": turns, "tools": [{"name": "f", "input_schema": {}}], "stream": True},
+        ),
+        ("/sources", {"documents": [{"name": "a", "text": "A b", "page_starts": [0, 2]}], "messages": [*HELLO, said]}),
     ]
     oddities = [None, True, -1, 0, 0.5, 2**31, 2**64, 1e29, -1e29, "", "\0", "#", "a", [], [[]], {}, {"a": {}}]
 
@@ -118,7 +138,7 @@ def test_damaged_requests_get_an_answer_or_a_400(serve):
     server = serve("-n", 3)
     draw = random.Random(1)
     statuses = set()
-    for _ in range(500):
+    for _ in range(900):
         path, body = json.loads(json.dumps(draw.choice(requests)))
         node, key = draw.choice(list(places(body)))
         node[key] = draw.choice(oddities)

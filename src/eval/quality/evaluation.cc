@@ -123,7 +123,7 @@ void Evaluation::Trials::RunSample(const SampleSource& source, Journal& journal,
 
 Json Evaluation::Trials::Conditions() const {
   const Compression& compression = options.compression;
-  Json conditions = {{"model", model.engine().facts().fingerprint() + model.engine().ProjectorIdentity()},
+  Json conditions = {{"model", model.engine().fingerprint() + model.engine().ProjectorIdentity()},
                      {"ctx_size", model.info().context},
                      {"chunk", OrNull(compression.chunk)},
                      {"min_tokens", compression.min_tokens},

@@ -95,9 +95,12 @@ DocumentPrompt PromptForDocument(const Model& model, const ChatFrame& frame, std
 }
 
 std::vector<Token> PromptForQuestion(const Model& model, std::string_view question, std::span<const Token> turn_end,
-                                     std::span<const Token> answer_prefix) {
-  std::vector<Token> tokens = model.Tokenize(question.empty() ? "" : Cat("\n\n", Trim(question)));
-  for (const std::span<const Token> more : {turn_end, answer_prefix})
+                                     std::span<const Token> answer_prefix,
+                                     const std::optional<std::vector<Token>>& turn_start) {
+  const std::vector<Token> words =
+      model.Tokenize(question.empty() ? "" : Cat(turn_start ? "" : "\n\n", Trim(question)));
+  std::vector<Token> tokens = turn_start.value_or(std::vector<Token>());
+  for (const std::span<const Token> more : {std::span(words), turn_end, answer_prefix})
     tokens.insert(tokens.end(), more.begin(), more.end());
   return tokens;
 }

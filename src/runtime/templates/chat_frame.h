@@ -31,8 +31,9 @@ struct DocumentPrompt {
 /// The frame's prefix, the images and the text.
 DocumentPrompt PromptForDocument(const Model& model, const ChatFrame& frame, std::string_view text,
                                  std::span<const Image> images);
-/// What follows that for one question, up to where the model takes over.
+/// What follows that for one question, up to where the model takes over. With `turn_start`, it has a turn of its own.
 std::vector<Token> PromptForQuestion(const Model& model, std::string_view question, std::span<const Token> turn_end,
-                                     std::span<const Token> answer_prefix);
+                                     std::span<const Token> answer_prefix,
+                                     const std::optional<std::vector<Token>>& turn_start = {});
 
 }  // namespace kvsift

@@ -68,7 +68,9 @@ common_chat_msg MessageFor(const Message& message) {
   return converted;
 }
 
-bool Continues(const Chat& chat) { return chat.opens_reply && chat.messages.back().role == Role::kAssistant; }
+bool Continues(const Chat& chat) {
+  return chat.opens_reply && chat.continues_reply && chat.messages.back().role == Role::kAssistant;
+}
 
 bool MayCall(const Chat& chat) { return !chat.tools.empty() && chat.tool_choice != ToolChoice::kNone; }
 
@@ -118,6 +120,20 @@ bool ChatTemplate::NeedsGenericFormat(const Chat& chat, const ReplyRules& rules)
   return !thinks_ || !chat.tools.empty() || std::ranges::any_of(chat.messages, is_of_tool);
 }
 
+void ChatTemplate::ApplyEffort(const std::string& effort, common_chat_templates_inputs& inputs) const {
+  const Json abilities = Json::parse(Abilities());
+  const auto levels = abilities.value("reasoning_effort_levels", std::vector<std::string>());
+  inputs.chat_template_kwargs["reasoning_effort"] = DumpJson(effort);
+  if (effort == "none") {
+    inputs.enable_thinking = false;
+    inputs.chat_template_kwargs["enable_thinking"] = "false";
+    if (std::ranges::count(levels, effort) == 0) inputs.chat_template_kwargs.erase("reasoning_effort");
+  } else if (std::ranges::count(abilities.value("reasoning_effort_rejected", std::vector<std::string>()), effort) > 0) {
+    throw InputError(
+        Cat("the chat template has no reasoning_effort ", Quote(effort), ", but ", Join(levels, ", "), "."));
+  }
+}
+
 common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const ReplyRules& rules) const {
   common_chat_templates_inputs inputs;
   std::ranges::transform(chat.messages, std::back_inserter(inputs.messages), MessageFor);
@@ -138,6 +154,7 @@ common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const Repl
   arguments.update(ArgumentsOf(chat.template_arguments));
   inputs.enable_thinking = arguments.value("enable_thinking", thinks_);
   for (const auto& [name, value] : arguments.items()) inputs.chat_template_kwargs[name] = DumpJson(value);
+  if (!chat.reasoning_effort.empty()) ApplyEffort(chat.reasoning_effort, inputs);
   return inputs;
 }
 
@@ -169,7 +186,7 @@ PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules,
 }
 
 AppliedTemplate ChatTemplate::InOwnFormat(const Chat& chat, const Chat& for_reply, ReplyRules rules) const {
-  if (!rules.json_schema.empty()) rules.json_schema = EnforceableSchema(rules.json_schema);
+  if (!rules.json_schema.empty()) rules.json_schema = EnforceableSchema(rules.json_schema, rules.loosens_schema);
   common_chat_session session(own_.get(), &engine_->vocabulary().get(), InputsOf(for_reply, rules));
   const bool has_all_tools = for_reply.tools.size() == chat.tools.size();
   PromptText prompt = Render(chat, rules, has_all_tools ? std::optional(session.prompt().str()) : std::nullopt);
@@ -180,9 +197,9 @@ AppliedTemplate ChatTemplate::InGenericFormat(const Chat& chat, Chat for_reply, 
   for_reply.messages = {{Role::kUser, "text"}};
   if (Continues(chat)) for_reply.messages.push_back(chat.messages.back());
   for (Tool& tool : for_reply.tools)
-    tool.parameters = NearestEnforceableSchema(tool.parameters.empty() ? kNoParameters : tool.parameters);
+    tool.parameters = EnforceableSchema(tool.parameters.empty() ? kNoParameters : tool.parameters, true);
   const std::string asked = std::exchange(rules.json_schema, "");
-  const std::string schema = asked.empty() ? "" : EnforceableSchema(asked);
+  const std::string schema = asked.empty() ? "" : EnforceableSchema(asked, rules.loosens_schema);
   // llama.cpp's grammar would let a model that was not trained to think open a thought, or talk before a call.
   const bool must_call = MayCall(chat) && chat.tool_choice == ToolChoice::kRequired;
   std::string grammar;
@@ -191,7 +208,7 @@ AppliedTemplate ChatTemplate::InGenericFormat(const Chat& chat, Chat for_reply, 
   } else if (must_call) {
     grammar = GrammarOfCalls(for_reply, "");
   } else if (!schema.empty()) {
-    grammar = MayCall(chat) ? GrammarOfCalls(for_reply, schema) : GrammarOfSchema(asked);
+    grammar = MayCall(chat) ? GrammarOfCalls(for_reply, schema) : GrammarOfSchema(asked, rules.loosens_schema);
   }
   ReplyFormat reply(engine_->vocabulary(), {generic_.get(), &engine_->vocabulary().get(), InputsOf(for_reply, rules)},
                     rules.reasoning_budget, true);

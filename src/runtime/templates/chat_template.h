@@ -23,6 +23,7 @@ struct ReplyRules {
   std::string json_schema = {};
   bool splits_reasoning = true;
   std::optional<size_t> reasoning_budget = {};
+  bool loosens_schema = false;
 };
 
 struct AppliedTemplate {
@@ -44,6 +45,8 @@ class ChatTemplate {
   bool is_asked_to_think() const;
 
  private:
+  /// Sets the variables that a chat's `reasoning_effort` stands for.
+  void ApplyEffort(const std::string& effort, common_chat_templates_inputs& inputs) const;
   bool NeedsGenericFormat(const Chat& chat, const ReplyRules& rules) const;
   /// Each takes the whole chat, and the one with only the tools that the reply may call.
   AppliedTemplate InOwnFormat(const Chat& chat, const Chat& for_reply, ReplyRules rules) const;

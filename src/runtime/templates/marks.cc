@@ -92,7 +92,8 @@ void FindPlaces(const Chat& chat, std::span<const FoundWord> words, PromptText& 
     const Role role = chat.messages.at(number).role;
     if (number == 0 && role == Role::kSystem) {
       prompt.system = prompt.system.value_or(bytes);
-    } else if (number + 1 == chat.messages.size() && role == Role::kAssistant && chat.opens_reply) {
+    } else if (number + 1 == chat.messages.size() && role == Role::kAssistant && chat.opens_reply &&
+               chat.continues_reply) {
       prompt.continued = bytes;
     } else {
       prompt.turns.push_back(bytes);

@@ -23,10 +23,9 @@ bool IsSpace(char byte) { return kWhiteSpace.find(byte) != std::string_view::npo
 
 }  // namespace
 
-PromptTokens TokenizeText(const Engine& engine, const PromptText& prompt, TokenRange bytes) {
+PromptTokens TokenizeText(const Engine& engine, const PromptText& prompt, TokenRange bytes, PromptTokens out) {
   const Vocabulary& vocabulary = engine.vocabulary();
   const std::string_view text = prompt.text;
-  PromptTokens out;
   size_t done = bytes.begin;
   for (const PromptText::Special& special : prompt.specials) {
     const TokenRange own = special.bytes;

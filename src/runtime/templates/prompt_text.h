@@ -36,7 +36,8 @@ struct PromptTokens {
   ImageParts images;
 };
 
-/// Tokenises part of a prompt as llama.cpp would, but with no control tokens other than its specials.
-PromptTokens TokenizeText(const Engine& engine, const PromptText& prompt, TokenRange bytes);
+/// Tokenises part of a prompt as llama.cpp would, but with no control tokens other than its specials. They go after
+/// `out`'s.
+PromptTokens TokenizeText(const Engine& engine, const PromptText& prompt, TokenRange bytes, PromptTokens out = {});
 
 }  // namespace kvsift

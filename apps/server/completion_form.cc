@@ -1,34 +1,28 @@
-#include "server/reply_form.h"
-
+// OpenAI's chat and text completions and llama-server's own, in the fields that llama-server gives them.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <ctime>
-#include <random>
 #include <utility>
+
+#include "server/form.h"
 
 namespace kvsift::server {
 namespace {
 
-std::string RandomId() {
-  constexpr std::string_view kLetters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-  thread_local std::mt19937_64 random(uint64_t{std::random_device()()} << 32 | std::random_device()());
-  std::string id(32, ' ');
-  for (char& letter : id) letter = kLetters[random() % kLetters.size()];
-  return id;
-}
-
-Json TokenJson(const WeighedToken& token) {
+Json TokenJson(const WeighedToken& token, bool is_plain) {
   return {{"id", token.token},
           {"token", token.bytes},
           {"bytes", std::vector<uint8_t>(token.bytes.begin(), token.bytes.end())},
-          {"logprob", token.log_probability}};
+          {is_plain ? "prob" : "logprob", is_plain ? std::exp(token.log_probability) : token.log_probability}};
 }
 
-Json Probabilities(std::span<const DrawnToken> tokens) {
+Json Probabilities(std::span<const DrawnToken> tokens, bool are_plain) {
   Json list = Json::array();
   for (const DrawnToken& token : tokens) {
-    Json& others = list.emplace_back(TokenJson(token.drawn))["top_logprobs"] = Json::array();
-    for (const WeighedToken& other : token.alternatives) others.push_back(TokenJson(other));
+    Json& others = list.emplace_back(TokenJson(token.drawn, are_plain))[are_plain ? "top_probs" : "top_logprobs"] =
+        Json::array();
+    for (const WeighedToken& other : token.alternatives) others.push_back(TokenJson(other, are_plain));
   }
   return list;
 }
@@ -39,31 +33,11 @@ Json Ids(std::span<const DrawnToken> tokens) {
   return ids;
 }
 
-Json TimingsOf(const Reply& reply) {
-  const auto per_token = [](const Rate& rate) { return rate.tokens > 0 ? 1000 * rate.seconds / rate.tokens : 0; };
-  Json timings = {{"cache_n", reply.cached_tokens}};
-  timings.update(apps::ToJson(reply.timings));
-  timings["prompt_per_token_ms"] = per_token(reply.timings.prompt);
-  timings["predicted_per_token_ms"] = per_token(reply.timings.predicted);
-  return timings;
-}
-
 Json UsageOf(const Reply& reply) {
   return {{"completion_tokens", reply.timings.predicted.tokens},
           {"prompt_tokens", reply.prompt_tokens},
           {"total_tokens", reply.prompt_tokens + reply.timings.predicted.tokens},
           {"prompt_tokens_details", {{"cached_tokens", reply.cached_tokens}}}};
-}
-
-Json WithMeasures(Json json, const Reply& reply) {
-  json["timings"] = TimingsOf(reply);
-  json["kv_cache"] = apps::ToJson(reply.cache);
-  json["kv_cache"]["pinned"] = reply.pinned_tokens;
-  return json;
-}
-
-bool IsCutShort(const Reply& reply) {
-  return reply.stop == StopReason::kTokenLimit || reply.stop == StopReason::kContextFull;
 }
 
 const char* FinishReason(const Reply& reply) {
@@ -82,19 +56,58 @@ Json CallsOf(const Reply& reply, bool is_chunk) {
   return calls;
 }
 
-}  // namespace
+/// A name may be a path with slashes.
+Json OnlyFields(const Json& reply, std::span<const std::string> names) {
+  Json kept = Json::object();
+  for (const std::string& name : names) {
+    if (name.find('~') == std::string::npos && reply.contains(Json::json_pointer('/' + name)))
+      kept[name] = reply[Json::json_pointer('/' + name)];
+  }
+  return kept;
+}
 
-ReplyForm::ReplyForm(const Backend& backend, const Completion& completion)
+class ReplyForm final : public Form {
+ public:
+  ReplyForm(const Backend& backend, const Completion& completion, const Request& request, size_t index, std::string id);
+
+  Json Whole(const Reply& reply) const override;
+  std::vector<Json> Events(const Update& update, const Reply* reply) override;
+
+ private:
+  Json Envelope(Json choices, bool is_chunk) const;
+  Json Chunk(const ReplyText& added, const Reply& progress) const;
+  Json Native(const Reply& reply, bool is_chunk) const;
+  Json Choice(Json content, const Json& finish, std::span<const DrawnToken> tokens, bool is_chunk) const;
+  std::vector<Json> Ending(const Reply& reply) const;
+
+  Dialect dialect_;
+  size_t index_;
+  bool is_after_sampling_;
+  bool has_probabilities_;
+  ReplyOptions options_;
+  Json settings_;
+  std::string prompt_;
+  std::string model_;
+  std::string id_;
+  int64_t created_;
+  bool has_opened_ = false;
+  std::vector<DrawnToken> unsent_;  // Their text is held back.
+};
+
+ReplyForm::ReplyForm(const Backend& backend, const Completion& completion, const Request& request, size_t index,
+                     std::string id)
     : dialect_(completion.dialect),
+      index_(index),
+      is_after_sampling_(request.weighs_after_sampling),
       has_probabilities_(completion.request.alternatives.has_value()),
       options_(completion.options),
       model_(backend.options.alias),
-      id_("chatcmpl-" + RandomId()),
+      id_(std::move(id)),
       created_(std::time(nullptr)) {
   if (dialect_ != Dialect::kNative) return;
   settings_ = SettingsOf(completion);
-  const auto* tokens = std::get_if<std::vector<Token>>(&completion.request.prompt);
-  prompt_ = tokens != nullptr ? backend.model.Detokenize(*tokens) : std::get<std::string>(completion.request.prompt);
+  const auto* tokens = std::get_if<std::vector<Token>>(&request.prompt);
+  prompt_ = tokens != nullptr ? backend.model.Detokenize(*tokens) : std::get<std::string>(request.prompt);
 }
 
 Json ReplyForm::Envelope(Json choices, bool is_chunk) const {
@@ -109,15 +122,16 @@ Json ReplyForm::Envelope(Json choices, bool is_chunk) const {
 
 Json ReplyForm::Choice(Json content, const Json& finish, std::span<const DrawnToken> tokens, bool is_chunk) const {
   const char* chat_name = is_chunk ? "delta" : "message";
-  Json choice = {{"finish_reason", finish}, {"index", 0}};
+  Json choice = {{"finish_reason", finish}, {"index", index_}};
   choice[dialect_ == Dialect::kChat ? chat_name : "text"] = std::move(content);
   if (dialect_ == Dialect::kText) choice["logprobs"] = nullptr;
-  if (has_probabilities_ && !tokens.empty()) choice["logprobs"] = {{"content", Probabilities(tokens)}};
+  if (has_probabilities_ && !tokens.empty())
+    choice["logprobs"] = {{"content", Probabilities(tokens, is_after_sampling_)}};
   return Envelope(Json::array({std::move(choice)}), is_chunk);
 }
 
 Json ReplyForm::Native(const Reply& reply, bool is_chunk) const {
-  Json json = {{"index", 0},
+  Json json = {{"index", index_},
                {"content", is_chunk ? "" : reply.text.content},
                {"tokens", options_.returns_tokens && !is_chunk ? Ids(reply.text.tokens) : Json::array()},
                {"id_slot", reply.slot},
@@ -132,8 +146,10 @@ Json ReplyForm::Native(const Reply& reply, bool is_chunk) const {
                {"stop_type", std::array{"eos", "limit", "limit", "word"}.at(static_cast<size_t>(reply.stop))},
                {"stopping_word", reply.stop_string},
                {"tokens_cached", reply.cache.tokens_seen}};
-  if (has_probabilities_ && !is_chunk) json["completion_probabilities"] = Probabilities(reply.text.tokens);
-  return WithMeasures(std::move(json), reply);
+  if (has_probabilities_ && !is_chunk)
+    json["completion_probabilities"] = Probabilities(reply.text.tokens, is_after_sampling_);
+  json = WithMeasures(std::move(json), reply);
+  return options_.fields.empty() ? json : OnlyFields(json, options_.fields);
 }
 
 Json ReplyForm::Whole(const Reply& reply) const {
@@ -157,14 +173,14 @@ Json ReplyForm::Chunk(const ReplyText& added, const Reply& progress) const {
     if (!added.content.empty()) delta["content"] = added.content;
     return Choice(std::move(delta), nullptr, added.tokens, true);
   }
-  Json json = {{"index", 0},
+  Json json = {{"index", index_},
                {"content", added.content},
                {"tokens", Ids(added.tokens)},
                {"stop", false},
                {"id_slot", progress.slot},
                {"tokens_predicted", progress.timings.predicted.tokens},
                {"tokens_evaluated", progress.prompt_tokens}};
-  if (has_probabilities_) json["completion_probabilities"] = Probabilities(added.tokens);
+  if (has_probabilities_) json["completion_probabilities"] = Probabilities(added.tokens, is_after_sampling_);
   return json;
 }
 
@@ -188,10 +204,7 @@ std::vector<Json> ReplyForm::Events(const Update& update, const Reply* reply) {
   }
   if (options_.streams_progress && progress.timings.predicted.tokens == 0 && reply == nullptr) {
     events.push_back(Chunk({}, progress));
-    events.back()["prompt_progress"] = {{"total", progress.prompt_tokens},
-                                        {"cache", progress.cached_tokens},
-                                        {"processed", progress.cached_tokens + progress.timings.prompt.tokens},
-                                        {"time_ms", static_cast<int64_t>(1000 * progress.timings.prompt.seconds)}};
+    events.back()["prompt_progress"] = ProgressOf(progress);
   }
   std::ranges::copy(update.added.tokens, std::back_inserter(unsent_));
   const bool owes_tokens = reply != nullptr && !unsent_.empty() && (has_probabilities_ || dialect_ == Dialect::kNative);
@@ -201,6 +214,13 @@ std::vector<Json> ReplyForm::Events(const Update& update, const Reply* reply) {
   }
   if (reply != nullptr) std::ranges::move(Ending(*reply), std::back_inserter(events));
   return events;
+}
+
+}  // namespace
+
+std::unique_ptr<Form> CompletionForm(const Backend& backend, const Completion& completion, const Request& request,
+                                     size_t index, const std::string& id) {
+  return std::make_unique<ReplyForm>(backend, completion, request, index, id);
 }
 
 }  // namespace kvsift::server

@@ -1,0 +1,40 @@
+// Uploads and sources. The server keeps no document: a client sends the texts back with each chat.
+#include "kvsift/error.h"
+#include "server/request.h"
+
+namespace kvsift::server {
+
+std::vector<TextFile> ReadDocuments(Fields& body) {
+  std::vector<TextFile> files;
+  for (Fields& document : body.Objects("documents")) {
+    TextFile& file = files.emplace_back(document.RequiredText("name"), document.RequiredText("text"));
+    if (const Json* starts = document.Find("page_starts")) {
+      if (!starts->is_array() || !std::ranges::all_of(*starts, &Json::is_number_unsigned))
+        document.Fail("page_starts", "must be a list of offsets");
+      starts->get_to(file.page_starts);
+    }
+    document.Allow({"tokens"});
+    document.Finish();
+  }
+  return files;
+}
+
+Answer ConvertDocument(const Backend& backend, const Call& call) {
+  const auto name = call.parameters.find("name");
+  if (name == call.parameters.end() || name->second.empty())
+    throw InputError("give the file's name, as in /documents?name=report.pdf.");
+  const TextFile file = backend.converter.Convert(name->second, call.body, call.has_hung_up);
+  return {apps::Dump({{"name", file.name},
+                      {"text", file.text},
+                      {"page_starts", file.page_starts},
+                      {"tokens", backend.model.Tokenize(file.text).size()}})};
+}
+
+Answer FindSources(const Backend& backend, const Call& call) {
+  Completion completion = ReadCompletion(backend, call, Dialect::kChat);
+  completion.request.cites = true;
+  Ticket ticket = backend.service.Submit(completion.request);
+  return {apps::Dump({{"sources", apps::ToJson(Await(ticket, call).sources)}})};
+}
+
+}  // namespace kvsift::server

@@ -1,0 +1,11 @@
+from collections.abc import Sequence
+
+from . import _native
+from ._calls import Turn, run
+from ._options import Path
+
+
+def read_files(*paths: Path, include: str | Sequence[str] = (), exclude: str | Sequence[str] = ()) -> _native.Files:
+    """Reads files and folders as the command's -f does. The patterns are as in .gitignore."""
+    included, excluded = ([patterns] if isinstance(patterns, str) else patterns for patterns in (include, exclude))
+    return run(Turn(), lambda watcher: _native.read_files(paths, included, excluded, watcher))

@@ -1,0 +1,22 @@
+#pragma once
+#include <optional>
+
+#include "documents/layout.h"
+#include "kvsift/shelf.h"
+#include "runtime/templates/sequel.h"
+
+namespace kvsift {
+
+/// A Document's prompt. Its forks share it.
+struct DocumentText {
+  std::vector<Token> context = {};
+  size_t pinned = 0;
+  size_t text_start = 0;
+  Layout layout = {};
+  /// Set for a saved cache that does not end within the user's turn: what opens one.
+  std::optional<std::vector<Token>> turn_start = {};
+  std::vector<Token> answer_prefix = {};
+  std::optional<Shelf> shelf = {};
+};
+
+}  // namespace kvsift

@@ -1,0 +1,96 @@
+#include "documents/passages.h"
+
+#include <algorithm>
+
+#include "base/strings.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kLongestPassage = 400;
+/// A shorter one is taken for a number or an abbreviation.
+constexpr size_t kShortestSentence = 16;
+constexpr size_t kMostSources = 3;
+constexpr double kLeastOfBest = 0.25;
+
+bool IsBlank(char byte) { return kWhiteSpace.find(byte) != std::string_view::npos; }
+
+/// Whether the line that ends there looks like prose that was wrapped.
+bool IsWrapped(std::string_view text, size_t end) {
+  constexpr size_t kNarrowest = 30;
+  const auto is_letter = [](char byte) {
+    return static_cast<unsigned char>(byte) > '~' || std::isalpha(byte, std::locale::classic());
+  };
+  const size_t next = text.find_first_not_of(' ', end + 1);
+  if (end < kNarrowest || next == std::string_view::npos ||
+      text.substr(end - kNarrowest, kNarrowest).find('\n') != std::string_view::npos)
+    return false;
+  return (is_letter(text[end - 1]) || text[end - 1] == ',') &&
+         (is_letter(text[next]) || std::isdigit(text[next], std::locale::classic()));
+}
+
+size_t PassageEnd(std::string_view text, size_t begin) {
+  const size_t most = std::min(text.size(), begin + kLongestPassage);
+  size_t last_blank = 0;
+  for (size_t end = begin + 1; end < most; ++end) {
+    const std::string_view passage = text.substr(begin, end - begin);
+    if (passage.ends_with("。") || (text[end] == '\n' && !IsWrapped(text, end))) return end;
+    if (!IsBlank(text[end])) continue;
+    if (passage.size() >= kShortestSentence && std::string_view(".?!").find(passage.back()) != std::string_view::npos)
+      return end;
+    last_blank = end;
+  }
+  if (most == text.size()) return most;
+  return last_blank > 0 ? last_blank
+                        : begin + std::max<size_t>(1, ValidUtf8Prefix(text.substr(begin, kLongestPassage)));
+}
+
+void AddSources(const PlacedFile& file, const std::map<size_t, double>& weights, const PieceOf& piece_of,
+                std::vector<Source>& sources) {
+  std::string bytes;
+  std::vector<size_t> ends;
+  for (size_t token = file.begin; token < file.end; ++token) ends.push_back((bytes += piece_of(token)).size());
+  const std::string_view text = file.TextIn(bytes);
+  const size_t heading = bytes.size() - text.size();
+  auto weight = weights.lower_bound(file.begin);
+  size_t line = file.first_line;
+  size_t counted = 0;
+  for (const auto [begin, end] : PassagesOf(text)) {
+    line += std::ranges::count(text.substr(counted, begin - counted), '\n');
+    counted = begin;
+    double share = 0;
+    for (; weight != weights.end() && weight->first < file.end && ends[weight->first - file.begin] <= heading + end;
+         ++weight)
+      share += ends[weight->first - file.begin] > heading ? weight->second : 0;
+    const size_t page = std::ranges::upper_bound(file.page_lines, line) - file.page_lines.begin();
+    if (share > 0) sources.push_back({file.name, line, page, std::string(text.substr(begin, end - begin)), share});
+  }
+}
+
+}  // namespace
+
+std::vector<Passage> PassagesOf(std::string_view text) {
+  std::vector<Passage> passages;
+  for (size_t end = 0, begin = 0; (begin = text.find_first_not_of(kWhiteSpace, end)) != std::string_view::npos;) {
+    end = PassageEnd(text, begin);
+    passages.push_back({begin, begin + Trim(text.substr(begin, end - begin)).size()});
+  }
+  return passages;
+}
+
+std::vector<Source> BestPassages(const Layout& layout, const std::map<size_t, double>& weights,
+                                 const PieceOf& piece_of) {
+  std::vector<Source> sources;
+  for (const PlacedFile& file : layout) {
+    if (weights.lower_bound(file.begin) != weights.lower_bound(file.end)) AddSources(file, weights, piece_of, sources);
+  }
+  double total = 0;
+  for (const Source& source : sources) total += source.share;
+  for (Source& source : sources) source.share /= total;
+  std::ranges::stable_sort(sources, std::greater(), &Source::share);
+  while (sources.size() > kMostSources || (!sources.empty() && sources.back().share < kLeastOfBest * sources[0].share))
+    sources.pop_back();
+  return sources;
+}
+
+}  // namespace kvsift
