@@ -27,7 +27,8 @@ MODELS = ROOT / "build/models"
 # The others are about what kvsift does not serve, or fetch files from the web.
 SUBJECTS = """basic chat_completion compat_anthropic compat_oai_responses completion ctx_shift ignore_eos infill
 kv_keep_only_active lora metrics security slot_save template tokenize tool_call"""
-LEFT_OUT = "not slow and not tools_drive and not tools_refuse and not proxy and not multiple_addresses and not media"
+# And these need that too, or listen beyond loopback.
+LEFT_OUT = "not (slow or tools_drive or tools_refuse or proxy or multiple_addresses or same_origin or media)"
 MARKS_OF_INFILL = ",".join(
     f"tokenizer.ggml.fim_{part}_token_id=int:{3 + n}" for n, part in enumerate(["pre", "suf", "mid"])
 )

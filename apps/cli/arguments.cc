@@ -374,7 +374,7 @@ void DefineServe(CLI::App& app, Flags& flags) {
           "With commas: the only other sites whose pages may use it");
   app.add_flag("--strict", server.is_strict, "Refuse unknown fields, and schemas that no grammar enforces");
   app.add_option("--log-file", flags.log_file, "Log there too");
-  app.add_flag("-v,--verbose", server.is_verbose, "Log /health and /metrics too");
+  app.add_flag("-v,--verbose", server.is_verbose, "Log /health and /metrics too, and give replies a field __verbose");
   AddTemplate(app, flags.prompt);
   AddReasoning(app, flags);
   AddModel(app, flags);

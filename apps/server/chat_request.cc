@@ -26,6 +26,8 @@ Message WithContent(Fields& fields, Role role) {
       message.images.push_back({message.content.size(), ImageOf(part)});
     } else if (type == "text" || type == "refusal") {
       AddText(message, part.RequiredText(type));
+    } else if (type == "tool_reference") {
+      AddText(message, part.RequiredText("name"));
     } else {
       part.Fail("type", "is " + apps::Dump(type.substr(0, 40)) + ", and only text and image_url are supported");
     }

@@ -91,6 +91,7 @@ class ReplyForm final : public Form {
   std::string id_;
   int64_t created_;
   bool has_opened_ = false;
+  std::optional<size_t> reported_;  // The prompt's tokens that had been read by the last event.
   std::vector<DrawnToken> unsent_;  // Their text is held back.
 };
 
@@ -104,8 +105,12 @@ ReplyForm::ReplyForm(const Backend& backend, const Completion& completion, const
       model_(backend.options.alias),
       id_(std::move(id)),
       created_(std::time(nullptr)) {
-  if (dialect_ != Dialect::kNative) return;
+  if (dialect_ != Dialect::kNative && !options_.is_verbose) return;
   settings_ = SettingsOf(completion);
+  if (dialect_ == Dialect::kChat) {
+    prompt_ = backend.service.PromptFor(request);
+    return;
+  }
   const auto* tokens = std::get_if<std::vector<Token>>(&request.prompt);
   prompt_ = tokens != nullptr ? backend.model.Detokenize(*tokens) : std::get<std::string>(request.prompt);
 }
@@ -162,6 +167,7 @@ Json ReplyForm::Whole(const Reply& reply) const {
   }
   Json json = Choice(std::move(content), FinishReason(reply), reply.text.tokens, false);
   json["usage"] = UsageOf(reply);
+  if (options_.is_verbose) json["__verbose"] = Native(reply, false);
   return WithMeasures(std::move(json), reply);
 }
 
@@ -202,9 +208,11 @@ std::vector<Json> ReplyForm::Events(const Update& update, const Reply* reply) {
   if (dialect_ == Dialect::kChat && !std::exchange(has_opened_, true)) {
     events.push_back(Choice({{"role", "assistant"}, {"content", nullptr}}, nullptr, {}, true));
   }
-  if (options_.streams_progress && progress.timings.predicted.tokens == 0 && reply == nullptr) {
+  if (options_.streams_progress && progress.timings.predicted.tokens == 0 && reply == nullptr &&
+      std::exchange(reported_, progress.timings.prompt.tokens) != progress.timings.prompt.tokens) {
     events.push_back(Chunk({}, progress));
     events.back()["prompt_progress"] = ProgressOf(progress);
+    if (options_.streams_timings) events.back()["timings"] = TimingsOf(progress);
   }
   std::ranges::copy(update.added.tokens, std::back_inserter(unsent_));
   const bool owes_tokens = reply != nullptr && !unsent_.empty() && (has_probabilities_ || dialect_ == Dialect::kNative);

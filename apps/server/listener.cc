@@ -8,6 +8,7 @@
 #include <future>
 
 #include <atomic>
+#include <ctime>
 #include <thread>
 
 #include "kvsift/bytes.h"
@@ -81,8 +82,10 @@ class Listener::Parts {
     http_.set_read_timeout(std::chrono::seconds(options.client_seconds));
     http_.set_write_timeout(std::chrono::seconds(options.client_seconds));
     http_.set_payload_max_length(options.body_bytes);
-    http_.set_default_headers(
-        {{"Server", "kvsift"}, {"X-Content-Type-Options", "nosniff"}, {"Content-Security-Policy", kContentPolicy}});
+    http_.set_default_headers({{"Server", "kvsift"},
+                               {"Process-Start-Time-Unix", std::to_string(std::time(nullptr))},
+                               {"X-Content-Type-Options", "nosniff"},
+                               {"Content-Security-Policy", kContentPolicy}});
     http_.set_logger([this](const HttpRequest& request, const HttpResponse& response) { Log(request, response); });
     http_.set_pre_routing_handler([this](const auto& request, auto& response) { return Admit(request, response); });
     http_.set_error_handler([this](const HttpRequest& request, HttpResponse& response) { Explain(request, response); });
@@ -118,8 +121,10 @@ class Listener::Parts {
     const auto is_asked = [&](const Route& route) { return request.path == options_.prefix + route.path; };
     const bool is_private =
         std::ranges::any_of(Routes(), [&](const Route& route) { return route.is_private && is_asked(route); });
-    const std::string refusal =
-        RefusalOf(options_, request.get_header_value("Origin"), request.get_header_value("Host"), is_private);
+    const bool opens_page = request.path == options_.prefix + '/';
+    const Visitor visitor{request.get_header_value("Origin"), request.get_header_value("Host"),
+                          !opens_page && request.get_header_value("Sec-Fetch-Site") == "cross-site"};
+    const std::string refusal = RefusalOf(options_, visitor, is_private);
     if (!refusal.empty()) {
       Send(request, response, ErrorAnswer(403, refusal));
       return Handled::Handled;
@@ -127,7 +132,7 @@ class Listener::Parts {
     if (request.has_header("Origin"))
       response.set_header("Access-Control-Allow-Origin", request.get_header_value("Origin"));
     if (request.method == "OPTIONS") {
-      response.set_header("Access-Control-Allow-Methods", "GET, POST");
+      response.set_header("Access-Control-Allow-Methods", "GET, POST, DELETE, OPTIONS");
       response.set_header("Access-Control-Allow-Headers", "*, Authorization");
       return Handled::Handled;
     }

@@ -101,6 +101,12 @@ Json EndOfMessage(const Reply& reply) {
           {"stop_sequence", is_stopped ? Json(reply.stop_string) : Json()}};
 }
 
+Json WithCache(Json json, const Reply& reply) {
+  json["kv_cache"] = WithMeasures({}, reply)["kv_cache"];
+  json["kv_cache"].update(apps::ToJson(reply.timings.drafts));
+  return json;
+}
+
 Json ThinkingBlock(const std::string& text) { return {{"type", "thinking"}, {"thinking", text}, {"signature", ""}}; }
 
 Json TextBlock(const std::string& text) { return {{"type", "text"}, {"text", text}}; }
@@ -123,7 +129,7 @@ class Messages final : public Form {
     if (!reply.text.content.empty()) message["content"].push_back(TextBlock(reply.text.content));
     for (const ToolCall& call : reply.tool_calls) message["content"].push_back(UseBlock(call, true));
     message.update(EndOfMessage(reply));
-    return WithMeasures(std::move(message), reply);
+    return WithCache(std::move(message), reply);
   }
 
   std::vector<Json> Events(const Update& update, const Reply* reply) override {
@@ -141,7 +147,7 @@ class Messages final : public Form {
       Extend(UseBlock(call, false), {{"type", "input_json_delta"}, {"partial_json", call.arguments}});
     }
     CloseBlock();
-    events_.push_back(WithMeasures(
+    events_.push_back(WithCache(
         {{"type", "message_delta"}, {"delta", EndOfMessage(*reply)}, {"usage", UsageOfMessage(*reply)}}, *reply));
     events_.push_back({{"type", "message_stop"}});
     return std::exchange(events_, {});

@@ -18,32 +18,29 @@ std::string NameIn(std::string address) {
   return address.starts_with('[') ? address.substr(1, address.find(']') - 1) : address.substr(0, address.find(':'));
 }
 
-bool IsLoopback(const std::string& name) { return IsSame(name, "localhost") || name == "127.0.0.1" || name == "::1"; }
-
 /// Another site can point its own name at this machine, but cannot take one of these.
 bool IsOwnHost(const ServerOptions& options, const std::string& host) {
   const std::string name = NameIn(host);
   std::array<char, 256> own{};
   gethostname(own.data(), own.size() - 1);
   in6_addr address{};
-  return name.empty() || IsLoopback(name) || IsSame(name, options.host) || IsSame(name, own.data()) ||
+  return name.empty() || IsSame(name, "localhost") || IsSame(name, options.host) || IsSame(name, own.data()) ||
          inet_pton(AF_INET, name.c_str(), &address) == 1 || inet_pton(AF_INET6, name.c_str(), &address) == 1 ||
          std::ranges::any_of(options.origins, [&](const std::string& origin) { return IsSame(NameIn(origin), name); });
 }
 
 }  // namespace
 
-std::string RefusalOf(const ServerOptions& options, const std::string& origin, const std::string& host,
-                      bool is_private) {
+std::string RefusalOf(const ServerOptions& options, const Visitor& visitor, bool is_private) {
+  const auto& [origin, host, is_from_other_site] = visitor;
   if ((options.origins.empty() && !is_private) || std::ranges::count(options.origins, "*") > 0) return "";
-  // A client that is no browser may reach the other routes by any name.
-  if ((is_private || !origin.empty()) && !IsOwnHost(options, host))
+  // Given a key, a client that is no browser may reach the other routes by any name.
+  if ((is_private || !origin.empty() || options.api_keys.empty()) && !IsOwnHost(options, host))
     return "the Host is not this server's. To use that name, give its origin to --allow-origin.";
-  const auto allows = [&](const std::string& allowed) {
-    return IsSame(allowed, origin) || (allowed == "localhost" && IsLoopback(NameIn(origin)));
-  };
-  if (origin.empty() || IsSame(origin, "http://" + host) || IsSame(origin, "https://" + host) ||
-      std::ranges::any_of(options.origins, allows))
+  const auto allows = [&](const std::string& allowed) { return IsSame(allowed, visitor.origin); };
+  if (origin.empty()
+          ? !is_from_other_site
+          : allows("http://" + host) || allows("https://" + host) || std::ranges::any_of(options.origins, allows))
     return "";
   return "pages from this origin may not use the server. Add it to --allow-origin.";
 }

@@ -6,8 +6,14 @@
 
 namespace kvsift::server {
 
-/// Why a request with these headers is refused, or "". With no --allow-origin, only private routes refuse any.
-std::string RefusalOf(const ServerOptions& options, const std::string& origin, const std::string& host,
-                      bool is_private);
+/// What a request's headers say of where it comes from.
+struct Visitor {
+  std::string origin;
+  std::string host;
+  bool is_from_other_site;  // A browser says so even where it sends no origin.
+};
+
+/// Why it is refused, or "". With no --allow-origin, only private routes refuse any.
+std::string RefusalOf(const ServerOptions& options, const Visitor& visitor, bool is_private);
 
 }  // namespace kvsift::server

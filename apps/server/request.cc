@@ -175,6 +175,7 @@ ReplyOptions ReadReplyOptions(const Backend& backend, Fields& body) {
       .streams_timings = body.Flag("timings_per_token").value_or(false),
       .streams_progress = body.Flag("return_progress").value_or(false),
       .returns_tokens = body.Flag("return_tokens").value_or(false),
+      .is_verbose = body.Flag("verbose").value_or(backend.options.is_verbose),
       .ping_seconds = body.Integer("sse_ping_interval", -1, kLargestInt).value_or(backend.options.ping_seconds),
       .fields = body.Texts("response_fields")};
   if (std::optional<Fields> options = body.Object("stream_options")) {

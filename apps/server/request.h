@@ -15,6 +15,7 @@ struct ReplyOptions {
   bool streams_timings = false;
   bool streams_progress = false;
   bool returns_tokens = false;
+  bool is_verbose = false;
   int64_t ping_seconds = 0;
   std::vector<std::string> fields = {};  // If any, a native reply has only these.
 };

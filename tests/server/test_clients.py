@@ -39,9 +39,11 @@ def test_openai_chat(url):
     import openai
 
     chat = openai.OpenAI(base_url=f"{url}/v1", api_key="k").chat.completions
-    text = chat.create(model="m", messages=ASKED, store=True, reasoning_effort="low").choices[0].message.content
+    text = (
+        chat.create(model="m", messages=ASKED, stop=".", store=True, reasoning_effort="low").choices[0].message.content
+    )
     assert "Paris" in text
-    with chat.stream(model="m", messages=ASKED) as stream:
+    with chat.stream(model="m", messages=ASKED, stop=".") as stream:
         assert stream.get_final_completion().choices[0].message.content == text
     assert isinstance(chat.parse(model="m", messages=ASKED, response_format=Capital).choices[0].message.parsed, Capital)
     called = chat.parse(

@@ -16,19 +16,22 @@ PAGES = [
 
 
 @pytest.fixture
-def visit():
+def visit(kvsift):
     """Opens a server's page, which must ask no other for anything, and throw nothing."""
     faults = []
+    patience = 300_000 if kvsift.is_sanitized else 60_000
     with sync_playwright() as playwright:
         flags = ["--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        expect.set_options(timeout=300_000)
+        expect.set_options(timeout=patience)
 
         def open_page(server, width=900):
             page = browser.new_page(viewport={"width": width, "height": 520})
-            page.set_default_timeout(300_000)
+            page.set_default_timeout(patience)
             page.on("pageerror", lambda error: faults.append(error))
             page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
+            # From the start, or a key press could come before the browser knows.
+            page.on("filechooser", lambda _: None)
             page.goto(server.url)
             return page
 

@@ -176,6 +176,7 @@ async function ask(text) {
   page.status.textContent = "";
   page.send.textContent = "Send";
   answering = null;
+  watchRoom().catch(() => {});
 }
 
 page.ask.onsubmit = (event) => {
