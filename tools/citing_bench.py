@@ -13,10 +13,13 @@ from tools.planted_fact import haystack
 
 FILES = 5
 PLACES = ["harbour", "orchard", "library", "bakery", "observatory", "quarry", "chapel", "brewery", "museum", "stable"]
-SIDES = ["northern", "southern", "old"]
+PLACES += ["theatre", "windmill", "prison", "school"]
 NAMES = ["Agnes", "Bruno", "Carla", "Dmitri", "Elsa", "Farid", "Greta", "Hugo", "Ines", "Jonas", "Keiko", "Lars"]
+NAMES += ["Mirza", "Nadia"]
 ANIMALS = ["otter", "falcon", "badger", "tortoise", "lynx", "beaver", "raven", "donkey", "salmon", "hedgehog"]
+ANIMALS += ["camel", "panda", "zebra", "lobster"]
 CITIES = ["Lisbon", "Oslo", "Vienna", "Cairo", "Dublin", "Madrid", "Prague", "Lima", "Seoul", "Athens"]
+CITIES += ["Nairobi", "Quito", "Toronto", "Warsaw"]
 # A question, the statement that answers it in partly other words, and the values to draw from.
 KINDS = [
     ("What is the door code of the {}?", "To open the {}, type the door code {}.", [str(n) for n in range(1000, 9999)]),
@@ -38,11 +41,11 @@ class Fact:
 def plant(folder: Path, generator: random.Random) -> list[Fact]:
     facts = []
     for question, statement, values in KINDS:
-        for subject in (f"{side} {place}" for side in SIDES for place in PLACES):
-            value = generator.choice(values)
+        # No value stands twice, or an answer could be right from another's statement.
+        for subject, value in zip(PLACES, generator.sample(values, len(PLACES)), strict=True):
             facts.append(Fact(question.format(subject), statement.format(subject, value), value))
     generator.shuffle(facts)
-    paragraphs = [re.split(r"(?<=\.) ", paragraph) for paragraph in haystack(9000)]
+    paragraphs = [re.split(r"(?<=\.) ", paragraph) for paragraph in haystack(12_000)]
     for fact in facts:
         index = generator.randrange(len(paragraphs))
         paragraphs[index].insert(generator.randint(0, len(paragraphs[index])), fact.statement)
@@ -57,50 +60,68 @@ def best_overlap(sentences: list[str], text: str) -> str:
     return max(sentences, key=lambda sentence: len(words & set(re.findall(r"\w+", sentence.lower()))))
 
 
-def measure(document: kvsift.Document, facts: list[Fact], sentences: list[str], wanted: int) -> str:
-    asked = right = cited = by_question = by_both = 0
-    seconds = 0.0
-    while right < wanted and asked < len(facts):
-        batch = facts[asked : asked + min(16, wanted - right)]
-        asked += len(batch)
-        for fact, answer in zip(batch, document.ask_all([fact.question for fact in batch], max_tokens=24), strict=True):
-            if fact.value.lower() not in answer.text.lower():
-                continue
-            start = time.perf_counter()
-            sources = document.cite(fact.question, answer)
-            seconds += time.perf_counter() - start
-            right += 1
-            holds = bool(sources) and sources[0].file.endswith(fact.file) and fact.statement in sources[0].text
-            if not holds:
-                print(f"  {fact.question} {answer.text!r}: {[(round(one.share, 2), one.text) for one in sources]}")
-            cited += holds
-            by_question += best_overlap(sentences, fact.question) == fact.statement
-            by_both += best_overlap(sentences, f"{fact.question} {answer.text}") == fact.statement
-    return (
-        f"{right} of {asked} answers are right. The first source holds the fact in {cited}, and takes "
-        f"{seconds / max(right, 1):.2f} s; word overlap finds it in {by_question} by the question, and in {by_both} "
-        "with the answer too"
-    )
+@dataclass
+class Tally:
+    asked: int = 0
+    right: int = 0
+    cited: int = 0
+    by_question: int = 0
+    by_both: int = 0
+    seconds: float = 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.right} of {self.asked} answers are right. The first source holds the fact in {self.cited}, and takes "
+            f"{self.seconds / self.right:.2f} s; word overlap finds it in {self.by_question} by the question, and in "
+            f"{self.by_both} with the answer too"
+        )
+
+    def add(self, document: kvsift.Document, facts: list[Fact], sentences: list[str], wanted: int) -> None:
+        while self.right < wanted and facts:
+            count = min(16, wanted - self.right)
+            batch, facts = facts[:count], facts[count:]
+            self.asked += len(batch)
+            answers = document.ask_all([fact.question for fact in batch], max_tokens=24)
+            for fact, answer in zip(batch, answers, strict=True):
+                if fact.value.lower() in answer.text.lower():
+                    self.cite(document, fact, answer, sentences)
+
+    def cite(self, document: kvsift.Document, fact: Fact, answer: kvsift.Generation, sentences: list[str]) -> None:
+        start = time.perf_counter()
+        sources = document.cite(fact.question, answer)
+        self.seconds += time.perf_counter() - start
+        self.right += 1
+        holds = bool(sources) and sources[0].file.endswith(fact.file) and fact.statement in sources[0].text
+        print(f"{'hit' if holds else 'miss'}: {fact.statement} {[source.text for source in sources[:1]]}", flush=True)
+        self.cited += holds
+        self.by_question += best_overlap(sentences, fact.question) == fact.statement
+        self.by_both += best_overlap(sentences, f"{fact.question} {answer.text}") == fact.statement
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("methods", nargs="+", help="any but none gets a sixteenth of the cache's memory")
-    parser.add_argument("--answers", type=int, default=100, help="right ones to cite")
+    parser.add_argument(
+        "--answers", type=int, default=100, help="right ones to cite, from as many sets of files as that takes"
+    )
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     model = kvsift.Model(args.model)
-    with tempfile.TemporaryDirectory(dir=".") as temporary:
-        facts = plant(Path(temporary), random.Random(args.seed))
-        files = kvsift.read_files(temporary)
-        sentences = [sentence for file in files.read for sentence in re.split(r"(?<=\.)\s+", file.text)]
-        shelf = kvsift.Shelf(Path(temporary) / "shelf")
-        whole = kvsift.Document(model, files, "none").estimate
-        for method in args.methods:
-            limit = None if method == "none" else whole.memory_bytes // 16
-            document = kvsift.Document(model, files, method, kv_memory=limit, shelf=shelf)
-            print(f"{method}, {whole.tokens} tokens: {measure(document, facts, sentences, args.answers)}", flush=True)
+    generator = random.Random(args.seed)
+    tallies = {method: Tally() for method in args.methods}
+    while any(tally.right < args.answers for tally in tallies.values()):
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory(dir="build") as shelf:
+            facts = plant(Path(folder), generator)
+            files = kvsift.read_files(folder)
+            sentences = [sentence for file in files.read for sentence in re.split(r"(?<=\.)\s+", file.text)]
+            whole = kvsift.Document(model, files, "none").estimate
+            for method, tally in tallies.items():
+                limit = None if method == "none" else whole.memory_bytes // 16
+                document = kvsift.Document(model, files, method, kv_memory=limit, shelf=kvsift.Shelf(shelf))
+                tally.add(document, facts, sentences, args.answers)
+    for method, tally in tallies.items():
+        print(f"{method}, about {whole.tokens} tokens: {tally}")
 
 
 if __name__ == "__main__":

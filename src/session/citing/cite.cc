@@ -15,7 +15,10 @@ constexpr size_t kMostCitedTokens = 1024;
 /// The first tokens of a text draw attention whatever is asked.
 constexpr size_t kSinkPlaces = 4;
 /// What every head counts as having copied, so that an answer which copies nothing has sources too.
-constexpr double kLeastCopied = 0.1;
+constexpr double kLeastCopied = 0.01;
+/// These were chosen on `tools/citing_bench.py --seed 2`.
+constexpr double kTrustPower = 4;
+constexpr double kCopyWorth = 5;
 
 /// So do punctuation and line ends.
 std::vector<bool> CitableTokens(const Layout& layout, const PieceOf& piece_of) {
@@ -30,12 +33,6 @@ std::vector<bool> CitableTokens(const Layout& layout, const PieceOf& piece_of) {
   return citable;
 }
 
-/// What one query head has looked at. A head retrieves in so far as it looks at the token that the answer writes next.
-struct HeadRecord {
-  std::vector<Glance> glances;
-  double copied = 0;
-};
-
 size_t TokensThatFit(Sequence& fork, size_t remaining) {
   const Plan& plan = *fork.plan;
   size_t most = std::min(
@@ -47,13 +44,20 @@ size_t TokensThatFit(Sequence& fork, size_t remaining) {
   return std::min(most, std::max<size_t>(1, room / (query_bytes + 2 * plan.shape.page_row_bytes() / kPageEntries)));
 }
 
-std::map<size_t, double> WeightsOf(std::span<const std::vector<HeadRecord>> heads) {
-  std::map<size_t, double> weights;
-  for (const HeadRecord& record : heads | std::views::join) {
-    const double trust = std::pow(record.copied + kLeastCopied, 2);
-    for (const Glance glance : record.glances) weights[glance.token] += trust * glance.weight;
-  }
-  return weights;
+/// Adds a head's say. It retrieves in so far as it looks at the very token that the answer writes next.
+void AddVotes(std::span<const Glance> glances, std::span<const Token> tokens, std::span<const Token> answer,
+              std::map<size_t, double>& votes) {
+  // What it looks at whatever is written, such as a sink or the text's end, counts once.
+  std::map<uint32_t, size_t> repeats;
+  for (const Glance glance : glances) ++repeats[glance.token];
+  const auto weight = [&](size_t step) {
+    return glances[step].weight / static_cast<double>(repeats[glances[step].token]);
+  };
+  const auto copies = [&](size_t step) { return tokens[glances[step].token] == answer[step]; };
+  double copied = kLeastCopied;
+  for (size_t step = 0; step < glances.size(); ++step) copied += copies(step) ? weight(step) : 0;
+  for (size_t step = 0; step < glances.size(); ++step)
+    votes[glances[step].token] += std::pow(copied, kTrustPower) * weight(step) * (copies(step) ? kCopyWorth : 1);
 }
 
 }  // namespace
@@ -74,7 +78,7 @@ std::vector<Source> FindSources(Sequence fork, Token last, std::span<const Token
   answer = answer.first(std::min(answer.size(), kMostCitedTokens));
   std::vector<Token> fed = {last};
   fed.insert(fed.end(), answer.begin(), answer.end() - 1);
-  std::vector<std::vector<HeadRecord>> heads(cache.head_ids().size());
+  std::vector<std::vector<std::vector<Glance>>> heads(cache.head_ids().size());  // By KV head, query head and token.
   cache.Widen();
   for (size_t done = 0, count = 0; done < fed.size(); done += count) {
     cache.signals().ResizeRings(0, 0);
@@ -91,14 +95,12 @@ std::vector<Source> FindSources(Sequence fork, Token last, std::span<const Token
       const std::vector<Glance> glances = GlancesOf(cache, cache.head_ids()[index], count, citable);
       const size_t group = glances.size() / count;
       heads[index].resize(group);
-      for (size_t row = 0; row < glances.size(); ++row) {
-        HeadRecord& record = heads[index][row % group];
-        record.glances.push_back(glances[row]);
-        if (cache.tokens()[glances[row].token] == answer[done + row / group]) record.copied += glances[row].weight;
-      }
+      for (size_t row = 0; row < glances.size(); ++row) heads[index][row % group].push_back(glances[row]);
     });
   }
-  return BestPassages(layout, WeightsOf(heads), piece_of);
+  std::map<size_t, double> votes;
+  for (const std::vector<Glance>& glances : heads | std::views::join) AddVotes(glances, cache.tokens(), answer, votes);
+  return BestPassages(layout, votes, piece_of);
 }
 
 }  // namespace kvsift
