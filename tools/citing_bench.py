@@ -1,4 +1,7 @@
-"""Plants facts in five files of prose, and counts how often the first source of a right answer holds its fact."""
+"""Plants facts in five files of prose, and counts how often the first source of a right answer holds its fact.
+
+The full cache answers, and each method cites those answers.
+"""
 
 import argparse
 import random
@@ -62,7 +65,6 @@ def best_overlap(sentences: list[str], text: str) -> str:
 
 @dataclass
 class Tally:
-    asked: int = 0
     right: int = 0
     cited: int = 0
     by_question: int = 0
@@ -71,20 +73,10 @@ class Tally:
 
     def __str__(self) -> str:
         return (
-            f"{self.right} of {self.asked} answers are right. The first source holds the fact in {self.cited}, and takes "
+            f"The first source holds the fact in {self.cited} of {self.right}, and takes "
             f"{self.seconds / self.right:.2f} s; word overlap finds it in {self.by_question} by the question, and in "
             f"{self.by_both} with the answer too"
         )
-
-    def add(self, document: kvsift.Document, facts: list[Fact], sentences: list[str], wanted: int) -> None:
-        while self.right < wanted and facts:
-            count = min(16, wanted - self.right)
-            batch, facts = facts[:count], facts[count:]
-            self.asked += len(batch)
-            answers = document.ask_all([fact.question for fact in batch], max_tokens=24)
-            for fact, answer in zip(batch, answers, strict=True):
-                if fact.value.lower() in answer.text.lower():
-                    self.cite(document, fact, answer, sentences)
 
     def cite(self, document: kvsift.Document, fact: Fact, answer: kvsift.Generation, sentences: list[str]) -> None:
         start = time.perf_counter()
@@ -116,10 +108,21 @@ def main() -> None:
             files = kvsift.read_files(folder)
             sentences = [sentence for file in files.read for sentence in re.split(r"(?<=\.)\s+", file.text)]
             whole = kvsift.Document(model, files, "none").estimate
-            for method, tally in tallies.items():
-                limit = None if method == "none" else whole.memory_bytes // 16
-                document = kvsift.Document(model, files, method, kv_memory=limit, shelf=kvsift.Shelf(shelf))
-                tally.add(document, facts, sentences, args.answers)
+            documents = {
+                method: kvsift.Document(
+                    model,
+                    files,
+                    method,
+                    kv_memory=None if method == "none" else whole.memory_bytes // 16,
+                    shelf=kvsift.Shelf(shelf),
+                )
+                for method in ["none", *tallies]
+            }
+            answers = documents["none"].ask_all([fact.question for fact in facts], max_tokens=24)
+            for fact, answer in zip(facts, answers, strict=True):
+                for method, tally in tallies.items():
+                    if fact.value.lower() in answer.text.lower() and tally.right < args.answers:
+                        tally.cite(documents[method], fact, answer, sentences)
     for method, tally in tallies.items():
         print(f"{method}, about {whole.tokens} tokens: {tally}")
 

@@ -11,7 +11,7 @@ constexpr size_t kLongestPassage = 400;
 /// A shorter one is taken for a number or an abbreviation.
 constexpr size_t kShortestSentence = 16;
 constexpr size_t kMostSources = 3;
-constexpr double kLeastOfBest = 0.25;
+constexpr double kLeastOfBest = 0.1;
 
 bool IsBlank(char byte) { return kWhiteSpace.find(byte) != std::string_view::npos; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <utility>
 
 #include "session/citing/glances.h"
 #include "session/exact/spiller.h"
@@ -44,9 +45,11 @@ size_t TokensThatFit(Sequence& fork, size_t remaining) {
   return std::min(most, std::max<size_t>(1, room / (query_bytes + 2 * plan.shape.page_row_bytes() / kPageEntries)));
 }
 
+using Votes = std::map<size_t, double>;
+
 /// Adds a head's say. It retrieves in so far as it looks at the very token that the answer writes next.
 void AddVotes(std::span<const Glance> glances, std::span<const Token> tokens, std::span<const Token> answer,
-              std::map<size_t, double>& votes) {
+              std::span<Votes> by_step) {
   // What it looks at whatever is written, such as a sink or the text's end, counts once.
   std::map<uint32_t, size_t> repeats;
   for (const Glance glance : glances) ++repeats[glance.token];
@@ -57,7 +60,26 @@ void AddVotes(std::span<const Glance> glances, std::span<const Token> tokens, st
   double copied = kLeastCopied;
   for (size_t step = 0; step < glances.size(); ++step) copied += copies(step) ? weight(step) : 0;
   for (size_t step = 0; step < glances.size(); ++step)
-    votes[glances[step].token] += std::pow(copied, kTrustPower) * weight(step) * (copies(step) ? kCopyWorth : 1);
+    by_step[step][glances[step].token] +=
+        std::pow(copied, kTrustPower) * weight(step) * (copies(step) ? kCopyWorth : 1);
+}
+
+/// An answer starts with its point, so its nth sentence counts 1/n^2. One that copies more counts more, but only by the
+/// root.
+Votes Summed(std::span<const Votes> by_step, std::span<const Token> answer, const Vocabulary& vocabulary) {
+  Votes all;
+  Votes sentence;
+  double total = 0;
+  for (size_t step = 0, number = 1; step < answer.size(); ++step) {
+    for (const auto& [token, vote] : by_step[step]) {
+      sentence[token] += vote;
+      total += vote;
+    }
+    if (!vocabulary.Piece(answer[step]).ends_with('.') && step + 1 < answer.size()) continue;
+    const double divisor = std::sqrt(std::exchange(total, 0)) * std::pow(number++, 2);
+    for (const auto& [token, vote] : std::exchange(sentence, {})) all[token] += vote > 0 ? vote / divisor : 0;
+  }
+  return all;
 }
 
 }  // namespace
@@ -98,9 +120,9 @@ std::vector<Source> FindSources(Sequence fork, Token last, std::span<const Token
       for (size_t row = 0; row < glances.size(); ++row) heads[index][row % group].push_back(glances[row]);
     });
   }
-  std::map<size_t, double> votes;
+  std::vector<Votes> votes(answer.size());
   for (const std::vector<Glance>& glances : heads | std::views::join) AddVotes(glances, cache.tokens(), answer, votes);
-  return BestPassages(layout, votes, piece_of);
+  return BestPassages(layout, Summed(votes, answer, engine.vocabulary()), piece_of);
 }
 
 }  // namespace kvsift
