@@ -14,6 +14,8 @@ ROOT = Path(__file__).parent.parent
 
 # A shell's background job ignores Ctrl-C, and the tests that send one would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Each test has a cache folder of its own, and a sample that runs make must not start a compiler cache there.
+os.environ.setdefault("BUILD_CACHE", f"{os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache'}/kvsift-build")
 # Only build/kvsift finds them by itself.
 os.environ["PATH"] = f"{ROOT / 'build/converters/bin'}:{os.environ['PATH']}"
 
