@@ -33,8 +33,9 @@ template <typename T>
 nb::class_<T> Record(nb::module_& module, const char* name, const char* help) {
   return nb::class_<T>(module, name, help).def("__repr__", [name](nb::handle self) {
     std::string fields;
-    for (const auto& [key, member] : nb::dict(self.type().attr("__dict__"))) {
-      if (!nb::isinstance(member, nb::handle(&PyProperty_Type))) continue;
+    const nb::object members = self.type().attr("__dict__");
+    for (const nb::handle key : members) {
+      if (!nb::isinstance(members[key], nb::handle(&PyProperty_Type))) continue;
       fields += nb::str("{}{}={!r}").format(fields.empty() ? "" : ", ", key, self.attr(key)).c_str();
     }
     return std::string(name) + '(' + fields + ')';

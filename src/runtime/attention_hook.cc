@@ -79,7 +79,7 @@ AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
     stores_[graph.keys] = Prototype(attention, StoreKeys);
     if (!graph.shape.is_latent) stores_[graph.values] = Prototype(attention, StoreValues);
   }
-  if (survey.ends_with_attention()) attentions_.back().group->pass.SetFinal(attentions_.back().index);
+  if (survey.discards_last_attention()) attentions_.back().group->pass.SetFinal(attentions_.back().index);
 }
 
 const ggml_tensor* AttentionHook::Prototype(Attention& attention, ggml_custom_op_t function) {

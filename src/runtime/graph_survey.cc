@@ -75,7 +75,12 @@ void GraphSurvey::Visit(const ggml_tensor& node) {
   }
   if (IsOfState(use)) VisitState(*memory, use);
   if (node.op == GGML_OP_FLASH_ATTN_EXT) VisitAttention(node);
-  if (use != MemoryUse::kNone) ends_with_attention_ = use == MemoryUse::kAttend;
+  if (use != MemoryUse::kNone) {
+    ends_with_attention_ = use == MemoryUse::kAttend;
+    picks_outputs_ = false;
+  } else if (node.op == GGML_OP_GET_ROWS && node.src[0]->op != GGML_OP_NONE && node.src[1]->op == GGML_OP_NONE) {
+    picks_outputs_ = true;
+  }
   if (node.op == GGML_OP_MUL_MAT) FindOutputWeights(node);
   layer_has_rope_ = layer_has_rope_ || node.op == GGML_OP_ROPE;
   if (node.op == GGML_OP_GET_ROWS && std::string_view(node.src[0]->name).starts_with("position_embd"))

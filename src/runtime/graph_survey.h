@@ -34,8 +34,9 @@ class GraphSurvey {
   const std::vector<size_t>& attentions() const { return attentions_; }
   /// Whether those run only for the tokens that predict. A pass of one token cannot show it.
   bool borrowers_skip_tokens() const { return borrowers_skip_tokens_; }
-  /// Whether no recurrent layer follows the last attention.
-  bool ends_with_attention() const { return ends_with_attention_; }
+  /// Whether only the tokens that predict need the last attention: no recurrent layer follows it, and the graph then
+  /// picks their rows, which CogVLM's does not.
+  bool discards_last_attention() const { return ends_with_attention_ && picks_outputs_; }
   /// In an order that no backend changes.
   std::vector<ggml_tensor*> RecurrentTensors() const;
   bool CanMoveKeys() const;
@@ -58,6 +59,7 @@ class GraphSurvey {
   std::vector<size_t> attentions_;
   bool borrowers_skip_tokens_ = false;
   bool ends_with_attention_ = false;
+  bool picks_outputs_ = false;
   struct State {
     ggml_tensor* tensor;
     std::set<MemoryUse> uses = {};

@@ -64,8 +64,10 @@ def test_bad_documents(kvsift, tmp_path, content, saying):
 
 
 def test_paths_that_are_no_document(kvsift, tmp_path):
-    for path, saying in [(tmp_path, "directory"), (tmp_path / "a\nb", "No such file"), ("/dev/zero", "limit of 64")]:
+    for path, saying in [(tmp_path, "is empty"), (tmp_path / "a\nb", "No such file"), ("/dev/zero", "binary")]:
         kvsift.refuses("ask", "-m", kvsift.demo, "-f", path, "-q", "Why?", saying=saying)
+    for path, saying in [(tmp_path, "directory"), ("/dev/zero", "limit of 64")]:
+        kvsift.refuses("run", "-m", kvsift.demo, "-f", path, saying=saying)
 
 
 def test_bad_models(kvsift, tmp_path):

@@ -43,7 +43,9 @@ def test_refusals_change_nothing(kvsift, saved, tmp_path):
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
 
-    kvsift.refuses(*compress, cache, saying="cannot write", code=1, preexec_fn=fill_the_disk)
+    full = kvsift.run(*compress, cache, preexec_fn=fill_the_disk)
+    _estimate, error = full.stderr.splitlines()
+    assert (full.returncode, full.stdout, "cannot write" in error) == (1, "", True)
     assert (cache.read_bytes(), sorted(tmp_path.iterdir())) == (before, [cache, document])
 
 

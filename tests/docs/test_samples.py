@@ -50,7 +50,7 @@ class Reader:
             (folder / name).symlink_to(ROOT / name)
         for place in (folder, snapshot):
             (place / "model.gguf").symlink_to(kvsift.babbler)
-        for name, size in [("report", 3000), ("sample", 3000), ("essays", 9000), ("book", 20_000)]:
+        for name, size in [("report", 3000), ("sample", 3000), ("letter", 500), ("essays", 9000), ("book", 20_000)]:
             (folder / f"{name}.txt").write_text(kvsift.prose(0, size))
         (folder / "notes").mkdir()
         (folder / "notes/boat.md").write_text(kvsift.prose(3000, 500))

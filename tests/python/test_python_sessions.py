@@ -191,6 +191,7 @@ def test_the_typed_options_are_the_native_fields():
 
 def test_a_model_pickles_and_comes_from_the_hubs_cache(kvsift, model, tmp_path, monkeypatch):
     assert repr(pickle.loads(pickle.dumps(model)).info) == repr(model.info)
+    assert "architecture='llama'" in repr(model.info)
     snapshot = tmp_path / "models--user--repo/snapshots/1"
     snapshot.mkdir(parents=True)
     (snapshot / "tiny-Q8_0.gguf").symlink_to(kvsift.babbler)

@@ -1,4 +1,4 @@
-"""The libraries that people use, as they come. The small model is told which tool to call, as it would not choose to."""
+"""The libraries that people use, as they come. The small model would not choose a tool, so it is told to."""
 
 import os
 from typing import Literal

@@ -77,7 +77,8 @@ def test_a_pdf_is_uploaded_asked_and_cited_by_keyboard(kvsift, serve, visit, off
 
 
 def test_markup_stays_text_in_a_narrow_window(serve, visit):
-    reply = f"# Title\n\n**{MARKUP}** [a](javascript:alert(1))\n\n- one\n  - `two`\n\n| a | b |\n|---|---|\n| 1 | 2 |\n\n```\n{MARKUP}\n```"
+    reply = f"# Title\n\n**{MARKUP}** [a](javascript:alert(1))\n\n- one\n  - `two`\n\n"
+    reply += f"| a | b |\n|---|---|\n| 1 | 2 |\n\n```\n{MARKUP}\n```"
     page = visit(serve("--grammar", f"root ::= {json.dumps(reply)}"), width=340)
     page.evaluate(
         """([name, text]) => {
