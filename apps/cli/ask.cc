@@ -28,12 +28,30 @@ Json AnswerJson(const CitedAnswer& cited, const Generation& answer, bool has_sou
   return json;
 }
 
+/// Notes how each answer ended, and shows its sources where the flags ask for them.
+Json ReportAnswers(Document& document, const Flags& flags, const std::vector<Generation>& generations,
+                   const Observer& observer) {
+  const bool draws = !flags.output.empty();
+  const bool has_sources = flags.cites || draws;
+  Json answers = Json::array();
+  std::vector<CitedAnswer> cited;
+  for (const Generation& answer : generations) {
+    const std::string& question = flags.questions[cited.size()];
+    NoteAnswerStop(answer.stop, generations.size() > 1 ? "answer " + std::to_string(cited.size() + 1) : "the answer");
+    cited.push_back(
+        {question, answer.text, has_sources ? document.Cite(question, answer, observer) : std::vector<Source>()});
+    if (flags.cites && !flags.json) PrintSources(cited.back(), generations.size() > 1);
+    answers.push_back(AnswerJson(cited.back(), answer, has_sources));
+  }
+  if (draws) WriteTextFile(flags.output, document.SourcesPage(cited));
+  return answers;
+}
+
 }  // namespace
 
 int Ask(const Flags& flags) {
   const Files files = ReadDocuments(flags);
-  const bool draws = !flags.output.empty();
-  if (draws) {
+  if (!flags.output.empty()) {
     RequireOutput("--html", flags.output, flags, files);
     RequireNotAnInput("--html", flags.output, {flags.cache});
     RequireWritable(flags.output);
@@ -57,17 +75,7 @@ int Ask(const Flags& flags) {
   const std::vector<Generation> generations = document.AskAll(flags.questions, flags.sampling, observer);
   if (!flags.json) Print("\n");
   if (document.ReadsPerQuestion()) resident = ResidentBytes();
-  Json answers = Json::array();
-  std::vector<CitedAnswer> cited;
-  for (const Generation& answer : generations) {
-    const std::string& question = flags.questions[cited.size()];
-    NoteAnswerStop(answer.stop, generations.size() > 1 ? "answer " + std::to_string(cited.size() + 1) : "the answer");
-    cited.push_back({question, answer.text,
-                     flags.cites || draws ? document.Cite(question, answer, observer) : std::vector<Source>()});
-    if (flags.cites && !flags.json) PrintSources(cited.back(), generations.size() > 1);
-    answers.push_back(AnswerJson(cited.back(), answer, flags.cites || draws));
-  }
-  if (draws) WriteTextFile(flags.output, document.SourcesPage(cited));
+  const Json answers = ReportAnswers(document, flags, generations, observer);
   if (flags.json) {
     Json timings = ToJson(document.timings());
     if (cached > 0) timings["cache_n"] = cached;

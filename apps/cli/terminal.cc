@@ -43,7 +43,7 @@ class TimeLeft {
     const double pace = seconds / (last - first);
     const double growth =
         middle > first && middle < last ? std::max(0.0, (pace - half_seconds / (middle - first)) / (last - middle)) : 0;
-    const double end = static_cast<double>(total);
+    const auto end = static_cast<double>(total);
     return (pace + growth * (end - last)) * (end - first) - seconds;
   }
 

@@ -78,7 +78,7 @@ std::optional<size_t> Fields::Count(const std::string& name) { return Integer(na
 std::vector<std::string> Fields::Texts(const std::string& name) {
   const Json* value = Find(name);
   if (value == nullptr) return {};
-  if (value->is_object() || !std::all_of(value->begin(), value->end(), std::mem_fn(&Json::is_string)))
+  if (value->is_object() || !std::ranges::all_of(*value, &Json::is_string))
     Fail(name, "must be a string or a list of strings");
   return {value->begin(), value->end()};
 }

@@ -228,7 +228,7 @@ class Responses final : public Form {
 
 Chat ReadResponses(Fields& body) {
   for (const char* name : {"previous_response_id", "conversation"}) {
-    if (const Json* given = body.Find(name); given != nullptr && *given != "")
+    if (const Json* given = body.Find(name); given != nullptr && *given != Json(""))
       body.Fail(name,
                 "is not supported, since no response is stored. Send the whole conversation, whose cache is reused");
   }

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <filesystem>
@@ -137,7 +138,7 @@ std::optional<std::string> FindProgram(const std::string& name) {
   const std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
   std::istringstream folders(Cat(Environment({"PATH"}).value_or(""), ':', (own / "converters/bin").string()));
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const std::string path = Cat(folder, '/', name);
+    std::string path = Cat(folder, '/', name);
     // The current folder may be the one that is being read.
     if (folder.starts_with('/') && std::filesystem::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0)
       return path;

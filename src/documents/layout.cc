@@ -47,10 +47,10 @@ void PlaceFiles(const Model& model, const Files& files, bool follows, std::vecto
     const std::string_view text = Trim(file.text);
     if (text.empty()) continue;
     const std::string heading = HeadingOf(file, files.shows_names, std::exchange(follows, true));
+    const std::string_view skipped = std::string_view(file.text).substr(0, text.data() - file.text.data());
     const size_t begin = tokens.size();
     std::ranges::copy(model.Tokenize(heading + std::string(text)), std::back_inserter(tokens));
-    layout.push_back({file.name, begin, tokens.size(), LineEnds(heading), 1 + LineEnds({file.text.data(), text.data()}),
-                      PageLines(file)});
+    layout.push_back({file.name, begin, tokens.size(), LineEnds(heading), 1 + LineEnds(skipped), PageLines(file)});
   }
 }
 

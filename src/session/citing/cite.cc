@@ -105,7 +105,8 @@ std::vector<Source> FindSources(Sequence fork, Token last, std::span<const Token
   for (size_t done = 0, count = 0; done < fed.size(); done += count) {
     cache.signals().ResizeRings(0, 0);
     Spiller(fork).MakeRoomForForks();
-    if ((count = TokensThatFit(fork, fed.size() - done)) == 0) break;
+    count = TokensThatFit(fork, fed.size() - done);
+    if (count == 0) break;
     cache.signals().ResizeRings(count, 0);
     try {
       engine.Forward(fork.OpenPass(std::span(fed).subspan(done, count), {.rings = true}), stop);
