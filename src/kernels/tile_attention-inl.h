@@ -33,9 +33,10 @@ struct StoreSplit {
     const auto rounded = hn::Add(hn::BitCast(Bits(), floats), hn::Set(Bits(), 0x8000));
     return hn::BitCast(Floats(), hn::And(rounded, hn::Set(Bits(), 0xFFFF0000)));
   }
-  /// Pair cuts it off, so it gains about half a step. Adding to its bits could wrap a NaN around.
+  /// Rounded by Veltkamp's product, since adding to its bits could wrap a NaN around.
   static HWY_INLINE Vector Low(Vector floats, Vector high) {
-    return hn::Mul(hn::Sub(floats, high), hn::Set(Floats(), 1.0028F));
+    const Vector rest = hn::Sub(floats, high);
+    return hn::NegMulAdd(rest, hn::Set(Floats(), 65536.0F), hn::Mul(rest, hn::Set(Floats(), 65537.0F)));
   }
   static HWY_INLINE Vector Pair(Vector first, Vector second) {
     return hn::BitCast(Floats(), hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(Bits(), first)), hn::BitCast(Bits(), second),

@@ -170,7 +170,7 @@ TEST(CacheFile, IsRefusedByCause) {
   const Model short_model("tests/parity/model.gguf", {.context = 100});
   EXPECT_THAT([&] { Loaded(good, short_model); }, FailsWith("Raise -c"));
   const TemporaryFile file("session.kvs", good);
-  EXPECT_THAT([&] { Document::Load(TinyModel(), file.path); }, FailsWith("not a document"));
+  EXPECT_THAT([&] { Document::Load(TinyModel(), file.path); }, FailsWith("no tokeniser"));
 }
 
 TEST(CacheFile, ASectionThatItDoesNotKnowIsSkippedAndCopied) {
