@@ -129,11 +129,13 @@ ShelfPlace::ShelfPlace(Shelf shelf, const Sequence& unread, std::vector<Token> t
 
 ShelfPlace::Offer ShelfPlace::BestOffer() const {
   Offer best;
-  for (const ShelvedCache& cache : FilesOn(shelf_)) {
+  const std::vector<ShelvedCache> caches = FilesOn(shelf_);
+  for (const ShelvedCache& cache : caches) {
     if (cache.path == path_) return {path_, tokens_.size()};
   }
   // One that has evicted would make the answers depend on what was asked before.
-  for (const ShelvedCache& cache : is_lossless_ ? FilesOn(shelf_) : std::vector<ShelvedCache>()) {
+  if (!is_lossless_) return best;
+  for (const ShelvedCache& cache : caches) {
     if (!cache.path.starts_with(stem_) || !cache.path.ends_with(".kvs")) continue;
     try {
       const CacheFile file(cache.path, Checks::kButCheckedPages);
