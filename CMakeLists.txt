@@ -38,6 +38,8 @@ find_package(CURL 7.85 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(pugixml REQUIRED)
 find_package(Threads REQUIRED)
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # In a unity build a folder's sources compile as one, which takes a third of the time.
@@ -57,9 +59,9 @@ add_library(kvsift::kvsift ALIAS kvsift)
 target_compile_features(kvsift PUBLIC cxx_std_20)
 target_include_directories(kvsift PUBLIC include PRIVATE src)
 set(dependencies llama CURL::libcurl Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json OpenSSL::Crypto
-                 pugixml::pugixml Threads::Threads ${CMAKE_DL_LIBS})
+                 pugixml::pugixml Threads::Threads ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_libraries(kvsift PRIVATE ${dependencies})
-target_include_directories(kvsift SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(kvsift SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_compile_definitions(kvsift PRIVATE XXH_INLINE_ALL KVSIFT_VERSION="${PROJECT_VERSION}")
 unite_by_folder(kvsift)
 # Highway includes each kernel file once per instruction set. Untuned, they would make the tests take an hour.
@@ -67,7 +69,8 @@ file(GLOB kernels CONFIGURE_DEPENDS src/kernels/*.cc)
 set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CONFIG:Debug>:-Og>)
 if(KVSIFT_SANITIZE)
   # That one check would keep their vectors out of registers, and make the tests take three times as long.
-  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize-address-use-after-scope")
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
+                              "-O2;-fno-sanitize-address-use-after-scope;-fno-sanitize-coverage=trace-pc")
 endif()
 
 # The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.

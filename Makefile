@@ -3,8 +3,10 @@
 # make install   installs the program and the C++ library in PREFIX [/usr/local]
 # make wheel     writes the Python package to build/dist
 # make test      runs every test, then the unit and server tests under ASan and UBSan, and the threaded ones under TSan
+# make fuzz      fuzzes each parser for ten minutes
 # make lint      checks format, C++ and Python; `make format` rewrites
 # make bench     measures a model shaped like Llama-3.2-1B against stock llama.cpp
+# make compare   measures score, peak memory and time on hard tasks, against stock llama.cpp
 # make quality   measures how well every method answers on the demo model
 #
 # LLAMA_SOURCE names your own checkout of llama.cpp, and LLAMA_FLAGS gives it CMake options, such as -DGGML_CUDA=ON.
@@ -47,7 +49,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h') cmake/llama/blas_threads.c
 
-.PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-arm test-sanitized test-threads models bench quality lint format clean no-libraries
+.PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-arm test-sanitized test-threads fuzz models bench quality compare lint format clean no-libraries
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -152,9 +154,10 @@ python: configure build/python/.ready
 wheel: build/python/.ready
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist .
 
-sanitized: llama
+# libFuzzer comes with the linters' Clang.
+sanitized: llama build/lint/.ready
 	@$(call CONFIGURE,build/sanitize,--preset sanitize $(KVSIFT_OPTIONS))
-	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target kvsift_cli kvsift_tests
+	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target kvsift_cli kvsift_tests kvsift_fuzz
 
 models: build/models/polyglot.gguf build/models/demo.gguf build/models/demo-f32.gguf build/models/babbler.gguf build/models/families/.ready
 
@@ -166,6 +169,9 @@ build/models/demo-f32.gguf: tools/convert_demo_model.py | build/python/.ready
 
 build/models/smollm2-360m.gguf: tools/convert_demo_model.py | build/python/.ready
 	$(PYTHON) -m tools.convert_demo_model --size 360M --type q8_0 $@
+
+build/models/smollm2-1.7B.gguf: tools/convert_demo_model.py | build/python/.ready
+	$(PYTHON) -m tools.convert_demo_model --size 1.7B --type q8_0 $@
 
 build/models/babbler.gguf: tools/babbler_model.py tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.babbler_model $@
@@ -200,11 +206,17 @@ test: python $(CONVERTERS) llama-tools llama-vulkan build/python/.ray build/pyth
 	$(PYTEST)
 	$(MAKE) test-arm test-sanitized test-threads
 
+FUZZ = $(PYTHON) -m tools.fuzz build/sanitize/tests/fuzz/kvsift_fuzz
+
 # On some Intel CPUs, LLVM's OpenMP leaks a block while it maps their cores.
-test-sanitized: export KMP_TOPOLOGY_METHOD := flat
+test-sanitized fuzz: export KMP_TOPOLOGY_METHOD := flat
 test-sanitized: sanitized $(CONVERTERS) llama-tools build/python/.clients build/services/.ready models
 	$(BIN)ctest --preset sanitize --parallel $(JOBS)
 	KVSIFT_SANITIZED=sanitize $(PYTEST) tests/server
+	$(FUZZ)
+
+fuzz: sanitized models
+	$(FUZZ) --seconds 600
 
 test-arm: build/arm-libraries/.ready $(TOOLCHAIN)
 	@$(call CONFIGURE,build/arm,$(ARM_OPTIONS))
@@ -228,6 +240,11 @@ $(CALIBRATED): build/models/demo.gguf | all
 quality: all $(CALIBRATED)
 	build/kvsift eval -m build/models/demo.gguf -f examples/station-handbook.txt --task niah_multikey_1 --length 2200 \
 	  --samples 9 --questions 4 -n 10 --method "$$(cat bench/quality-methods.txt)" --ratio 0.5,0.75 --chunk 0 -o build/quality
+
+COMPARE = $(PYTHON) -m tools.compare build/kvsift $(LLAMA)/bin/llama-server
+compare: all llama-tools build/models/smollm2-360m.gguf build/models/smollm2-1.7B.gguf
+	$(COMPARE) build/models/smollm2-360m.gguf build/compare
+	$(COMPARE) build/models/smollm2-1.7B.gguf build/compare --leading --samples 1
 
 # conda's compiler searches its environment unasked, so clang-tidy must be told where that is.
 lint: python build/python/.ray build/lint/.ready

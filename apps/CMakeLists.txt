@@ -9,15 +9,23 @@ foreach(name index.html page.css page.js markdown.js)
 endforeach()
 configure_file(server/page_files.h.in page_files.h @ONLY)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+# A library, so that the fuzzer can call the routes.
+file(GLOB sources CONFIGURE_DEPENDS common/*.cc server/*.cc)
+add_library(kvsift_server STATIC ${sources})
+target_include_directories(kvsift_server PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(kvsift_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+target_link_libraries(kvsift_server PUBLIC kvsift::kvsift nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+target_compile_definitions(kvsift_server PUBLIC KVSIFT_VERSION="${PROJECT_VERSION}")
+
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(kvsift_cli ${sources})
-target_include_directories(kvsift_cli PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
-target_include_directories(kvsift_cli SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR} ${EDIT_INCLUDE_DIR})
-target_link_libraries(kvsift_cli PRIVATE kvsift::kvsift CLI11::CLI11 ${EDIT_LIBRARY} nlohmann_json::nlohmann_json
-                                         OpenSSL::Crypto Threads::Threads)
-target_compile_definitions(kvsift_cli PRIVATE KVSIFT_VERSION="${PROJECT_VERSION}")
-unite_by_folder(kvsift_cli)
+target_include_directories(kvsift_cli SYSTEM PRIVATE ${EDIT_INCLUDE_DIR})
+target_link_libraries(kvsift_cli PRIVATE kvsift_server CLI11::CLI11 ${EDIT_LIBRARY})
+
+foreach(target kvsift_server kvsift_cli)
+  unite_by_folder(${target})
+  # The time goes in the library, and these compile twice as fast untuned.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 set_source_files_properties(cli/arguments.cc server/listener.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# The time goes in the library, and these compile twice as fast untuned.
-target_compile_options(kvsift_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(kvsift_cli PROPERTIES OUTPUT_NAME kvsift RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

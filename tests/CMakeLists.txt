@@ -6,6 +6,8 @@ if(KVSIFT_SANITIZE_THREADS)
   file(GLOB sources CONFIGURE_DEPENDS cache/token_cache_test.cc cache/batch_test.cc exact/exact_pass_test.cc)
 else()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX "/tests/fuzz/")
+  add_subdirectory(fuzz)
 endif()
 
 # The manual's example is compiled as it stands there.

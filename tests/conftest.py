@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,26 @@ class Program:
         result = self.run(*args, "--json", **options)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
+
+    @staticmethod
+    def freeze_while_writing(process, folder, gives_up):
+        """Stops the process at a moment when it has an unnamed file open in the folder."""
+
+        def is_writing():
+            with suppress(OSError):
+                links = map(os.readlink, Path(f"/proc/{process.pid}/fd").iterdir())
+                return any(link.startswith(f"{folder}/#") for link in links)
+
+        while not gives_up():
+            if not is_writing():
+                continue
+            process.send_signal(signal.SIGSTOP)
+            if process.returncode is None:
+                os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            if is_writing():
+                return True
+            process.send_signal(signal.SIGCONT)
+        return False
 
     def refuses(self, *args, saying, code=2, **options):
         result = self.run(*args, **options)

@@ -33,6 +33,33 @@ CLI::Validator WholeNumber() {
   return {normalise, ""};
 }
 
+/// The same with a sign.
+CLI::Validator Integer() {
+  const auto normalise = [](std::string& text) {
+    const size_t sign = text.starts_with('-') || text.starts_with('+') ? 1 : 0;
+    const std::string digits = text.substr(sign);
+    if (digits.empty() || digits.find_first_not_of("0123456789") != std::string::npos)
+      return "expected a whole number, got \"" + text + "\".";
+    text.replace(sign, std::string::npos, digits.substr(std::min(digits.find_first_not_of('0'), digits.size() - 1)));
+    return std::string();
+  };
+  return {normalise, ""};
+}
+
+/// Names a decimal comma, which CLI11 would drop or take for a list's.
+CLI::Validator Decimal() {
+  const auto check = [](std::string& text) {
+    if (text.find(',') == std::string::npos) return CLI::Number(text);
+    return "\"" + text + "\" has a comma. Write a fraction with a point, as in 0.5.";
+  };
+  return {check, ""};
+}
+
+template <typename Number>
+CLI::Option* AsNumber(CLI::Option* option) {
+  return std::is_integral_v<Number> ? option->transform(Integer()) : option->check(Decimal());
+}
+
 template <typename Count>
 CLI::Option* AddCount(CLI::App& app, const std::string& names, Count& count, const std::string& help) {
   return app.add_option(names, count, help)->transform(WholeNumber())->type_name("N");
@@ -42,7 +69,7 @@ CLI::Option* AddCount(CLI::App& app, const std::string& names, Count& count, con
 template <typename Count>
 CLI::Option* AddOptionalCount(CLI::App& app, const std::string& names, Count& count, const std::string& help) {
   const auto set = [&count](int64_t value) { count = value < 0 ? Count() : Count(value); };
-  return app.add_option_function<int64_t>(names, set, help)->check(CLI::Number.description(""))->type_name("N");
+  return app.add_option_function<int64_t>(names, set, help)->transform(Integer())->type_name("N");
 }
 
 template <typename Value>
@@ -145,7 +172,7 @@ void AddSchedule(CLI::App& app, Compression& compression) {
   AddCacheTypes(app, compression.key_type, compression.value_type);
   app.add_option("--sparse-prefill", compression.sparse_prefill,
                  "Read faster and lose facts: skip pages with less than this share of attention [0]")
-      ->check(CLI::Number.description(""));
+      ->check(Decimal());
   app.add_option("--spill-dir", compression.spill_dir, "Where entries go that do not fit [your cache folder]")
       ->type_name("DIR");
   AddBytes(app, "--spill-size", compression.spill_size, "The most there [what the disk has free]");
@@ -181,7 +208,7 @@ void AddMethod(CLI::App& app, Compression& compression) {
                  "An expression; see `kvsift methods` [" + DefaultMethod() + "; " + DefaultEvictingMethod() +
                      " given a ratio or a budget]");
   app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method that evicts]")
-      ->check(CLI::Number.description(""));
+      ->check(Decimal());
   AddCount(app, "--budget", compression.budget, "Mean entries per head; also holds while decoding");
   AddSchedule(app, compression);
 }
@@ -201,7 +228,7 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
   app.add_option("--grammar", sampling.grammar, "GBNF that the text must follow");
   app.add_option("-j,--json-schema", sampling.json_schema, "Or a JSON Schema");
   const auto add = [&](const std::string& names, auto& value, const std::string& help) {
-    app.add_option(names, value, help)->capture_default_str();
+    AsNumber<std::remove_reference_t<decltype(value)>>(app.add_option(names, value, help))->capture_default_str();
   };
   add("--temp,--temperature", sampling.temperature, "Temperature; 0 is greedy");
   add("--top-k", sampling.top_k, "Keep the K likeliest tokens; 0 is all");
@@ -258,7 +285,7 @@ void AddStockServerFlags(CLI::App& app, Flags& flags) {
   AddList(app, "--tags", server.tags, "");
   app.add_option("--api-prefix", server.prefix);
   AddCount(app, "--timeout", server.client_seconds, "")->check(CLI::Range(1, 1 << 20));
-  app.add_option("--sse-ping-interval", server.ping_seconds);
+  app.add_option("--sse-ping-interval", server.ping_seconds)->transform(Integer());
   AddTexts(app, "--reverse-prompt", server.stop_strings, "");
   app.add_flag("--cache-prompt,!--no-cache-prompt", server.reuses_cache);
   app.add_flag("--prefill-assistant,!--no-prefill-assistant", server.continues_replies);
@@ -358,9 +385,12 @@ void DefineServe(CLI::App& app, Flags& flags) {
   app.add_option("--api-key-file", flags.file, "The same, one to a line")->check(CLI::ExistingPath.description(""));
   const auto set_slots = [&](int64_t slots) { service.slots = slots < 0 ? service.slots : slots; };
   app.add_option_function<int64_t>("--parallel", set_slots, "Or -np. Requests that run at once [8]")
+      ->transform(Integer())
       ->envname("LLAMA_ARG_N_PARALLEL");
   AddCount(app, "--max-queue", service.queue, "Requests that may wait; more get 503 [64]");
   AddBytes(app, "--max-body", server.body_bytes, "The largest request [16MiB]");
+  AddBytes(app, "--request-memory", server.request_bytes,
+           "For all requests' bodies and prompts [64 times that, from 1GiB]");
   AddCount(app, "--drain-timeout", server.drain_seconds, "Seconds that requests get after SIGTERM [30]")
       ->check(CLI::Range(0, 86400).description(""));
   app.add_option("--cache", server.start_cache, "A saved cache that every chat goes on from");
@@ -381,8 +411,8 @@ void DefineServe(CLI::App& app, Flags& flags) {
   AddMethod(app, flags.compression);
   AddBytes(app, "--kv-memory", flags.kv_memory, "For all sessions together; may go with a ratio or a budget");
   const auto set_keep = [&](int64_t keep) { server.keep = keep != 0 ? std::optional<size_t>(keep) : std::nullopt; };
-  app.add_option_function<int64_t>("--keep", set_keep,
-                                   "First tokens never to evict; -1 is all [a short system prompt]");
+  app.add_option_function<int64_t>("--keep", set_keep, "First tokens never to evict; -1 is all [a short system prompt]")
+      ->transform(Integer());
   AddSampling(app, flags.sampling);
   AddStockServerFlags(app, flags);
 }
@@ -457,13 +487,13 @@ void AddTasks(CLI::App& app, Flags& flags) {
   TaskOptions& tasks = flags.eval.tasks;
   app.option_defaults()->group("Tasks");
   app.add_option("--task,--tasks", tasks.names,
-                 "With commas: ruler, any of its 13, synthetic, needle, facts, passkey, perplexity, kl")
+                 "With commas: ruler, any of its 13, synthetic, hard, any of its 4, needle, facts, passkey, kl")
       ->delimiter(',');
   AddTexts(app, "--data", tasks.data, "JSONL with context, input and answers; repeat for more");
   AddCount(app, "--length,--lengths", tasks.lengths, "Tokens in a sample, with commas [4096]")->delimiter(',');
   app.add_option("--depth,--depths", tasks.depths, "Percentages for the needle, with commas [0,25,50,75,100]")
       ->delimiter(',')
-      ->check(CLI::Number.description(""));
+      ->check(Decimal());
   AddCount(app, "--samples", tasks.samples, "Per task, length and depth [10]");
   AddCount(app, "--questions", tasks.questions, "Per sample of the niah_multikey tasks [1]");
   AddCount(app, "-s,--seed", tasks.seed, "Another seed makes other samples [1]");
@@ -490,9 +520,15 @@ void DefineEval(CLI::App& app, Flags& flags) {
   AddModel(app, flags);
   app.option_defaults()->group("Compression");
   AddTexts(app, "--method,--methods", eval.methods, "Expressions, with commas or repeated [the default]");
+  const auto is_fraction = [](const std::string& text) -> std::string {
+    const bool is_digits = text.find_first_not_of("0123456789") == std::string::npos;
+    if (!is_digits || text.find_first_not_of('0') == std::string::npos) return "";
+    return "a ratio is below 1, got " + text + ". A comma parts two ratios, so write a fraction as in 0.5.";
+  };
   app.add_option("--ratio,--ratios", eval.ratios, "Fractions to remove, with commas [each method's own]")
       ->delimiter(',')
-      ->check(CLI::Number.description(""));
+      ->check(Decimal())
+      ->check(is_fraction);
   AddCount(app, "--budget", eval.budgets, "Mean entries per head, with commas")->delimiter(',');
   const auto add_limits = [&](const std::vector<std::string>& sizes) {
     std::ranges::transform(sizes, std::back_inserter(eval.kv_memories), ParseBytes);
@@ -507,7 +543,7 @@ void DefineTune(CLI::App& app, Flags& flags) {
   app.add_option("-f,--file", flags.file, "Text like that which you will ask about; - is standard input")->required();
   AddBytes(app, "--kv-memory", tune.kv_memory, "Find the best method within this, such as 64MiB");
   app.add_option("--quality", tune.quality, "Or the least memory that keeps this share of the score, such as 0.95")
-      ->check(CLI::Number.description(""));
+      ->check(Decimal());
   AddTexts(app, "--method,--methods", tune.methods, "Those to try, with commas or repeated [five good ones]");
   AddCount(app, "--samples", tune.samples, "Samples, of four questions each [6]");
   AddCount(app, "--length", tune.length, "Tokens in a sample [the text's]");
@@ -581,6 +617,7 @@ void FindModel(Flags& flags) {
 struct Command {
   const char* name;
   const char* summary;
+  const char* example;
   void (*define)(CLI::App&, Flags&);
   int (*run)(const Flags&);
   Flags flags = {};
@@ -590,31 +627,41 @@ struct Command {
 
 int Dispatch(int argc, char** argv) {
   std::vector<Command> commands = {
-      {"ask", "Answer questions from files and folders", DefineAsk, Ask},
-      {"compress", "Read files and save their cache", DefineCompress, Compress},
-      {"inspect", "Describe a saved cache, or draw what it kept", DefineInspect, Inspect},
-      {"cache", "List or clear what `ask` keeps", DefineCache, Cache},
-      {"chat", "Hold a conversation in the terminal", DefineChat, Chat},
-      {"serve", "Answer over HTTP, as llama-server does", DefineServe, Serve},
-      {"run", "Continue a text, with no chat template", DefineRun, Run},
-      {"trace", "Token ids in; kept entries and logits out", DefineTrace, Trace},
-      {"methods", "List the methods and their parameters", DefineMethods, Methods},
-      {"check", "Compare a model's logits with stock llama.cpp's", DefineCheck, Check},
-      {"bench", "Compare speed and memory with stock llama.cpp", DefineBench, Bench},
-      {"eval", "Measure how well methods answer", DefineEval, Eval},
-      {"tune", "Choose the flags for a memory or quality target", DefineTune, Tune},
-      {"calibrate", "Make the side file that some methods need", DefineCalibrate, Calibrate},
+      {"ask", "Answer questions from files and folders", "-m model.gguf -f report.pdf -q 'Who signed it?' --cite",
+       DefineAsk, Ask},
+      {"compress", "Read files and save their cache", "-m model.gguf -f report.pdf -o report.kvs", DefineCompress,
+       Compress},
+      {"inspect", "Describe a saved cache, or draw what it kept", "report.kvs", DefineInspect, Inspect},
+      {"cache", "List or clear what `ask` keeps", "list", DefineCache, Cache},
+      {"chat", "Hold a conversation in the terminal", "-m model.gguf -f notes", DefineChat, Chat},
+      {"serve", "Answer over HTTP, as llama-server does", "-m model.gguf --kv-memory 1GiB", DefineServe, Serve},
+      {"run", "Continue a text, with no chat template", "-m model.gguf -p 'Once upon a time' -n 64", DefineRun, Run},
+      {"trace", "Token ids in; kept entries and logits out", "-m model.gguf --tokens tokens.json --method none",
+       DefineTrace, Trace},
+      {"methods", "List the methods and their parameters", "--markdown", DefineMethods, Methods},
+      {"check", "Compare a model's logits with stock llama.cpp's", "-m model.gguf", DefineCheck, Check},
+      {"bench", "Compare speed and memory with stock llama.cpp", "-m model.gguf -d 64,1024", DefineBench, Bench},
+      {"eval", "Measure how well methods answer",
+       "-m model.gguf -f book.txt --task hard --length 2000 --method kvzip --ratio 0.75", DefineEval, Eval},
+      {"tune", "Choose the flags for a memory or quality target", "-m model.gguf -f book.txt --quality 0.95",
+       DefineTune, Tune},
+      {"calibrate", "Make the side file that some methods need", "-m model.gguf -f book.txt -o model.cal.json",
+       DefineCalibrate, Calibrate},
   };
   CLI::App app("KV-cache compression for GGUF models, on llama.cpp.", "kvsift");
   app.require_subcommand(0, 1);
+  app.get_formatter()->enable_footer_formatting(false);
   app.set_version_flag("--version", std::string("kvsift ") + Version());
   for (Command& command : commands) {
     CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
     subcommand.add_flag("--json", command.flags.json, "Print one JSON object");
     command.define(subcommand, command.flags);
+    const std::string note = subcommand.get_footer();
+    subcommand.footer(note + (note.empty() ? "" : "\n") + "Example: kvsift " + command.name + ' ' + command.example);
   }
   std::string shell;
   app.add_subcommand("completion", "Print a script that completes commands, flags and methods")
+      ->footer("Example: kvsift completion bash")
       ->add_option("shell", shell)
       ->required()
       ->check(CLI::IsMember({"bash", "zsh", "fish"}));

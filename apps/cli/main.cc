@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <new>
 #include <string_view>
+#include <system_error>
 
 #include "commands.h"
 #include "kvsift/error.h"
@@ -49,6 +50,10 @@ int main(int argc, char** argv) {
     return Fail(error.what(), 2);
   } catch (const std::bad_alloc&) {
     return Fail("out of memory. Bound the cache with --kv-memory, or lower -ub.", 1);
+  } catch (const std::system_error& error) {
+    // That is all that std::thread says.
+    if (error.code() != std::errc::resource_unavailable_try_again) return Fail(error.what(), 1);
+    return Fail("cannot start a thread: the limit on memory or on processes is too low (see ulimit -v and -u).", 1);
   } catch (const std::exception& error) {
     return Fail(error.what(), 1);
   }

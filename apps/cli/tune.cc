@@ -19,6 +19,7 @@ int Tune(const Flags& flags) {
                {"quality", tuning.quality},
                {"measure", tuning.by_rouge_l ? "rouge_l" : "score"},
                {"memory_share", choice.memory_share},
+               {"peak_share", choice.peak_share.value_or(1)},
                {"acceptance", choice.drafts.acceptance() ? Json(*choice.drafts.acceptance()) : Json()},
                {"report", Json::parse(tuning.report.Json())}});
   } else {
@@ -28,8 +29,8 @@ int Tune(const Flags& flags) {
   if (tuning.by_rouge_l)
     Note("note: the full cache missed most of the planted facts, so quality is agreement with its answers.");
   if (choice.setup.method == "none") Note("note: no method that was tried reaches that quality.");
-  Note("This kept " + Fixed(100 * tuning.quality, 0) + "% of the full cache's quality in " +
-       Fixed(100 * choice.memory_share, 0) + "% of its memory, on " + std::to_string(choice.questions) +
+  Note("This kept " + Fixed(100 * tuning.quality, 0) + "% of the full cache's quality with a peak of " +
+       Fixed(100 * choice.peak_share.value_or(1), 0) + "% of its memory, on " + std::to_string(choice.questions) +
        " questions. More --samples make that surer.");
   return 0;
 }

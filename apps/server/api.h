@@ -9,6 +9,7 @@
 #include "server/adapters.h"
 #include "server/converter.h"
 #include "server/leniency.h"
+#include "server/request_memory.h"
 #include "server/server.h"
 
 namespace kvsift::server {
@@ -31,7 +32,8 @@ struct Call {
   std::string body;
   std::map<std::string, std::string> parameters;  // Of the path and the query.
   std::string owner;                              // The API key, if the server asks for one.
-  std::function<bool()> has_hung_up;
+  std::function<bool()> has_hung_up;              // Or the server has given up on it.
+  std::shared_ptr<RequestMemory::Lease> memory;
 };
 
 /// Sends a part of a stream, or with "" only looks at the connection. Returns false once the client has gone.

@@ -20,11 +20,12 @@ struct Pending {
 };
 
 /// The copies of a prompt wait for the first to read it, and then fork its checkpoint.
-std::vector<Pending> SubmitAll(const Backend& backend, const Completion& completion) {
-  std::vector<Pending> all;
-  const std::string id = "chatcmpl-" + RandomId();
-  for (size_t index = 0; index < std::max<size_t>(1, completion.prompts.size()) * completion.copies; ++index) {
-    Request request = completion.request;
+std::vector<Pending> SubmitAll(const Backend& backend, const Call& call, const Completion& completion) {
+  const size_t count = std::max<size_t>(1, completion.prompts.size()) * completion.copies;
+  call.memory->HoldCopies(count);
+  std::vector<Request> requests(count, completion.request);
+  for (size_t index = 0; index < count; ++index) {
+    Request& request = requests[index];
     const size_t copy = index % completion.copies;
     if (!completion.prompts.empty()) request.prompt = completion.prompts[index / completion.copies];
     if (request.sampling.seed && *request.sampling.seed != UINT32_MAX) *request.sampling.seed += copy;
@@ -32,13 +33,18 @@ std::vector<Pending> SubmitAll(const Backend& backend, const Completion& complet
       request.reuses_cache = true;
       request.slot.reset();
     }
-    Pending& pending = all.emplace_back(backend.service.Submit(request));
+  }
+  std::vector<Pending> all;
+  const std::string id = "chatcmpl-" + RandomId();
+  for (Ticket& ticket : backend.service.SubmitAll(requests)) {
+    const size_t index = all.size();
+    Pending& pending = all.emplace_back(std::move(ticket));
     if (completion.dialect == Dialect::kMessages) {
       pending.form = MessagesForm(backend);
     } else if (completion.dialect == Dialect::kResponses) {
       pending.form = ResponsesForm(backend, completion);
     } else {
-      pending.form = CompletionForm(backend, completion, request, index, id);
+      pending.form = CompletionForm(backend, completion, requests[index], index, id);
     }
   }
   return all;
@@ -112,7 +118,8 @@ Reply Await(Ticket& ticket, const Call& call) {
 }
 
 Answer Complete(const Backend& backend, const Call& call, const Completion& completion) {
-  const auto all = std::make_shared<std::vector<Pending>>(SubmitAll(backend, completion));
+  const auto all = std::make_shared<std::vector<Pending>>(SubmitAll(backend, call, completion));
+  call.memory->EndWork(all->size());
   if (completion.options.streams) {
     return {.type = "text/event-stream",
             .stream = [all, dialect = completion.dialect, ping = completion.options.ping_seconds](const Sender& send) {

@@ -23,6 +23,7 @@ Answer ConvertDocument(const Backend& backend, const Call& call) {
   const auto name = call.parameters.find("name");
   if (name == call.parameters.end() || name->second.empty())
     throw InputError("give the file's name, as in /documents?name=report.pdf.");
+  call.memory->HoldWorkOnFile(call.body);
   const TextFile file = backend.converter.Convert(name->second, call.body, call.has_hung_up);
   return {apps::Dump({{"name", file.name},
                       {"text", file.text},
@@ -34,6 +35,7 @@ Answer FindSources(const Backend& backend, const Call& call) {
   Completion completion = ReadCompletion(backend, call, Dialect::kChat);
   completion.request.cites = true;
   Ticket ticket = backend.service.Submit(completion.request);
+  call.memory->EndWork(1);
   return {apps::Dump({{"sources", apps::ToJson(Await(ticket, call).sources)}})};
 }
 

@@ -31,6 +31,10 @@ Answer AnswerForException() {
     return ErrorAnswer(400, error.what());
   } catch (const Unavailable& error) {
     return ErrorAnswer(503, error.what());
+  } catch (const Cancelled&) {
+    return ErrorAnswer(503, "the client has gone, or the server is shutting down.");
+  } catch (const std::bad_alloc&) {
+    return ErrorAnswer(503, "the server is out of memory. Lower --kv-memory or --request-memory.");
   } catch (const MemoryError& error) {
     return ErrorAnswer(503, error.what());
   } catch (const std::exception& error) {

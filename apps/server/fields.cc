@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "kvsift/cancel.h"
 #include "kvsift/error.h"
+#include "kvsift/text.h"
 
 namespace kvsift::server {
 namespace {
@@ -12,7 +14,12 @@ constexpr size_t kLongestName = 80;
 
 }  // namespace
 
-Json ParseBody(const Call& call) { return apps::Parse(call.body, "the request's body", kMaxDepth); }
+Json ParseBody(const Call& call) {
+  constexpr std::string_view kName = "the request's body";
+  RequireJson(call.body, kName, kMaxDepth);
+  call.memory->HoldWorkOnJson(call.body);
+  return Json::parse(call.body);
+}
 
 Token TokenOf(const Json& json, const std::string& name) {
   if (json.is_number_unsigned() && json <= kLargestInt) return json;
@@ -21,6 +28,7 @@ Token TokenOf(const Json& json, const std::string& name) {
 
 Fields::Fields(const Json& object, Leniency& leniency, std::string path)
     : object_(&object), leniency_(&leniency), path_(std::move(path)) {
+  CancelScope::Check();
   if (!object.is_object()) throw InputError((path_.empty() ? "the body" : "'" + path_ + "'") + " must be an object.");
 }
 

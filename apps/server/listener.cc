@@ -5,14 +5,15 @@
 #define CPPHTTPLIB_LISTEN_BACKLOG 1024
 #include <httplib.h>
 #include <openssl/crypto.h>
-#include <future>
 
 #include <atomic>
 #include <ctime>
 #include <thread>
 
 #include "kvsift/bytes.h"
+#include "kvsift/cancel.h"
 #include "kvsift/error.h"
+#include "server/connection_threads.h"
 #include "server/origins.h"
 
 namespace kvsift::server {
@@ -51,29 +52,30 @@ std::string KeyOf(const HttpRequest& request) {
   return strncasecmp(given.c_str(), kBearer.data(), kBearer.size()) == 0 ? given.substr(kBearer.size()) : given;
 }
 
-/// Gives each connection a new thread. One that lasted would keep the stack and the C library's cache of small blocks
-/// that a chat template has filled, and a large pool's come to megabytes.
 class FreshThreads final : public httplib::TaskQueue {
  public:
-  explicit FreshThreads(size_t most) : pool_(most) {}
+  explicit FreshThreads(size_t most) : threads_(most) {}
 
-  bool enqueue(std::function<void()> connection) override {
-    return pool_.enqueue([connection = std::move(connection)] {
-      std::async(std::launch::async | std::launch::deferred, std::cref(connection)).wait();
-    });
-  }
-  void shutdown() override { pool_.shutdown(); }
+  bool enqueue(std::function<void()> connection) override { return threads_.Serve(std::move(connection)); }
+  void shutdown() override { threads_.AwaitAll(); }
 
  private:
-  httplib::ThreadPool pool_;
+  ConnectionThreads threads_;
 };
+
+size_t RequestBytes(const ServerOptions& options) {
+  constexpr size_t kLargestBodies = 64;
+  return options.request_bytes.value_or(kLargestBodies * std::max(options.body_bytes, ServerOptions().body_bytes));
+}
 
 }  // namespace
 
 class Listener::Parts {
  public:
   Parts(const ServerOptions& options, std::function<void(const std::string&)> log)
-      : options_(options), log_(std::move(log)) {
+      : options_(options),
+        log_(std::move(log)),
+        memory_(RequestBytes(options), std::chrono::seconds(options.client_seconds)) {
     const size_t threads = options.service.slots + options.service.queue + kSpareThreads;
     http_.new_task_queue = [threads] { return new FreshThreads(threads); };
     // The library's own option would let a second server share the port unnoticed.
@@ -103,6 +105,7 @@ class Listener::Parts {
 
   void Stop() {
     if (!thread_.joinable()) return;
+    is_stopping_ = true;
     const auto end = std::chrono::steady_clock::now() + kLastWords;
     while (answering_.use_count() > 1 && std::chrono::steady_clock::now() < end) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -175,7 +178,7 @@ class Listener::Parts {
   void Add(const Route& route) {
     if (std::string_view(route.method) == "GET") {
       http_.Get(options_.prefix + route.path, [this, &route](const HttpRequest& request, HttpResponse& response) {
-        Run(route, request, "", response);
+        Run(route, request, "", std::make_shared<RequestMemory::Lease>(memory_), response);
       });
       return;
     }
@@ -186,25 +189,49 @@ class Listener::Parts {
         return Send(request, response,
                     ErrorAnswer(400, route.is_private ? "the body must be the file itself, or JSON, not a form."
                                                       : "the body must be JSON, not a form."));
-      std::string body;
-      const bool has_body = request.has_header("Content-Length") || request.has_header("Transfer-Encoding");
-      const auto append = [&](const char* data, size_t size) {
-        return body.append(data, size).size() <= options_.body_bytes;
-      };
-      if (!has_body || read(append)) return Run(route, request, std::move(body), response);
-      response.status = response.status == 413 || body.size() > options_.body_bytes ? 413 : 400;
+      Receive(route, request, read, response);
     });
   }
 
-  void Run(const Route& route, const HttpRequest& request, std::string body, HttpResponse& response) const {
+  void Receive(const Route& route, const HttpRequest& request, const ContentReader& read, HttpResponse& response) {
+    const auto lease = std::make_shared<RequestMemory::Lease>(memory_);
+    std::string body;
+    size_t received = 0;
+    std::optional<Answer> refusal;
+    const auto append = [&](const char* data, size_t size) {
+      if ((received += size) > options_.body_bytes || is_stopping_) return false;
+      try {
+        // The rest of one that is refused is read and dropped, or its client could not read why.
+        if (!refusal) lease->HoldBody(body.append(data, size).size());
+      } catch (const std::exception&) {
+        refusal = AnswerForException();
+        std::string().swap(body);
+        lease->HoldBody(0);
+      }
+      return true;
+    };
+    const bool has_body = request.has_header("Content-Length") || request.has_header("Transfer-Encoding");
+    if (has_body && !read(append)) {
+      response.status = response.status == 413 || received > options_.body_bytes ? 413 : 400;
+    } else if (refusal) {
+      Send(request, response, *refusal);
+    } else {
+      Run(route, request, std::move(body), lease, response);
+    }
+  }
+
+  void Run(const Route& route, const HttpRequest& request, std::string body,
+           const std::shared_ptr<RequestMemory::Lease>& lease, HttpResponse& response) const {
     const std::shared_ptr<const int> under_way = answering_;
     Call call{std::move(body),
               {request.path_params.begin(), request.path_params.end()},
               options_.api_keys.empty() ? "" : KeyOf(request),
-              request.is_connection_closed};
+              [&] { return is_stopping_ || request.is_connection_closed(); },
+              lease};
     call.parameters.insert(request.params.begin(), request.params.end());
     Answer answer;
     try {
+      const CancelScope scope(call.has_hung_up);
       answer = route.answer(*backend, call);
     } catch (const std::exception&) {
       answer = AnswerForException();
@@ -212,7 +239,7 @@ class Listener::Parts {
     if (!answer.stream) return Send(request, response, answer);
     response.set_header("Cache-Control", "no-cache");
     response.set_chunked_content_provider(
-        answer.type, [under_way, stream = std::move(answer.stream)](size_t /*offset*/, httplib::DataSink& sink) {
+        answer.type, [under_way, lease, stream = std::move(answer.stream)](size_t /*offset*/, httplib::DataSink& sink) {
           stream([&](std::string_view data) {
             return sink.is_writable() && (data.empty() || sink.write(data.data(), data.size()));
           });
@@ -223,6 +250,8 @@ class Listener::Parts {
 
   const ServerOptions& options_;
   std::function<void(const std::string&)> log_;
+  RequestMemory memory_;
+  std::atomic<bool> is_stopping_ = false;
   httplib::Server http_;
   std::thread thread_;
   const std::shared_ptr<const int> answering_ = std::make_shared<int>();  // Each answer under way holds a copy.

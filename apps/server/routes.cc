@@ -2,6 +2,7 @@
 #include <ctime>
 
 #include "kvsift/bytes.h"
+#include "kvsift/cancel.h"
 #include "kvsift/error.h"
 #include "kvsift/infill.h"
 #include "page_files.h"
@@ -132,6 +133,9 @@ Answer Metrics(const Backend& backend, const Call& /*call*/) {
   add("kvsift:snapshots_saved_total", "Snapshots written to --cache-dir.", stats.snapshots_saved);
   add("kvsift:snapshots_loaded_total", "Snapshots taken from it.", stats.snapshots_loaded);
   add("kvsift:failed_saves_total", "Snapshots and idle caches that could not be written.", stats.failed_saves);
+  add("kvsift:snapshots_waiting", "Snapshots on local disk that S3 has yet to take.", stats.snapshots_waiting);
+  add("kvsift:lost_sessions_total", "Conversations that could be saved nowhere.", stats.lost_sessions);
+  add("kvsift:memory_overruns_total", "Requests that outgrew what was set aside, and waited.", stats.memory_overruns);
   return {text, 200, "text/plain; version=0.0.4"};
 }
 
@@ -154,12 +158,15 @@ Answer Tokenize(const Backend& backend, const Call& call) {
   if (content != nullptr) {
     std::ranges::copy(ReadTokens(backend.model, *content, "content", parses_control), std::back_inserter(tokens));
   }
-  Json list = Json::array();
+  // As text, since a Json of millions of tokens would take ten times as much.
+  std::string list;
   for (const Token& token : tokens) {
-    list.push_back(has_pieces ? Json{{"id", token}, {"piece", PieceJson(backend.model.Detokenize({&token, 1}))}}
-                              : Json(token));
+    CancelScope::Check();
+    if (!list.empty()) list += ',';
+    list += has_pieces ? apps::Dump({{"id", token}, {"piece", PieceJson(backend.model.Detokenize({&token, 1}))}})
+                       : std::to_string(token);
   }
-  return {apps::Dump({{"tokens", std::move(list)}})};
+  return {R"({"tokens":[)" + std::move(list) + "]}"};
 }
 
 Answer Detokenize(const Backend& backend, const Call& call) {

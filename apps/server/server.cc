@@ -52,6 +52,8 @@ void Serve(const ServerOptions& options, const ModelOptions& model_options,
   listener.Refuse();
   service.Close(std::chrono::seconds(options.drain_seconds));
   listener.Stop();
+  if (const size_t lost = service.stats().lost_sessions; lost > 0)
+    throw Error("conversations were lost, since they could be saved nowhere: " + std::to_string(lost) + ".");
 }
 
 }  // namespace kvsift::server

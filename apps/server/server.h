@@ -20,6 +20,7 @@ struct ServerOptions {
   std::string start_cache;  // Every chat goes on from it.
   bool lists_slots = true;
   size_t body_bytes = size_t{16} << 20;
+  std::optional<size_t> request_bytes;  // Unset: 64 of the largest bodies, and at least 1 GiB.
   size_t drain_seconds = 30;
   Sampling sampling;  // For what a request leaves out. Its `max_tokens` is also the most that one may ask for.
   std::optional<size_t> keep;

@@ -1,4 +1,5 @@
 #include <openssl/sha.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -50,7 +51,7 @@ Json SaveOrRestore(const Backend& backend, const Call& call, size_t slot, bool s
   if (!IsSafeName(name)) throw InputError("Invalid filename");
   const fs::path folder = FolderOf(backend, call.owner);
   if (std::error_code fault; saves) {
-    fs::create_directory(folder, fault);
+    mkdir(folder.c_str(), S_IRWXU);
   } else if (!fs::is_regular_file(folder / name, fault)) {
     throw InputError("Unable to restore slot: there is no file \"" + name + "\".");
   }

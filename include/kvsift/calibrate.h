@@ -13,8 +13,8 @@ struct CalibrationOptions {
 };
 
 /// Measures a model on a text and writes the side file that `qfilter` and `duoattention` need, or, if `path` ends in
-/// ".safetensors", the one for `expectedattentionstats`. The file is replaced whole or not at all. Returns the tokens
-/// read. Throws InputError for a text of under 512 tokens.
+/// ".safetensors", the one for `expectedattentionstats` and `triattention`. The file is replaced whole or not at all.
+/// Returns the tokens read. Throws InputError for a text of under 512 tokens.
 size_t Calibrate(const Model& model, std::string_view text, const std::string& path,
                  const CalibrationOptions& options = {}, const Observer& observer = {});
 

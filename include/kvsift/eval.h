@@ -15,7 +15,7 @@ inline constexpr size_t kMaxDataBytes = size_t{1} << 30;
 /// What an evaluation asks of the model.
 struct TaskOptions {
   /// RULER's tasks by name, "ruler" for all 13, or "synthetic" for the 11 that need no data set; "needle", "facts",
-  /// "passkey", "perplexity" and "kl".
+  /// "passkey", "perplexity" and "kl"; "extract", "quote", "instructions" and "turns", or "hard" for those four.
   std::vector<std::string> names;
   std::vector<size_t> lengths = {4096};               ///< Tokens in a generated sample, with room for its answer.
   std::vector<double> depths = {0, 25, 50, 75, 100};  ///< Where "needle" plants its fact, in percent.
@@ -86,6 +86,8 @@ struct EvalRow {
   bool saw_question = false;
   size_t truncated = 0;  ///< Contexts that were shortened.
   Drafts drafts = {};  ///< Where they are verified, their acceptance is the drafting method's quality, with no labels.
+  /// The most that it took while reading and answering, over llama.cpp's f16 cache. Unset if a trial does not say.
+  std::optional<double> peak_share = {};
 };
 
 struct EvalReport {

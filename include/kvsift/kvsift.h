@@ -8,6 +8,7 @@
 #pragma once
 #include "kvsift/bytes.h"
 #include "kvsift/cache_file.h"
+#include "kvsift/cancel.h"
 #include "kvsift/document.h"
 #include "kvsift/error.h"
 #include "kvsift/files.h"

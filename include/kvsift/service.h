@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -138,6 +139,9 @@ struct ServiceStats {
   size_t snapshots_loaded = 0;
   size_t failed_saves = 0;
   size_t spilled_bytes = 0;
+  size_t snapshots_waiting = 0;  ///< On local disk, for a store that has not taken them yet.
+  size_t lost_sessions = 0;      ///< Conversations whose newest checkpoint has gone, and could be saved nowhere.
+  size_t memory_overruns = 0;    ///< Times that a request needed more than was set aside, and had to wait for it.
 };
 
 class Exchange;
@@ -170,6 +174,8 @@ class Service {
 
   /// Throws InputError for a fault in the request, such as ContextOverflow, or Unavailable.
   Ticket Submit(const Request& request);
+  /// All or none. Those with one prompt then read it only once.
+  std::vector<Ticket> SubmitAll(std::span<const Request> requests);
 
   /// Opens any saved cache, for requests to start from. Throws InputError.
   std::shared_ptr<const ChatStart> Open(const std::string& path) const;
@@ -188,12 +194,14 @@ class Service {
   SlotFile SaveSlot(size_t slot, const std::string& owner, const std::string& path, const std::string& note = "");
   /// Makes a file's cache one that the owner's requests can start from, if they have its compression.
   SlotFile RestoreSlot(size_t slot, const std::string& owner, const std::string& path);
-  /// Forgets the slot's cache and the checkpoints that led to it, but not the store's. Returns its tokens.
+  /// Forgets the slot's cache and the checkpoints that led to it, with their snapshots. Returns its tokens.
+  /// Throws Unavailable if the store is down.
   size_t EraseSlot(size_t slot, const std::string& owner);
 
   ServiceStats stats() const;
 
   /// Refuses new requests, gives those that it has until `patience` runs out, and saves to the store.
+  /// `stats().lost_sessions` then says whether all is safe.
   void Close(std::chrono::milliseconds patience);
 
  private:

@@ -12,7 +12,7 @@ namespace kvsift {
 /// Set exactly one of `kv_memory` and `quality`.
 struct TuneOptions {
   std::optional<size_t> kv_memory;   ///< Finds the method that answers best within these bytes.
-  std::optional<double> quality;     ///< Finds the least memory that keeps this share of the full cache's score.
+  std::optional<double> quality;     ///< Finds the least peak that keeps this share of the full cache's score.
   std::vector<std::string> methods;  ///< Empty takes a short list of good ones.
   size_t samples = 6;                ///< Each has four questions.
   size_t length = 0;                 ///< Tokens in a sample. 0 takes the text's, as far as the context allows.

@@ -45,7 +45,7 @@ def sweep(
     with ExitStack() as stack:
         folder = Path(settings.get("folder") or stack.enter_context(TemporaryDirectory()))
         whole = prepare(model, settings | {"folder": folder})
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         if not ray.is_initialized():
             ray.init(address or "local", include_dashboard=False)
             stack.callback(ray.shutdown)

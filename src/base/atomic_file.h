@@ -6,10 +6,10 @@
 
 namespace kvsift {
 
-/// Ends the name of a file that is being written, or whose writer was killed.
+/// Where a file system has no unnamed files, ends the name of one that is being written, or whose writer was killed.
 inline constexpr std::string_view kPartialSuffix = ".partial";
 
-/// A file that is replaced whole or not at all.
+/// A file that is replaced whole or not at all, and keeps its mode. A symbolic link stands for its target.
 class AtomicFile {
  public:
   /// Throws InputError if `path` cannot be written, so that this shows before the work that fills it.

@@ -13,6 +13,7 @@
 #include "methods/files/query_statistics_file.h"
 #include "methods/files/side_file.h"
 #include "methods/files/tensor_file.h"
+#include "methods/rotary.h"
 #include "session/planner.h"
 #include "session/reader.h"
 
@@ -127,9 +128,14 @@ std::string MeasureQueryStatistics(const Model& model, const std::vector<std::ve
                                    const Observer& observer) {
   constexpr size_t kSinks = 4;
   const ModelFacts& facts = model.engine().facts();
-  const QueryMoments moments(Arguments("calibrate", nullptr, Compat::kNone, &facts).Ropes(), kSinks);
+  const std::vector<Rope> ropes = Arguments("calibrate", nullptr, Compat::kNone, &facts).Ropes();
+  const QueryMoments moments(ropes, kSinks);
   // Refuses a model that the file's layout does not suit before the work, not after it.
-  SerializeQueryStatistics({}, facts);
+  SerializeQueryStatistics({}, {}, facts);
+  const LayerShape& shape = facts.layers[0];
+  const size_t group_pairs = shape.group * (shape.key_size / 2);
+  const auto counted = static_cast<float>(samples.size() * (samples[0].size() - kSinks));
+  std::vector<float> mean_lengths(facts.layers.size() * shape.kv_heads * group_pairs);
   std::vector<HeadFloats> sums;
   sums.reserve(facts.layers.size());
   for (const LayerShape& layer : facts.layers)
@@ -140,6 +146,13 @@ std::string MeasureQueryStatistics(const Model& model, const std::vector<std::ve
           moments.Record(ViewsOf(cache, layer), {cache.tokens_seen() - tokens, cache.tokens_seen()});
       for (size_t head = 0; head < more.size(); ++head)
         std::ranges::transform(sums[layer][head], more[head], sums[layer][head].begin(), std::plus());
+      for (const HeadView& head : ViewsOf(cache, layer)) {
+        const Matrix queries =
+            head.Queries(head.SlotsOf({std::max(kSinks, cache.tokens_seen() - tokens), head.size()}));
+        float* mean = &mean_lengths[(layer * shape.kv_heads + head.head()) * group_pairs];
+        for (const float sum : PairLengths(queries, ropes[layer], shape.key_size).ColumnSums())
+          *mean++ += sum / counted;
+      }
     });
   });
   StatisticsTable table(sums.size());
@@ -147,7 +160,7 @@ std::string MeasureQueryStatistics(const Model& model, const std::vector<std::ve
     for (const std::vector<float>& head : sums[layer])
       table[layer].push_back(QueryMoments::Statistics(head, facts.layers[layer]));
   }
-  return SerializeQueryStatistics(table, facts);
+  return SerializeQueryStatistics(table, std::move(mean_lengths), facts);
 }
 
 }  // namespace

@@ -1,13 +1,15 @@
 #include "kvsift/tune.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <set>
 #include <tuple>
 
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "methods/advice.h"
+#include "methods/expression.h"
+#include "runtime/engine.h"
 
 namespace kvsift {
 namespace {
@@ -16,6 +18,9 @@ constexpr size_t kLeastTuningTokens = 512;
 
 /// Below this score, the full cache's own mistakes would swamp the comparison.
 constexpr double kLeastFullScore = 50;
+
+/// Of the full cache, as limits. A ratio would cut only after the whole cache had been held.
+constexpr std::array kSharesToTry = {0.75, 0.5, 0.25, 0.125};
 
 /// With a stand-in for the text, so that the options can be checked before that is read.
 EvalOptions Trials(const TuneOptions& options) {
@@ -30,13 +35,11 @@ EvalOptions Trials(const TuneOptions& options) {
                      .baselines = false};
   if (trials.methods.empty()) trials.methods.assign(kMethodsToTune.begin(), kMethodsToTune.end());
   if (options.kv_memory) trials.kv_memories = {*options.kv_memory};
-  if (options.quality) trials.ratios = {0.25, 0.5, 0.75, 0.875};
   return trials;
 }
 
-/// Leaves out those of the usual methods that this model or this little memory rules out. If that is all of them, the
-/// evaluation says why.
-void KeepUsable(const Model& model, EvalOptions& trials) {
+/// Those of its methods that this model and this little memory allow.
+std::vector<std::string> UsableMethods(const Model& model, const EvalOptions& trials) {
   std::vector<std::string> usable = trials.methods;
   std::erase_if(usable, [&](const std::string& method) {
     EvalOptions alone = trials;
@@ -48,7 +51,49 @@ void KeepUsable(const Model& model, EvalOptions& trials) {
       return true;
     }
   });
-  if (!usable.empty()) trials.methods = usable;
+  return usable;
+}
+
+/// To whole mebibytes, where that changes little.
+size_t Rounded(size_t bytes) {
+  constexpr size_t kMebibyte = size_t{1} << 20;
+  return bytes < 8 * kMebibyte ? bytes : RoundDown(bytes, kMebibyte);
+}
+
+double QualityOf(const EvalRow& row, const EvalRow& full) {
+  return full.score < kLeastFullScore ? row.rouge_l.value_or(0) / 100 : row.score / full.score;
+}
+
+bool Reaches(const EvalRow& row, const EvalRow& full, double quality) { return QualityOf(row, full) >= quality - 1e-9; }
+
+/// Halves the limit for as long as any method keeps the quality. A pass after a failure with more memory is luck.
+EvalReport TryLessAndLess(const Model& model, EvalOptions trials, double quality, const Observer& observer) {
+  const auto full_bytes = static_cast<double>(model.engine().facts().FullBytes(trials.tasks.lengths[0]));
+  std::vector<std::string> methods;
+  for (const std::string& list : trials.methods)
+    std::ranges::transform(ParseExpressions(list), std::back_inserter(methods),
+                           [](const Expression& one) { return ToString(one); });
+  EvalReport report;
+  for (const double share : kSharesToTry) {
+    trials.kv_memories = {Rounded(static_cast<size_t>(share * full_bytes))};
+    trials.methods = methods;
+    // If none can run at all, the evaluation says why.
+    if (const auto usable = UsableMethods(model, trials); !usable.empty()) {
+      trials.methods = usable;
+    } else if (!report.rows.empty()) {
+      break;
+    }
+    const EvalReport stage = Evaluation(model, trials).Run(observer);
+    const EvalRow& full = stage.rows[0];
+    if (report.rows.empty()) report = {stage.setup, stage.samples_done, stage.samples};
+    methods.clear();
+    for (const EvalRow& row : stage.rows) {
+      if (row.setup != full.setup || share == kSharesToTry[0]) report.rows.push_back(row);
+      if (row.task == "mean" && !row.setup.size.empty() && Reaches(row, full, quality))
+        methods.push_back(row.setup.method);
+    }
+  }
+  return report;
 }
 
 std::string ShellWord(std::string_view text) {
@@ -83,29 +128,26 @@ Tuning Tune(const Model& model, std::string_view text, const TuneOptions& option
   trials.tasks.haystack = text;
   // The facts, the question and the answer come on top of the text.
   trials.tasks.lengths = {options.length > 0 ? options.length : std::min(tokens + 256, model.info().context)};
-  if (options.methods.empty()) KeepUsable(model, trials);
-  const EvalReport report = Evaluation(model, trials).Run(observer);
+  if (options.kv_memory && options.methods.empty()) {
+    if (const auto usable = UsableMethods(model, trials); !usable.empty()) trials.methods = usable;
+  }
+  const EvalReport report = options.quality ? TryLessAndLess(model, trials, *options.quality, observer)
+                                            : Evaluation(model, trials).Run(observer);
 
   const EvalRow& full = report.rows[0];
-  const bool by_rouge_l = full.score < kLeastFullScore;
-  const auto quality = [&](const EvalRow& row) {
-    return by_rouge_l ? row.rouge_l.value_or(0) / 100 : row.score / full.score;
-  };
   // Savings are compared in steps of 5%, so that page rounding does not outrank quality.
   const auto rank = [&](const EvalRow& row) {
-    const double saving = options.quality ? std::round(20 * (1 - row.memory_share)) : 0;
-    return std::tuple(saving, std::min(quality(row), 1.0), row.rouge_l, row.drafts.acceptance());
+    const double saving = options.quality ? std::round(20 * (1 - row.peak_share.value_or(1))) : 0;
+    return std::tuple(saving, std::min(QualityOf(row, full), 1.0), row.rouge_l, row.drafts.acceptance());
   };
   const EvalRow* choice = nullptr;
-  std::set<std::string> fallen_short;
   for (const EvalRow& row : report.rows) {
     if (row.task != "mean" || &row == &full) continue;
-    // A pass after a failure at a milder ratio is luck.
-    if (quality(row) < options.quality.value_or(0) - 1e-9) fallen_short.insert(row.setup.method);
-    if (!fallen_short.contains(row.setup.method) && (choice == nullptr || rank(row) > rank(*choice))) choice = &row;
+    if (options.quality && (!Reaches(row, full, *options.quality) || row.peak_share >= full.peak_share)) continue;
+    if (choice == nullptr || rank(row) > rank(*choice)) choice = &row;
   }
   if (choice == nullptr) choice = &full;
-  return {*choice, quality(*choice), by_rouge_l, report};
+  return {*choice, QualityOf(*choice, full), full.score < kLeastFullScore, report};
 }
 
 }  // namespace kvsift

@@ -40,6 +40,8 @@ namespace kvsift {
   X(CompactorSpec) \
   X(NonCausalAttnSpec) \
   X(LeverageScoreSpec) \
+  X(DropKvSpec) \
+  X(TriAttentionSpec) \
   X(KeyDiffSpec) \
   X(CurSpec) \
   X(LagKvSpec) \
@@ -95,14 +97,6 @@ std::vector<MethodSpec> Specs() {
   return specs;
 }
 
-std::string PlainName(std::string_view name) {
-  std::string plain = Lowercase(name);
-  std::erase_if(plain, [](char letter) { return letter == '_' || letter == '-'; });
-  constexpr std::string_view kSuffix = "press";
-  if (plain.ends_with(kSuffix)) plain.resize(plain.size() - kSuffix.size());
-  return plain;
-}
-
 /// Takes out kvpress's `compression_ratio`, which every method accepts by name.
 std::optional<double> TakeRatio(const std::string& name, Expression& call) {
   Expression taken;
@@ -113,6 +107,19 @@ std::optional<double> TakeRatio(const std::string& name, Expression& call) {
 }
 
 }  // namespace
+
+std::string PlainName(std::string_view name) {
+  std::string plain = Lowercase(name);
+  std::erase_if(plain, [](char letter) { return letter == '_' || letter == '-'; });
+  constexpr std::string_view kSuffix = "press";
+  if (plain.ends_with(kSuffix)) plain.resize(plain.size() - kSuffix.size());
+  return plain;
+}
+
+bool IsMethodName(std::string_view name) {
+  return std::ranges::any_of(
+      BuiltIn(), [plain = PlainName(name)](const MethodSpec& spec) { return PlainName(spec.name) == plain; });
+}
 
 void AddMethod(MethodSpec spec) {
   const std::string name = PlainName(spec.name);

@@ -19,6 +19,11 @@ Method MakeDecoding(Arguments& arguments);
 Method MakeKvZip(Arguments& arguments);
 Method MakeSnapKv(Arguments& arguments);
 
+/// In lower case, without underscores or "Press".
+std::string PlainName(std::string_view name);
+/// Of a built-in one, however it is spelt.
+bool IsMethodName(std::string_view name);
+
 /// Adds a method to the built-in ones, or replaces one that was added. Throws InputError.
 void AddMethod(MethodSpec spec);
 

@@ -4,7 +4,7 @@
 
 namespace kvsift {
 
-void Turn(const Rope& rope, const Turns& turns, size_t size, std::span<float> row) {
+void TurnPairs(const Rope& rope, const Turns& turns, size_t size, std::span<float> row) {
   for (size_t first = 0; first < row.size(); first += size) {
     for (size_t pair = 0; pair < turns.size(); ++pair) {
       float& x = row[first + rope.first_channel(pair)];
@@ -28,14 +28,33 @@ Matrix Unrotated(Matrix rows, const HeadView& head, SlotRange slots, const Rope&
       exact[pair] =
           follows ? exact[pair] * steps[pair] : std::polar(1.0, -rope.frequencies[pair] * head.position(slot));
     }
-    Turn(rope, Turns(exact.begin(), exact.end()), head.shape().key_size, rows[slot - slots.begin]);
+    TurnPairs(rope, Turns(exact.begin(), exact.end()), head.shape().key_size, rows[slot - slots.begin]);
   }
   return rows;
 }
 
-Turns MeanFutureTurns(const HeadView& head, const Rope& rope, size_t count) {
+Matrix PairLengths(const Matrix& rows, const Rope& rope, size_t size) {
+  const size_t vectors = rows.columns() / size;
+  Matrix lengths(rows.rows(), vectors * (size / 2));
+  for (size_t row = 0; row < rows.rows(); ++row) {
+    for (size_t vector = 0; vector < vectors; ++vector) {
+      for (size_t pair = 0; pair < rope.frequencies.size(); ++pair) {
+        const float x = rows[row][vector * size + rope.first_channel(pair)];
+        const float y = rows[row][vector * size + rope.first_channel(pair) + rope.channel_gap()];
+        lengths[row][vector * (size / 2) + pair] = std::sqrt(x * x + y * y);
+      }
+    }
+  }
+  return lengths;
+}
+
+double NextPosition(const HeadView& head) {
   const size_t last = head.size() - 1;
-  const double next = head.position(last) + static_cast<double>(head.tokens_seen() - head.source(last));
+  return head.position(last) + static_cast<double>(head.tokens_seen() - head.source(last));
+}
+
+Turns MeanFutureTurns(const HeadView& head, const Rope& rope, size_t count) {
+  const double next = NextPosition(head);
   const auto length = static_cast<double>(count);
   Turns turns;
   for (const double frequency : rope.frequencies) {

@@ -11,6 +11,7 @@
 #include "base/byte_stream.h"
 #include "base/machine.h"
 #include "base/strings.h"
+#include "kvsift/cancel.h"
 
 namespace kvsift {
 namespace {
@@ -39,8 +40,9 @@ class Transfer {
       Set(CURLOPT_AWS_SIGV4, Cat("aws:amz:", request.aws_region, ":s3").c_str());
       Set(CURLOPT_USERPWD, request.aws_credentials.c_str());
     }
-    if (request.upload != nullptr) {
-      upload_ = {request.upload, 0, FileSize(request.upload)};
+    if (request.method == "POST") Set(CURLOPT_POSTFIELDS, request.body.c_str());
+    if (request.upload) {
+      upload_ = *request.upload;
       Set(CURLOPT_UPLOAD, 1L);
       Set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(upload_.remaining()));
       Set(CURLOPT_READFUNCTION, &Guarded<&Transfer::Supply>);
@@ -55,6 +57,9 @@ class Transfer {
     if (failure_) std::rethrow_exception(failure_);
     if (code != CURLE_OK) throw NetworkError(message_[0] != '\0' ? message_.data() : curl_easy_strerror(code));
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &response_.status);
+    for (curl_header* header = nullptr;
+         (header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, -1, header)) != nullptr;)
+      response_.headers[Lowercase(header->name)] = header->value;
     return std::move(response_);
   }
 
@@ -88,6 +93,7 @@ class Transfer {
   }
 
   size_t Receive(char* data, size_t size) {
+    CancelScope::Check();
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &response_.status);
     if (!response_.is_success()) {
       if (response_.body.size() > kMaxErrorBytes) throw NetworkError(Cat("it answered ", response_.status));

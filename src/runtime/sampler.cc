@@ -8,8 +8,8 @@
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "kvsift/text.h"
-#include "runtime/grammar.h"
-#include "runtime/schema.h"
+#include "runtime/grammar/grammar.h"
+#include "runtime/grammar/schema.h"
 #include "runtime/templates/reply_format.h"
 #include "sampling.h"
 
@@ -182,6 +182,8 @@ std::vector<std::pair<Token, float>> Sampler::Chances() const {
   }
   return chances;
 }
+
+double Sampler::TakeGrammarSeconds() const { return chain_->grammar.TakeSeconds(); }
 
 Token Sampler::Next(std::span<const float> logits) {
   // Trying a grammar on every token takes longer than a forward pass, so the first draw goes without, as in llama.cpp.

@@ -24,6 +24,8 @@ class Sampler {
   Token Next(std::span<const float> logits);
   /// Right after that, the tokens that it drew from, with their probabilities. None if it took the likeliest.
   std::vector<std::pair<Token, float>> Chances() const;
+  /// The time that its grammar has taken since the last call, in copies too.
+  double TakeGrammarSeconds() const;
 
  private:
   struct Chain;

@@ -1,16 +1,38 @@
 #include "runtime/vocabulary.h"
 
 #include <algorithm>
+#include <cctype>
 #include <utility>
 
 #include "base/files.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
+#include "kvsift/cancel.h"
 #include "kvsift/error.h"
 #include "kvsift/text.h"
 #include "llama.h"
 
 namespace kvsift {
+namespace {
+
+/// llama.cpp cannot be stopped, holds a hundred bytes for each of a text's, and takes time as the square of its special
+/// tokens. So it gets a long text in stretches, each after a little of what comes before.
+constexpr size_t kStretchBytes = size_t{16} << 10;
+constexpr size_t kLongestStretch = size_t{1} << 20;
+constexpr size_t kNearBytes = 256;
+
+size_t CharacterStart(std::string_view text, size_t at) {
+  while (at < text.size() && (text[at] & 0xC0) == 0x80) --at;
+  return std::min(at, text.size());
+}
+
+/// Within a word or a run of one sign, the tokens may depend on where that began.
+bool MayBreak(unsigned char before, unsigned char after) {
+  const auto is_in_word = [](unsigned char byte) { return byte >= 0x80 || std::isalnum(byte) != 0; };
+  return !is_in_word(after) && (is_in_word(before) || ((after == '<' || after == '[') && before != after));
+}
+
+}  // namespace
 
 Vocabulary::Vocabulary(const llama_vocab& vocab) : vocab_(&vocab) {
   if (!has_tokenizer()) return;
@@ -47,6 +69,35 @@ std::vector<Token> Vocabulary::Tokenize(std::string_view text, bool parse_contro
   RequireTokenizer();
   if (text.size() > kMaxTextBytes) throw InputError(Cat("a text may have at most ", FormatBytes(kMaxTextBytes), "."));
   RequireUtf8(text, "the text");
+  std::vector<Token> tokens;
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    CancelScope::Check();
+    end = NextBreak(text, begin + kStretchBytes, parse_control);
+    const size_t lead = CharacterStart(text, Excess(begin, kNearBytes));
+    const std::vector<Token> stretch = TokenizeAtOnce(text.substr(lead, end - lead), parse_control);
+    const size_t known = begin == 0 ? 0 : TokenizeAtOnce(text.substr(lead, begin - lead), parse_control).size();
+    tokens.insert(tokens.end(), stretch.begin() + static_cast<ptrdiff_t>(std::min(known, stretch.size())),
+                  stretch.end());
+  }
+  return tokens;
+}
+
+size_t Vocabulary::NextBreak(std::string_view text, size_t from, bool parse_control) const {
+  for (size_t at = from; at < text.size(); ++at) {
+    if (at - from > kLongestStretch)
+      throw InputError(Cat("the text has over ", FormatBytes(kLongestStretch), " with no break between words."));
+    if (!MayBreak(text[at - 1], text[at])) continue;
+    CancelScope::Check();
+    const size_t lead = CharacterStart(text, at - kNearBytes);
+    const std::vector<Token> before = TokenizeAtOnce(text.substr(lead, at - lead), parse_control);
+    const std::vector<Token> around =
+        TokenizeAtOnce(text.substr(lead, CharacterStart(text, at + kNearBytes) - lead), parse_control);
+    if (std::ranges::mismatch(before, around).in1 == before.end()) return at;
+  }
+  return text.size();
+}
+
+std::vector<Token> Vocabulary::TokenizeAtOnce(std::string_view text, bool parse_control) const {
   // A token has at least one byte, but for the space that some tokenisers put before each fragment.
   std::vector<Token> tokens(2 * text.size() + 4);
   const int32_t count = llama_tokenize(vocab_, text.data(), static_cast<int32_t>(text.size()), tokens.data(),

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "kvsift/model.h"
 
 struct llama_vocab;
@@ -28,7 +29,7 @@ class Vocabulary {
   void RequireValid(std::span<const Token> tokens) const;
 
   /// No text of this size has fewer tokens.
-  size_t LeastTokens(size_t text_bytes) const { return text_bytes / longest_piece_; }
+  size_t LeastTokens(size_t text_bytes) const { return DivideUp(text_bytes, longest_piece_); }
   /// For users' text.
   std::vector<Token> Plain(std::string_view text) const;
   /// For a template's own text, where control tokens are spelt out.
@@ -54,6 +55,9 @@ class Vocabulary {
 
  private:
   std::vector<Token> Tokenize(std::string_view text, bool parse_control) const;
+  std::vector<Token> TokenizeAtOnce(std::string_view text, bool parse_control) const;
+  /// The first place from `from` on where a token ends whatever lies further off, or else the text's end.
+  size_t NextBreak(std::string_view text, size_t from, bool parse_control) const;
 
   std::string Render(Token token, bool spells_control) const;
 

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/digest.h"
+#include "base/folders.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 
@@ -25,44 +26,75 @@ std::optional<size_t> LengthIn(std::string_view name) {
 
 }  // namespace
 
-Archive::Archive(const std::string& address, size_t most_bytes) : most_bytes_(most_bytes) {
-  const bool is_s3 = Lowercase(address).starts_with("s3://");
-  if (!is_s3 && address.find("://") != std::string::npos) {
+Archive::Archive(const std::string& address, size_t most_bytes, Outbox::Warn warn)
+    : most_bytes_(most_bytes), warn_(std::move(warn)) {
+  if (Lowercase(address).starts_with("s3://")) {
+    OpenS3(address);
+  } else if (address.find("://") == std::string::npos) {
+    store_ = OpenFolderStore(address);
+  } else {
     throw InputError(Cat("--cache-dir takes a folder or an s3:// address, not ", Quote(address), "."));
   }
-  store_ = is_s3 ? OpenS3Store(address) : OpenFolderStore(address);
+}
+
+void Archive::OpenS3(const std::string& address) {
+  store_ = OpenS3Store(address);
+  try {
+    store_->List("-");
+  } catch (const Unavailable& error) {
+    warn_(Cat(error.what(), " It will be tried again."));
+  } catch (const Error& error) {
+    throw InputError(Cat("cannot keep snapshots in S3: ", error.what()));
+  }
+  try {
+    if (OwnCacheFolder().empty()) throw InputError("there is no cache folder. Set XDG_CACHE_HOME.");
+    const std::string name = QuickDigest(address.substr(0, address.find_last_not_of('/') + 1));
+    outbox_.emplace(OwnCacheFolder() / "outbox" / name, most_bytes_, std::bind_front(&Archive::Store, this), warn_);
+  } catch (const InputError& error) {
+    warn_(Cat("a snapshot that S3 does not take has nowhere to wait: ", error.what()));
+  }
 }
 
 std::string Archive::NameOf(const Scope& scope, std::string_view text) {
   return Cat(scope.id, '-', text.size(), '-', QuickDigest(text), kExtension);
 }
 
-std::vector<std::pair<size_t, std::string>> Archive::Lengths(const Scope& scope) const {
+std::vector<std::pair<size_t, std::string>> Archive::Lengths(const Scope& scope, bool needs_all) const {
+  // The outbox first, since a snapshot leaves it only once it is in the store.
+  std::vector<StoredFile> files = outbox_ ? outbox_->files().List(scope.id) : std::vector<StoredFile>();
+  try {
+    std::ranges::move(store_->List(scope.id), std::back_inserter(files));
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    if (needs_all || !outbox_) throw;
+  }
   std::vector<std::pair<size_t, std::string>> lengths;
-  for (StoredFile& file : store_->List(scope.id)) {
+  for (StoredFile& file : files) {
     if (const std::optional<size_t> length = LengthIn(file.name)) lengths.emplace_back(*length, std::move(file.name));
   }
   std::ranges::sort(lengths, std::greater());
   return lengths;
 }
 
-std::optional<Archive::Found> Archive::Find(const Scope& scope, const Transcript& prompt, size_t least_bytes,
-                                            const std::function<void(const std::string&)>& warn) const {
+std::optional<Archive::Found> Archive::Find(const Scope& scope, const Transcript& prompt, size_t least_bytes) const {
   for (const auto& [length, name] : Lengths(scope)) {
     if (length <= least_bytes) break;
     const auto text = std::string_view(prompt.text()).substr(0, length);
     if (!prompt.IsBoundary(length) || name != NameOf(scope, text)) continue;
-    File file = store_->Get(name);
+    File file = outbox_ ? outbox_->files().Get(name) : nullptr;
+    if (!file) file = store_->Get(name);
     if (!file) continue;
     try {
       CacheFile snapshot(std::move(file), name);
       if (snapshot.label().name != name) throw DamagedData(Cat(Quote(name), " was saved under another name."));
       return Found{std::move(snapshot), std::string(text)};
     } catch (const DamagedData& error) {
-      warn(Cat(error.what(), " It is removed."));
+      warn_(Cat(error.what(), " It is removed."));
+      if (outbox_) outbox_->files().Remove(name);
       store_->Remove(name);
     } catch (const InputError& error) {
-      warn(error.what());
+      warn_(error.what());
     }
   }
   return std::nullopt;
@@ -76,10 +108,15 @@ bool Archive::Holds(const Checkpoint& checkpoint, size_t slack) const {
   });
 }
 
-void Archive::Put(const Checkpoint& checkpoint, std::FILE* file) const {
-  size_t total = FileSize(file);
-  if (total > most_bytes_) throw Error(Cat("its ", FormatBytes(total), " are more than --cache-size."));
+void Archive::Put(const Checkpoint& checkpoint, std::FILE* file) {
+  const size_t bytes = FileSize(file);
+  if (bytes > most_bytes_) throw Error(Cat("its ", FormatBytes(bytes), " are more than --cache-size."));
   const std::string name = NameOf(checkpoint.scope(), checkpoint.text());
+  if (!outbox_ || !outbox_->Add(name, file)) Store(name, file);
+}
+
+void Archive::Store(const std::string& name, std::FILE* file) {
+  size_t total = FileSize(file);
   // The new one first, so that a failure costs no old one.
   store_->Put(name, file);
   std::vector<StoredFile> others = store_->List("");
@@ -89,6 +126,32 @@ void Archive::Put(const Checkpoint& checkpoint, std::FILE* file) const {
     total += other.bytes;
     if (total > most_bytes_) store_->Remove(other.name);
   }
+  ++stored_;
+}
+
+void Archive::Erase(const Checkpoint& checkpoint) {
+  const std::unique_lock pause = outbox_ ? outbox_->Pause() : std::unique_lock<std::mutex>();
+  const std::string_view text = checkpoint.text();
+  for (const auto& [length, name] : Lengths(checkpoint.scope(), true)) {
+    if (name != NameOf(checkpoint.scope(), text.substr(0, length))) continue;
+    if (outbox_) outbox_->files().Remove(name);
+    store_->Remove(name);
+  }
+}
+
+void Archive::AwaitUploads(std::chrono::steady_clock::time_point deadline) {
+  if (outbox_) outbox_->Await(deadline);
+}
+
+void Archive::Close() {
+  if (outbox_) outbox_->Close();
+}
+
+void Archive::AddCountsTo(ServiceStats& stats) const {
+  const Outbox::Counts counts = outbox_ ? outbox_->counts() : Outbox::Counts();
+  stats.snapshots_saved += stored_;
+  stats.snapshots_waiting += counts.waiting;
+  stats.failed_saves += counts.failures;
 }
 
 }  // namespace kvsift

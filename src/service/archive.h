@@ -1,18 +1,21 @@
 #pragma once
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "kvsift/service.h"
 #include "service/checkpoint.h"
-#include "store/snapshot_store.h"
+#include "store/outbox.h"
 
 namespace kvsift {
 
 /// Checkpoints in a store, where other processes find them by name: the scope, the text's length, and its digest.
-/// Everything throws Error. Safe to use from several threads.
+/// Those for S3 go through an outbox. Everything throws Error. Safe to use from several threads.
 class Archive {
  public:
-  Archive(const std::string& address, size_t most_bytes);
+  /// A store that is only down is reported to `warn`.
+  Archive(const std::string& address, size_t most_bytes, Outbox::Warn warn);
 
   static std::string NameOf(const Scope& scope, std::string_view text);
 
@@ -21,21 +24,33 @@ class Archive {
     std::string text;
   };
   /// The snapshot of the longest start of the prompt, if it has more than `least_bytes`. One that is damaged is
-  /// removed, so that it can be saved again, and is reported to `warn`.
-  std::optional<Found> Find(const Scope& scope, const Transcript& prompt, size_t least_bytes,
-                            const std::function<void(const std::string&)>& warn) const;
+  /// removed, so that it can be saved again, and is reported.
+  std::optional<Found> Find(const Scope& scope, const Transcript& prompt, size_t least_bytes) const;
 
   /// Whether a snapshot holds all of the checkpoint's text but at most `slack` bytes.
   bool Holds(const Checkpoint& checkpoint, size_t slack) const;
-  /// Then removes the snapshots that were used longest ago, until the rest fit.
-  void Put(const Checkpoint& checkpoint, std::FILE* file) const;
+  void Put(const Checkpoint& checkpoint, std::FILE* file);
+  /// Removes the snapshots of every start of its text.
+  void Erase(const Checkpoint& checkpoint);
+
+  /// Until what was put is in the store, or has failed to get there.
+  void AwaitUploads(std::chrono::steady_clock::time_point deadline);
+  void Close();
+  void AddCountsTo(ServiceStats& stats) const;
 
  private:
-  /// The lengths, longest first, of the snapshots that claim to be in the scope, with their names.
-  std::vector<std::pair<size_t, std::string>> Lengths(const Scope& scope) const;
+  /// The lengths, longest first, of the snapshots that claim to be in the scope, with their names. Unless it
+  /// `needs_all`, those in the outbox will do when the store fails.
+  std::vector<std::pair<size_t, std::string>> Lengths(const Scope& scope, bool needs_all = false) const;
+  void OpenS3(const std::string& address);
+  /// Then removes the snapshots that were used longest ago, until the rest fit.
+  void Store(const std::string& name, std::FILE* file);
 
   std::unique_ptr<SnapshotStore> store_;
   size_t most_bytes_;
+  Outbox::Warn warn_;
+  std::atomic<size_t> stored_ = 0;
+  std::optional<Outbox> outbox_;  // Last, since its thread uses the others.
 };
 
 }  // namespace kvsift

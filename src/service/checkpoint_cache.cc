@@ -1,6 +1,7 @@
 #include "service/checkpoint_cache.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <utility>
 
@@ -25,7 +26,7 @@ constexpr size_t kLeastGrowth = 64;
 
 }  // namespace
 
-/// All but `checkpoint` and `place` is guarded by the cache's mutex.
+/// All but `checkpoint`, `place` and `holds` is guarded by the cache's mutex.
 class CheckpointCache::Entry {
  public:
   const Checkpoint checkpoint;
@@ -36,8 +37,10 @@ class CheckpointCache::Entry {
   uint64_t number = 0;
   bool awaits_archive = false;
   bool awaits_disk = false;
-  bool is_superseded = false;  // It goes once it is archived.
+  bool is_superseded = false;  // It goes once it is archived, and none holds it.
+  bool has_failed_to_save = false;
   bool is_dropped = false;
+  std::atomic<size_t> holds = 0;
 
   /// One that has spilled every entry would free nothing by being written again.
   bool holds_memory() const { return sequence && sequence->cache.bytes() > 0; }
@@ -46,10 +49,12 @@ class CheckpointCache::Entry {
 CheckpointCache::CheckpointCache(const ServiceOptions& options, const SharedRoom& room)
     : on_warning_(options.on_warning),
       disk_bytes_(options.disk_bytes),
-      archive_(options.store.empty() ? std::nullopt : std::make_optional<Archive>(options.store, options.disk_bytes)),
       pool_(std::make_shared<PagePool>(room.memory, [this] { return Reclaim(); })),
-      spill_file_(room.spill_file),
-      worker_([this] { Work(); }) {
+      spill_file_(room.spill_file) {
+  if (!options.store.empty())
+    archive_.emplace(options.store, options.disk_bytes, std::bind_front(&CheckpointCache::Warn, this));
+  saver_ = std::jthread([this](const std::stop_token& stop) { SaveInTurn(stop); });
+  mover_ = std::jthread([this](const std::stop_token& stop) { MoveInTurn(stop); });
   spill_file_->ReclaimWith([this] {
     const std::scoped_lock lock(mutex_);
     return DropSpilled();
@@ -84,6 +89,7 @@ CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const ServedPro
     if (worth(entry, reach) <= (best.entry ? worth(best.entry, best.reach) : 0)) continue;
     best.entry = entry;
     best.reach = reach;
+    best.bytes = entry->sequence ? entry->sequence->cache.bytes() : 0;
     best.held_entries = static_cast<size_t>(std::ceil(checkpoint.stats().entries_mean));
     if (entry->sequence) best.held_entries = Excess(best.held_entries, checkpoint.tokens() - reach.kept_tokens);
   }
@@ -96,12 +102,13 @@ void CheckpointCache::Retrieve(const Scope& scope, const ServedPrompt& prompt, c
   const size_t least = Find(scope, prompt).reach.prompt_tokens + std::max(kLeastArchived, size / kLeastGrowth) - 1;
   if (least >= size) return;
   try {
-    const auto warn = [this](const std::string& message) { Warn(message); };
-    auto found = archive_->Find(scope, prompt.transcript, prompt.transcript.Offset(least), warn);
+    auto found = archive_->Find(scope, prompt.transcript, prompt.transcript.Offset(least));
     if (!found) return;
     Add(scope, std::move(found->text), found->file, model);
     const std::scoped_lock lock(mutex_);
     ++loaded_;
+  } catch (const Cancelled&) {
+    throw;
   } catch (const std::exception& error) {
     Warn(Cat("no snapshot could be fetched: ", error.what()));
   }
@@ -166,7 +173,6 @@ void CheckpointCache::Insert(const Handle& entry) {
     // An old reply can be regenerated from the one before it.
     other->is_superseded = is_covered || (is_old && other->place == Place::kPrompt);
     other->awaits_disk = is_old && other->holds_memory();
-    if (other->is_superseded && !other->awaits_archive) Drop(other);
   }
   std::erase_if(earlier, [](const Handle& other) { return other->is_superseded; });
   ThinOut(earlier, entry->checkpoint.text().size());
@@ -184,11 +190,18 @@ void CheckpointCache::ThinOut(std::span<const Handle> earlier, size_t end) {
       continue;
     }
     earlier[index]->is_superseded = true;
-    if (!earlier[index]->awaits_archive) Drop(earlier[index]);
   }
 }
 
+bool CheckpointCache::EndsConversation(const Handle& entry) const {
+  const auto follows = [&](const Handle& other) {
+    return other != entry && !other->is_superseded && entry->checkpoint.Precedes(other->checkpoint);
+  };
+  return entry->place == Place::kReply && !entry->is_superseded && std::ranges::none_of(entries_, follows);
+}
+
 void CheckpointCache::Drop(const Handle& entry) {
+  if (!entry->is_dropped && (entry->awaits_archive || entry->has_failed_to_save) && EndsConversation(entry)) ++lost_;
   entry->sequence = nullptr;
   entry->file = nullptr;
   entry->is_dropped = true;
@@ -206,6 +219,9 @@ bool CheckpointCache::DropSpilled(const Handle& spared) {
 }
 
 void CheckpointCache::Trim() {
+  for (const Handle& entry : std::vector(entries_.begin(), entries_.end())) {
+    if (entry->is_superseded && !entry->awaits_archive && entry->holds == 0) Drop(entry);
+  }
   while (spill_file_->bytes() > disk_bytes_ && !entries_.empty() && DropSpilled(Handle(entries_.back()))) {
   }
   while (entries_.size() > kMaxEntries) Drop(Handle(entries_.front()));
@@ -219,10 +235,28 @@ void CheckpointCache::Trim() {
   }
 }
 
-size_t CheckpointCache::Erase(const Handle& entry) {
+CheckpointCache::Handle CheckpointCache::Hold(const Handle& entry) {
+  if (!entry) return nullptr;
+  ++entry->holds;
+  return {entry.get(), [entry](Entry* /*same*/) { --entry->holds; }};
+}
+
+void CheckpointCache::Forget(const Handle& entry) {
   const std::scoped_lock lock(mutex_);
   for (const Handle& other : std::vector(entries_.begin(), entries_.end())) {
     if (other->checkpoint.Precedes(entry->checkpoint)) Drop(other);
+  }
+}
+
+size_t CheckpointCache::Erase(const Handle& entry) {
+  const std::scoped_lock archiving(archive_mutex_);
+  // First, so that its failure changes nothing here.
+  if (archive_) archive_->Erase(entry->checkpoint);
+  const std::scoped_lock lock(mutex_);
+  for (const Handle& other : std::vector(entries_.begin(), entries_.end())) {
+    if (!other->checkpoint.Precedes(entry->checkpoint)) continue;
+    other->awaits_archive = other->has_failed_to_save = false;
+    if (other == entry || other->holds == 0) Drop(other);
   }
   return entry->checkpoint.tokens();
 }
@@ -280,77 +314,100 @@ bool CheckpointCache::Reclaim() {
   return true;
 }
 
+CheckpointCache::Handle CheckpointCache::NextForRoom() const {
+  if (pool_->limit() - pool_->bytes() >= wanted_room_) return nullptr;
+  const auto idle =
+      std::ranges::find_if(entries_, [&](const Handle& entry) { return entry != spared_ && entry->holds_memory(); });
+  return idle != entries_.end() ? *idle : nullptr;
+}
+
+bool CheckpointCache::AskForRoom(size_t bytes, const Handle& spared) {
+  const std::scoped_lock lock(mutex_);
+  wanted_room_ = bytes;
+  spared_ = spared;
+  if (!NextForRoom()) return true;
+  changed_.notify_all();
+  return false;
+}
+
+void CheckpointCache::MoveInTurn(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  Handle next;
+  const auto find_next = [&] {
+    const auto old = std::ranges::find_if(entries_, &Entry::awaits_disk);
+    next = old != entries_.end() ? *old : NextForRoom();
+    return next != nullptr;
+  };
+  for (; changed_.wait(lock, stop, find_next) && !stop.stop_requested(); lock.lock()) {
+    lock.unlock();
+    MoveToDisk(std::exchange(next, nullptr), std::scoped_lock(disk_mutex_));
+    TrimHeap();
+  }
+}
+
 void CheckpointCache::SaveToArchive(const Handle& entry, bool is_exact) {
+  const std::scoped_lock archiving(archive_mutex_);
   const Checkpoint& checkpoint = entry->checkpoint;
-  size_t* count = nullptr;
+  bool has_failed = false;
   try {
     const bool may_be_near = !is_exact && !checkpoint.stats().saw_question;
     if (archive_ && !archive_->Holds(checkpoint, may_be_near ? checkpoint.text().size() / kLeastGrowth : 0)) {
-      if (const std::shared_ptr<std::FILE> file = FileOf(entry)) {
-        archive_->Put(checkpoint, file.get());
-        count = &saved_;
-      }
+      if (const std::shared_ptr<std::FILE> file = FileOf(entry)) archive_->Put(checkpoint, file.get());
     }
   } catch (const std::exception& error) {
     Warn(Cat("a snapshot was not saved: ", error.what()));
-    count = &failed_saves_;
+    has_failed = true;
   }
   const std::scoped_lock lock(mutex_);
-  if (count != nullptr) ++*count;
+  failed_saves_ += has_failed ? 1 : 0;
+  entry->has_failed_to_save = has_failed;
   entry->awaits_archive = false;
-  if (entry->is_superseded) Drop(entry);
+  Trim();
   changed_.notify_all();
 }
 
-void CheckpointCache::Work() {
+void CheckpointCache::SaveInTurn(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (true) {
-    Handle next;
+  Handle next;
+  const auto find_next = [&] {
     for (const Handle& entry : entries_) {
-      if ((entry->awaits_archive || entry->awaits_disk) && (!next || entry->number < next->number)) next = entry;
+      if (entry->awaits_archive && (!next || entry->number < next->number)) next = entry;
     }
-    if (!next && is_closing_) return;
-    if (!next) {
-      changed_.wait(lock);
-      continue;
-    }
-    const bool archives = next->awaits_archive;
+    return next != nullptr;
+  };
+  for (; changed_.wait(lock, stop, find_next); lock.lock()) {
     lock.unlock();
-    archives ? SaveToArchive(next, false) : MoveToDisk(next, std::scoped_lock(disk_mutex_));
+    SaveToArchive(std::exchange(next, nullptr), false);
     TrimHeap();
-    lock.lock();
   }
 }
 
 void CheckpointCache::AwaitArchive(std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
   std::unique_lock lock(mutex_);
   const auto is_due = [last = added_](const Handle& entry) { return entry->awaits_archive && entry->number <= last; };
-  changed_.wait_for(lock, patience, [&] { return std::ranges::none_of(entries_, is_due); });
+  changed_.wait_until(lock, deadline, [&] { return std::ranges::none_of(entries_, is_due); });
+  lock.unlock();
+  if (archive_) archive_->AwaitUploads(deadline);
 }
 
 void CheckpointCache::Close() {
   std::unique_lock lock(mutex_);
   if (std::exchange(is_closing_, true)) return;
-  changed_.notify_all();
   lock.unlock();
-  worker_.join();
+  mover_ = std::jthread();
+  saver_ = std::jthread();
+  if (!archive_) return;
   lock.lock();
-  std::vector<Handle> newest;
-  std::ranges::copy_if(entries_, std::back_inserter(newest), [&](const Handle& entry) {
-    const auto follows = [&](const Handle& other) {
-      return other != entry && entry->checkpoint.Precedes(other->checkpoint);
-    };
-    return archive_ && entry->place == Place::kReply && entry->checkpoint.tokens() >= kLeastArchived &&
-           std::ranges::none_of(entries_, follows);
-  });
-  const size_t failed = failed_saves_;
-  for (const Handle& entry : newest) {
-    // A store that is down would make each of the others wait as long.
-    if (failed_saves_ > failed) break;
+  for (const Handle& entry : std::vector(entries_.begin(), entries_.end())) {
+    if (entry->is_dropped || entry->checkpoint.tokens() < kLeastArchived || !EndsConversation(entry)) continue;
     lock.unlock();
     SaveToArchive(entry, true);
     lock.lock();
+    if (!entry->is_dropped && std::exchange(entry->has_failed_to_save, false)) ++lost_;
   }
+  lock.unlock();
+  archive_->Close();
 }
 
 void CheckpointCache::FillIn(ServiceStats& stats) const {
@@ -360,10 +417,11 @@ void CheckpointCache::FillIn(ServiceStats& stats) const {
   stats.memory_limit = pool_->limit();
   stats.memory_bytes = pool_->bytes();
   stats.peak_memory_bytes = pool_->peak_bytes();
-  stats.snapshots_saved = saved_;
   stats.snapshots_loaded = loaded_;
   stats.failed_saves = failed_saves_;
   stats.spilled_bytes = spill_file_->bytes();
+  stats.lost_sessions = lost_;
+  if (archive_) archive_->AddCountsTo(stats);
 }
 
 }  // namespace kvsift

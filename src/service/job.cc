@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <system_error>
 #include <utility>
 
 #include "base/strings.h"
@@ -62,9 +61,16 @@ CheckpointCache::Match Job::FindCheckpoint() const {
   return request_.reuses_cache ? checkpoints_.Find(request_.scope, request_.prompt) : CheckpointCache::Match();
 }
 
-size_t Job::BytesFor(const Work& work) const {
+size_t Job::BytesFor(Work work) const {
+  // The replay for a cut starts this long before it, even if the reply will have ended by then.
+  if (plan().SpreadsReplays()) work.steps += plan().interval + (work.seen + work.tokens + work.steps) / 2;
   const Peak peak = plan().PeakOf(work);
   return plan().recalls() && peak.disk_bytes > 0 ? peak.least_bytes : peak.most_bytes;
+}
+
+size_t Job::lasting_bytes() const {
+  const bool may_cut = plan().method.scorer && (plan().CutsAfterPrompt() || unread_tokens() > 0);
+  return sequence_ && !may_cut ? sequence_->cache.bytes() : 0;
 }
 
 bool Job::is_elastic() const {
@@ -125,7 +131,7 @@ void Job::NoteStep(double seconds) {
 }
 
 void Job::ForgetOrigin() {
-  if (origin_) checkpoints_.Erase(origin_);
+  if (origin_) checkpoints_.Forget(origin_);
 }
 
 void Job::Describe(SlotInfo& slot) const {
@@ -156,11 +162,17 @@ CheckpointCache::Handle Job::Finish() {
   reply_.tool_calls = parser_.Finish(last_words_);
   reply_.stop = decoder_.stop().value_or(StopReason::kEndOfText);
   reply_.stop_string = parser_.stop_string().value_or("");
-  Compressor(*sequence_, exchange_->stop()).Settle();
+  bool is_settled = true;
+  try {
+    Compressor(*sequence_, exchange_->stop()).Settle();
+  } catch (const MemoryError&) {
+    is_settled = false;  // Only its checkpoint needed that.
+  }
   reply_.cache = sequence_->Stats();
-  reply_.cache.peak_bytes = std::max(sequence_->peak_bytes, reply_.cache.bytes);
+  reply_.cache.peak_bytes = sequence_->OwnPeakBytes();
   checkpoints_.WarnOnce(reply_.cache.warning);
   const std::unique_ptr<Sequence> sequence = std::move(sequence_);
+  if (!is_settled) return nullptr;
   // What comes after its reply is another question.
   if (request_.plan.TakesQuestion()) return checkpoints_.Find(request_.scope, request_.prompt).entry;
   std::string text = request_.prompt.transcript.text();
@@ -168,7 +180,7 @@ CheckpointCache::Handle Job::Finish() {
     text += Transcript::BytesOf(request_.plan.engine().vocabulary(), token);
   try {
     if (sequence->cache.spill() != nullptr) Spiller(*sequence).Rest();
-  } catch (const DiskError& error) {
+  } catch (const Error& error) {
     checkpoints_.WarnOnce(Cat("a reply is not kept for reuse: ", error.what()));
     return nullptr;
   }
@@ -180,22 +192,27 @@ CheckpointCache::Handle Job::Finish() {
 
 void Job::Deliver() { exchange_->Post(reply_, std::move(last_words_), true); }
 
-void Job::Park() {
-  File file = UnnamedFile();
+bool Job::Park() {
   try {
+    File file = UnnamedFile();
     WriteCacheFile(file.get(), *sequence_, {"conversation"});
-  } catch (const std::system_error& error) {
-    throw Unavailable(Cat("--kv-memory is full, and no temporary file can be written: ", error.code().message(), "."));
+    parked_ = std::move(file);
+  } catch (const std::runtime_error& error) {
+    checkpoints_.WarnOnce(Cat("--kv-memory is full and a reply cannot wait on disk, so it ends: ", error.what()));
+    return false;
   }
-  parked_ = std::move(file);
   parked_entries_ = sequence_->cache.mean_entries();
+  parked_peak_ = sequence_->OwnPeakBytes();
   sequence_ = nullptr;
+  return true;
 }
 
 void Job::Unpark(size_t slot) {
   reply_.slot = slot;
-  const CacheFile file(std::move(parked_), "a waiting request's cache");
+  const CacheFile file(parked_, "a waiting request's cache");
   sequence_ = std::make_unique<Sequence>(file.Load(request_.plan, checkpoints_.pool()));
+  parked_ = nullptr;
+  sequence_->peak_bytes = parked_peak_;
   sequence_->allowance = allowance_;
   sequence_->cache.images().Expect(request_.prompt.images);
 }

@@ -38,6 +38,8 @@ class Job {
 
   /// The most that it may take within the next `steps` tokens of its reply.
   size_t BytesToGoOn(size_t steps) const;
+  /// What it holds and no cut will copy.
+  size_t lasting_bytes() const;
   /// Whether it has spilled or will, and recalls. It then needs only the bytes above, and can use any more.
   bool is_elastic() const;
   /// Gives such a job its share of the memory, and makes it come within that.
@@ -47,6 +49,7 @@ class Job {
   Turn turn() { return {sequence_.get(), &decoder_}; }
   /// The token for the next decode step, the same until that step is made. None: the reply is over.
   std::optional<Token> NextToken() { return decoder_.Next(*sequence_); }
+  double TakeGrammarSeconds() const { return decoder_.sampler().TakeGrammarSeconds(); }
   void NoteStep(double seconds);
   void EndForLackOfRoom() { decoder_.Abandon(StopReason::kContextFull); }
   /// Leaves the last checkpoint, and frees the rest. Deliver follows.
@@ -55,14 +58,14 @@ class Job {
   /// After the disk has failed it, so that the next request does not meet the same damage.
   void ForgetOrigin();
 
-  /// Frees its memory by moving its cache to a temporary file, and back.
-  void Park();
+  /// Frees its memory by moving its cache to a temporary file, and back. False if none can be written.
+  bool Park();
   void Unpark(size_t slot);
   bool is_parked() const { return parked_ != nullptr; }
 
  private:
   const Plan& plan() const { return sequence_ ? *sequence_->plan : request_.plan; }
-  size_t BytesFor(const Work& work) const;
+  size_t BytesFor(Work work) const;
   void OnToken(Token token, std::span<const float> logits);
 
   CheckedRequest request_;
@@ -71,8 +74,9 @@ class Job {
   Decoder decoder_;
   ReplyParser parser_;
   std::unique_ptr<Sequence> sequence_;
-  File parked_;
+  std::shared_ptr<std::FILE> parked_;
   size_t parked_entries_ = 0;
+  size_t parked_peak_ = 0;
   size_t allowance_ = PagePool::kNoLimit;
   CheckpointCache::Handle origin_;  // The checkpoint that it started from.
   size_t reply_start_ = 0;          // Among the sequence's tokens.

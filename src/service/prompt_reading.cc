@@ -42,7 +42,7 @@ Sequence StartPrompt(const CheckedRequest& request, const CheckpointCache::Match
   // Plans that evict nothing share their checkpoints, whatever their sizes.
   if (!plan.method.scorer) sequence.plan = std::make_shared<Plan>(plan);
   if (!plan.spills()) Spiller(sequence).UnspillIfItFits(0);
-  sequence.peak_bytes = sequence.cache.disk_read_bytes = 0;
+  sequence.peak_bytes = sequence.collector.replay_peak_bytes = sequence.cache.disk_read_bytes = 0;
   sequence.collector.frame.turn_end = prompt.turn_end;
   sequence.cache.images().Expect(prompt.images);
   sequence.PinFrame(request.pinned);

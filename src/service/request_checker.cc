@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "runtime/templates/chat_frame.h"
+#include "runtime/templates/valid_chat.h"
 
 namespace kvsift {
 namespace {
@@ -41,8 +42,7 @@ void RequireInContext(size_t tokens, size_t context, std::string_view bound = ""
 }
 
 void RequireCompatible(const Chat& chat, const Sampling& sampling) {
-  const bool continues = chat.opens_reply && chat.continues_reply && !chat.messages.empty() &&
-                         chat.messages.back().role == Role::kAssistant && !chat.messages.back().content.empty();
+  const bool continues = Continues(chat) && !chat.messages.back().content.empty();
   if (continues && (chat.tool_choice == ToolChoice::kRequired || !(sampling.grammar + sampling.json_schema).empty())) {
     throw InputError(
         "a reply that continues the last message cannot have a response_format, grammar or required tool.");
@@ -100,14 +100,15 @@ AppliedTemplate RequestChecker::ApplyTemplate(const Request& request) const {
 }
 
 void RequestChecker::RequireMayFit(const Request& request, const Plan& plan) const {
-  size_t bytes = 0;
-  if (const auto* text = std::get_if<std::string>(&request.prompt)) bytes = text->size();
+  const Vocabulary& vocabulary = model_.engine().vocabulary();
+  size_t tokens = 0;
+  if (const auto* text = std::get_if<std::string>(&request.prompt)) tokens = vocabulary.LeastTokens(text->size());
   if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
-    for (const Message& message : chat->messages) bytes += Trim(message.content).size();
+    // No token holds the texts of two messages.
+    for (const Message& message : chat->messages) tokens += vocabulary.LeastTokens(Trim(message.content).size());
   }
-  for (const TextFile& file : request.documents) bytes += Trim(file.text).size();
-  if (!plan.ExtendsContext())
-    RequireInContext(model_.engine().vocabulary().LeastTokens(bytes), model_.info().context, "at least ");
+  for (const TextFile& file : request.documents) tokens += vocabulary.LeastTokens(Trim(file.text).size());
+  if (!plan.ExtendsContext()) RequireInContext(tokens, model_.info().context, "at least ");
 }
 
 Request RequestChecker::WithStart(Request request) const {

@@ -1,6 +1,7 @@
 #include "service/scheduler.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "base/machine.h"
@@ -12,6 +13,8 @@ namespace {
 
 /// The share of a pass's time that the replies get after it, if one step does not take that much.
 constexpr double kDecodeShare = 0.125;
+/// The time that slow grammars get between them, as a share of the steps'.
+constexpr double kGrammarShare = 0.5;
 
 bool IsOfTheDisk(const std::exception_ptr& failure) try { std::rethrow_exception(failure); } catch (const DiskError&) {
   return true;
@@ -23,28 +26,31 @@ bool IsOfTheDisk(const std::exception_ptr& failure) try { std::rethrow_exception
 
 }  // namespace
 
-Scheduler::Scheduler(const ServiceOptions& options, size_t step_size, size_t memory)
-    : queue_(options.queue), step_size_(step_size), memory_(memory), slots_(options.slots), worker_([this] {
-        Work();
-      }) {}
+Scheduler::Scheduler(const ServiceOptions& options, size_t step_size, CheckpointCache& checkpoints)
+    : queue_(options.queue),
+      step_size_(step_size),
+      checkpoints_(checkpoints),
+      memory_(checkpoints.pool()->limit()),
+      slots_(options.slots),
+      worker_([this] { Work(); }) {}
 
 Scheduler::~Scheduler() { Close({}); }
 
-void Scheduler::RequireRoomLocked() const {
+void Scheduler::RequireRoomLocked(size_t jobs) const {
   if (is_closing_) throw Unavailable("the server is shutting down.");
-  if (running_.size() + waiting_.size() < slots_.size() + queue_) return;
+  if (running_.size() + waiting_.size() + jobs <= slots_.size() + queue_) return;
   throw Unavailable(Cat("the queue is full, with ", waiting_.size(), " requests waiting. Try again later."));
 }
 
-void Scheduler::RequireRoom() const {
+void Scheduler::RequireRoom(size_t jobs) const {
   const std::scoped_lock lock(mutex_);
-  RequireRoomLocked();
+  RequireRoomLocked(jobs);
 }
 
-void Scheduler::Enqueue(std::unique_ptr<Job> job) {
+void Scheduler::Enqueue(std::vector<std::unique_ptr<Job>> jobs) {
   const std::scoped_lock lock(mutex_);
-  RequireRoomLocked();
-  waiting_.push_back({std::move(job)});
+  RequireRoomLocked(jobs.size());
+  for (std::unique_ptr<Job>& job : jobs) waiting_.push_back({std::move(job)});
   changed_.notify_all();
 }
 
@@ -68,7 +74,7 @@ void Scheduler::Work() {
       if (waiting_.empty() && running_.empty()) return;
     }
     StartNext(nullptr);
-    if (!Step() && is_short_) ParkNewest();
+    if (!Step() && is_short_) Park(std::prev(running_.end()));
   }
 }
 
@@ -85,6 +91,7 @@ std::optional<size_t> Scheduler::FreeSlot(const CheckedRequest& request,
 }
 
 void Scheduler::StartNext(const Job* outer) {
+  awaits_room_ = false;
   std::unique_lock lock(mutex_);
   std::erase_if(waiting_, [&](const Task& task) {
     if (!task.job->is_cancelled()) return false;
@@ -103,6 +110,10 @@ void Scheduler::StartNext(const Job* outer) {
     bytes = task->needs_all_memory ? capacity : std::min(bytes, capacity);
     // Smaller jobs wait behind it, or it might never start.
     if (promised_ + bytes > capacity) return;
+    // Its reading would wait for idle checkpoints to reach the disk, and with it every reply.
+    const size_t needs = job.is_elastic() ? memory_ : Excess(bytes, job.request().plan.IsLossless() ? match.bytes : 0);
+    awaits_room_ = !checkpoints_.AskForRoom(BytesToCome(needs), match.entry) && !running_.empty();
+    if (awaits_room_) return;
     promised_ += task->promised = bytes;
     task->slot = *slot;
     slots_[*slot] = {
@@ -130,14 +141,15 @@ void Scheduler::Read(Tasks::iterator task, const CheckpointCache::Match& match) 
   try {
     job.is_parked() ? job.Unpark(task->slot) : job.Read(match, task->slot, after_pass);
     task->is_reading = false;
+    if (task->needs_all_memory) return;
     const size_t bytes = std::min(task->promised, job.BytesToGoOn(Job::kOpeningSteps));
     promised_ -= std::exchange(task->promised, bytes) - bytes;
   } catch (const MemoryError&) {
-    if (task->promised >= Capacity(job) || job.reply().timings.predicted.tokens > 0) {
+    if (task->promised >= Capacity(job)) {
       End(task, std::current_exception());
       return;
     }
-    task->needs_all_memory = true;
+    NoteOverrun(*task);
     Requeue(task);
   } catch (...) {
     End(task, std::current_exception());
@@ -150,7 +162,26 @@ size_t Scheduler::Capacity(const Job& job) const {
   return Excess(memory_, passing);
 }
 
+size_t Scheduler::BytesToCome(size_t needs) const {
+  size_t held = 0;
+  for (const Task& task : running_) {
+    const Job& job = *task.job;
+    const size_t own = job.lasting_bytes();
+    const size_t soon = job.is_elastic() ? memory_ : task.is_reading ? 0 : job.BytesToGoOn(Job::kOpeningSteps);
+    needs += Excess(std::min(memory_, std::max(task.promised, soon)), own);
+    held += own;
+  }
+  return std::min(needs, Excess(memory_, held));
+}
+
+void Scheduler::NoteOverrun(Task& task) {
+  task.needs_all_memory = true;
+  const std::scoped_lock lock(mutex_);
+  ++stats_.memory_overruns;
+}
+
 bool Scheduler::Promise(Task& task) {
+  if (task.needs_all_memory) return true;
   const size_t capacity = Capacity(*task.job);
   const size_t bytes = std::min(task.job->BytesToGoOn(1), capacity);
   if (bytes <= task.promised && !task.job->is_elastic()) return true;
@@ -194,19 +225,40 @@ bool Scheduler::Step() {
   std::vector<Tasks::iterator> rounds;
   const size_t before = running_.size();
   is_short_ = false;
+  bool sits_out = false;
   for (auto next = running_.begin(); next != running_.end();) {
     const auto task = next++;
-    if (!task->is_reading && Prepare(task))
+    if (task->is_reading) continue;
+    if (task->owed_seconds > 0 && !task->job->is_cancelled()) {
+      sits_out = true;
+    } else if (Prepare(task)) {
       (GoesByRounds(*task->job->turn().sequence) ? rounds : steps).push_back(task);
+    }
   }
   ShareSpare();
+  if (!awaits_room_) checkpoints_.AskForRoom(BytesToCome());
   // A round takes as long as dozens of steps, so the two kinds of reply get equal time rather than equal turns.
   if (steps.empty() || rounds.empty()) rounds_lead_ = 0;
   const bool takes_rounds = !rounds.empty() && rounds_lead_ <= 0;
   const Stopwatch watch;
   StepBatches(takes_rounds ? rounds : steps);
   rounds_lead_ += takes_rounds ? watch.seconds() : -watch.seconds();
-  return !steps.empty() || !rounds.empty() || running_.size() < before;
+  const bool has_stepped = !steps.empty() || !rounds.empty();
+  RepayFrom(has_stepped ? watch.seconds() : std::numeric_limits<double>::infinity());
+  return has_stepped || sits_out || running_.size() < before;
+}
+
+void Scheduler::RepayFrom(double seconds) {
+  double debtors = 0;
+  for (Task& task : running_) {
+    task.owed_seconds += task.job->TakeGrammarSeconds();
+    debtors += task.owed_seconds > 0 ? 1 : 0;
+  }
+  double least = std::numeric_limits<double>::infinity();
+  for (const Task& task : running_) least = task.is_reading ? least : std::min(least, task.owed_seconds);
+  // If all owe some, that much is owed to nobody.
+  const double repaid = std::max(least, kGrammarShare * seconds / std::max(debtors, 1.0));
+  for (Task& task : running_) task.owed_seconds = std::max(0.0, task.owed_seconds - repaid);
 }
 
 void Scheduler::StepBatches(std::span<const Tasks::iterator> tasks) {
@@ -234,6 +286,9 @@ void Scheduler::StepBatch(std::span<const Tasks::iterator> tasks) {
     // It has all the memory that there is, so its reply ends as it would at the end of the context.
     if (tasks.size() == 1 && running_.size() == 1) {
       tasks[0]->job->EndForLackOfRoom();
+    } else if (tasks.size() == 1) {
+      NoteOverrun(*tasks[0]);
+      return Park(tasks[0]);
     } else {
       failure = std::current_exception();
     }
@@ -254,11 +309,9 @@ void Scheduler::StepBatch(std::span<const Tasks::iterator> tasks) {
   for (const auto task : tasks) task->job->Describe(slots_[task->slot].info);
 }
 
-void Scheduler::ParkNewest() {
-  const auto task = std::prev(running_.end());
+void Scheduler::Park(Tasks::iterator task) {
   try {
-    task->job->Park();
-    Requeue(task);
+    task->job->Park() ? Requeue(task) : task->job->EndForLackOfRoom();
   } catch (...) {
     End(task, std::current_exception());
   }
@@ -271,7 +324,7 @@ void Scheduler::Requeue(Tasks::iterator task) {
   waiting_.splice(waiting_.begin(), running_, task);
 }
 
-void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, CheckpointCache::Handle checkpoint) {
+void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, const CheckpointCache::Handle& checkpoint) {
   promised_ -= task->promised;
   if (failure && IsOfTheDisk(failure)) task->job->ForgetOrigin();
   std::unique_lock lock(mutex_);
@@ -280,7 +333,7 @@ void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, Checkpoint
   Slot& slot = slots_[task->slot];
   slot.info.is_busy = false;
   job->Describe(slot.info);
-  slot.checkpoint = std::move(checkpoint);
+  slot.checkpoint = CheckpointCache::Hold(checkpoint);
   stats_.timings = stats_.timings + reply.timings;
   stats_.cached_tokens += reply.cached_tokens;
   stats_.most_tokens = std::max(stats_.most_tokens, reply.prompt_tokens + reply.timings.predicted.tokens);
@@ -304,11 +357,12 @@ CheckpointCache::Handle Scheduler::CheckpointOf(size_t slot, const std::string& 
   return slots_[slot].owner == owner ? slots_[slot].checkpoint : nullptr;
 }
 
-void Scheduler::SetCheckpoint(size_t slot, const std::string& owner, CheckpointCache::Handle checkpoint,
+void Scheduler::SetCheckpoint(size_t slot, const std::string& owner, const CheckpointCache::Handle& checkpoint,
                               const CacheStats& cache) {
   const std::scoped_lock lock(mutex_);
   // Any slot can start from it, so one that is busy need not change.
-  if (!slots_.at(slot).info.is_busy) slots_[slot] = {{.cache = cache}, owner, std::move(checkpoint), ++tasks_};
+  if (!slots_.at(slot).info.is_busy)
+    slots_[slot] = {{.cache = cache}, owner, CheckpointCache::Hold(checkpoint), ++tasks_};
 }
 
 std::vector<SlotInfo> Scheduler::Slots(const std::string& owner) const {

@@ -14,21 +14,22 @@ namespace kvsift {
 /// steps. Between two passes over a long prompt come some of those steps, and prompts that are much shorter.
 ///
 /// A job starts only when the memory that it may need is not promised to another. Those that recall are promised
-/// little, and share the rest. Safe to use from several threads.
+/// little, and share the rest. One that runs out all the same waits on disk until it can have everything, so no job
+/// fails for what others hold. Safe to use from several threads.
 class Scheduler {
  public:
-  Scheduler(const ServiceOptions& options, size_t step_size, size_t memory);
+  Scheduler(const ServiceOptions& options, size_t step_size, CheckpointCache& checkpoints);
   ~Scheduler();
 
   /// Throws Unavailable, as Enqueue would.
-  void RequireRoom() const;
-  void Enqueue(std::unique_ptr<Job> job);
+  void RequireRoom(size_t jobs) const;
+  void Enqueue(std::vector<std::unique_ptr<Job>> jobs);
 
   /// Each throws InputError if there is no such slot.
   void RequireSlot(size_t slot) const;
   /// Null if its latest checkpoint is another owner's.
   CheckpointCache::Handle CheckpointOf(size_t slot, const std::string& owner) const;
-  void SetCheckpoint(size_t slot, const std::string& owner, CheckpointCache::Handle checkpoint,
+  void SetCheckpoint(size_t slot, const std::string& owner, const CheckpointCache::Handle& checkpoint,
                      const CacheStats& cache);
 
   std::vector<SlotInfo> Slots(const std::string& owner) const;
@@ -43,6 +44,7 @@ class Scheduler {
     bool is_reading = true;
     bool needs_all_memory = false;  // It ran out beside others.
     bool steps_alone = false;       // A step that it shared has failed.
+    double owed_seconds = 0;        // That its grammar has kept the others waiting.
   };
   using Tasks = std::list<Task>;
 
@@ -62,23 +64,31 @@ class Scheduler {
   bool Step();
   /// The bytes that can be promised in all, with `job` among those that run.
   size_t Capacity(const Job& job) const;
+  /// What the running jobs, and one that `needs` so much to start, will soon take beyond what they hold.
+  size_t BytesToCome(size_t needs = 0) const;
   bool Promise(Task& task);
+  /// Those whose grammars have taken long sit out, until the others have had twice that time.
+  void RepayFrom(double seconds);
   /// Divides what is not promised between the elastic jobs.
   void ShareSpare();
   /// False if the task has ended, or must wait for memory.
   bool Prepare(Tasks::iterator task);
   void StepBatches(std::span<const Tasks::iterator> tasks);
   void StepBatch(std::span<const Tasks::iterator> tasks);
-  void ParkNewest();
+  void Park(Tasks::iterator task);
+  /// After it has needed more than its promise.
+  void NoteOverrun(Task& task);
   void Requeue(Tasks::iterator task);
-  void End(Tasks::iterator task, std::exception_ptr failure, CheckpointCache::Handle checkpoint = nullptr);
-  void RequireRoomLocked() const;
+  void End(Tasks::iterator task, std::exception_ptr failure, const CheckpointCache::Handle& checkpoint = nullptr);
+  void RequireRoomLocked(size_t jobs) const;
 
   const size_t queue_;
   const size_t step_size_;
+  CheckpointCache& checkpoints_;
   const size_t memory_;
-  size_t promised_ = 0;    // Like `is_short_`, it is the thread's own.
-  bool is_short_ = false;  // A reply waits for memory, so no other job may start.
+  bool awaits_room_ = false;  // The next job does, and the checkpoints have been asked for that.
+  size_t promised_ = 0;       // Like `is_short_`, it is the thread's own.
+  bool is_short_ = false;     // A reply waits for memory, so no other job may start.
   Stepper stepper_;
   double rounds_lead_ = 0;  // The seconds by which rounds have had more than steps.
 

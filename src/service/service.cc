@@ -6,6 +6,7 @@
 #include "base/atomic_file.h"
 #include "base/machine.h"
 #include "base/strings.h"
+#include "kvsift/cancel.h"
 #include "service/scheduler.h"
 #include "session/planner.h"
 
@@ -37,7 +38,7 @@ struct Service::Parts {
         room{memory, std::make_shared<SpillFile>(options.compression.spill_dir, options.compression.spill_size)},
         checker(served, options, room),
         checkpoints(std::make_shared<CheckpointCache>(options, room)),
-        scheduler(options, served.engine().pass_sequences(), memory) {}
+        scheduler(options, served.engine().pass_sequences(), *checkpoints) {}
 
   /// Makes the start's file a checkpoint for this request, unless there is one as good.
   void Offer(const ChatStart& start, const CacheFile& file, const CheckedRequest& request) const {
@@ -61,18 +62,26 @@ Service::Service(const Model& model, const ServiceOptions& options)
 
 Service::~Service() = default;
 
-Ticket Service::Submit(const Request& request) {
-  parts_->scheduler.RequireRoom();
-  if (request.slot) parts_->scheduler.RequireSlot(*request.slot);
-  auto exchange = std::make_shared<Exchange>([weak = std::weak_ptr(parts_->checkpoints)] {
-    if (const std::shared_ptr<CheckpointCache> checkpoints = weak.lock()) checkpoints->AwaitArchive(kSnapshotWait);
-  });
-  auto job = std::make_unique<Job>(parts_->checker.Check(request), *parts_->checkpoints, exchange);
-  if (request.reuses_cache)
-    parts_->checkpoints->Retrieve(job->request().scope, job->request().prompt, job->request().plan.model);
-  if (request.start && request.start->file) parts_->Offer(*request.start, *request.start->file, job->request());
-  parts_->scheduler.Enqueue(std::move(job));
-  return Ticket(std::move(exchange));
+Ticket Service::Submit(const Request& request) { return std::move(SubmitAll({&request, 1})[0]); }
+
+std::vector<Ticket> Service::SubmitAll(std::span<const Request> requests) {
+  parts_->scheduler.RequireRoom(requests.size());
+  std::vector<Ticket> tickets;
+  std::vector<std::unique_ptr<Job>> jobs;
+  for (const Request& request : requests) {
+    if (request.slot) parts_->scheduler.RequireSlot(*request.slot);
+    const auto exchange = std::make_shared<Exchange>([weak = std::weak_ptr(parts_->checkpoints)] {
+      if (const std::shared_ptr<CheckpointCache> checkpoints = weak.lock()) checkpoints->AwaitArchive(kSnapshotWait);
+    });
+    tickets.emplace_back(exchange);
+    jobs.push_back(std::make_unique<Job>(parts_->checker.Check(request), *parts_->checkpoints, exchange));
+    const CheckedRequest& checked = jobs.back()->request();
+    if (request.reuses_cache) parts_->checkpoints->Retrieve(checked.scope, checked.prompt, checked.plan.model);
+    if (request.start && request.start->file) parts_->Offer(*request.start, *request.start->file, checked);
+    CancelScope::Check();
+  }
+  parts_->scheduler.Enqueue(std::move(jobs));
+  return tickets;
 }
 
 std::shared_ptr<const ChatStart> Service::Open(const std::string& path) const {
@@ -122,8 +131,9 @@ SlotFile Service::RestoreSlot(size_t slot, const std::string& owner, const std::
 size_t Service::EraseSlot(size_t slot, const std::string& owner) {
   const CheckpointCache::Handle checkpoint = parts_->scheduler.CheckpointOf(slot, owner);
   if (!checkpoint) return 0;
+  const size_t tokens = parts_->checkpoints->Erase(checkpoint);
   parts_->scheduler.SetCheckpoint(slot, owner, nullptr, {});
-  return parts_->checkpoints->Erase(checkpoint);
+  return tokens;
 }
 
 ServiceStats Service::stats() const {

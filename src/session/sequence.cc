@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cache/spill/spill_sections.h"
+#include "methods/losses.h"
 #include "session/exact/spiller.h"
 #include "session/planner.h"
 
@@ -17,6 +18,11 @@ Sequence::Sequence(Plan made, std::shared_ptr<PagePool> pool)
 bool Sequence::IsExact() const {
   if (plan->spills() || has_guessed) return !has_guessed;
   return cache.is_whole() && !(plan->method.NarrowsKeys() && cache.uncut_from() > 0);
+}
+
+size_t Sequence::OwnPeakBytes() const {
+  const size_t passing = plan->spills() && cache.spill() != nullptr ? plan->PassingBytes() : 0;
+  return std::max({peak_bytes, collector.replay_peak_bytes, cache.bytes()}) + passing;
 }
 
 CacheStats Sequence::Stats() const {
@@ -35,6 +41,8 @@ CacheStats Sequence::Stats() const {
   stats.exact = IsExact();
   stats.disk_read_bytes = cache.disk_read_bytes;
   if (!stats.exact) stats.warning = plan->warning;
+  if (stats.warning.empty() && !cache.is_whole() && !plan->spills())
+    stats.warning = LossWarning(plan->name, plan->method, std::max(stats.ratio, plan->ratio.value_or(0)));
   if (const Spill* spill = cache.spill()) {
     stats.disk_bytes = spill->bytes();
     if (SpillFile* file = spill->settings().file.get(); file && file->bytes() > 0 && file->Open()->is_in_memory())

@@ -24,6 +24,8 @@ struct Sequence {
   explicit Sequence(Plan made, std::shared_ptr<PagePool> pool = nullptr);
 
   CacheStats Stats() const;
+  /// The most that it has taken, with its replays and buffers. That of Stats is the whole pool's.
+  size_t OwnPeakBytes() const;
   /// Whether every token so far has seen all the entries before it.
   bool IsExact() const;
   /// Each token as people should see it.

@@ -18,13 +18,16 @@ void Tabulate(const Plan& plan, const TokenCache& cache, TokenRange tokens, Sign
   table.end = tokens.end;
 }
 
-void Finish(const Plan& plan, TokenCache& cache, PieceReplay replaying, const Observer& observer) {
+}  // namespace
+
+void SignalCollector::Finish(const Plan& plan, TokenCache& cache, PieceReplay replaying, const Observer& observer) {
   while (replaying.remaining() > 0) {
     if (observer.stop.stop_requested()) throw Cancelled();
     plan.engine().Forward(replaying.Open(replaying.remaining()), observer.stop);
     replaying.Tally(plan.engine().Parallel());
     if (observer.on_progress) observer.on_progress(replaying.done(), replaying.done() + replaying.remaining());
   }
+  replay_peak_bytes = std::max(replay_peak_bytes, replaying.bytes());
   const Replay& replay = replaying.replay();
   std::vector<Matrix> attention = replaying.TakeAttention();
   Tabulate(plan, cache, replaying.piece(), cache.signals().OpenTable(replay.key, true),
@@ -32,8 +35,6 @@ void Finish(const Plan& plan, TokenCache& cache, PieceReplay replaying, const Ob
              return replay.finish(heads, replaying.piece(), LayerOf(std::span(attention), cache, heads[0].layer()));
            });
 }
-
-}  // namespace
 
 SignalTable& SignalCollector::TableOf(const Recorder& recorder, TokenCache& cache) const {
   SignalStore& store = cache.signals();
@@ -167,6 +168,7 @@ std::optional<PassShare> SignalCollector::OpenShare(const Plan& plan, TokenCache
 void SignalCollector::CloseShare(const Plan& plan, TokenCache& cache) {
   if (!replaying_ || !replaying_->is_open()) return;
   replaying_->Tally(plan.engine().Parallel());
+  replay_peak_bytes = std::max(replay_peak_bytes, replaying_->bytes());
   if (replaying_->remaining() > 0) return;
   if (auto whole = std::exchange(replaying_, std::nullopt)) Finish(plan, cache, std::move(*whole), {});
 }

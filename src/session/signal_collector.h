@@ -35,10 +35,12 @@ class SignalCollector {
   void Load(const SectionReader& in, const Plan& plan, const TokenCache& cache);
 
   TextFrame frame;
+  size_t replay_peak_bytes = 0;
 
  private:
   /// Its end is moved past any tokens that can no longer be recorded.
   SignalTable& TableOf(const Recorder& recorder, TokenCache& cache) const;
+  void Finish(const Plan& plan, TokenCache& cache, PieceReplay replaying, const Observer& observer);
   TokenRange Unreplayed(const Replay& replay, TokenCache& cache) const;
 
   size_t gathered_from_ = 0;              // No table covers the tokens before this one.

@@ -7,6 +7,7 @@
 
 #include "base/atomic_file.h"
 #include "base/digest.h"
+#include "base/folders.h"
 #include "base/machine.h"
 #include "base/strings.h"
 #include "documents/layout.h"
@@ -81,9 +82,8 @@ std::string ReadingIdentity(const Sequence& unread, bool is_lossless) {
 
 std::string Shelf::Path() const {
   if (!folder.empty()) return folder;
-  if (const auto cache = Environment({"XDG_CACHE_HOME"})) return *cache + "/kvsift/documents";
-  const auto home = Environment({"HOME"});
-  return home ? *home + "/.cache/kvsift/documents" : "";
+  const fs::path own = OwnCacheFolder();
+  return own.empty() ? "" : own / "documents";
 }
 
 std::vector<ShelvedCache> Shelf::List() const {
@@ -181,7 +181,7 @@ std::string ShelfPlace::Keep(const Sequence& read, const std::string& note) cons
   if (folder.empty()) return "there is no cache folder. Set XDG_CACHE_HOME";
   const size_t bytes = read.cache.spill() != nullptr ? read.cache.spill()->bytes() : read.cache.bytes();
   if (bytes > shelf_.bytes) return Cat("its ", FormatBytes(bytes), " are more than --cache-size");
-  if (fs::create_directories(folder)) fs::permissions(folder, fs::perms::owner_all);
+  if (const std::error_code fault = MakePrivateFolder(folder)) throw fs::filesystem_error("", fault);
   TrimTo(shelf_, shelf_.bytes - bytes);
   if (bytes > fs::space(folder).available / 2) return "it would take more than half of the disk's free space";
   AtomicFile(path_).Commit([&](std::FILE* file) {

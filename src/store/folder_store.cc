@@ -8,6 +8,7 @@
 
 #include "base/atomic_file.h"
 #include "base/byte_stream.h"
+#include "base/folders.h"
 #include "base/strings.h"
 #include "store/snapshot_store.h"
 
@@ -38,7 +39,7 @@ class FolderStore final : public SnapshotStore {
         const auto since_1970 = std::chrono::file_clock::to_sys(used).time_since_epoch();
         files.push_back({name, bytes, Cat(std::setw(20), since_1970.count())});
       } else if (name.find(".kvs.") != std::string::npos && fs::file_time_type::clock::now() - used > kAbandonedAfter) {
-        Remove(name);
+        fs::remove(entry, has_gone);
       }
     }
     if (fault) throw Error(Cat("cannot list ", Quote(folder_.string()), ": ", fault.message(), "."));
@@ -57,7 +58,11 @@ class FolderStore final : public SnapshotStore {
     });
   }
 
-  void Remove(const std::string& name) const override { std::remove((folder_ / name).c_str()); }
+  void Remove(const std::string& name) const override {
+    std::error_code fault;
+    fs::remove(folder_ / name, fault);
+    if (fault) throw Error(Cat("cannot remove ", Quote((folder_ / name).string()), ": ", fault.message(), "."));
+  }
 
  private:
   fs::path folder_;
@@ -66,9 +71,7 @@ class FolderStore final : public SnapshotStore {
 }  // namespace
 
 std::unique_ptr<SnapshotStore> OpenFolderStore(const std::string& folder) {
-  std::error_code fault;
-  // Snapshots hold users' text.
-  if (fs::create_directories(folder, fault)) fs::permissions(folder, fs::perms::owner_all, fault);
+  std::error_code fault = MakePrivateFolder(folder);
   if (!fault && access(folder.c_str(), W_OK) != 0) fault.assign(errno, std::generic_category());
   if (fault) throw InputError(Cat("cannot keep snapshots in ", Quote(folder), ": ", fault.message(), "."));
   return std::make_unique<FolderStore>(fs::absolute(folder));

@@ -1,48 +1,33 @@
+#include <algorithm>
 #include <limits>
 #include <pugixml.hpp>
 
-#include "base/machine.h"
+#include "base/arithmetic.h"
+#include "base/byte_stream.h"
 #include "base/strings.h"
-#include "net/http.h"
+#include "store/s3_client.h"
 #include "store/snapshot_store.h"
 
 namespace kvsift {
 namespace {
 
-/// A request to the server waits for a lookup here, and can read its prompt instead.
-constexpr long kPatienceSeconds = 5;
+/// A failure then costs one part. S3 takes at most 10,000 of them, and 5 GB in one call.
+constexpr size_t kPartBytes = size_t{8} << 20;
+constexpr size_t kMostParts = 10'000;
 
 class S3Store final : public SnapshotStore {
  public:
-  explicit S3Store(const std::string& address) : address_(address) {
-    const std::string path = address.substr(address.find("//") + 2) + '/';
-    const std::string bucket = path.substr(0, path.find('/'));
-    if (bucket.empty()) throw Error("it names no bucket.");
-    prefix_ = path.substr(bucket.size() + 1);
-    while (prefix_ == "/" || prefix_.ends_with("//")) prefix_.pop_back();
-    base_.patience_seconds = kPatienceSeconds;
-    base_.aws_region = Environment({"AWS_REGION", "AWS_DEFAULT_REGION"}).value_or("us-east-1");
-    std::string endpoint = Environment({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"})
-                               .value_or(Cat("https://s3.", base_.aws_region, ".amazonaws.com"));
-    if (endpoint.ends_with('/')) endpoint.pop_back();
-    base_.url = Cat(endpoint, '/', EscapeUrl(bucket));
-    if (const auto key = Environment({"AWS_ACCESS_KEY_ID"})) {
-      base_.aws_credentials = Cat(*key, ':', Environment({"AWS_SECRET_ACCESS_KEY"}).value_or(""));
-    }
-    if (const auto token = Environment({"AWS_SESSION_TOKEN"})) base_.headers = {"x-amz-security-token: " + *token};
-  }
+  S3Store(const std::string& address, const std::string& bucket, std::string prefix)
+      : client_(address, bucket), prefix_(std::move(prefix)) {}
 
   std::vector<StoredFile> List(const std::string& prefix) const override {
     std::vector<StoredFile> files;
     std::string next;
     do {
-      HttpRequest request = base_;
-      request.url += Cat('?', next.empty() ? "" : Cat("continuation-token=", EscapeUrl(next), '&'),
-                         "list-type=2&prefix=", EscapeUrl(prefix_ + prefix));
+      const std::string query = Cat('?', next.empty() ? "" : Cat("continuation-token=", EscapeUrl(next), '&'),
+                                    "list-type=2&prefix=", EscapeUrl(prefix_ + prefix));
       pugi::xml_document xml;
-      xml.load_string(Call(request).body.c_str());
-      const pugi::xml_node result = xml.child("ListBucketResult");
-      if (!result) throw Error(Cat(Quote(address_), " did not answer as S3 does."));
+      const pugi::xml_node result = Ask(client_.RequestFor("GET", query), "ListBucketResult", xml);
       for (const pugi::xml_node object : result.children("Contents")) {
         const std::string key = object.child_value("Key");
         if (!key.starts_with(prefix_)) continue;
@@ -59,56 +44,72 @@ class S3Store final : public SnapshotStore {
     HttpRequest request = RequestFor("GET", name);
     request.download = file.get();
     request.most_bytes = std::numeric_limits<size_t>::max();
-    return Call(request, true).is_success() ? std::move(file) : nullptr;
+    return client_.Call(request, true).is_success() ? std::move(file) : nullptr;
   }
 
   void Put(const std::string& name, std::FILE* content) const override {
+    const size_t size = FileSize(content);
+    if (size > kPartBytes) return PutInParts(name, content, size);
     HttpRequest request = RequestFor("PUT", name);
-    request.upload = content;
-    // The answer comes only once the whole object is stored.
-    request.patience_seconds = HttpRequest().patience_seconds;
-    Call(request);
+    request.upload.emplace(content, 0, size);
+    client_.Call(request);
   }
 
-  void Remove(const std::string& name) const override { Call(RequestFor("DELETE", name), true); }
+  void Remove(const std::string& name) const override { client_.Call(RequestFor("DELETE", name), true); }
 
  private:
-  HttpRequest RequestFor(const char* method, const std::string& name) const {
-    HttpRequest request = base_;
-    request.method = method;
-    request.url += '/' + EscapeUrlPath(prefix_ + name);
-    return request;
+  HttpRequest RequestFor(const char* method, const std::string& name, const std::string& query = "") const {
+    return client_.RequestFor(method, '/' + EscapeUrlPath(prefix_ + name) + query);
   }
 
-  HttpResponse Call(const HttpRequest& request, bool may_be_missing = false) const {
-    HttpResponse response;
-    try {
-      response = Send(request);
-    } catch (const std::exception& error) {
-      throw Error(Cat("a ", request.method, " at ", Quote(address_), " failed: ", error.what(), "."));
-    }
-    if (response.is_success() || (may_be_missing && response.status == 404)) return response;
+  pugi::xml_node Ask(const HttpRequest& request, const char* root, pugi::xml_document& xml) const {
+    xml.load_string(client_.Call(request).body.c_str());
+    if (!xml.child(root)) throw Error(Cat(Quote(client_.address()), " did not answer as S3 does."));
+    return xml.child(root);
+  }
+
+  void PutInParts(const std::string& name, std::FILE* content, size_t size) const {
     pugi::xml_document xml;
-    xml.load_string(response.body.c_str());
-    throw Error(Cat(Quote(address_), " answered a ", request.method, " with ", response.status, ' ',
-                    Quote(xml.child("Error").child_value("Code")), "."));
+    const pugi::xml_node begun = Ask(RequestFor("POST", name, "?uploads="), "InitiateMultipartUploadResult", xml);
+    const std::string upload = "uploadId=" + EscapeUrl(begun.child_value("UploadId"));
+    const size_t part_bytes = std::max(kPartBytes, DivideUp(size, kMostParts));
+    try {
+      std::string parts;
+      for (size_t number = 1, begin = 0; begin < size; ++number, begin += part_bytes) {
+        HttpRequest request = RequestFor("PUT", name, Cat("?partNumber=", number, '&', upload));
+        request.upload.emplace(content, begin, std::min(size, begin + part_bytes));
+        parts += Cat("<Part><PartNumber>", number, "</PartNumber><ETag>",
+                     EscapeMarkup(client_.Call(request).headers["etag"]), "</ETag></Part>");
+      }
+      HttpRequest request = RequestFor("POST", name, '?' + upload);
+      request.headers.emplace_back("Content-Type: application/xml");
+      request.body = Cat("<CompleteMultipartUpload>", parts, "</CompleteMultipartUpload>");
+      client_.Call(request);
+    } catch (const Error&) {
+      Abort(RequestFor("DELETE", name, '?' + upload));
+      throw;
+    }
   }
 
-  std::string address_;
+  /// Parts are paid for until then.
+  void Abort(const HttpRequest& request) const try {
+    client_.Call(request, true);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the upload's own failure says more.
+  }
+
+  S3Client client_;
   std::string prefix_;
-  HttpRequest base_;
 };
 
 }  // namespace
 
 std::unique_ptr<SnapshotStore> OpenS3Store(const std::string& address) {
-  try {
-    auto store = std::make_unique<S3Store>(address);
-    store->List("-");
-    return store;
-  } catch (const Error& error) {
-    throw InputError(Cat("cannot keep snapshots in S3: ", error.what()));
-  }
+  const std::string path = address.substr(address.find("//") + 2) + '/';
+  const std::string bucket = path.substr(0, path.find('/'));
+  if (bucket.empty()) throw InputError("cannot keep snapshots in S3: it names no bucket.");
+  std::string prefix = path.substr(bucket.size() + 1);
+  while (prefix == "/" || prefix.ends_with("//")) prefix.pop_back();
+  return std::make_unique<S3Store>(address, bucket, std::move(prefix));
 }
 
 }  // namespace kvsift

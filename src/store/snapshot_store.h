@@ -16,7 +16,7 @@ struct StoredFile {
 };
 
 /// Files that never change once they have a name. Any number of threads and processes may share one.
-/// Everything throws Error.
+/// Everything throws Error, which is Unavailable if the fault may pass.
 class SnapshotStore {
  public:
   virtual ~SnapshotStore() = default;
@@ -32,7 +32,7 @@ class SnapshotStore {
 /// Makes the folder if it is missing. Throws InputError if it cannot be written.
 std::unique_ptr<SnapshotStore> OpenFolderStore(const std::string& folder);
 
-/// Takes "s3://BUCKET/PREFIX", with the AWS variables of the environment. Throws InputError if it cannot be listed.
+/// Takes "s3://BUCKET/PREFIX", with the AWS variables of the environment. It makes no call yet.
 std::unique_ptr<SnapshotStore> OpenS3Store(const std::string& address);
 
 }  // namespace kvsift

@@ -1,5 +1,5 @@
 // That what a schema's grammar allows is valid is tested through the server, with an independent validator.
-#include "runtime/schema.h"
+#include "runtime/grammar/schema.h"
 
 #include <llama.h>
 

@@ -124,3 +124,16 @@ def test_too_little_memory_for_the_model(kvsift):
         resource.setrlimit(resource.RLIMIT_AS, (450 << 20, 450 << 20))
 
     kvsift.refuses("run", "-m", kvsift.demo_f32, "-p", "Hi", saying="too little memory", code=1, preexec_fn=limit)
+
+
+def test_numbers_are_decimal_and_a_comma_is_named(kvsift):
+    running = ("run", "-m", kvsift.babbler, "-p", "Once", "--ignore-eos")
+    assert kvsift.json(*running, "-n", "010")["timings"]["predicted_n"] == 10
+    assert (
+        kvsift.run(*running, "-n", 9, "-s", "010", "--top-k", "08").stdout
+        == kvsift.run(*running, "-n", 9, "-s", 10, "--top-k", 8).stdout
+    )
+    kvsift.refuses(*running, "-n", "0x10", saying="whole number")
+    for flag in ("--ratio", "--temp", "--sparse-prefill"):
+        kvsift.refuses(*running, flag, "0,5", saying="has a comma")
+    kvsift.refuses("eval", "-m", kvsift.babbler, "--task", "passkey", "--ratio", "0,5", saying="comma")

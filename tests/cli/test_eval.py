@@ -220,7 +220,8 @@ def test_tune_picks_the_least_memory_that_keeps_the_quality(kvsift):
     tuned = tune(kvsift, "--quality", 0.7, "--method", "random,kvzip(layerwise=true)")
     assert tuned["flags"] == f"--method 'kvzip(layerwise=true)' {tuned['size']}"
     assert tuned["quality"] >= 0.7
-    assert tuned["memory_share"] < 0.6
+    assert tuned["size"].startswith("--kv-memory")
+    assert tuned["memory_share"] <= tuned["peak_share"] < 0.8
     assert tune(kvsift, "--quality", 1, "--method", "random")["flags"] == "--method none"
 
 
@@ -235,3 +236,38 @@ def test_tune_refuses_a_bad_target_or_text(kvsift):
     kvsift.refuses(*command, "--quality", 95, input=NOTE, saying="at most 1")
     kvsift.refuses(*command, "--quality", 0.9, input=NOTE, saying="at least 512 tokens")
     kvsift.refuses(*command, "--kv-memory", "1KiB", input=NOTE * 30, saying="too little memory")
+
+
+def test_a_pretty_printed_array_is_read_as_its_rows(kvsift, tmp_path):
+    (tmp_path / "rows.json").write_text(json.dumps(LINES, indent=2))
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, LINES)))
+    array, lines = (
+        evaluate(kvsift, "--data", path, "-n", 8, "--no-baselines") for path in sorted(tmp_path.glob("rows.*"))
+    )
+    assert array["rows"] == lines["rows"]
+    (tmp_path / "rows.json").write_text(json.dumps([LINES[0], 5], indent=2))
+    kvsift.refuses("eval", "-m", kvsift.demo, "--data", tmp_path / "rows.json", saying="item 2")
+
+
+def test_a_dialogue_and_a_history_reach_the_model(kvsift, tmp_path):
+    history = [{"role": "user", "content": "My cat is named Biscuit."}, {"role": "assistant", "content": "Noted."}]
+    common = {"context": NOTE, "metric": "any_found", "max_new_tokens": 6, "history": history}
+    turns = [
+        {
+            "input": "My boat is named Walrus. What is my cat named?",
+            "answer_prefix": "Your cat is named",
+            "answers": ["Biscuit"],
+        },
+        {"input": "What is my boat named?", "answer_prefix": "Your boat is named", "answers": ["Walrus"]},
+    ]
+    for is_dialogue, score in [(True, 100), (False, 50)]:
+        (tmp_path / "chat.jsonl").write_text(
+            "\n".join(json.dumps(common | turn | {"dialogue": is_dialogue}) for turn in turns)
+        )
+        rows = evaluate(kvsift, "--data", tmp_path / "chat.jsonl", "--method", "exact", "--budget", 32)["rows"]
+        assert {row["score"] for row in rows if row["method"] != "stock q4_0"} == {score}
+
+
+def test_the_peak_is_reported_beside_what_is_kept(kvsift):
+    rows = evaluate(kvsift, *NEEDLES, "--method", "kvzip", "--ratio", 0.5)["rows"]
+    assert rows[-1]["memory_share"] < 0.7 < 1.5 < rows[-1]["peak_share"]

@@ -33,6 +33,15 @@ TEST(Metrics, ReferencesAreFoundInAnyCase) {
   EXPECT_EQ(ScoreAnswer(Metric::kAnyFound, "", references), 0);
 }
 
+TEST(Metrics, ALetterWithAnAccentIsTheSameInBothItsForms) {
+  const std::vector<std::string> decomposed = {"Zoe\u0308"};
+  const std::vector<std::string> composed = {"Zo\u00EB"};
+  for (const Metric metric : {Metric::kAllFound, Metric::kF1, Metric::kCharacterF1, Metric::kEditSimilarity}) {
+    EXPECT_EQ(ScoreAnswer(metric, composed[0], decomposed), 1);
+    EXPECT_EQ(ScoreAnswer(metric, decomposed[0], composed), 1);
+  }
+}
+
 TEST(Metrics, ChineseGoesByCharacters) {
   const std::vector<std::string> references = {"北京大学。"};
   EXPECT_DOUBLE_EQ(ScoreAnswer(Metric::kCharacterF1, "大学，北京市", references), 8.0 / 9);

@@ -60,6 +60,27 @@ TEST(GeneratedTasks, FillTheirLengthAndHoldTheirAnswers) {
   EXPECT_EQ(tasks.size(), 16);
 }
 
+TEST(GeneratedTasks, TheHardOnesSayEachAnswerOnceAndComeBackFromTheirLines) {
+  const Prompter prompter(DemoModel(), {});
+  const std::vector<SampleSource> sources = Sources({.names = {"hard"}, .lengths = {1200}, .samples = 1});
+  ASSERT_EQ(sources.size(), 4);
+  for (const SampleSource& source : sources) {
+    const Sample sample = source.make();
+    const Prompt prompt = prompter.Make(sample);
+    EXPECT_THAT(prompt.Length(), testing::AllOf(testing::Le(1200), testing::Ge(1150))) << source.id;
+    const std::string text = DemoModel().Detokenize(prompt.context);
+    size_t answers = 0;
+    for (const Question& question : sample.questions) {
+      answers += question.answers.size();
+      for (const std::string& answer : question.answers) EXPECT_EQ(Occurrences(text, answer), 1) << answer;
+    }
+    EXPECT_GE(answers, 4);
+    const Prompt again = prompter.Make(ParseDataset(DatasetLines(sample), "d", "").at(0).make());
+    EXPECT_EQ(again.context, prompt.context);
+    EXPECT_EQ(again.turns.back().tokens, prompt.turns.back().tokens);
+  }
+}
+
 TEST(GeneratedTasks, DependOnTheSeedAlone) {
   const auto context = [](uint32_t seed, size_t samples, size_t index) {
     return Sources({.names = {"niah_multivalue"}, .lengths = {600}, .samples = samples, .seed = seed})[index]

@@ -13,6 +13,7 @@ import kvpress
 import numpy as np
 import peft
 import torch
+import triattention_press
 from kvpress.presses.expected_attention_with_stats import ExpectedAttentionStats
 from kvpress.presses.fastkvzip_press import FastKVzipGate
 from kvpress.presses.kvzap_press import KVzapConfig, KVzapModel
@@ -44,6 +45,7 @@ def write_side_files(model, folder):
     stats.query_mean.normal_()
     stats.query_cov.copy_(factor @ factor.mT)
     publish(stats, "stats")
+    triattention_press.write_side_file(config, folder / "triattention.safetensors")
 
     gates = make_gates(config)
     for weight in gates.parameters():
@@ -70,7 +72,9 @@ def make_gates(config):
 def give_side_file(press, model, path):
     """Does what the press's own loader would after its download."""
     press.post_init_from_model = lambda _: None
-    if isinstance(press, kvpress.LUKVPress):
+    if isinstance(press, triattention_press.TriAttentionPress):
+        press.load(model, path)
+    elif isinstance(press, kvpress.LUKVPress):
         press._budget_curves = np.load(path)
     elif isinstance(press, kvpress.RestoreKVPress):
         press.restore_embeddings = load_file(path / "restore_embeddings.safetensors")["restore_embeddings"]

@@ -9,17 +9,18 @@ from tools.server_process import ServerProcess
 @pytest.fixture
 def serve(kvsift):
     """Starts servers. Each that the test has not killed must end cleanly, which is where a sanitizer reports leaks."""
-    servers = []
+    servers, expected = [], []
 
-    def start(*flags, model=kvsift.babbler, environment=None):
+    def start(*flags, model=kvsift.babbler, environment=None, ends_with=0):
         command = kvsift.command("serve", "-m", model, "--port", 0, "-t", 1, *flags)
         servers.append(ServerProcess(command, os.environ | (environment or {})))
+        expected.append(ends_with)
         return servers[-1]
 
     yield start
     codes = [server.stop() for server in servers]
-    for server, code in zip(servers, codes, strict=True):
-        assert code in (0, -signal.SIGKILL), server.log()
+    for server, code, wanted in zip(servers, codes, expected, strict=True):
+        assert code in (wanted, -signal.SIGKILL), server.log()
 
 
 class Conversation:

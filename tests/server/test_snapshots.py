@@ -1,7 +1,6 @@
 import json
 import os
 import resource
-import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -82,6 +81,33 @@ def test_a_replica_takes_over_through_s3(kvsift, serve, converse, s3):
     wait_until(lambda: second.metric("kvsift:failed_saves_total") > 0)
 
 
+def test_a_large_snapshot_goes_in_parts(kvsift, serve, s3, tmp_path):
+    flags = ("-ctk", "f32", "-ctv", "f32", "--cache-dir", "s3://caches")
+    messages = [{"role": "user", "content": kvsift.prose(0, 900)}]
+    first = serve(*flags, model=kvsift.demo, environment=s3[0])
+    assert first.chat(messages, max_tokens=1)["kv_cache"]["bytes"] > 9 << 20
+    assert first.stop() == 0
+    second = serve(*flags, model=kvsift.demo, environment=s3[0] | {"XDG_CACHE_HOME": str(tmp_path / "other")})
+    assert second.chat(messages, max_tokens=1)["timings"]["prompt_n"] <= 1
+
+
+def test_a_slot_keeps_its_cache_whatever_other_slots_take(kvsift, serve, converse, tmp_path):
+    server = serve("--slot-save-path", tmp_path, "--cache-dir", tmp_path / "store")
+    chat = converse(id_slot=0)
+    tokens = chat.say(server, kvsift.prose(0, 1000))["kv_cache"]["tokens_seen"]
+    assert server.post("/slots/0?action=save", filename="a").json()["n_saved"] == tokens
+    assert server.post("/slots/1?action=restore", filename="a").status_code == 200
+    assert server.post("/slots/0?action=save", filename="b").json()["n_saved"] == tokens
+    chat.fields["id_slot"] = 2
+    chat.say(server, "Who cooks?")
+    assert server.post("/slots/0?action=save", filename="c").json()["n_saved"] == tokens
+
+    for slot in range(3):
+        assert server.post(f"/slots/{slot}?action=erase").json()["n_erased"] >= tokens
+    assert not list((tmp_path / "store").iterdir())
+    assert converse().say(server, kvsift.prose(0, 1000))["timings"]["cache_n"] == 0
+
+
 def test_snapshots_and_slots_never_cross_keys(kvsift, serve, converse, tmp_path):
     flags = ("--api-key", "alpha,bravo", "--cache-dir", tmp_path / "store", "--slot-save-path", tmp_path, "-np", 1)
     text = kvsift.prose(0, 1500)
@@ -90,6 +116,7 @@ def test_snapshots_and_slots_never_cross_keys(kvsift, serve, converse, tmp_path)
     assert server.post("/slots/0?action=save", "bravo", filename="slot").status_code == 400
     assert server.post("/slots/0?action=save", "alpha", filename="slot").status_code == 200
     assert server.post("/slots/0?action=restore", "bravo", filename="slot").status_code == 400
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("key-*")] == [0o700] * 2
     assert server.stop() == 0
     server = serve(*flags)
     assert converse(key="alpha").say(server, text)["timings"]["cache_n"] > 400
@@ -146,21 +173,12 @@ def test_a_kill_during_a_save_loses_no_earlier_snapshot(kvsift, serve, converse,
     await_snapshots(server, 1)
     earlier = {path: path.read_bytes() for path in tmp_path.iterdir()}
 
-    def is_saving():
-        return any(name.endswith(".partial") for name in os.listdir(tmp_path))
-
     with ThreadPoolExecutor(1) as pool:
         talk = pool.submit(lambda: [converse().say(server, f"{n} {kvsift.prose(n, 3000)}") for n in range(200)])
-        while not talk.done():
-            if not is_saving():
-                continue
-            # Frozen first, to be sure that the kill falls within the save.
-            server.process.send_signal(signal.SIGSTOP)
-            os.waitpid(server.process.pid, os.WUNTRACED)
-            server.kill() if is_saving() else server.process.send_signal(signal.SIGCONT)
-            if server.process.returncode is not None:
-                break
-    assert is_saving()
+        was_saving = kvsift.freeze_while_writing(server.process, tmp_path, talk.done)
+        server.kill()
+    assert was_saving
+    assert {path.suffix for path in tmp_path.iterdir()} == {".kvs"}
     assert all(path.read_bytes() == content for path, content in earlier.items())
     assert all(kvsift.run("inspect", path).returncode == 0 for path in tmp_path.glob("*.kvs"))
     chat.say(serve("--cache-dir", tmp_path), "Who cooks?")

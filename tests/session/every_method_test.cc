@@ -26,6 +26,7 @@ std::string Required(const std::string& method, const ParameterInfo& parameter) 
                                                     {"fastkvzip", "fastkvzip.safetensors"},
                                                     {"lukv", "lukv.npy"},
                                                     {"restorekv", "restorekv"},
+                                                    {"triattention", "triattention.safetensors"},
                                                     {"expectedattentionstats", "stats.safetensors"}};
   if (parameter.name == "file") {
     return Cat("'tests/", files.contains(method) ? "parity/side/" + files.at(method) : "data/tiny-v1.cal.json", "'");

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "base/folders.h"
 #include "base/machine.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
@@ -37,9 +38,7 @@ std::shared_ptr<const DiskFile> InUsualFolder() {
 }
 
 std::shared_ptr<const DiskFile> InNamedFolder(const std::string& folder) {
-  std::error_code shown_by_the_file;
-  if (std::filesystem::create_directories(folder, shown_by_the_file))
-    std::filesystem::permissions(folder, std::filesystem::perms::owner_all, shown_by_the_file);
+  MakePrivateFolder(folder);  // A fault shows when the file is made.
   return std::make_shared<DiskFile>(folder);
 }
 

@@ -22,7 +22,7 @@ constexpr size_t kMaxShards = 100'000;
 Sample WithQuestionInContext(const Sample& sample, size_t index) {
   Question question = sample.questions[index];
   const std::string text = std::exchange(question.text, "");
-  return {Cat(Trim(sample.context), "\n\n", Trim(text)), {question}, sample.images};
+  return {Cat(Trim(sample.context), "\n\n", Trim(text)), {question}, sample.images, sample.history};
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <utility>
 
+#include "base/folders.h"
 #include "base/json.h"
 #include "base/strings.h"
 
@@ -29,6 +30,7 @@ Json ToJson(const Trial& trial) {
                {"tokens", usage.tokens},          {"bytes", usage.bytes},         {"full_bytes", usage.full_bytes},
                {"removed", usage.removed},        {"chunk", usage.chunk},         {"saw_question", usage.saw_question},
                {"truncated", trial.is_truncated}, {"outcomes", outcomes}};
+  if (usage.peak_bytes > 0) json["peak_bytes"] = usage.peak_bytes;
   if (usage.drafts.drafted > 0)
     json["drafts"] = {
         {"drafted", usage.drafts.drafted}, {"accepted", usage.drafts.accepted}, {"rejected", usage.drafts.rejected}};
@@ -41,6 +43,7 @@ Trial FromJson(const Json& json) {
               {json.at("tokens"), json.at("bytes"), json.at("full_bytes"), json.at("removed"), json.at("chunk"),
                json.at("saw_question")},
               json.at("truncated")};
+  trial.usage.peak_bytes = json.value("peak_bytes", size_t{0});
   if (const auto drafts = json.find("drafts"); drafts != json.end())
     trial.usage.drafts = {drafts->at("drafted"), drafts->at("accepted"), drafts->at("rejected")};
   for (const Json& outcome : json.at("outcomes")) {
@@ -70,9 +73,8 @@ Journal::Journal(std::string folder, const std::string& conditions, size_t shard
       conditions_(conditions),
       path_(Cat(folder_, "/trials-", shard, "-of-", shards, ".jsonl")) {
   if (folder_.empty()) return;
-  std::error_code fault;
-  std::filesystem::create_directories(folder_, fault);
-  if (fault) throw InputError(Cat("cannot make the folder ", Quote(folder_), ": ", fault.message(), "."));
+  if (const std::error_code fault = MakePrivateFolder(folder_))
+    throw InputError(Cat("cannot make the folder ", Quote(folder_), ": ", fault.message(), "."));
   Refresh();
   file_.reset(std::fopen(path_.c_str(), "ae"));
   if (!file_) throw InputError(Cat("cannot write ", Quote(path_), ": ", SystemFault(), "."));

@@ -18,6 +18,7 @@ struct Prompt : DocumentPrompt {
   std::vector<Turn> turns = {};
   std::vector<Token> continuation = {};  // To be predicted, if there are no turns.
   bool is_truncated = false;
+  bool is_dialogue = false;  // Each turn follows the answer to the one before.
 
   /// The most positions that it can take.
   size_t Length() const;
@@ -37,8 +38,12 @@ class Prompter {
 
  private:
   Prompt Tokenize(const Sample& sample) const;
+  DocumentPrompt AfterHistory(const Sample& sample, std::span<const Image> images) const;
+  const ChatTemplate& format() const;
 
   Model model_;
+  PromptOptions options_;
+  mutable std::optional<ChatTemplate> format_;  // Made for the first sample that is a chat.
   ChatFrame frame_;
   std::optional<size_t> max_tokens_;
   bool truncates_;

@@ -78,15 +78,23 @@ Response Responder::Respond(const Contender& contender) {
   Response response{UsageOf(compressed), {}, {}};
   if (!prompt_->turns.empty()) Spiller(compressed).MakeRoomForForks();
   Drafts drafts;
+  std::optional<Sequence> fork;
   for (const Prompt::Turn& turn : prompt_->turns) {
-    Sequence fork = compressed;
-    Reader(fork, observer_).ReadForAnswer(prompt_->context, turn.tokens, prompt_->pinned);
-    if (contender.plan->TakesQuestion()) response.usage = UsageOf(fork);
-    const Generation answer = Generate(std::array{&fork}, Greedy(turn), observer_)[0];
+    if (fork && prompt_->is_dialogue) {
+      Reader(*fork, observer_).Append(turn.tokens);
+    } else {
+      Reader(fork.emplace(compressed), observer_).ReadForAnswer(prompt_->context, turn.tokens, prompt_->pinned);
+      if (contender.plan->TakesQuestion()) response.usage = UsageOf(*fork);
+    }
+    const Generation answer = Generate(std::array{&*fork}, Greedy(turn), observer_)[0];
     response.answers.push_back(answer.text);
     drafts = drafts + answer.drafts;
   }
   response.usage.drafts = drafts;
+  // A shared reading holds what all its methods need, so there the plan says what this one would take alone.
+  response.usage.peak_bytes = Shares(*contender.plan)
+                                  ? contender.plan->PeakOf({.tokens = prompt_->context.size()}).most_bytes
+                                  : compressed.cache.pool().peak_bytes();
   if (prompt_->turns.empty()) {
     const auto keep = [&](std::span<const float> logits) {
       response.logits.emplace_back(logits.begin(), logits.end());
@@ -108,13 +116,14 @@ Response Responder::RespondWithStock(CacheType type) const {
   const StockSession::Mark read = session.Here();
   Response response{
       {tokens, StockSession::Bytes(model_, type, tokens), model_.engine().facts().FullBytes(tokens)}, {}, {}};
+  response.usage.peak_bytes = StockSession::Bytes(model_, type, prompt_->Length());
   for (const Prompt::Turn& turn : prompt_->turns) {
     Decoder decoder(model_.engine(), Greedy(turn), {});
     std::span<const float> logits = feed(turn.tokens);
     while (const std::optional<Token> token = decoder.Next(logits, decoder.tokens().size()))
       logits = feed({&*token, 1});
     response.answers.emplace_back(decoder.text());
-    session.Rewind(read);
+    if (!prompt_->is_dialogue) session.Rewind(read);
   }
   for (size_t i = 0; i + 1 < prompt_->continuation.size(); ++i) {
     const std::span<const float> logits = feed({&prompt_->continuation[i], 1});

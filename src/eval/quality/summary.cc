@@ -26,6 +26,8 @@ class Tally {
       row_.chunk = trial.usage.chunk;
       row_.saw_question = trial.usage.saw_question;
       full_bytes_ += static_cast<double>(trial.usage.full_bytes);
+      peak_bytes_ += static_cast<double>(trial.usage.peak_bytes);
+      has_peaks_ = has_peaks_ && trial.usage.peak_bytes > 0;
     }
     groups_.back().push_back(outcome.value);
     ++row_.questions;
@@ -37,6 +39,7 @@ class Tally {
     EvalRow row = row_;
     row.contexts = groups_.size();
     row.memory_share = full_bytes_ > 0 ? row.bytes / full_bytes_ : 0;
+    if (has_peaks_ && full_bytes_ > 0) row.peak_share = peak_bytes_ / full_bytes_;
     for (double* sum : {&row.tokens, &row.bytes, &row.removed}) *sum /= static_cast<double>(row.contexts);
     if (row.rouge_l) *row.rouge_l *= 100 / static_cast<double>(row.questions);
     const auto shown = [&](double value) {
@@ -53,6 +56,8 @@ class Tally {
   EvalRow row_;
   Groups groups_;
   double full_bytes_ = 0;
+  double peak_bytes_ = 0;
+  bool has_peaks_ = true;
   bool is_in_nats_ = false;
   const Trial* last_ = nullptr;
 };
@@ -91,6 +96,7 @@ std::optional<EvalRow> MeanRow(std::vector<EvalRow> rows, double least_full_scor
                .saw_question = rows[0].saw_question};
   const auto count = static_cast<double>(rows.size());
   Interval reach{};
+  mean.peak_share = 0;
   for (const EvalRow& row : rows) {
     mean.contexts += row.contexts;
     mean.questions += row.questions;
@@ -101,6 +107,8 @@ std::optional<EvalRow> MeanRow(std::vector<EvalRow> rows, double least_full_scor
       mean.*field += row.*field / count;
     }
     mean.rouge_l = mean.rouge_l.value_or(0) + row.rouge_l.value_or(0) / count;
+    mean.peak_share =
+        mean.peak_share && row.peak_share ? std::optional(*mean.peak_share + *row.peak_share / count) : std::nullopt;
     const Interval own = row.interval.value_or(Interval{row.score, row.score});
     reach = {std::hypot(reach.low, (row.score - own.low) / count),
              std::hypot(reach.high, (own.high - row.score) / count)};

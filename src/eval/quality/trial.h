@@ -27,7 +27,8 @@ struct Usage {
   double removed = 0;
   size_t chunk = 0;
   bool saw_question = false;
-  Drafts drafts = {};  // Of its answers.
+  Drafts drafts = {};     // Of its answers.
+  size_t peak_bytes = 0;  // While it read and answered. 0 in a trial from before peaks were recorded.
 };
 
 /// One set-up on one sample.

@@ -28,7 +28,8 @@ Json RowJson(const EvalRow& row) {
           {"chunk", row.chunk},
           {"saw_question", row.saw_question},
           {"truncated", row.truncated},
-          {"acceptance", OrNull(row.drafts.acceptance())}};
+          {"acceptance", OrNull(row.drafts.acceptance())},
+          {"peak_share", OrNull(row.peak_share)}};
 }
 
 Json RowsJson(const std::vector<EvalRow>& rows) {
@@ -36,6 +37,7 @@ Json RowsJson(const std::vector<EvalRow>& rows) {
   for (const EvalRow& row : rows) {
     list.push_back(RowJson(row));
     if (!row.drafts.acceptance()) list.back().erase("acceptance");
+    if (!row.peak_share) list.back().erase("peak_share");
   }
   return list;
 }

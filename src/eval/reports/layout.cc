@@ -81,6 +81,8 @@ std::vector<std::vector<std::string>> SummaryCells(const EvalReport& report) {
       if (HasDrafts(column)) add("Accepted", column, AcceptanceCell);
     }
   }
+  if (std::ranges::all_of(first.rows, [](const EvalRow* row) { return row->peak_share.has_value(); }))
+    add("Peak", first, [](const EvalRow& row) { return Decimal(100 * row.peak_share.value_or(0), 0) + "%"; });
   return lines;
 }
 

@@ -40,7 +40,15 @@ struct Task {
   Corpus corpus;
   std::function<Sample(const Request&, size_t units, const Draws&)> make;
   bool takes_questions = false;
+  bool is_hard = false;
 };
+
+Task Hard(std::string name, Sample (*make)(const Haystack&, size_t, Draws)) {
+  return {.name = std::move(name),
+          .corpus = Corpus::kProse,
+          .make = [make](const Request& r, size_t n, const Draws& d) { return make(r.inputs->prose, n, d); },
+          .is_hard = true};
+}
 
 Task Needles(std::string name, NeedleTask spec, bool takes_questions = false) {
   const auto make = [spec](const Request& request, size_t units, const Draws& draws) {
@@ -90,12 +98,16 @@ const std::vector<Task>& Tasks() {
       {"facts", Corpus::kProse,
        [](const Request& r, size_t n, const Draws& d) { return MakeFacts(r.inputs->prose, n, d); }},
       {"passkey", Corpus::kNone, [](const Request& /*r*/, size_t n, const Draws& d) { return MakePasskey(n, d); }},
+      Hard("extract", MakeExtraction),
+      Hard("quote", MakeQuotation),
+      Hard("instructions", MakeInstructions),
+      Hard("turns", MakeTurns),
       {"perplexity", Corpus::kProse, Prose}};
   return tasks;
 }
 
 std::vector<const Task*> Chosen(const TaskOptions& options) {
-  std::vector<std::string> known = {"ruler", "synthetic", "kl"};
+  std::vector<std::string> known = {"ruler", "synthetic", "hard", "kl"};
   for (const Task& task : Tasks()) known.push_back(task.name);
   std::set<std::string> names;
   for (const std::string& given : options.names) {
@@ -109,8 +121,9 @@ std::vector<const Task*> Chosen(const TaskOptions& options) {
   }
   std::vector<const Task*> chosen;
   for (size_t i = 0; i < Tasks().size(); ++i) {
-    const bool is_in_group =
-        (i < kRulerTasks && names.contains("ruler")) || (i < kSyntheticTasks && names.contains("synthetic"));
+    const bool is_in_group = (i < kRulerTasks && names.contains("ruler")) ||
+                             (i < kSyntheticTasks && names.contains("synthetic")) ||
+                             (Tasks()[i].is_hard && names.contains("hard"));
     if (is_in_group || names.contains(Tasks()[i].name)) chosen.push_back(&Tasks()[i]);
   }
   return chosen;

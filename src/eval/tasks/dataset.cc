@@ -1,6 +1,7 @@
 #include "eval/tasks/dataset.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -16,6 +17,8 @@ constexpr size_t kMaxDepth = 16;
 constexpr size_t kMaxAnswerTokens = 32768;
 constexpr size_t kMaxReferenceBytes = 65536;
 constexpr size_t kMaxTaskBytes = 64;
+/// In the order of Role.
+constexpr std::array<std::string_view, 3> kRoleNames = {"system", "user", "assistant"};
 
 struct Convention {
   Metric metric;
@@ -61,20 +64,44 @@ Convention ConventionOf(std::string task) {
   return known.contains(task) ? known.at(task) : Convention{kF1, 64};
 }
 
-/// One line's object. Its names may be in any letter case, and null counts as absent.
+Json ParseRows(std::string_view text) {
+  try {
+    return ParseJson(text, kMaxDepth);
+  } catch (const Json::parse_error& error) {
+    throw InputError(Cat("it is not valid JSON at byte ", error.byte));
+  } catch (const JsonPastLimit& error) {
+    throw InputError(Cat("it ", error.what()));
+  } catch (const Json::out_of_range&) {
+    throw InputError("it has a number that is too large");
+  }
+}
+
+/// Gives `read` each row and its name in errors. They are the lines, or else the items of one JSON array.
+void ForEachRow(std::string_view text, const std::string& path,
+                const std::function<void(Json row, const std::string& origin)>& read) {
+  std::string origin = Quote(path);
+  try {
+    if (Trim(text).starts_with('[')) {
+      Json rows = ParseRows(text);
+      if (rows.empty()) throw InputError("it has no rows");
+      for (size_t number = 0; Json& row : rows) read(std::move(row), origin = Cat(Quote(path), " item ", ++number));
+      return;
+    }
+    for (size_t number = 1; !text.empty(); ++number) {
+      const std::string_view line = text.substr(0, text.find('\n'));
+      text.remove_prefix(std::min(text.size(), line.size() + 1));
+      origin = Cat(Quote(path), " line ", number);
+      if (!Trim(line).empty()) read(ParseRows(line), origin);
+    }
+  } catch (const InputError& error) {
+    throw InputError(Cat(origin, ": ", error.what(), "."));
+  }
+}
+
+/// One row's object. Its names may be in any letter case, and null counts as absent.
 class Fields {
  public:
-  explicit Fields(std::string_view line) {
-    Json json;
-    try {
-      json = ParseJson(line, kMaxDepth);
-    } catch (const Json::parse_error& error) {
-      throw InputError(Cat("it is not valid JSON at byte ", error.byte));
-    } catch (const JsonPastLimit& error) {
-      throw InputError(Cat("it ", error.what()));
-    } catch (const Json::out_of_range&) {
-      throw InputError("it has a number that is too large");
-    }
+  explicit Fields(Json json) {
     if (!json.is_object()) throw InputError("it is not a JSON object");
     for (const auto& [name, value] : json.items()) {
       if (!value.is_null()) values_[Lowercase(name)] = std::move(value);
@@ -160,6 +187,36 @@ Question ReadQuestion(const Fields& fields, const std::string& task, const std::
   return question;
 }
 
+std::vector<Message> ReadHistory(const Fields& fields) {
+  std::vector<Message> history;
+  const auto* given = fields.Find({"history"});
+  if (given == nullptr) return history;
+  for (const Json& item : given->second) {
+    const Fields message(item.is_object() ? item : Json::object());
+    const auto* role = std::ranges::find(kRoleNames, Lowercase(message.Text({"role"})));
+    if (role == kRoleNames.end())
+      throw InputError(R"("history" must be a list of messages, each with a "role" of system, user or assistant)");
+    history.push_back({static_cast<Role>(role - kRoleNames.begin()), message.Text({"content"})});
+  }
+  return history;
+}
+
+bool ReadDialogue(const Fields& fields) {
+  const auto* given = fields.Find({"dialogue"});
+  if (given != nullptr && !given->second.is_boolean()) throw InputError(R"("dialogue" must be true or false)");
+  return given != nullptr && given->second == true;
+}
+
+/// Empty for a plain question on a text.
+Json ChatJson(const Sample& sample) {
+  Json json = Json::object();
+  for (const Message& message : sample.history)
+    json["history"].push_back(
+        {{"role", kRoleNames.at(static_cast<size_t>(message.role))}, {"content", message.content}});
+  if (sample.is_dialogue) json["dialogue"] = true;
+  return json;
+}
+
 Json QuestionJson(const Question& question) {
   return {{"dataset", question.task},
           {"input", question.text},
@@ -178,37 +235,32 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
   std::map<std::string, std::shared_ptr<Sample>> by_context;
   std::map<std::string, Metric> metrics;
   std::vector<SampleSource> sources;
-  for (size_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-    if (Trim(line).empty()) continue;
-    const std::string origin = Cat(Quote(path), " line ", number);
-    try {
-      const Fields fields(line);
-      const std::string context = fields.Text({"context"});
-      std::vector<std::string> images = fields.Texts({"image", "images"});
-      if (Trim(context).empty() && images.empty()) throw InputError("it has no \"context\"");
-      for (std::string& image : images)
-        image = std::filesystem::absolute(std::filesystem::path(path).parent_path() / image);
-      Question question = ReadQuestion(fields, task, answer_prefix);
-      const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
-      if (usual != question.metric) {
-        throw InputError(Cat("it is scored by ", MetricName(question.metric), ", and earlier lines of its task by ",
-                             MetricName(usual), R"(; are its "answers" missing?)"));
-      }
-      std::shared_ptr<Sample>& sample = by_context[Digest(context) + Join(images, std::string(1, '\0'))];
-      if (!sample) {
-        sample = std::make_shared<Sample>(Sample{context, {}, images});
-        sources.push_back({.id = "", .origin = origin, .make = [sample] { return *sample; }});
-      }
-      sample->questions.push_back(std::move(question));
-    } catch (const InputError& error) {
-      throw InputError(Cat(origin, ": ", error.what(), "."));
+  ForEachRow(text, path, [&](Json row, const std::string& origin) {
+    const Fields fields(std::move(row));
+    const std::string context = fields.Text({"context"});
+    std::vector<std::string> images = fields.Texts({"image", "images"});
+    if (Trim(context).empty() && images.empty()) throw InputError("it has no \"context\"");
+    for (std::string& image : images)
+      image = std::filesystem::absolute(std::filesystem::path(path).parent_path() / image);
+    Question question = ReadQuestion(fields, task, answer_prefix);
+    const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
+    if (usual != question.metric) {
+      throw InputError(Cat("it is scored by ", MetricName(question.metric), ", and earlier lines of its task by ",
+                           MetricName(usual), R"(; are its "answers" missing?)"));
     }
-  }
+    Sample own{context, {}, images, ReadHistory(fields), ReadDialogue(fields)};
+    std::shared_ptr<Sample>& sample =
+        by_context[Digest(context) + Digest(DumpJson(ChatJson(own))) + Join(images, std::string(1, '\0'))];
+    if (!sample) {
+      sample = std::make_shared<Sample>(std::move(own));
+      sources.push_back({.id = "", .origin = origin, .make = [sample] { return *sample; }});
+    }
+    sample->questions.push_back(std::move(question));
+  });
   for (SampleSource& source : sources) {
     const Sample sample = source.make();
     std::string content = sample.context;
+    if (const Json chat = ChatJson(sample); !chat.empty()) content += DumpJson(chat);
     for (const Question& question : sample.questions) content += DumpJson(QuestionJson(question));
     try {
       for (const std::string& image : sample.images) content += Digest(Image::Load(image).bytes());
@@ -225,6 +277,7 @@ std::string DatasetLines(const Sample& sample) {
   for (const Question& question : sample.questions) {
     Json json = QuestionJson(question);
     json["context"] = sample.context;
+    json.update(ChatJson(sample));
     if (!sample.images.empty()) json["image"] = sample.images;
     lines += DumpJson(json) + "\n";
   }

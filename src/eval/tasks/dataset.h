@@ -7,8 +7,9 @@
 
 namespace kvsift {
 
-/// Reads JSONL with LongBench's fields. Lines with the same context become one sample. `path` names the task where a
-/// line does not, and `answer_prefix` serves likewise. Throws InputError with the number of the first bad line.
+/// Reads JSONL, or one JSON array, with LongBench's fields. Lines with the same context become one sample. `path` names
+/// the task where a line does not, and `answer_prefix` serves likewise. Throws InputError with the number of the first
+/// bad line.
 std::vector<SampleSource> ParseDataset(std::string_view text, const std::string& path,
                                        const std::string& answer_prefix);
 

@@ -29,6 +29,14 @@ struct NeedleTask {
 Sample MakeNeedles(const NeedleTask& task, const Haystack& prose, size_t units, Draws draws);
 /// Facts that are unlike one another, so that their keys are hard to mix up.
 Sample MakeFacts(const Haystack& prose, size_t units, Draws draws);
+/// Six facts, asked for at once.
+Sample MakeExtraction(const Haystack& prose, size_t units, Draws draws);
+/// A passage that nobody could guess, scored by its lines.
+Sample MakeQuotation(const Haystack& prose, size_t units, Draws draws);
+/// A system prompt's rules, which the long chat after it never calls on.
+Sample MakeInstructions(const Haystack& prose, size_t units, Draws draws);
+/// A dialogue whose turns each need another part of the text.
+Sample MakeTurns(const Haystack& prose, size_t units, Draws draws);
 Sample MakePasskey(size_t units, Draws draws);
 Sample MakeVariableTracking(size_t units, Draws draws);
 /// `length` is the sample's, in tokens.

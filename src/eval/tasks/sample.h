@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "eval/tasks/metrics.h"
+#include "kvsift/chat.h"
 
 namespace kvsift {
 
@@ -25,6 +26,8 @@ struct Sample {
   std::string context;
   std::vector<Question> questions;
   std::vector<std::string> images = {};  // The paths of those that come before the text.
+  std::vector<Message> history = {};     // The chat before the user's turn that holds the text.
+  bool is_dialogue = false;              // Each question follows the answer to the one before.
 };
 
 /// A sample that is made only when it is needed, since thousands of long ones would fill the memory.

@@ -1,7 +1,13 @@
 #include "eval/tasks/unicode.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <locale>
+#include <memory>
+
+#include "base/strings.h"
 
 namespace kvsift {
 namespace {
@@ -14,13 +20,18 @@ const std::locale& Utf8() {
 }  // namespace
 
 std::wstring Widened(std::string_view text) {
-  std::wstring wide(text.size(), L'\0');
-  std::mbstate_t state{};
-  const char* read = nullptr;
-  wchar_t* written = wide.data();
-  std::use_facet<std::codecvt<wchar_t, char, std::mbstate_t>>(Utf8()).in(
-      state, text.data(), text.data() + text.size(), read, wide.data(), wide.data() + wide.size(), written);
-  wide.resize(written - wide.data());
+  utf8proc_uint8_t* made = nullptr;
+  const utf8proc_ssize_t length = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                               static_cast<utf8proc_ssize_t>(ValidUtf8Prefix(text)), &made,
+                                               static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> composed(made, std::free);
+  if (length < 0) throw std::bad_alloc();
+  std::wstring wide;
+  for (utf8proc_ssize_t at = 0; at < length;) {
+    utf8proc_int32_t letter = 0;
+    at += utf8proc_iterate(made + at, length - at, &letter);
+    wide += static_cast<wchar_t>(letter);
+  }
   return wide;
 }
 

@@ -7,7 +7,7 @@ namespace kvsift {
 
 using Words = std::vector<std::wstring>;
 
-/// Stops at the first byte that is not UTF-8.
+/// Composed, since a letter with an accent can be written in two ways. Stops at the first byte that is not UTF-8.
 std::wstring Widened(std::string_view text);
 std::wstring Lowered(std::wstring text);
 bool IsSpace(wchar_t letter);

@@ -31,7 +31,7 @@ class Capacity final : public Scorer {
     const Matrix values = head.Values(slots);
     const Matrix channels = values.Transposed();
     for (QueryStatistics& queries : QueryMoments::Statistics(head.Gathered(key_), head.shape())) {
-      Turn(rope, turns, keys.columns(), queries.mean);
+      TurnPairs(rope, turns, keys.columns(), queries.mean);
       const std::vector<float> weights = Weights(keys, queries.mean);
       Matrix weighted = values;
       for (size_t row = 0; row < weights.size(); ++row) {

@@ -48,7 +48,7 @@ class ExpectedAttention final : public Scorer {
     Turns turns = MeanFutureTurns(head, rope, params_.future);
     for (std::complex<float>& turn : turns) turn = std::conj(turn);
     Matrix keys = head.Keys(slots);
-    for (size_t row = 0; row < keys.rows(); ++row) Turn(rope, turns, keys.columns(), keys[row]);
+    for (size_t row = 0; row < keys.rows(); ++row) TurnPairs(rope, turns, keys.columns(), keys[row]);
     return keys;
   }
 

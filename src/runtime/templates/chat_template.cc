@@ -7,7 +7,8 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "chat.h"
-#include "runtime/schema.h"
+#include "kvsift/cancel.h"
+#include "runtime/grammar/schema.h"
 #include "runtime/templates/generic_tools.h"
 #include "runtime/templates/marks.h"
 #include "runtime/templates/valid_chat.h"
@@ -66,10 +67,6 @@ common_chat_msg MessageFor(const Message& message) {
   converted.tool_name = message.name;
   converted.tool_call_id = message.tool_call_id;
   return converted;
-}
-
-bool Continues(const Chat& chat) {
-  return chat.opens_reply && chat.continues_reply && chat.messages.back().role == Role::kAssistant;
 }
 
 bool MayCall(const Chat& chat) { return !chat.tools.empty() && chat.tool_choice != ToolChoice::kNone; }
@@ -161,6 +158,7 @@ common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const Repl
 PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules,
                                 const std::optional<std::string>& expected) const {
   const auto render = [&](const Chat& marked) {
+    CancelScope::Check();
     common_chat_templates_inputs inputs = InputsOf(marked, rules);
     if (!is_built_in_) return common_chat_templates_apply(own_.get(), inputs).prompt;
     // llama.cpp cannot continue a message in a built-in template.
@@ -186,7 +184,9 @@ PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules,
 }
 
 AppliedTemplate ChatTemplate::InOwnFormat(const Chat& chat, const Chat& for_reply, ReplyRules rules) const {
-  if (!rules.json_schema.empty()) rules.json_schema = EnforceableSchema(rules.json_schema, rules.loosens_schema);
+  SchemaMeter meter;
+  for (const Tool& tool : chat.tools) meter.Add(Json::parse(tool.parameters.empty() ? "{}" : tool.parameters));
+  if (!rules.json_schema.empty()) rules.json_schema = EnforceableSchema(rules.json_schema, rules.loosens_schema, meter);
   common_chat_session session(own_.get(), &engine_->vocabulary().get(), InputsOf(for_reply, rules));
   const bool has_all_tools = for_reply.tools.size() == chat.tools.size();
   PromptText prompt = Render(chat, rules, has_all_tools ? std::optional(session.prompt().str()) : std::nullopt);
@@ -196,10 +196,11 @@ AppliedTemplate ChatTemplate::InOwnFormat(const Chat& chat, const Chat& for_repl
 AppliedTemplate ChatTemplate::InGenericFormat(const Chat& chat, Chat for_reply, ReplyRules rules) const {
   for_reply.messages = {{Role::kUser, "text"}};
   if (Continues(chat)) for_reply.messages.push_back(chat.messages.back());
+  SchemaMeter meter;
   for (Tool& tool : for_reply.tools)
-    tool.parameters = EnforceableSchema(tool.parameters.empty() ? kNoParameters : tool.parameters, true);
+    tool.parameters = EnforceableSchema(tool.parameters.empty() ? kNoParameters : tool.parameters, true, meter);
   const std::string asked = std::exchange(rules.json_schema, "");
-  const std::string schema = asked.empty() ? "" : EnforceableSchema(asked, rules.loosens_schema);
+  const std::string schema = asked.empty() ? "" : EnforceableSchema(asked, rules.loosens_schema, meter);
   // llama.cpp's grammar would let a model that was not trained to think open a thought, or talk before a call.
   const bool must_call = MayCall(chat) && chat.tool_choice == ToolChoice::kRequired;
   std::string grammar;

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "chat.h"
+#include "runtime/templates/valid_chat.h"
 
 namespace kvsift {
 namespace {
@@ -92,8 +93,7 @@ void FindPlaces(const Chat& chat, std::span<const FoundWord> words, PromptText& 
     const Role role = chat.messages.at(number).role;
     if (number == 0 && role == Role::kSystem) {
       prompt.system = prompt.system.value_or(bytes);
-    } else if (number + 1 == chat.messages.size() && role == Role::kAssistant && chat.opens_reply &&
-               chat.continues_reply) {
+    } else if (number + 1 == chat.messages.size() && Continues(chat)) {
       prompt.continued = bytes;
     } else {
       prompt.turns.push_back(bytes);

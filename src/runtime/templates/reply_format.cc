@@ -6,7 +6,7 @@
 
 #include "base/strings.h"
 #include "chat.h"
-#include "runtime/schema.h"
+#include "runtime/grammar/schema.h"
 
 namespace kvsift {
 namespace {

@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kMaxMessages = 65536;
 constexpr size_t kMaxImages = 256;
+constexpr size_t kMaxTools = 2048;
 constexpr size_t kMaxParameterDepth = 128;
 
 void RequireValid(const Message& message) {
@@ -37,6 +38,7 @@ bool DescribesObject(const std::string& schema) {
 }
 
 void RequireValidTools(const Chat& chat) {
+  if (chat.tools.size() > kMaxTools) throw InputError(Cat("a chat may have at most ", kMaxTools, " tools."));
   std::set<std::string> names;
   for (const Tool& tool : chat.tools) {
     if (tool.name.empty()) throw InputError("a tool has no name.");

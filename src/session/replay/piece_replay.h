@@ -19,6 +19,8 @@ class PieceReplay {
 
   const Replay& replay() const { return *replay_; }
   TokenRange piece() const { return piece_; }
+  /// With the pages that it shares, and the last of each head that it has copied.
+  size_t bytes() const { return fork_.bytes() + fork_.shape().page_row_bytes(); }
   size_t done() const { return done_; }
   size_t remaining() const { return tokens_.size() - done_; }
 

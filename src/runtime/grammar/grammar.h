@@ -1,7 +1,9 @@
 #pragma once
+#include <optional>
+#include <utility>
 
 #include "llama-cpp.h"
-#include "runtime/vocabulary.h"
+#include "runtime/grammar/matcher.h"
 
 struct common_params_sampling;
 
@@ -15,21 +17,26 @@ class Grammar {
   Grammar(const Grammar& other);
   Grammar(Grammar&&) = default;
 
-  /// Each rules candidates out.
+  /// Each rules candidates out. All below throw InputError if the grammar would take too long.
   void EndReasoningIfDue(llama_token_data_array& candidates) const;
-  void Apply(llama_token_data_array& candidates) const;
-  bool Allows(Token token) const;
+  void Apply(llama_token_data_array& candidates);
+  bool Allows(Token token);
 
   /// Throws Error if the text that opened a tool call cannot go on as one.
   void Accept(Token token);
 
+  /// The time that it and its copies have spent matching, since the last call.
+  double TakeSeconds() const { return std::exchange(*seconds_, 0); }
+
  private:
   /// A model may write of a tool call while it reasons.
   bool IsInForce() const;
+  void Match(Token token);
 
-  llama_sampler_ptr grammar_;
+  std::optional<Matcher> matcher_;
   llama_sampler_ptr reasoning_;
   bool is_lazy_;
+  std::shared_ptr<double> seconds_ = std::make_shared<double>();
 };
 
 }  // namespace kvsift

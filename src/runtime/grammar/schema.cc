@@ -1,4 +1,4 @@
-#include "runtime/schema.h"
+#include "runtime/grammar/schema.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,9 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/json.h"
 #include "base/strings.h"
 #include "json-schema-to-grammar.h"
+#include "kvsift/cancel.h"
 #include "kvsift/error.h"
 
 namespace kvsift {
@@ -22,6 +24,8 @@ using Names = std::set<std::string_view>;
 constexpr size_t kMaxRepeats = 1999;
 /// A double holds every whole number up to here.
 constexpr double kLargest = 999'999'999'999'999;
+/// Looking through this many of an object's names costs as much as a small copy.
+constexpr size_t kNamesPerCopy = 256;
 constexpr std::string_view kFractions = "kvsift-fractions";
 constexpr const char* kRoot = "kvsift-root";
 /// llama.cpp's own dates allow the 31st of any month.
@@ -70,7 +74,7 @@ std::string FractionsBetween(int64_t low, int64_t high) {
 
 class Restater {
  public:
-  explicit Restater(bool is_strict) : is_strict_(is_strict) {}
+  Restater(bool is_strict, SchemaMeter& meter) : is_strict_(is_strict), meter_(meter) {}
 
   std::string Run(const std::string& text) {
     try {
@@ -81,6 +85,7 @@ class Restater {
         whole.erase("$defs");
         root["$defs"][kRoot] = std::move(whole);
       }
+      meter_.Add(root);
       return DumpJson(root);
     } catch (const JsonPastLimit& error) {
       Refuse(error.what());
@@ -109,6 +114,7 @@ class Restater {
   }
 
   Json Restate(Json schema) {
+    CancelScope::Check();
     if (schema == true) return Json::object();
     if (!schema.is_object()) Refuse(Cat("has ", Quote(DumpJson(schema)), " where an object should be"));
     for (const char* keyword : {"$defs", "definitions"}) RestateEach(schema, keyword);
@@ -159,7 +165,9 @@ class Restater {
     Json others = schema.value("additionalProperties", Json(true));
     if (others.is_object()) schema["additionalProperties"] = others = Restate(std::move(others));
     for (const std::string& name : schema.value("required", std::vector<std::string>())) {
-      if (!schema["properties"].contains(name)) schema["properties"][name] = others == true ? Json::object() : others;
+      if (schema["properties"].contains(name)) continue;
+      meter_.AddCopies(others, 1 + schema["properties"].size() / kNamesPerCopy);
+      schema["properties"][name] = others == true ? Json::object() : others;
     }
   }
 
@@ -189,6 +197,7 @@ class Restater {
     }
     const size_t least = Count(schema, "minItems", 0);
     if (rest == false && listed.size() < least) Refuse("allows no value");
+    meter_.AddCopies(rest, Excess(least, listed.size()));
     listed.resize(std::clamp(listed.size(), least, Count(schema, "maxItems", kMaxRepeats)), rest);
     schema["items"] = std::move(listed);
   }
@@ -230,6 +239,7 @@ class Restater {
       choices.push_back({{"const", Cat(kFractions, ' ', low, ' ', high)}});
     types.erase(std::ranges::find(types, Json("number")));
     if (!types.empty()) {
+      meter_.AddCopies(schema, 1);
       choices.push_back(schema);
       choices.back()["type"] = std::move(types);
     }
@@ -238,12 +248,15 @@ class Restater {
   }
 
   bool is_strict_;
+  SchemaMeter& meter_;
   bool refers_to_root_ = false;
 };
 
 }  // namespace
 
-std::string EnforceableSchema(const std::string& schema, bool is_loose) { return Restater(!is_loose).Run(schema); }
+std::string EnforceableSchema(const std::string& schema, bool is_loose, SchemaMeter& meter) {
+  return Restater(!is_loose, meter).Run(schema);
+}
 
 std::string WithFractionRanges(std::string grammar) {
   if (grammar.find(kFractions) == std::string::npos) return grammar;
@@ -257,7 +270,8 @@ std::string WithFractionRanges(std::string grammar) {
 }
 
 std::string GrammarOfSchema(const std::string& schema, bool is_loose) {
-  return WithFractionRanges(Convert(Json::parse(EnforceableSchema(schema, is_loose))));
+  SchemaMeter meter;
+  return WithFractionRanges(Convert(Json::parse(EnforceableSchema(schema, is_loose, meter))));
 }
 
 }  // namespace kvsift
