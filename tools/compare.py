@@ -44,6 +44,7 @@ SETTINGS = [
     Setting("llama.cpp", 1, "-fa off", is_leading=True),
     Setting("llama.cpp, flash attention", 1, "-fa on"),
     Setting("llama.cpp, q8_0", 17 / 32, "-fa on -ctk q8_0 -ctv q8_0"),
+    Setting("kvzip", 1 / 2, "--method kvzip"),
     Setting("llama.cpp, q4_0", 9 / 32, "-fa on -ctk q4_0 -ctv q4_0", is_leading=True),
     Setting("llama.cpp, text cut", 1 / 4, "-fa off", is_leading=True),
     Setting("simlayerkv", 1 / 4, "--method simlayerkv(n_recent=128)"),
@@ -84,7 +85,8 @@ def share_that_fits(server: ServerProcess, lines: list[Line], context: int) -> f
     return next(kept for kept, reply in prompts if tokens(reply["prompt"]) <= room)
 
 
-def answer_all(server: ServerProcess, lines: list[Line], kept: float) -> list[str]:
+def answer_all(server: ServerProcess, lines: list[Line], kept: float) -> tuple[list[str], float]:
+    """Also the share of the text's entries that were not in memory at the end."""
     answers: list[str] = []
     messages: Messages = []
     for line in lines:
@@ -94,7 +96,7 @@ def answer_all(server: ServerProcess, lines: list[Line], kept: float) -> list[st
         reply = server.chat([*messages, {"role": "assistant", "content": lead}], max_tokens=line["max_new_tokens"])
         answers.append(reply["choices"][0]["message"]["content"].removeprefix(lead))
         messages.append({"role": "assistant", "content": lead + answers[-1]})
-    return answers
+    return answers, reply.get("kv_cache", {}).get("ratio", 1 - kept)
 
 
 def run(args: argparse.Namespace, setting: Setting, lines: list[Line], full_bytes: int) -> Line:
@@ -106,14 +108,15 @@ def run(args: argparse.Namespace, setting: Setting, lines: list[Line], full_byte
     with ServerProcess([*command, "-m", args.model, "-np", 1, *shlex.split(setting.flags)]) as server:
         kept = share_that_fits(server, lines, context) if setting.cuts_text else 1
         start = time.perf_counter()
-        answers = answer_all(server, lines, kept)
+        answers, removed = answer_all(server, lines, kept)
         seconds, resident = time.perf_counter() - start, server.memory("VmHWM")
     found = [
         wanted.lower() in re.sub(r"[\0-\x1f]", "", answer).lower()
         for line, answer in zip(lines, answers, strict=True)
         for wanted in line["answers"]
     ]
-    return {"task": lines[0]["dataset"], "found": found, "seconds": seconds, "resident": resident, "answers": answers}
+    costs = {"seconds": seconds, "resident": resident, "removed": removed}
+    return {"task": lines[0]["dataset"], "found": found, "answers": answers} | costs
 
 
 def main() -> None:

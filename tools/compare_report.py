@@ -45,12 +45,13 @@ class Row:
 def table(rows: list[Row]) -> str:
     tasks = list(dict.fromkeys(trial["task"] for trial in rows[0].trials))
     best = min(row.seconds() for row in rows if row.share == 1)
-    lines = [["Setting", "Cache", "Score", " / ".join(tasks), "Peak MiB", "Time"], ["---"] * 6]
+    lines = [["Setting", "Cache", "Removed", "Score", "/".join(tasks), "Peak MiB", "Time"], ["---"] * 7]
     for row in rows:
         low, high = interval([trial["found"] for trial in row.trials])
         by_task = "/".join(f"{row.score(task):.0f}" for task in tasks)
         score, time = f"{row.score():.0f} ({low:.0f}-{high:.0f})", f"{row.seconds() / best:.2f}x"
-        lines.append([row.name, f"{row.share:.0%}", score, by_task, f"{row.mebibytes():.0f}", time])
+        removed = fmean(trial["removed"] for trial in row.trials)
+        lines.append([row.name, f"{row.share:.0%}", f"{removed:.0%}", score, by_task, f"{row.mebibytes():.0f}", time])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n1x is {best:.1f} s for a sample.\n"
 
 

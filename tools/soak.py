@@ -29,6 +29,8 @@ CHAT = "/v1/chat/completions"
 EXACT = ["-t", 1, "-ctk", "f32", "-ctv", "f32", "-n", 12, "--temp", 0, "--grammar", "root ::= [a-z ] root"]
 CACHE_MIB, REQUEST_MIB = 8, 32
 TURNS = 5
+# A snapshot may end with the message, before the template closes it.
+TURN_END_TOKENS = 16
 
 
 class Soak:
@@ -101,19 +103,18 @@ class Soak:
 
     def save_a_chat(self) -> None:
         """It is longer than all others so far, which is how its snapshot is known."""
-        length = 4000 + 20 * len(self.saved)
+        length = 4000 + 200 * len(self.saved)
         self.saved.append([{"role": "user", "content": DOCUMENT.read_text()[length : 2 * length]}])
         reply = self.ask(self.saved[-1], random.Random(0))
         self.asked.append((self.saved[-1], reply["choices"][0]["message"]["content"]))
-        prompt = self.server.post("/apply-template", messages=self.saved[-1]).json()["prompt"].encode()
-        wait_until(lambda: any(int(name.split("-")[1]) >= len(prompt) for name in self.snapshots()))
+        wait_until(lambda: any(int(name.split("-")[1]) >= length for name in self.snapshots()))
 
     def check(self) -> None:
         wait_until(lambda: not self.waiting(), 600)
         self.counts["snapshots"] = len(self.seen)
         self.counts["lost snapshots"] = len(self.seen - set(self.bucket.objects))
         for messages in self.saved:
-            self.counts["lost sessions"] += self.server.chat(messages)["timings"]["prompt_n"] > 1
+            self.counts["lost sessions"] += self.server.chat(messages)["timings"]["prompt_n"] > TURN_END_TOKENS
         with ServerProcess([*self.command, "--method", "none"]) as calm:
             for messages, text in self.asked:
                 right = calm.post(CHAT, messages=messages).json()["choices"][0]["message"]["content"]

@@ -4,6 +4,23 @@
     python -m tools.upstream_suite build/kvsift ours.json --where stock.json
 
 The second runs those that passed in the first, and lists what fails. This module is also the plugin that they load.
+
+These are known to fail with kvsift:
+
+- server_props, server_slots, context_size_exceeded and its stream, nocache_long_input_prompt: it gives each request
+  all of `-c`.
+- completion_unified: it takes `-n` as the most that a request may ask for.
+- invalid_chat_completion_req with two replies at the end: it serves that, as it always has.
+- anthropic_empty_messages, and two about images: it gives 400 for no messages, and for an image with no projector.
+- chat_completion_stream: it has its own name in `system_fingerprint`.
+- cors_options for credentials and headers: it lets no page send cookies, and names `Authorization`, which `*` does
+  not cover.
+- metrics_disabled, generation_rate_excludes_first_token, slots_idle_after_completion: it always serves `/metrics`,
+  counts every token in a rate, and shows an idle slot's last request.
+- ignore_eos_populates_logit_bias: it lists only the biases that it was given.
+- lora_global_change_clears_slot_cache: it keeps a cache for each set of scales.
+- clear_and_restore, server_models_sse_single_model: it has neither llama-server's log lines nor its router.
+- deferred_tool_reference: it offers a tool with `defer_loading` from the start.
 """
 
 import argparse

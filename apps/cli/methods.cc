@@ -30,7 +30,8 @@ std::string MethodText(const MethodInfo& method) {
 }
 
 std::string MethodMarkdown(const MethodInfo& method) {
-  std::string text = "\n## " + method.name + "\n\n" + method.summary + "\n";
+  std::string text = "\n## " + method.name + "\n\n" + method.summary;
+  text += method.arxiv.empty() ? "\n" : " [Paper](https://arxiv.org/abs/" + method.arxiv + ").\n";
   if (!method.parameters.empty()) text += "\n| Parameter | Default | Takes | Meaning |\n|---|---|---|---|\n";
   for (const ParameterInfo& parameter : method.parameters) {
     std::string fallback = parameter.default_value.empty() ? "required" : "`" + parameter.default_value + "`";

@@ -158,6 +158,8 @@ Answer Tokenize(const Backend& backend, const Call& call) {
   if (content != nullptr) {
     std::ranges::copy(ReadTokens(backend.model, *content, "content", parses_control), std::back_inserter(tokens));
   }
+  constexpr size_t kCostOfPiece = 96;
+  if (has_pieces) call.memory->HoldMore(kCostOfPiece * tokens.size());
   // As text, since a Json of millions of tokens would take ten times as much.
   std::string list;
   for (const Token& token : tokens) {

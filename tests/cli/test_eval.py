@@ -211,13 +211,13 @@ def test_bad_flags(kvsift, flags, saying):
     kvsift.refuses("eval", "-m", kvsift.demo, *flags.split(), saying=saying)
 
 
-def tune(kvsift, *args):
-    flags = ["-f", kvsift.handbook, "--length", 600, "--samples", 1, *args]
+def tune(kvsift, *args, length=600):
+    flags = ["-f", kvsift.handbook, "--length", length, "--samples", 1, *args]
     return kvsift.json("tune", "-m", kvsift.demo, *flags)
 
 
 def test_tune_picks_the_least_memory_that_keeps_the_quality(kvsift):
-    tuned = tune(kvsift, "--quality", 0.7, "--method", "random,kvzip(layerwise=true)")
+    tuned = tune(kvsift, "--quality", 0.7, "--method", "random,kvzip(layerwise=true)", length=1200)
     assert tuned["flags"] == f"--method 'kvzip(layerwise=true)' {tuned['size']}"
     assert tuned["quality"] >= 0.7
     assert tuned["size"].startswith("--kv-memory")

@@ -71,13 +71,35 @@ def test_calibrated_statistics_are_those_of_the_text(kvsift, text, tmp_path):
     assert {name: value.shape for name, value in load_file(path).items()} == {
         "query_mean": (30, 9, 64),
         "query_cov": (30, 9, 64, 64),
+        "query_abs_mean": (30, 9, 32),
     }
+    # A pair's mean length lies between the length of its mean and its root mean square.
+    tensors = load_file(path)
+    squares = tensors["query_mean"] ** 2
+    spread = tensors["query_cov"].diagonal(axis1=2, axis2=3)
+    least, most = ((part[..., :32] + part[..., 32:]) ** 0.5 for part in (squares, squares + spread))
+    assert (least * 0.999 <= tensors["query_abs_mean"]).all()
+    assert (tensors["query_abs_mean"] <= most * 1.001).all()
 
     def continued(method):
         flags = ["--method", method, "--ratio", 0.9, "-n", 12, "--temp", 0]
         return kvsift.json("run", "-m", kvsift.demo, "-f", "-", *flags, input=text)["text"]
 
     assert continued(f"expectedattentionstats('{path}')") == continued("expectedattention") != continued("random")
+    assert continued(f"exact(triattention('{path}'))") == continued("exact(random)")
+
+
+def test_a_method_that_loses_most_facts_says_so_and_names_the_remedy(kvsift):
+    def notes(method, ratio):
+        flags = ["-f", "-", "-q", "Who?", "-n", 1, "--method", method, "--ratio", ratio]
+        result = kvsift.run("ask", "-m", kvsift.babbler, *flags, input=kvsift.prose(0, 2000))
+        return [line for line in result.stderr.splitlines() if "lost most facts" in line]
+
+    (line,) = notes("adakv(snapkv)", 0.5)
+    assert "--method 'exact(adakv(snapkv))'" in line
+    (line,) = notes("streamingllm", 0.75)
+    assert "--method 'exact'" in line, "it moves keys, so it cannot draft"
+    assert notes("adakv(snapkv)", 0.25) == notes("exact(adakv(snapkv))", 0.5) == notes("kvzip", 0.5) == []
 
 
 def test_only_a_ratio_or_a_budget_makes_the_default_evict(kvsift, text):

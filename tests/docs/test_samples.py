@@ -67,6 +67,7 @@ class Reader:
         result = subprocess.run(command, capture_output=True, **options)
         output = (result.stdout + result.stderr).decode(errors="replace")
         assert result.returncode == 0, f"{command[-1]}\n{output[-3000:]}"
+        assert "lost most facts" not in output, "a sample must use a setting that we would recommend"
         return output
 
     def sh(self, code):
@@ -121,6 +122,20 @@ def test_the_samples_run(kvsift, ray_environment, tmp_path, page):
             getattr(reader, language)(code)
     # A page's Python is one program.
     reader.run(sys.executable, "-c", "".join(code for language, code in samples(page) if language == "python"))
+
+
+def test_each_command_s_help_has_an_example_that_runs(kvsift, tmp_path):
+    reader = Reader(kvsift, tmp_path, {})
+    (tmp_path / "tokens.json").write_text('{"context": [5, 6, 7], "question": [8], "continuation": [9]}')
+    commands = re.findall(r"^  ([a-z]+)  ", kvsift.run("--help").stdout, re.MULTILINE)
+    assert len(commands) == 15
+    for command in commands:
+        (example,) = re.findall(f"^Example: (kvsift {command} .*)", kvsift.run(command, "--help").stdout, re.MULTILINE)
+        reader.sh(example.replace(".pdf", ".txt") + (" --samples 1 --length 600" if command == "tune" else ""))
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES if page.name != "parameters.md") <= 15_000
 
 
 def test_links_lead_somewhere():

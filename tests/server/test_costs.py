@@ -54,7 +54,7 @@ def test_costly_schemas_are_served_or_refused(kvsift, serve):
 def test_a_slow_grammar_sits_out_steps_that_the_others_take(serve):
     server = serve()
     # Any of these may have begun at any earlier letter.
-    slow = "root ::= ([a-z ] | word) root\nword ::= " + " | ".join(f'[a-z ]{{9}} "{n}."' for n in range(2000))
+    slow = "root ::= ([a-z ] | word) root\nword ::= " + " | ".join(f'[a-z ]{{9}} "{n}."' for n in range(200))
     with open_request(server, "/completion", ENDLESS):
         wait_for_requests(server, 1)
         before = server.metric("llamacpp:n_decode_total")
@@ -74,6 +74,7 @@ def test_bodies_share_a_limit_that_is_given_back(kvsift, serve):
     assert all(reply.status_code == 400 and "--request-memory" in reply.text for reply in refused)
     assert [reply.status_code for reply in served] == [200] * 4
     if not kvsift.is_sanitized:
+        assert "--request-memory" in server.post("/tokenize", content="1 " * 1_000_000, with_pieces=True).text
         assert server.memory("VmHWM") - idle < 128 * MIB
         wait_until(lambda: server.memory() - idle < 16 * MIB, 10)
 
@@ -130,7 +131,7 @@ def test_a_reply_cut_within_its_second_call_keeps_the_first(serve):
         "tools": [tool],
         "tool_choice": "required",
         "parallel_tool_calls": True,
-        "logit_bias": [[2, False], [0, False]],
+        "ignore_eos": True,
     }
     whole = server.chat(HELLO, max_tokens=200, **fields)["choices"][0]
     assert len(whole["message"]["tool_calls"]) > 1

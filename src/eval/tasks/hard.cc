@@ -65,7 +65,8 @@ Sample MakeInstructions(const Haystack& prose, size_t units, Draws draws) {
   for (const auto& [occasion, question] : kRules) {
     const std::string words = TwoWords(draws);
     system += Cat("\nWhen the user asks ", occasion, ", answer \"", words, "\".");
-    sample.questions.push_back({question, "My rules tell me to answer \"", {words}, 12});
+    sample.questions.push_back(
+        {question, Cat("When the user asks ", occasion, ", my rules say to answer \""), {words}, 12});
   }
   sample.history = {{Role::kSystem, system}};
   for (size_t words = 0; words < units; words += kWordsPerTurn) {
