@@ -121,12 +121,13 @@ class Soak:
                 self.counts["wrong replies"] += text != right
 
 
-def soak(program: str, model: str, clients: int, kills: int) -> Counter[str]:
+def soak(program: str, model: str, clients: int, kills: int, seconds: float = 0) -> Counter[str]:
     with FailingS3(1 / 3) as bucket, TemporaryDirectory() as folder, ThreadPoolExecutor(clients) as pool:
         run = Soak(program, model, bucket, folder)
         talks = [pool.submit(run.talk, client) for client in range(clients)]
         try:
             for _ in range(kills):
+                time.sleep(seconds)
                 run.save_a_chat()
                 run.restart()
             run.ends.set()
@@ -152,8 +153,9 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--seconds", type=float, default=5, help="of chatting between two kills")
     args = parser.parse_args()
-    counts = soak(args.program, args.model, args.clients, args.kills)
+    counts = soak(args.program, args.model, args.clients, args.kills, args.seconds)
     print(json.dumps(counts, indent=1, sort_keys=True))
     sys.exit(bool(faults(counts)) or counts["MiB above idle"] > CACHE_MIB + REQUEST_MIB)
 

@@ -21,10 +21,15 @@ Json TimingsOf(const Reply& reply) {
   return timings;
 }
 
+Json CacheOf(const Reply& reply) {
+  Json cache = apps::ToJson(reply.cache);
+  cache["pinned"] = reply.pinned_tokens;
+  return cache;
+}
+
 Json WithMeasures(Json json, const Reply& reply) {
   json["timings"] = TimingsOf(reply);
-  json["kv_cache"] = apps::ToJson(reply.cache);
-  json["kv_cache"]["pinned"] = reply.pinned_tokens;
+  json["kv_cache"] = CacheOf(reply);
   return json;
 }
 

@@ -31,5 +31,7 @@ Json TimingsOf(const Reply& reply);
 Json ProgressOf(const Reply& progress);
 /// Adds `timings` and `kv_cache`.
 Json WithMeasures(Json json, const Reply& reply);
+/// The field `kv_cache`.
+Json CacheOf(const Reply& reply);
 
 }  // namespace kvsift::server

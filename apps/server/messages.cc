@@ -102,7 +102,7 @@ Json EndOfMessage(const Reply& reply) {
 }
 
 Json WithCache(Json json, const Reply& reply) {
-  json["kv_cache"] = WithMeasures({}, reply)["kv_cache"];
+  json["kv_cache"] = CacheOf(reply);
   json["kv_cache"].update(apps::ToJson(reply.timings.drafts));
   return json;
 }

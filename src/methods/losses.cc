@@ -26,6 +26,7 @@ const std::map<std::string_view, double>& FailingShares() {
                                                             {"cur", 0.5},
                                                             {"decoding keydiff", 0.5},
                                                             {"dms keydiff", 0.75},
+                                                            {"dropkv", 0.5},
                                                             {"duoattention", 0.5},
                                                             {"elastic", 0.5},
                                                             {"entropygatedchunkkv expectedattention", 0.5},
@@ -50,7 +51,8 @@ const std::map<std::string_view, double>& FailingShares() {
                                                             {"random", 0.5},
                                                             {"snapkv", 0.5},
                                                             {"streamingllm", 0.75},
-                                                            {"tova", 0.5}};
+                                                            {"tova", 0.5},
+                                                            {"triattention", 0.5}};
   return shares;
 }
 

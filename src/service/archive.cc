@@ -59,15 +59,15 @@ std::string Archive::NameOf(const Scope& scope, std::string_view text) {
   return Cat(scope.id, '-', text.size(), '-', QuickDigest(text), kExtension);
 }
 
-std::vector<std::pair<size_t, std::string>> Archive::Lengths(const Scope& scope, bool needs_all) const {
+std::vector<std::pair<size_t, std::string>> Archive::Lengths(const Scope& scope, Asking asking) const {
   // The outbox first, since a snapshot leaves it only once it is in the store.
   std::vector<StoredFile> files = outbox_ ? outbox_->files().List(scope.id) : std::vector<StoredFile>();
   try {
-    std::ranges::move(store_->List(scope.id), std::back_inserter(files));
+    if (asking != Asking::kOutboxAlone) std::ranges::move(store_->List(scope.id), std::back_inserter(files));
   } catch (const Cancelled&) {
     throw;
   } catch (const Error&) {
-    if (needs_all || !outbox_) throw;
+    if (asking == Asking::kAll || !outbox_) throw;
   }
   std::vector<std::pair<size_t, std::string>> lengths;
   for (StoredFile& file : files) {
@@ -78,7 +78,7 @@ std::vector<std::pair<size_t, std::string>> Archive::Lengths(const Scope& scope,
 }
 
 std::optional<Archive::Found> Archive::Find(const Scope& scope, const Transcript& prompt, size_t least_bytes) const {
-  for (const auto& [length, name] : Lengths(scope)) {
+  for (const auto& [length, name] : Lengths(scope, Asking::kWhatAnswers)) {
     if (length <= least_bytes) break;
     const auto text = std::string_view(prompt.text()).substr(0, length);
     if (!prompt.IsBoundary(length) || name != NameOf(scope, text)) continue;
@@ -102,7 +102,9 @@ std::optional<Archive::Found> Archive::Find(const Scope& scope, const Transcript
 
 bool Archive::Holds(const Checkpoint& checkpoint, size_t slack) const {
   const std::string_view text = checkpoint.text();
-  return std::ranges::any_of(Lengths(checkpoint.scope()), [&](const auto& stored) {
+  // Waiting for a store that lags would keep the next snapshots off the disk. At worst, one is uploaded twice.
+  const Asking asking = outbox_ && outbox_->counts().waiting > 0 ? Asking::kOutboxAlone : Asking::kWhatAnswers;
+  return std::ranges::any_of(Lengths(checkpoint.scope(), asking), [&](const auto& stored) {
     return stored.first <= text.size() && stored.first + slack >= text.size() &&
            stored.second == NameOf(checkpoint.scope(), text.substr(0, stored.first));
   });
@@ -132,7 +134,7 @@ void Archive::Store(const std::string& name, std::FILE* file) {
 void Archive::Erase(const Checkpoint& checkpoint) {
   const std::unique_lock pause = outbox_ ? outbox_->Pause() : std::unique_lock<std::mutex>();
   const std::string_view text = checkpoint.text();
-  for (const auto& [length, name] : Lengths(checkpoint.scope(), true)) {
+  for (const auto& [length, name] : Lengths(checkpoint.scope(), Asking::kAll)) {
     if (name != NameOf(checkpoint.scope(), text.substr(0, length))) continue;
     if (outbox_) outbox_->files().Remove(name);
     store_->Remove(name);

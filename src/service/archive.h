@@ -39,9 +39,11 @@ class Archive {
   void AddCountsTo(ServiceStats& stats) const;
 
  private:
-  /// The lengths, longest first, of the snapshots that claim to be in the scope, with their names. Unless it
-  /// `needs_all`, those in the outbox will do when the store fails.
-  std::vector<std::pair<size_t, std::string>> Lengths(const Scope& scope, bool needs_all = false) const;
+  /// With kWhatAnswers, the outbox will do when the store fails.
+  enum class Asking : uint8_t { kOutboxAlone, kWhatAnswers, kAll };
+
+  /// The lengths, longest first, of the snapshots that claim to be in the scope, with their names.
+  std::vector<std::pair<size_t, std::string>> Lengths(const Scope& scope, Asking asking) const;
   void OpenS3(const std::string& address);
   /// Then removes the snapshots that were used longest ago, until the rest fit.
   void Store(const std::string& name, std::FILE* file);
