@@ -241,10 +241,11 @@ quality: all $(CALIBRATED)
 	build/kvsift eval -m build/models/demo.gguf -f examples/station-handbook.txt --task niah_multikey_1 --length 2200 \
 	  --samples 9 --questions 4 -n 10 --method "$$(cat bench/quality-methods.txt)" --ratio 0.5,0.75 --chunk 0 -o build/quality
 
-COMPARE = $(PYTHON) -m tools.compare build/kvsift $(LLAMA)/bin/llama-server
+SAMPLES ?= 1
+COMPARE = $(PYTHON) -m tools.compare --samples $(SAMPLES) build/kvsift $(LLAMA)/bin/llama-server
 compare: all llama-tools build/models/smollm2-360m.gguf build/models/smollm2-1.7B.gguf
 	$(COMPARE) build/models/smollm2-360m.gguf build/compare
-	$(COMPARE) build/models/smollm2-1.7B.gguf build/compare --leading --samples 1
+	$(COMPARE) build/models/smollm2-1.7B.gguf build/compare --leading
 
 # conda's compiler searches its environment unasked, so clang-tidy must be told where that is.
 lint: python build/python/.ray build/lint/.ready

@@ -41,12 +41,12 @@ class Setting:
 
 
 SETTINGS = [
-    Setting("llama.cpp", 1, "-fa off", is_leading=True),
-    Setting("llama.cpp, flash attention", 1, "-fa on"),
+    Setting("llama.cpp", 1, "-fa on", is_leading=True),
+    Setting("llama.cpp, no flash attention", 1, "-fa off"),
     Setting("llama.cpp, q8_0", 17 / 32, "-fa on -ctk q8_0 -ctv q8_0"),
     Setting("kvzip", 1 / 2, "--method kvzip"),
     Setting("llama.cpp, q4_0", 9 / 32, "-fa on -ctk q4_0 -ctv q4_0", is_leading=True),
-    Setting("llama.cpp, text cut", 1 / 4, "-fa off", is_leading=True),
+    Setting("llama.cpp, text cut", 1 / 4, "-fa on", is_leading=True),
     Setting("simlayerkv", 1 / 4, "--method simlayerkv(n_recent=128)"),
     *(Setting(name, 1 / 4, f"--method {name}") for name in ("finch", "knorm", "elastic")),
     *(Setting(name, 1 / 4, f"--method {name}", is_leading=name != "recall") for name in ("kvzip", "recall", "exact")),
@@ -105,7 +105,10 @@ def run(args: argparse.Namespace, setting: Setting, lines: list[Line], full_byte
         command = [args.llama_server, "--port", free_port(), "-c", context, "-cram", 0]
     else:
         command = [args.program, "serve", "--port", 0, "--kv-memory", int(full_bytes * setting.share)]
-    with ServerProcess([*command, "-m", args.model, "-np", 1, *shlex.split(setting.flags)]) as server:
+    # Mapped weights would count twice where ggml repacks them.
+    with ServerProcess(
+        [*command, "-m", args.model, "--load-mode", "none", "-np", 1, *shlex.split(setting.flags)]
+    ) as server:
         kept = share_that_fits(server, lines, context) if setting.cuts_text else 1
         start = time.perf_counter()
         answers, removed = answer_all(server, lines, kept)
@@ -126,7 +129,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("folder", type=Path, help="for the journal, the table and the charts")
     parser.add_argument("--length", type=int, default=2048, help="tokens in a sample")
-    parser.add_argument("--samples", type=int, default=3, help="of each of the four tasks")
+    parser.add_argument("--samples", type=int, default=1, help="of each of the four tasks")
     parser.add_argument("--leading", action="store_true", help="run only the settings that matter most")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)

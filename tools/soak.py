@@ -25,8 +25,8 @@ from tools.failing_s3 import FailingS3
 from tools.server_process import ServerProcess, wait_until
 
 CHAT = "/v1/chat/completions"
-# In f32, batches hardly change the rounding. The grammar lets a reply come back in a prompt.
-EXACT = ["-t", 1, "-ctk", "f32", "-ctv", "f32", "-n", 12, "--temp", 0, "--grammar", "root ::= [a-z ] root"]
+# In f32, batches hardly change the rounding. Digits come back in a prompt as the very tokens that were drawn.
+EXACT = ["-t", 1, "-ctk", "f32", "-ctv", "f32", "-n", 12, "--temp", 0, "--grammar", "root ::= [0-9] root"]
 CACHE_MIB, REQUEST_MIB = 8, 32
 TURNS = 5
 # A snapshot may end with the message, before the template closes it.
@@ -112,6 +112,7 @@ class Soak:
     def check(self) -> None:
         wait_until(lambda: not self.waiting(), 600)
         self.counts["snapshots"] = len(self.seen)
+        self.counts["different replies"] = len({text for _, text in self.asked})
         self.counts["lost snapshots"] = len(self.seen - set(self.bucket.objects))
         for messages in self.saved:
             self.counts["lost sessions"] += self.server.chat(messages)["timings"]["prompt_n"] > TURN_END_TOKENS

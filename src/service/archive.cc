@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/arithmetic.h"
 #include "base/digest.h"
 #include "base/folders.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
+#include "kvsift/cancel.h"
 
 namespace kvsift {
 namespace {
@@ -59,7 +61,12 @@ std::string Archive::NameOf(const Scope& scope, std::string_view text) {
   return Cat(scope.id, '-', text.size(), '-', QuickDigest(text), kExtension);
 }
 
-std::vector<std::pair<size_t, std::string>> Archive::Lengths(const Scope& scope, Asking asking) const {
+std::vector<size_t> Archive::SavedStarts(const Scope& scope, std::string_view text, size_t least_bytes,
+                                         Asking asking) const {
+  constexpr std::chrono::milliseconds kPoll(50);
+  while (!listings_.try_acquire_for(kPoll)) CancelScope::Check();
+  const std::unique_ptr<const Archive, void (*)(const Archive*)> turn(
+      this, [](const Archive* self) { self->listings_.release(); });
   // The outbox first, since a snapshot leaves it only once it is in the store.
   std::vector<StoredFile> files = outbox_ ? outbox_->files().List(scope.id) : std::vector<StoredFile>();
   try {
@@ -69,19 +76,22 @@ std::vector<std::pair<size_t, std::string>> Archive::Lengths(const Scope& scope,
   } catch (const Error&) {
     if (asking == Asking::kAll || !outbox_) throw;
   }
-  std::vector<std::pair<size_t, std::string>> lengths;
-  for (StoredFile& file : files) {
-    if (const std::optional<size_t> length = LengthIn(file.name)) lengths.emplace_back(*length, std::move(file.name));
+  std::vector<size_t> lengths;
+  for (const StoredFile& file : files) {
+    const std::optional<size_t> length = LengthIn(file.name);
+    if (length && *length >= least_bytes && *length <= text.size() &&
+        file.name == NameOf(scope, text.substr(0, *length)))
+      lengths.push_back(*length);
   }
   std::ranges::sort(lengths, std::greater());
   return lengths;
 }
 
 std::optional<Archive::Found> Archive::Find(const Scope& scope, const Transcript& prompt, size_t least_bytes) const {
-  for (const auto& [length, name] : Lengths(scope, Asking::kWhatAnswers)) {
-    if (length <= least_bytes) break;
+  for (const size_t length : SavedStarts(scope, prompt.text(), least_bytes + 1, Asking::kWhatAnswers)) {
+    if (!prompt.IsBoundary(length)) continue;
     const auto text = std::string_view(prompt.text()).substr(0, length);
-    if (!prompt.IsBoundary(length) || name != NameOf(scope, text)) continue;
+    const std::string name = NameOf(scope, text);
     File file = outbox_ ? outbox_->files().Get(name) : nullptr;
     if (!file) file = store_->Get(name);
     if (!file) continue;
@@ -104,10 +114,7 @@ bool Archive::Holds(const Checkpoint& checkpoint, size_t slack) const {
   const std::string_view text = checkpoint.text();
   // Waiting for a store that lags would keep the next snapshots off the disk. At worst, one is uploaded twice.
   const Asking asking = outbox_ && outbox_->counts().waiting > 0 ? Asking::kOutboxAlone : Asking::kWhatAnswers;
-  return std::ranges::any_of(Lengths(checkpoint.scope(), asking), [&](const auto& stored) {
-    return stored.first <= text.size() && stored.first + slack >= text.size() &&
-           stored.second == NameOf(checkpoint.scope(), text.substr(0, stored.first));
-  });
+  return !SavedStarts(checkpoint.scope(), text, Excess(text.size(), slack), asking).empty();
 }
 
 void Archive::Put(const Checkpoint& checkpoint, std::FILE* file) {
@@ -134,8 +141,8 @@ void Archive::Store(const std::string& name, std::FILE* file) {
 void Archive::Erase(const Checkpoint& checkpoint) {
   const std::unique_lock pause = outbox_ ? outbox_->Pause() : std::unique_lock<std::mutex>();
   const std::string_view text = checkpoint.text();
-  for (const auto& [length, name] : Lengths(checkpoint.scope(), Asking::kAll)) {
-    if (name != NameOf(checkpoint.scope(), text.substr(0, length))) continue;
+  for (const size_t length : SavedStarts(checkpoint.scope(), text, 0, Asking::kAll)) {
+    const std::string name = NameOf(checkpoint.scope(), text.substr(0, length));
     if (outbox_) outbox_->files().Remove(name);
     store_->Remove(name);
   }

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <semaphore>
 #include <string>
 
 #include "kvsift/service.h"
@@ -42,8 +43,8 @@ class Archive {
   /// With kWhatAnswers, the outbox will do when the store fails.
   enum class Asking : uint8_t { kOutboxAlone, kWhatAnswers, kAll };
 
-  /// The lengths, longest first, of the snapshots that claim to be in the scope, with their names.
-  std::vector<std::pair<size_t, std::string>> Lengths(const Scope& scope, Asking asking) const;
+  /// The lengths, longest first, of the text's starts that have a snapshot.
+  std::vector<size_t> SavedStarts(const Scope& scope, std::string_view text, size_t least_bytes, Asking asking) const;
   void OpenS3(const std::string& address);
   /// Then removes the snapshots that were used longest ago, until the rest fit.
   void Store(const std::string& name, std::FILE* file);
@@ -52,6 +53,8 @@ class Archive {
   size_t most_bytes_;
   Outbox::Warn warn_;
   std::atomic<size_t> stored_ = 0;
+  /// A listing's memory grows with the store, so only a few are made at once.
+  mutable std::counting_semaphore<> listings_{4};
   std::optional<Outbox> outbox_;  // Last, since its thread uses the others.
 };
 
