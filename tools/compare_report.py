@@ -11,7 +11,7 @@ from typing import Any
 
 Trial = dict[str, Any]
 NORMAL_QUANTILE = 1.96
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 720, 340, 50, 520, 30, 300
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 760, 340, 50, 520, 30, 300
 
 
 def interval(groups: list[list[bool]]) -> tuple[float, float]:

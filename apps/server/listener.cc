@@ -199,7 +199,8 @@ class Listener::Parts {
     size_t received = 0;
     std::optional<Answer> refusal;
     const auto append = [&](const char* data, size_t size) {
-      if ((received += size) > options_.body_bytes || is_stopping_) return false;
+      received += size;
+      if (received > options_.body_bytes || is_stopping_) return false;
       try {
         // The rest of one that is refused is read and dropped, or its client could not read why.
         if (!refusal) lease->HoldBody(body.append(data, size).size());

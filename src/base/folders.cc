@@ -12,7 +12,8 @@ std::error_code MakePrivateFolder(const std::filesystem::path& folder) {
   std::filesystem::path made;
   std::error_code fault;
   for (const std::filesystem::path& part : folder) {
-    if (exists(made /= part, fault)) continue;
+    made /= part;
+    if (exists(made, fault)) continue;
     if (mkdir(made.c_str(), S_IRWXU) != 0 && errno != EEXIST) return {errno, std::generic_category()};
   }
   return is_directory(folder, fault) ? std::error_code() : std::make_error_code(std::errc::not_a_directory);

@@ -52,7 +52,8 @@ CheckpointCache::CheckpointCache(const ServiceOptions& options, const SharedRoom
       pool_(std::make_shared<PagePool>(room.memory, [this] { return Reclaim(); })),
       spill_file_(room.spill_file) {
   if (!options.store.empty())
-    archive_.emplace(options.store, options.disk_bytes, std::bind_front(&CheckpointCache::Warn, this));
+    archive_ =
+        std::make_unique<Archive>(options.store, options.disk_bytes, std::bind_front(&CheckpointCache::Warn, this));
   saver_ = std::jthread([this](const std::stop_token& stop) { SaveInTurn(stop); });
   mover_ = std::jthread([this](const std::stop_token& stop) { MoveInTurn(stop); });
   spill_file_->ReclaimWith([this] {

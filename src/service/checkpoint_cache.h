@@ -93,7 +93,7 @@ class CheckpointCache {
 
   const std::function<void(const std::string&)> on_warning_;
   const size_t disk_bytes_;
-  std::optional<Archive> archive_;
+  std::unique_ptr<Archive> archive_;
   const std::shared_ptr<PagePool> pool_;
   const std::shared_ptr<SpillFile> spill_file_;
 

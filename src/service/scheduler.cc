@@ -90,15 +90,19 @@ std::optional<size_t> Scheduler::FreeSlot(const CheckedRequest& request,
   return best;
 }
 
-void Scheduler::StartNext(const Job* outer) {
-  awaits_room_ = false;
-  std::unique_lock lock(mutex_);
+void Scheduler::DropCancelled() {
   std::erase_if(waiting_, [&](const Task& task) {
     if (!task.job->is_cancelled()) return false;
     task.job->exchange().Fail(std::make_exception_ptr(Unavailable("the server is shutting down.")));
     changed_.notify_all();
     return true;
   });
+}
+
+void Scheduler::StartNext(const Job* outer) {
+  awaits_room_ = false;
+  std::unique_lock lock(mutex_);
+  DropCancelled();
   for (auto task = waiting_.begin(); task != waiting_.end() && !is_short_ && running_.size() < slots_.size(); ++task) {
     Job& job = *task->job;
     const CheckpointCache::Match match = job.is_parked() ? CheckpointCache::Match() : job.FindCheckpoint();

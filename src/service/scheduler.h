@@ -56,6 +56,8 @@ class Scheduler {
   };
 
   void Work();
+  /// Of the waiting jobs. The mutex is held.
+  void DropCancelled();
   /// Starts the first waiting job if it can; or, within the reading of `outer`, the first that is much shorter.
   void StartNext(const Job* outer);
   std::optional<size_t> FreeSlot(const CheckedRequest& request, const CheckpointCache::Handle& continued) const;

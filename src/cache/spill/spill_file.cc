@@ -38,7 +38,8 @@ std::shared_ptr<const DiskFile> InUsualFolder() {
 }
 
 std::shared_ptr<const DiskFile> InNamedFolder(const std::string& folder) {
-  MakePrivateFolder(folder);  // A fault shows when the file is made.
+  // A fault shows when the file is made.
+  [[maybe_unused]] const std::error_code fault = MakePrivateFolder(folder);
   return std::make_shared<DiskFile>(folder);
 }
 

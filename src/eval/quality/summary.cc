@@ -107,8 +107,8 @@ std::optional<EvalRow> MeanRow(std::vector<EvalRow> rows, double least_full_scor
       mean.*field += row.*field / count;
     }
     mean.rouge_l = mean.rouge_l.value_or(0) + row.rouge_l.value_or(0) / count;
-    mean.peak_share =
-        mean.peak_share && row.peak_share ? std::optional(*mean.peak_share + *row.peak_share / count) : std::nullopt;
+    if (!row.peak_share) mean.peak_share.reset();
+    if (mean.peak_share) *mean.peak_share += row.peak_share.value_or(0) / count;
     const Interval own = row.interval.value_or(Interval{row.score, row.score});
     reach = {std::hypot(reach.low, (row.score - own.low) / count),
              std::hypot(reach.high, (own.high - row.score) / count)};

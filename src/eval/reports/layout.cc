@@ -46,6 +46,10 @@ bool HasDrafts(const TaskColumn& column) {
   return std::ranges::any_of(column.rows, [](const EvalRow* row) { return row->drafts.drafted > 0; });
 }
 
+std::string OfFullCell(const EvalRow& row) {
+  return row.full_score > 0 ? Decimal(100 * row.score / row.full_score, 0) + "%" : "";
+}
+
 std::string AcceptanceCell(const EvalRow& row) {
   const std::optional<double> share = row.drafts.acceptance();
   return share ? Decimal(100 * *share, 0) + "%" : "";
@@ -74,9 +78,7 @@ std::vector<std::vector<std::string>> SummaryCells(const EvalReport& report) {
       add(column.title, column, [](const EvalRow& row) { return Decimal(row.score, 1); });
     } else {
       add(column.title, column, [](const EvalRow& row) { return WithInterval(row, 1); });
-      add("Of full", column, [](const EvalRow& row) {
-        return row.full_score > 0 ? Decimal(100 * row.score / row.full_score, 0) + "%" : "";
-      });
+      add("Of full", column, OfFullCell);
       add("ROUGE-L", column, [](const EvalRow& row) { return Decimal(row.rouge_l.value_or(0), 0); });
       if (HasDrafts(column)) add("Accepted", column, AcceptanceCell);
     }

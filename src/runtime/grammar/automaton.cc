@@ -29,7 +29,9 @@ Automaton::Automaton(std::shared_ptr<const GrammarRules> rules) : rules_(std::mo
 bool Automaton::is_crowded() const { return bytes_ > kCrowdedBytes; }
 
 void Automaton::Spend(size_t work, size_t bytes) {
-  if ((work_ += work) > kMostWork || (bytes_ += bytes) > kMostAutomatonBytes)
+  work_ += work;
+  bytes_ += bytes;
+  if (work_ > kMostWork || bytes_ > kMostAutomatonBytes)
     throw InputError(
         "the grammar can read the reply in too many ways at once. Give its alternatives different starts.");
 }

@@ -59,7 +59,8 @@ class RepeatSharer {
   }
 
   void Spend(size_t bytes) {
-    if ((bytes_ += bytes) <= kMaxExpandedBytes) return;
+    bytes_ += bytes;
+    if (bytes_ <= kMaxExpandedBytes) return;
     throw InputError(Cat("the grammar's repetitions come to more than ", FormatBytes(kMaxExpandedBytes), " of rules."));
   }
 

@@ -28,7 +28,8 @@ const Json& PartsOf(const Json& schema, const char* keyword) {
 
 void SchemaMeter::Spend(size_t microseconds) {
   CancelScope::Check();
-  if ((spent_ += microseconds) <= kMostMicroseconds) return;
+  spent_ += microseconds;
+  if (spent_ <= kMostMicroseconds) return;
   throw InputError(
       "the JSON schemas are too complex for a grammar: they have too many parts, optional properties, or paths "
       "through $ref and anyOf.");
