@@ -13,12 +13,14 @@ namespace {
 std::map<std::string, double> FailuresInTheManual() {
   const std::regex by_ratio(R"(\| `(.*)` \| ([\d.]+) \(\S+\) \| ([\d.]+) \(\S+\) \|)");
   const std::regex by_limit(R"(\| `?([^`|]*)`? \| \d+% \| (\d+)% \| (\d+) \(.*)");
+  const std::regex parameters(R"(\(\w+=[^()]*\))");
   std::map<std::string, double> failures;
   double full = 0;
   const auto note = [&](const std::string& method, double removed, double score) {
     if (method == "none" || method == "llama.cpp") full = score;
     if (method.starts_with("llama.cpp") || method == "exact" || method == "recall") return;
-    double& least = failures.try_emplace(method, 1).first->second;
+    // Parameters make no other method.
+    double& least = failures.try_emplace(std::regex_replace(method, parameters, ""), 1).first->second;
     if (score < full / 2) least = std::min(least, removed);
   };
   std::ifstream manual("docs/quality.md");
