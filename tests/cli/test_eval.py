@@ -220,6 +220,7 @@ def test_tune_picks_the_least_memory_that_keeps_the_quality(kvsift):
     tuned = tune(kvsift, "--quality", 0.7, "--method", "random,kvzip(layerwise=true)", length=1200)
     assert tuned["flags"] == f"--method 'kvzip(layerwise=true)' {tuned['size']}"
     assert tuned["quality"] >= 0.7
+    assert tuned["memory_share"] < 0.6
     assert tuned["size"].startswith("--kv-memory")
     assert tuned["memory_share"] <= tuned["peak_share"] < 0.8
     assert tune(kvsift, "--quality", 1, "--method", "random")["flags"] == "--method none"
