@@ -45,6 +45,11 @@ float UniformDraw(const HeadView& head, size_t slot, size_t seed) {
   return static_cast<float>(XXH3_64bits_withSeed(entry.data(), sizeof entry, seed) >> 40) * 0x1p-24F;
 }
 
+std::span<const float> Neighbourhood(std::span<const float> values, size_t slot, size_t width) {
+  const size_t begin = Excess(slot, width / 2);
+  return values.subspan(begin, std::min(values.size(), slot + width / 2 + 1) - begin);
+}
+
 void Standardize(HeadFloats& heads) {
   double count = 0;
   double mean = 0;

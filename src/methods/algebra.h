@@ -11,6 +11,9 @@ namespace kvsift {
 float Cosine(std::span<const float> a, std::span<const float> b);
 void ScaleToUnitLength(std::span<float> values);
 
+/// What a pooling of odd `width` around the slot covers. It is shorter at the ends.
+std::span<const float> Neighbourhood(std::span<const float> values, size_t slot, size_t width);
+
 /// For each row x: x' (gram + ridge I)^-1 x. The ridge grows if rounding has left the sum indefinite.
 std::vector<float> Leverages(const Matrix& rows, const Matrix& gram, double ridge);
 

@@ -86,6 +86,12 @@ size_t Arguments::Count(const Param<size_t>& param, size_t min, size_t max) {
   return Read(param, Range(min, max), [&](const Expression& given) { return ReadNumber(given, min, max); });
 }
 
+size_t Arguments::OddCount(const Param<size_t>& param, size_t max) {
+  const size_t count = Count(param, 1, max);
+  if (count % 2 == 0) Fail(Cat('"', param.name, "\" must be odd, got ", count, "."));
+  return count;
+}
+
 double Arguments::Number(const Param<double>& param, double min, double max) {
   return Read(param, Range(min, max), [&](const Expression& given) { return ReadNumber(given, min, max); });
 }

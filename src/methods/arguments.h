@@ -36,6 +36,7 @@ class Arguments {
   Arguments(std::string method, const Expression* call, Compat compat, const ModelFacts* model);
 
   size_t Count(const Param<size_t>& param, size_t min = 0, size_t max = kMaxCount);
+  size_t OddCount(const Param<size_t>& param, size_t max);
   double Number(const Param<double>& param, double min, double max);
   std::optional<size_t> OptionalCount(std::string_view name, std::string_view summary, size_t min);
   std::optional<double> OptionalNumber(std::string_view name, std::string_view summary, double min, double max);

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/strings.h"
+#include "methods/algebra.h"
 #include "methods/registry.h"
 
 namespace kvsift {
@@ -25,9 +25,8 @@ class DropKv final : public Scorer {
     for (size_t member = 0; member < shape.group; ++member)
       AddMoves(Attention(group.Columns(member * shape.key_size, shape.key_size) * keys, shape.scale), values, moves);
     for (size_t slot = 0; slot < head.size(); ++slot) {
-      const size_t end = std::min(head.size(), slot + kernel_ / 2 + 1);
-      scores[slot] = std::reduce(&moves[Excess(slot, kernel_ / 2)], moves.data() + end) /
-                     static_cast<float>(kernel_ * shape.group);
+      const auto near = Neighbourhood(moves, slot, kernel_);
+      scores[slot] = std::reduce(near.begin(), near.end()) / static_cast<float>(kernel_ * shape.group);
     }
   }
 
@@ -65,8 +64,7 @@ class DropKv final : public Scorer {
 Method MakeDropKv(Arguments& arguments) {
   const size_t window =
       arguments.Count({"window_size", "Newest tokens, which stay and whose outputs count.", 32}, 1, 4096);
-  const size_t kernel = arguments.Count({"kernel_size", "Neighbours averaged into each score; odd.", 7}, 1, 255);
-  if (kernel % 2 == 0) arguments.Fail(Cat("\"kernel_size\" must be odd, got ", kernel, "."));
+  const size_t kernel = arguments.OddCount({"kernel_size", "Neighbours averaged into each score; odd.", 7}, 255);
   const double epsilon = arguments.Number({"epsilon", "Keeps a weight of 1 from dividing by zero.", 1e-6}, 1e-12, 1);
   return {
       .scorer = Needing<DropKv>({.queries = window, .is_costly = true}, window, kernel, static_cast<float>(epsilon)),

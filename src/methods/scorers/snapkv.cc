@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/strings.h"
+#include "methods/algebra.h"
 #include "methods/registry.h"
 
 namespace kvsift {
@@ -27,8 +27,7 @@ class SnapKv final : public Scorer {
 
  private:
   float Pool(std::span<const float> votes, size_t slot) const {
-    const size_t begin = Excess(slot, kernel_ / 2);
-    const auto near = votes.subspan(begin, std::min(votes.size(), slot + kernel_ / 2 + 1) - begin);
+    const auto near = Neighbourhood(votes, slot, kernel_);
     return max_pool_ ? std::ranges::max(near) : std::reduce(near.begin(), near.end()) / static_cast<float>(kernel_);
   }
 
@@ -42,8 +41,7 @@ class SnapKv final : public Scorer {
 Method MakeSnapKv(Arguments& arguments) {
   const size_t window =
       arguments.Count({"window_size", "Newest tokens, which stay and whose queries vote.", 64}, 1, 4096);
-  const size_t kernel = arguments.Count({"kernel_size", "Neighbours pooled into each score; odd.", 5}, 1, 255);
-  if (kernel % 2 == 0) arguments.Fail(Cat("\"kernel_size\" must be odd, got ", kernel, "."));
+  const size_t kernel = arguments.OddCount({"kernel_size", "Neighbours pooled into each score; odd.", 5}, 255);
   const std::string pool = arguments.Choice({"pool", "How neighbours are pooled.", "avg"}, {"avg", "max"});
   return {.scorer = Needing<SnapKv>({.queries = window}, window, kernel, pool == "max"),
           .protection = {arguments.Sinks(0), window}};

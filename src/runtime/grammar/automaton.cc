@@ -74,6 +74,16 @@ uint32_t Automaton::Push(Stack stack) {
   return lower_ids_[stack.id()] = static_cast<uint32_t>(lower_.size() - 1);
 }
 
+size_t Automaton::AddAlternatives(uint32_t rule, uint32_t below, Stacks& open) const {
+  const uint32_t start = rules_->starts[rule];
+  open.push_back({start, below});
+  uint32_t at = start;
+  for (; rules_->elements[at].type != LLAMA_GRETYPE_END; ++at) {
+    if (rules_->elements[at].type == LLAMA_GRETYPE_ALT) open.push_back({at + 1, below});
+  }
+  return at - start;
+}
+
 Automaton::State Automaton::Settle(Stacks open) {
   const std::vector<llama_grammar_element>& elements = rules_->elements;
   Stacks settled;
@@ -89,13 +99,7 @@ Automaton::State Automaton::Settle(Stacks open) {
       settled.push_back(stack);
     } else {
       const uint32_t below = rules_->EndsSequence(stack.at + 1) ? stack.below : Push({stack.at + 1, stack.below});
-      const uint32_t start = rules_->starts[elements[stack.at].value];
-      open.push_back({start, below});
-      uint32_t at = start;
-      for (; elements[at].type != LLAMA_GRETYPE_END; ++at) {
-        if (elements[at].type == LLAMA_GRETYPE_ALT) open.push_back({at + 1, below});
-      }
-      Spend((at - start) / 4);
+      Spend(AddAlternatives(elements[stack.at].value, below, open) / 4);
     }
   }
   return Name(std::move(settled));
@@ -113,10 +117,8 @@ Automaton::State Automaton::Name(Stacks settled) {
 }
 
 Automaton::State Automaton::Start() {
-  Stacks alternatives = {{rules_->starts[rules_->root], kNone}};
-  for (uint32_t at = alternatives[0].at; rules_->elements[at].type != LLAMA_GRETYPE_END; ++at) {
-    if (rules_->elements[at].type == LLAMA_GRETYPE_ALT) alternatives.push_back({at + 1, kNone});
-  }
+  Stacks alternatives;
+  AddAlternatives(rules_->root, kNone, alternatives);
   return Settle(std::move(alternatives));
 }
 

@@ -63,6 +63,8 @@ class Automaton {
   bool Meets(uint32_t& at, uint32_t low, uint32_t high);
   void Advance(std::span<const Stack> stacks, uint32_t value, Stacks& advanced);
   uint32_t Push(Stack stack);
+  /// Returns the rule's length.
+  size_t AddAlternatives(uint32_t rule, uint32_t below, Stacks& open) const;
   /// Goes into rules and out of them, until each stack waits for something.
   State Settle(Stacks open);
   State Name(Stacks settled);
