@@ -42,28 +42,44 @@ find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-# In a unity build a folder's sources compile as one, which takes a third of the time.
-function(unite_by_folder target)
+# In a unity build, a folder and those below it compile as one, which takes a quarter of the time.
+function(unite_by_folder target root)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${root} OUTPUT_VARIABLE below)
+    if(below MATCHES "^([a-z]+)/.*cc$")
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+    endif()
   endforeach()
 endfunction()
 
+# No time goes in these folders while a model runs, and they compile twice as fast untuned.
+file(GLOB_RECURSE untuned CONFIGURE_DEPENDS src/api/*.cc src/chat/*.cc src/documents/*.cc src/eval/*.cc src/net/*.cc
+     src/service/*.cc src/store/*.cc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
-add_library(kvsift STATIC ${sources})
+list(REMOVE_ITEM sources ${untuned})
+add_library(kvsift_untuned OBJECT ${untuned})
+target_compile_options(kvsift_untuned PRIVATE $<$<CONFIG:Release>:-O1>)
+add_library(kvsift STATIC ${sources} $<TARGET_OBJECTS:kvsift_untuned>)
 add_library(kvsift::kvsift ALIAS kvsift)
-target_compile_features(kvsift PUBLIC cxx_std_20)
-target_include_directories(kvsift PUBLIC include PRIVATE src)
 set(dependencies llama CURL::libcurl Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json OpenSSL::Crypto
                  pugixml::pugixml Threads::Threads ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_libraries(kvsift PRIVATE ${dependencies})
-target_include_directories(kvsift SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
-target_compile_definitions(kvsift PRIVATE XXH_INLINE_ALL KVSIFT_VERSION="${PROJECT_VERSION}")
-unite_by_folder(kvsift)
+
+# The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
+# The other targets listed would compile to the same code as one that stays.
+set(unused_targets HWY_ALL_SVE HWY_RVV HWY_NEON_BF16 HWY_SSSE3 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
+list(JOIN unused_targets "|" unused_targets)
+set(highway_definitions "HWY_DISABLED_TARGETS=(${unused_targets})")
+
+foreach(target kvsift kvsift_untuned)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC include PRIVATE src)
+  target_link_libraries(${target} PRIVATE ${dependencies})
+  target_include_directories(${target} SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
+  target_compile_definitions(${target} PRIVATE XXH_INLINE_ALL KVSIFT_VERSION="${PROJECT_VERSION}" ${highway_definitions})
+  unite_by_folder(${target} ${PROJECT_SOURCE_DIR}/src)
+endforeach()
 # Highway includes each kernel file once per instruction set. Untuned, they would make the tests take an hour.
 file(GLOB kernels CONFIGURE_DEPENDS src/kernels/*.cc)
 set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CONFIG:Debug>:-Og>)
@@ -72,13 +88,6 @@ if(KVSIFT_SANITIZE)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
                               "-O2;-fno-sanitize-address-use-after-scope;-fno-sanitize-coverage=trace-pc")
 endif()
-
-# The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
-# The other targets listed would compile to the same code as one that stays.
-set(unused_targets HWY_ALL_SVE HWY_RVV HWY_NEON_BF16 HWY_SSSE3 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
-list(JOIN unused_targets "|" unused_targets)
-set(highway_definitions "HWY_DISABLED_TARGETS=(${unused_targets})")
-target_compile_definitions(kvsift PRIVATE ${highway_definitions})
 
 add_subdirectory(apps)
 include(cmake/install.cmake)

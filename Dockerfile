@@ -1,5 +1,5 @@
 #   docker build -t kvsift .
-#   docker run -p 127.0.0.1:8080:8080 -v kvsift:/data kvsift serve -hf USER/REPO --budget 2048 --cache-dir caches
+#   docker run -p 127.0.0.1:8080:8080 -v kvsift:/data kvsift serve -hf USER/REPO --kv-memory 1GiB --cache-dir caches
 FROM mambaorg/micromamba:2 AS build
 USER root
 RUN apt-get update && apt-get install -y --no-install-recommends make ca-certificates
@@ -11,6 +11,7 @@ COPY src/base/old_runtime.cc src/base/
 COPY tools/fetch_llama.py tools/
 # Such as -DGGML_VULKAN=ON.
 ARG LLAMA_FLAGS
+ENV PORTABLE=1
 RUN make toolchain
 COPY . .
 RUN make install PREFIX=/opt/kvsift

@@ -1,24 +1,29 @@
-# make           builds build/kvsift
-# make demo      gives the full cache's answers to three questions from a sixteenth of its memory
-# make install   installs the program and the C++ library in PREFIX [/usr/local]
-# make wheel     writes the Python package to build/dist
-# make test      runs every test, then the unit and server tests under ASan and UBSan, and the threaded ones under TSan
-# make fuzz      fuzzes each parser for ten minutes
-# make lint      checks format, C++ and Python; `make format` rewrites
-# make bench     measures a model shaped like Llama-3.2-1B against stock llama.cpp
-# make compare   measures score, peak memory and time on hard tasks, against stock llama.cpp
-# make quality   measures how well every method answers on the demo model
+# make            builds build/kvsift for this machine's CPU; with PORTABLE=1, for any CPU of its architecture
+# make demo       gives the full cache's answers to three questions from a sixteenth of its memory
+# make install    installs the program and the C++ library in PREFIX [/usr/local]
+# make wheel      writes the Python package to build/dist
+# make test       runs the quick tests; `make test-session` runs only the C++ tests in tests/session
+# make test-all   runs every test, then again under the sanitizers and on emulated Arm CPUs
+# make fuzz       fuzzes each parser for ten minutes
+# make lint       checks format, C++ and Python; `make format` rewrites
+# make bench      measures a model shaped like Llama-3.2-1B against stock llama.cpp
+# make compare    measures score, peak memory and time on hard tasks, against llama-server and any PEER
+# make quality    measures how well every method answers on a small model
+# make gpu-kit    writes an archive that measures an NVIDIA GPU on a machine with no network
 #
 # LLAMA_SOURCE names your own checkout of llama.cpp, and LLAMA_FLAGS gives it CMake options, such as -DGGML_CUDA=ON.
-# Everything else comes from conda-forge if a conda tool is here, and from CMAKE_PREFIX_PATH.
+# Everything else comes from conda-forge, unless there is no conda tool and CMAKE_PREFIX_PATH names your own libraries.
 
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-CREATE = rm -rf $(@D) && $(CONDA) create --quiet --yes --override-channels -c conda-forge -p $(CURDIR)/$(@D) \
-	$(addprefix --file ,$^)
+ifneq ($(CONDA),)
+  CREATOR = $(if $(SUBDIR),CONDA_SUBDIR=$(SUBDIR)) $(CONDA) create --quiet --yes --override-channels -c conda-forge
+else
+  RATTLER := build/rattler/.ready
+  CREATOR = build/rattler/bin/python tools/create_environment.py $(if $(SUBDIR),--platform $(SUBDIR))
+endif
+CREATE = rm -rf $(@D) && $(CREATOR) --prefix $(CURDIR)/$(@D) $(addprefix --file ,$^)
 
-ifeq ($(CONDA)$(CMAKE_PREFIX_PATH),)
-  TOOLCHAIN := no-libraries
-else ifneq ($(CONDA),)
+ifneq ($(if $(CMAKE_PREFIX_PATH),$(CONDA),from-conda-forge),)
   ENV := build/env
   TOOLCHAIN := $(ENV)/.ready
   CONVERTERS := build/converters/.ready
@@ -27,9 +32,9 @@ else ifneq ($(CONDA),)
   C_FLAG := -DCMAKE_C_COMPILER=$(BIN)gcc
   # Every checkout shares one compiler cache, and so do pip's builds.
   export BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kvsift-build
+  NVCC_CCACHE := $(BIN)ccache;base_dir=/;hash_dir=false;max_size=2G;cache_dir=$(BUILD_CACHE)
   # conda writes each environment's path into its compiler, so that is known by its version.
-  CCACHE_OPTIONS := base_dir=/;compiler_check=%compiler% -dumpfullversion;hash_dir=false;max_size=2G
-  export KVSIFT_CCACHE := $(BIN)ccache;$(CCACHE_OPTIONS);cache_dir=$(BUILD_CACHE)
+  export KVSIFT_CCACHE := $(NVCC_CCACHE);compiler_check=%compiler% -dumpfullversion
 endif
 PREFIXES := $(subst :,;,$(CMAKE_PREFIX_PATH))$(if $(ENV),;$(CURDIR)/$(ENV))
 # Set, it names the build/llama of another checkout, which is used as it is.
@@ -49,54 +54,39 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h') cmake/llama/blas_threads.c
 
-.PHONY: all llama llama-tools llama-vulkan toolchain configure install python wheel sanitized demo test test-arm test-sanitized test-threads fuzz models bench quality compare lint format clean no-libraries
+CXX_PARTS := $(sort $(notdir $(patsubst %/,%,$(dir $(wildcard tests/*/*_test.cc)))))
+
+.PHONY: all llama llama-tools llama-stock llama-vulkan toolchain configure install python wheel gpu-kit sanitized demo \
+	debian-packages models test test-all test-slow test-arm test-sanitized test-sanitized-core test-threads \
+	$(addprefix test-,$(CXX_PARTS)) fuzz bench quality compare lint format clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
 all: configure $(CONVERTERS)
 	@$(BUILD) --target kvsift_cli
 
-no-libraries:
-	$(error kvsift needs a compiler and libraries. Install micromamba (https://mamba.readthedocs.io) and run make \
-	again,$(NEWLINE)or install those of docs/building.md yourself and run: make CMAKE_PREFIX_PATH=/their/prefix)
-
-define NEWLINE
-
-
-endef
+build/rattler/.ready: env/rattler.txt
+	python3 -m venv --clear $(@D) && $(@D)/bin/python -m pip install --quiet -r $< && touch $@
 
 build/env/.ready: env/build.txt
-build/converters/.ready: env/converters.txt
-build/env/.ready build/converters/.ready:
-	$(CREATE) && touch $@
-
-build/vulkan/.ready: env/vulkan.txt
-build/test-shaders/.ready: env/test-shaders.txt
-build/vulkan/.ready build/test-shaders/.ready:
-	$(if $(CONDA),,$(error Vulkan's compiler and headers come from conda-forge: install micromamba))
-	$(CREATE) && touch $@
-
+build/arm-libraries/.ready: SUBDIR := linux-aarch64
 build/arm-libraries/.ready: env/arm.txt
-	$(if $(CONDA),,$(error make test takes Highway for Arm from conda-forge: install micromamba))
-	CONDA_SUBDIR=linux-aarch64; export CONDA_SUBDIR; $(CREATE) && touch $@
-
-build/lint/.ready: env/lint.txt
-	$(if $(CONDA),,$(error make lint takes its pinned tools from conda-forge: install micromamba))
+OTHER_ENVS := $(patsubst %,build/%/.ready,converters lint services test-shaders vulkan vulkan-driver)
+$(OTHER_ENVS): build/%/.ready: env/%.txt
+build/env/.ready build/arm-libraries/.ready $(OTHER_ENVS): | $(RATTLER)
 	$(CREATE) && touch $@
 
-build/services/.ready: env/services.txt
-	$(if $(CONDA),,$(error make test takes its S3 server and Vulkan driver from conda-forge: install micromamba))
-	$(CREATE) && touch $@
-
-build/python/.ready: env/python.txt
-ifneq ($(CONDA),)
+build/python/.ready: env/python.txt | $(RATTLER)
 	$(CREATE) python=3.11 && touch $@
-else
-	python3 -m venv --clear $(@D) && $(PYTHON) -m pip install --quiet -r $< && touch $@
-endif
 
 build/python/.ray build/python/.clients: build/python/.%: env/%.txt build/python/.ready
 	$(PYTHON) -m pip install --quiet -r $< && touch $@
+
+# Only the slow tests need these, which conda-forge lacks.
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
+debian-packages:
+	@dpkg-query --status $$(cat env/debian.txt) >/dev/null 2>&1 || { $(AS_ROOT) apt-get update -qq && \
+	  $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $$(cat env/debian.txt); }
 
 # CMake remembers its options and where it found each library, so other options need a fresh configuration.
 CONFIGURE = echo '$(2)' | cmp -s - $(1)/.options || { rm -f $(1)/.options && \
@@ -104,7 +94,8 @@ CONFIGURE = echo '$(2)' | cmp -s - $(1)/.options || { rm -f $(1)/.options && \
 CACHED = "-DCMAKE_$(1)_COMPILER_LAUNCHER=$(KVSIFT_CCACHE)"
 KVSIFT_OPTIONS = "-DCMAKE_PREFIX_PATH=$(PREFIXES)" -DKVSIFT_LLAMA=$(LLAMA) $(call CACHED,CXX)
 LLAMA_OPTIONS = -S cmake/llama $(C_FLAG) "-DCMAKE_PREFIX_PATH=$(PREFIXES);$(CURDIR)/build/vulkan" \
-	$(call CACHED,C) $(call CACHED,CXX) $(if $(LLAMA_CPUS),"-DLLAMA_CPUS=$(LLAMA_CPUS)") \
+	$(call CACHED,C) $(call CACHED,CXX) "-DCMAKE_CUDA_COMPILER_LAUNCHER=$(NVCC_CCACHE)" \
+	"-DLLAMA_CPUS=$(or $(LLAMA_CPUS),$(if $(filter-out 0,$(PORTABLE)),.*,native))" \
 	"-DLLAMA_SOURCE=$(abspath $(or $(LLAMA_SOURCE),build/llama-source))"
 LLAMA_CHECKOUT = $(if $(LLAMA_SOURCE),,build/llama-source/.ready)
 
@@ -112,16 +103,22 @@ build/llama-source/.ready: env/llama.txt | $(TOOLCHAIN)
 	@rm -rf $(@D) && PATH="$(BIN)$(if $(BIN),:)$$PATH" python3 tools/fetch_llama.py $(@D) && touch $@
 
 ifeq ($(LLAMA_BUILD),)
-llama: $(TOOLCHAIN) $(LLAMA_CHECKOUT) $(if $(and $(CONDA),$(findstring GGML_VULKAN,$(LLAMA_FLAGS))),build/vulkan/.ready)
+llama: $(TOOLCHAIN) $(LLAMA_CHECKOUT) $(if $(and $(ENV),$(findstring GGML_VULKAN,$(LLAMA_FLAGS))),build/vulkan/.ready)
 	@$(call CONFIGURE,build/llama,$(LLAMA_OPTIONS) $(LLAMA_FLAGS)) >&2
 	@$(BIN)cmake --build build/llama --parallel $(JOBS) >&2
 else
 llama: $(TOOLCHAIN)
 endif
 
-# What the tests and benchmarks compare with.
+# These make models.
 llama-tools: llama
-	$(BIN)cmake --build $(LLAMA) --parallel $(JOBS) --target llama-server llama-bench llama-gguf-split test-llama-archs
+	$(BIN)cmake --build $(LLAMA) --parallel $(JOBS) --target llama-gguf-split llama-quantize test-llama-archs
+
+# What the tests and benchmarks compare with, optimised throughout.
+LLAMA_SERVER := build/llama-stock/bin/llama-server
+llama-stock: llama
+	@$(call CONFIGURE,build/llama-stock,$(LLAMA_OPTIONS) $(LLAMA_FLAGS) -DLLAMA_STOCK=ON)
+	$(BIN)cmake --build build/llama-stock --parallel $(JOBS) --target llama-server llama-bench
 
 # For the GPU tests alone, which load it by its path. The software device has no use for tuned host code, nor for the
 # matrix cores' shaders, which an old compiler leaves out.
@@ -154,24 +151,32 @@ python: configure build/python/.ready
 wheel: build/python/.ready
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist .
 
+gpu-kit: build/python/.ready
+	rm -rf build/gpu-kit
+	$(MAKE) install PORTABLE=1 PREFIX=build/gpu-kit
+	$(PYTHON) -m tools.gpu_kit.pack build/gpu-kit $(LLAMA)/source build/kvsift-gpu-kit.tar.xz
+
 # libFuzzer comes with the linters' Clang.
 sanitized: llama build/lint/.ready
 	@$(call CONFIGURE,build/sanitize,--preset sanitize $(KVSIFT_OPTIONS))
-	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target kvsift_cli kvsift_tests kvsift_fuzz
 
 models: build/models/polyglot.gguf build/models/demo.gguf build/models/demo-f32.gguf build/models/babbler.gguf build/models/families/.ready
 
-build/models/demo.gguf: tools/convert_demo_model.py | build/python/.ready
-	$(PYTHON) -m tools.convert_demo_model --type q8_0 $@
+CONVERT = $(PYTHON) -m tools.convert_model
+build/models/demo.gguf: MODEL := smollm2-135M Q8_0
+build/models/demo-f32.gguf: MODEL := smollm2-135M F32
+build/models/smollm2-360m.gguf: MODEL := smollm2-360M Q8_0
+build/models/smollm2-1.7B.gguf: MODEL := smollm2-1.7B Q8_0
+build/models/granite-350m.gguf: MODEL := granite-350M Q8_0
+$(patsubst %,build/models/%.gguf,demo demo-f32 smollm2-360m smollm2-1.7B granite-350m): tools/convert_model.py \
+		tools/checkpoint.py | build/python/.ready
+	$(CONVERT) $(MODEL) $@
 
-build/models/demo-f32.gguf: tools/convert_demo_model.py | build/python/.ready
-	$(PYTHON) -m tools.convert_demo_model --type f32 $@
-
-build/models/smollm2-360m.gguf: tools/convert_demo_model.py | build/python/.ready
-	$(PYTHON) -m tools.convert_demo_model --size 360M --type q8_0 $@
-
-build/models/smollm2-1.7B.gguf: tools/convert_demo_model.py | build/python/.ready
-	$(PYTHON) -m tools.convert_demo_model --size 1.7B --type q8_0 $@
+# Only llama.cpp can make its K-quants.
+build/models/smollm3-3b.gguf: tools/convert_model.py tools/checkpoint.py | build/python/.ready llama-tools
+	$(CONVERT) smollm3-3B BF16 $@.bf16
+	$(LLAMA)/bin/llama-quantize $@.bf16 $@ Q4_K_M $(JOBS) > $@.log 2>&1 || { tail $@.log; exit 1; }
+	rm $@.bf16 $@.log
 
 build/models/babbler.gguf: tools/babbler_model.py tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.babbler_model $@
@@ -193,32 +198,51 @@ build/models/real/.ready: tools/convert_real_models.py | build/python/.ready
 build/models/llama-1b-shape.gguf: tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.random_model $@
 
-demo: all build/python/.ready build/models/smollm2-360m.gguf
-	@$(PYTHON) -m tools.demo build/kvsift build/models/smollm2-360m.gguf
+demo: all build/python/.ready build/models/granite-350m.gguf
+	@$(PYTHON) -m tools.demo build/kvsift build/models/granite-350m.gguf
 
 # Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
 PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
-
-test: python $(CONVERTERS) llama-tools llama-vulkan build/python/.ray build/python/.clients build/services/.ready models build/models/real/.ready \
-		build/models/architectures/.ready build/models/smollm2-360m.gguf
-	$(BUILD)
-	$(BIN)ctest --preset release --parallel $(JOBS)
-	$(PYTEST)
-	$(MAKE) test-arm test-sanitized test-threads
-
+CTEST = $(BIN)ctest --parallel $(JOBS)
 FUZZ = $(PYTHON) -m tools.fuzz build/sanitize/tests/fuzz/kvsift_fuzz
 
+test: python $(CONVERTERS) build/services/.ready models
+	$(BUILD) --target kvsift_tests
+	$(CTEST) --preset release --label-exclude slow
+	$(PYTEST) -m 'not slow'
+
+$(addprefix test-,$(CXX_PARTS)): test-%: configure models
+	$(BUILD) --target kvsift_$*_tests
+	$(CTEST) --preset release --label-regex '^$*$$' --label-exclude slow
+
+test-all: test test-slow test-arm test-sanitized test-threads
+
+test-slow: python $(CONVERTERS) debian-packages llama-tools llama-stock llama-vulkan build/python/.ray build/python/.clients \
+		build/services/.ready build/vulkan-driver/.ready models build/models/real/.ready build/models/architectures/.ready \
+		build/models/granite-350m.gguf
+	$(BUILD)
+	$(CTEST) --preset release --label-regex slow
+	$(PYTEST) -m slow
+
 # On some Intel CPUs, LLVM's OpenMP leaks a block while it maps their cores.
-test-sanitized fuzz: export KMP_TOPOLOGY_METHOD := flat
-test-sanitized: sanitized $(CONVERTERS) llama-tools build/python/.clients build/services/.ready models
-	$(BIN)ctest --preset sanitize --parallel $(JOBS)
+test-sanitized test-sanitized-core fuzz: export KMP_TOPOLOGY_METHOD := flat
+
+# The cache, the store and the scheduler.
+test-sanitized-core: sanitized models
+	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target $(patsubst %,kvsift_%_tests,cache exact service store)
+	$(CTEST) --preset sanitize --label-regex 'cache|exact|service|store'
+
+test-sanitized: test-sanitized-core $(CONVERTERS) debian-packages llama-stock build/python/.clients build/services/.ready
+	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target kvsift_cli kvsift_tests kvsift_fuzz
+	$(CTEST) --preset sanitize --label-exclude 'cache|exact|service|store'
 	KVSIFT_SANITIZED=sanitize $(PYTEST) tests/server
 	$(FUZZ)
 
 fuzz: sanitized models
+	$(BIN)cmake --build build/sanitize --parallel $(JOBS) --target kvsift_fuzz
 	$(FUZZ) --seconds 600
 
-test-arm: build/arm-libraries/.ready $(TOOLCHAIN)
+test-arm: debian-packages build/arm-libraries/.ready $(TOOLCHAIN)
 	@$(call CONFIGURE,build/arm,$(ARM_OPTIONS))
 	$(BIN)cmake --build build/arm --parallel $(JOBS)
 	$(BIN)ctest --test-dir build/arm --parallel $(JOBS) --output-on-failure
@@ -242,8 +266,9 @@ quality: all $(CALIBRATED)
 	  --samples 9 --questions 4 -n 10 --method "$$(cat bench/quality-methods.txt)" --ratio 0.5,0.75 --chunk 0 -o build/quality
 
 SAMPLES ?= 1
-COMPARE = $(PYTHON) -m tools.compare --samples $(SAMPLES) build/kvsift $(LLAMA)/bin/llama-server
-compare: all llama-tools build/models/smollm2-360m.gguf build/models/smollm2-1.7B.gguf
+# PEER is another server's program and its flags, such as '../other/llama-server -ctk q8_0'.
+COMPARE = $(PYTHON) -m tools.compare --samples $(SAMPLES) $(if $(PEER),--peer '$(PEER)') build/kvsift $(LLAMA_SERVER)
+compare: all llama-stock build/models/smollm2-360m.gguf build/models/smollm2-1.7B.gguf
 	$(COMPARE) build/models/smollm2-360m.gguf build/compare
 	$(COMPARE) build/models/smollm2-1.7B.gguf build/compare --leading
 

@@ -23,7 +23,7 @@ target_include_directories(kvsift_cli SYSTEM PRIVATE ${EDIT_INCLUDE_DIR})
 target_link_libraries(kvsift_cli PRIVATE kvsift_server CLI11::CLI11 ${EDIT_LIBRARY})
 
 foreach(target kvsift_server kvsift_cli)
-  unite_by_folder(${target})
+  unite_by_folder(${target} ${CMAKE_CURRENT_SOURCE_DIR})
   # The time goes in the library, and these compile twice as fast untuned.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()

@@ -26,7 +26,7 @@ if(SKBUILD)
 endif()
 
 # Shared, so that an application needs none of kvsift's dependencies to link it.
-add_library(kvsift_shared SHARED $<TARGET_OBJECTS:kvsift>)
+add_library(kvsift_shared SHARED $<TARGET_OBJECTS:kvsift> $<TARGET_OBJECTS:kvsift_untuned>)
 target_link_libraries(kvsift_shared PRIVATE ${dependencies})
 target_compile_features(kvsift_shared INTERFACE cxx_std_20)
 target_include_directories(kvsift_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -19,7 +19,7 @@ target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${site}/kvsift)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
-unite_by_folder(_native)
+unite_by_folder(_native ${CMAKE_CURRENT_SOURCE_DIR})
 
 set(stubs ${site}/kvsift/_native.pyi ${site}/kvsift/presses.pyi)
 set(python ${CMAKE_COMMAND} -E env --modify PYTHONPATH=path_list_prepend:${site} ${Python_EXECUTABLE})

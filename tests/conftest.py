@@ -18,7 +18,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Each test has a cache folder of its own, and a sample that runs make must not start a compiler cache there.
 os.environ.setdefault("BUILD_CACHE", f"{os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache'}/kvsift-build")
 # Only build/kvsift finds them by itself.
-os.environ["PATH"] = f"{ROOT / 'build/converters/bin'}:{os.environ['PATH']}"
+os.environ["PATH"] = f"{ROOT / 'build/converters/bin'}:{os.environ['PATH']}:/usr/sbin"
+
+# Fixtures that start a browser, Ray or llama-server.
+SLOW_FIXTURES = {"browse", "visit", "ray_environment", "both", "twins"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 class Program:
@@ -32,9 +42,12 @@ class Program:
     demo_f32 = ROOT / "build/models/demo-f32.gguf"
     tiny = ROOT / "tests/parity/model.gguf"
     polyglot = ROOT / "build/models/polyglot.gguf"
+    granite = ROOT / "build/models/granite-350m.gguf"
     llama_tools = ROOT / "build/llama/bin"
+    llama_server = ROOT / "build/llama-stock/bin/llama-server"
     templates = ROOT / "build/llama/source/models/templates"
     handbook = ROOT / "examples/station-handbook.txt"
+    data = ROOT / "tests/data"
 
     def family(self, name):
         return ROOT / f"build/models/families/{name}.gguf"

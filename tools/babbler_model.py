@@ -1,9 +1,9 @@
-"""Writes a tiny model for tests that need text but no sense: random weights, and the demo model's commonest tokens."""
+"""Writes a tiny model for tests that need text but no sense: random weights, and SmolLM2's commonest tokens."""
 
 import argparse
 from pathlib import Path
 
-from tools.convert_demo_model import add_tokenizer, download_json
+from tools.convert_model import add_smollm2_tokenizer
 from tools.random_model import RandomModel, Shape
 
 SHAPE = Shape(vocabulary=2048)
@@ -11,7 +11,7 @@ SHAPE = Shape(vocabulary=2048)
 
 class Babbler(RandomModel):
     def add_tokenizer(self) -> None:
-        add_tokenizer(self.writer, download_json("config.json") | {"vocab_size": self.shape.vocabulary})
+        add_smollm2_tokenizer(self.writer, self.shape.vocabulary)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from typing import Any
 
 from tools.compare_report import write_report
 from tools.demo import DOCUMENT
-from tools.server_process import ServerProcess, free_port
+from tools.server_process import ServerProcess, start_peer
 
 Line = dict[str, Any]
 Messages = list[dict[str, str]]
@@ -30,6 +30,7 @@ class Setting:
     share: float  # Of the full f16 cache, at its peak.
     flags: str
     is_leading: bool = False
+    is_peer: bool = False  # Then `flags` is its whole command.
 
     @property
     def is_stock(self) -> bool:
@@ -37,7 +38,7 @@ class Setting:
 
     @property
     def cuts_text(self) -> bool:
-        return "cut" in self.name
+        return "cut" in self.name and not self.is_peer
 
 
 SETTINGS = [
@@ -99,20 +100,24 @@ def answer_all(server: ServerProcess, lines: list[Line], kept: float) -> tuple[l
     return answers, reply.get("kv_cache", {}).get("ratio", 1 - kept)
 
 
+def start(args: argparse.Namespace, setting: Setting, context: int, full_bytes: int) -> ServerProcess:
+    flags = [*shlex.split(setting.flags), "-m", args.model, "-np", 1]
+    if setting.is_peer:
+        return start_peer([*flags, "-c", context])
+    # Mapped weights would count twice where ggml repacks them.
+    flags += ["--load-mode", "none"]
+    if setting.is_stock:
+        return start_peer([args.llama_server, "-c", context, "-cram", 0, *flags])
+    return ServerProcess([args.program, "serve", "--port", 0, "--kv-memory", int(full_bytes * setting.share), *flags])
+
+
 def run(args: argparse.Namespace, setting: Setting, lines: list[Line], full_bytes: int) -> Line:
     context = round(args.length * setting.share) if setting.cuts_text else args.length + 256
-    if setting.is_stock:
-        command = [args.llama_server, "--port", free_port(), "-c", context, "-cram", 0]
-    else:
-        command = [args.program, "serve", "--port", 0, "--kv-memory", int(full_bytes * setting.share)]
-    # Mapped weights would count twice where ggml repacks them.
-    with ServerProcess(
-        [*command, "-m", args.model, "--load-mode", "none", "-np", 1, *shlex.split(setting.flags)]
-    ) as server:
+    with start(args, setting, context, full_bytes) as server:
         kept = share_that_fits(server, lines, context) if setting.cuts_text else 1
-        start = time.perf_counter()
+        began = time.perf_counter()
         answers, removed = answer_all(server, lines, kept)
-        seconds, resident = time.perf_counter() - start, server.memory("VmHWM")
+        seconds, resident = time.perf_counter() - began, server.memory("VmHWM")
     found = [
         wanted.lower() in re.sub(r"[\0-\x1f]", "", answer).lower()
         for line, answer in zip(lines, answers, strict=True)
@@ -131,6 +136,7 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=2048, help="tokens in a sample")
     parser.add_argument("--samples", type=int, default=1, help="of each of the four tasks")
     parser.add_argument("--leading", action="store_true", help="run only the settings that matter most")
+    parser.add_argument("--peer", action="append", default=[], metavar="COMMAND", help="another server, with its flags")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     journal = args.folder / f"{Path(args.model).stem}-{args.length}.jsonl"
@@ -142,6 +148,7 @@ def main() -> None:
         cache = probe.chat([{"role": "user", "content": "Hello"}], max_tokens=1)["kv_cache"]
     full_bytes = args.length * cache["full_bytes"] // cache["tokens_seen"]
     settings = [setting for setting in SETTINGS if setting.is_leading or not args.leading]
+    settings += [Setting(command, 1, command, is_peer=True) for command in args.peer]
     wanted = []
     for number, lines in enumerate(samples(args.program, args.model, args.length, args.samples)):
         for setting in settings:

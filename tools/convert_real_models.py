@@ -6,7 +6,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from tools.convert_demo_model import add_shape, add_weights, download_json, download_weights
+from tools.checkpoint import add_shape, add_tokenizer, add_weights, download_json, download_weights
 from tools.gguf_file import save
 from tools.random_projectors import Encoder, start_projector
 
@@ -14,25 +14,8 @@ GPT2 = "openai-community/gpt2"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
-def add_tokenizer(writer: gguf.GGUFWriter, repository: str, splitter: str, start: str, end: str) -> None:
-    tokenizer = download_json("tokenizer.json", repository)
-    control = {added["content"]: added["id"] for added in tokenizer["added_tokens"]}
-    ids = tokenizer["model"]["vocab"] | control
-    tokens = sorted(ids, key=ids.get)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(splitter)
-    writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL for token in tokens])
-    writer.add_token_merges(
-        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
-    )
-    writer.add_bos_token_id(ids[start])
-    writer.add_eos_token_id(ids[end])
-    writer.add_add_bos_token(False)
-
-
 def gpt2() -> gguf.GGUFWriter:
-    config = download_json("config.json", GPT2)
+    config = download_json(GPT2, "config.json")
     writer = gguf.GGUFWriter(None, "gpt2")
     writer.add_name("gpt2")
     writer.add_context_length(config["n_positions"])
@@ -43,7 +26,7 @@ def gpt2() -> gguf.GGUFWriter:
     writer.add_layer_norm_eps(config["layer_norm_epsilon"])
     add_tokenizer(writer, GPT2, "gpt-2", "<|endoftext|>", "<|endoftext|>")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, config["n_layer"])
-    for source, weight in download_weights(GPT2).items():
+    for source, weight in download_weights(GPT2):
         # The only tensor without a name is the causal mask. The layers' matrices are stored input first.
         if name := names.get_name(source, try_suffixes=[".weight", ".bias"]):
             writer.add_tensor(name, np.ascontiguousarray(weight.T) if source.startswith("h.") else weight)
@@ -51,23 +34,23 @@ def gpt2() -> gguf.GGUFWriter:
 
 
 def smolvlm() -> gguf.GGUFWriter:
-    config = download_json("config.json", SMOLVLM)["text_config"]
+    config = download_json(SMOLVLM, "config.json")["text_config"]
     writer = gguf.GGUFWriter(None, "llama")
     writer.add_name(SMOLVLM.partition("/")[2])
     add_shape(writer, config)
     add_tokenizer(writer, SMOLVLM, "smollm", "<|im_start|>", "<end_of_utterance>")
-    writer.add_chat_template(download_json("tokenizer_config.json", SMOLVLM)["chat_template"])
-    weights = {
-        name.replace("text_model.", ""): weight
-        for name, weight in download_weights(SMOLVLM).items()
+    writer.add_chat_template(download_json(SMOLVLM, "tokenizer_config.json")["chat_template"])
+    weights = (
+        (name.replace("text_model.", ""), weight)
+        for name, weight in download_weights(SMOLVLM)
         if name.startswith(("model.text_model.", "lm_head."))
-    }
+    )
     add_weights(writer, config, weights, gguf.GGMLQuantizationType.F32)
     return writer
 
 
 def smolvlm_projector(longest_edge: int) -> gguf.GGUFWriter:
-    config = download_json("config.json", SMOLVLM)
+    config = download_json(SMOLVLM, "config.json")
     vision = config["vision_config"]
     sizes = ("image_size", "patch_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
     encoder = Encoder(*(vision[size] for size in sizes))
@@ -75,7 +58,7 @@ def smolvlm_projector(longest_edge: int) -> gguf.GGUFWriter:
     writer.add_uint32("clip.vision.projector.scale_factor", config["scale_factor"])
     writer.add_uint32("clip.vision.preproc_image_size", longest_edge)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, encoder.layers)
-    for source, weight in download_weights(SMOLVLM).items():
+    for source, weight in download_weights(SMOLVLM):
         if source.startswith(("model.vision_model.", "model.connector.")):
             writer.add_tensor(
                 names.get_name(source, try_suffixes=[".weight", ".bias"]) or source, weight.astype(np.float32)

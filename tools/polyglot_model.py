@@ -8,7 +8,8 @@ from pathlib import Path
 import gguf
 
 from tools.babbler_model import SHAPE
-from tools.convert_demo_model import download_json
+from tools.checkpoint import download_json
+from tools.convert_model import SMOLLM2
 from tools.random_model import RandomModel
 
 # Such as <|end|>, <|turn>, <turn|>, [INST] and <start_of_turn>. The bar may be a full-width one.
@@ -19,7 +20,7 @@ WORDS = ["<think>", "</think>", "<tool_call>", "</tool_call>", '<|"|>']
 
 def add_tokenizer(writer: gguf.GGUFWriter, templates: Path) -> int:
     """Returns the number of tokens. The first two begin and end a sequence."""
-    tokenizer = download_json("tokenizer.json")
+    tokenizer = download_json(SMOLLM2, "tokenizer.json")
     ids = tokenizer["model"]["vocab"]
     plain = sorted(ids, key=ids.get)[len(tokenizer["added_tokens"]) : SHAPE.vocabulary]
     merges = [merge for merge in tokenizer["model"]["merges"] if ids[merge.replace(" ", "")] < SHAPE.vocabulary]

@@ -27,9 +27,13 @@ def wait_until(condition: Callable[[], object], seconds: float = 120) -> None:
 
 
 class ServerProcess:
-    """The command must print "listening on http://ADDRESS" once it can answer. Leaving a `with` block kills it."""
+    """Unless `port` is given, the command must print "listening on http://ADDRESS" once it can answer.
 
-    def __init__(self, command: Sequence[object], environment: Mapping[str, str] | None = None) -> None:
+    Leaving a `with` block kills it.
+    """
+
+    def __init__(self, command: Sequence[object], environment: Mapping[str, str] | None = None, port: int = 0) -> None:
+        self._port = port
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115  (It lives as long as the process.)
         arguments = [str(argument) for argument in command]
         self.process = subprocess.Popen(arguments, stdout=self._log, stderr=self._log, env=environment)
@@ -46,6 +50,12 @@ class ServerProcess:
         self.kill()
 
     def _address(self) -> str:
+        if self._port:
+            url = f"http://127.0.0.1:{self._port}"
+            try:
+                return url if httpx.get(f"{url}/health", trust_env=False).is_success else ""
+            except httpx.TransportError:
+                return ""
         found = re.search(r"listening on (http://[\d.]+:\d+)\D", self.log())
         return found[1] if found else ""
 
@@ -77,3 +87,9 @@ class ServerProcess:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+def start_peer(command: Sequence[object]) -> ServerProcess:
+    """For llama-server and its forks, which word their logs differently."""
+    port = free_port()
+    return ServerProcess([*command, "--port", port], port=port)

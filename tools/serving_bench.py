@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from tools.planted_fact import haystack
-from tools.server_process import ServerProcess, free_port
+from tools.server_process import ServerProcess, start_peer
 
 QUESTIONS = ["What is this text about?", "Who cooks?", "How do supplies arrive?", "Describe the weather rules."]
 # For the template, a question and the reply, and since llama-server rounds a slot up to this.
@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--kvsift", action="append", default=[], metavar="FLAGS", help="one server for each")
     parser.add_argument("--stock", action="append", default=[], metavar="FLAGS", help="the same for llama-server")
+    parser.add_argument("--peer", action="append", default=[], metavar="COMMAND", help="another server, with its flags")
     parser.add_argument("--clients", type=int, default=4)
     parser.add_argument("--tokens", type=int, default=6000, help="in a document")
     parser.add_argument("--reply", type=int, default=128, help="tokens")
@@ -72,10 +73,12 @@ def main() -> None:
     with ExitStack() as stack:
         servers: dict[str, ServerProcess] = {}
         # Neither may keep a cache outside its limit: in llama-server's prompt cache, or in kvsift's files.
-        for flags in args.stock or ["-fa on", "-fa off"]:
-            command = [args.llama_server, "-m", args.model, "--port", free_port(), "-np", args.clients, "-c", context]
-            servers[f"llama-server {flags}"] = ServerProcess([*command, "-cram", 0, *shlex.split(flags)])
-            stack.enter_context(servers[f"llama-server {flags}"])
+        peers = {
+            f"llama-server {flags}": [args.llama_server, "-cram", "0", *shlex.split(flags)]
+            for flags in args.stock or ["-fa on", "-fa off"]
+        }
+        for name, peer in (peers | {line: shlex.split(line) for line in args.peer}).items():
+            servers[name] = stack.enter_context(start_peer([*peer, "-m", args.model, "-np", args.clients, "-c", context]))
         stock_names = list(servers)
         with ServerProcess([args.program, "serve", "-m", args.model, "--port", 0]) as probe:
             cache = ask(probe, "", QUESTIONS[0], 1)["kv_cache"]

@@ -1,6 +1,6 @@
 """Runs llama.cpp's own server tests against a program, with models that `make models` writes in place of theirs.
 
-    python -m tools.upstream_suite build/llama/bin/llama-server stock.json
+    python -m tools.upstream_suite build/llama-stock/bin/llama-server stock.json
     python -m tools.upstream_suite build/kvsift ours.json --where stock.json
 
 The second runs those that passed in the first, and lists what fails. This module is also the plugin that they load.

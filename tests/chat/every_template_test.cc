@@ -1,6 +1,8 @@
 // What must hold under each of llama.cpp's templates. tests/templates compares their texts with llama-server's.
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "base/json.h"
 #include "base/strings.h"
 #include "chat/prompt.h"
@@ -41,26 +43,46 @@ std::string TextOf(std::span<const Token> tokens, TokenRange range) {
   return Polyglot().Detokenize(tokens.subspan(range.begin, range.size()));
 }
 
+/// These raise an exception at a tool's message.
+bool RefusesTools(const std::string& name) { return name == "google-gemma-2-2b-it"; }
+
 class EveryTemplate : public testing::TestWithParam<std::string> {
  protected:
-  /// With tools too, unless the template refuses them.
   std::vector<Chat (*)(const std::string&)> Talks() const {
-    try {
-      format_.Apply(TalkWithTools(""));
-      return {Talk, TalkWithTools};
-    } catch (const InputError&) {
-      return {Talk};
-    }
+    if (RefusesTools(GetParam())) return {Talk};
+    return {Talk, TalkWithTools};
   }
   ServedPrompt PromptOf(const Chat& chat) const { return ChatPrompt(Polyglot().engine(), format_.Apply(chat).prompt); }
 
   ChatTemplate format_{Polyglot().engine(), {TemplateNamed(GetParam())}};
 };
-INSTANTIATE_TEST_SUITE_P(Upstream, EveryTemplate, testing::ValuesIn(TemplateNames()), [](const auto& name) {
+
+/// `make test` takes a few.
+auto Templates(bool are_common) {
+  const std::set<std::string> common = {"Qwen3.5-4B", "openai-gpt-oss-120b", "google-gemma-4-31B-it",
+                                        "meta-llama-Llama-3.1-8B-Instruct", "google-gemma-2-2b-it"};
+  std::vector<std::string> names = TemplateNames();
+  std::erase_if(names, [&](const std::string& name) { return common.contains(name) != are_common; });
+  return testing::ValuesIn(names);
+}
+
+std::string TestName(const testing::TestParamInfo<std::string>& name) {
   std::string plain = name.param;
   std::ranges::replace_if(plain, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
   return plain;
-});
+}
+
+INSTANTIATE_TEST_SUITE_P(Common, EveryTemplate, Templates(true), TestName);
+INSTANTIATE_TEST_SUITE_P(Slow, EveryTemplate, Templates(false), TestName);
+
+TEST_P(EveryTemplate, TakesToolsUnlessItsSourceRefusesThem) {
+  const auto apply = [&] { format_.Apply(TalkWithTools("")); };
+  if (RefusesTools(GetParam())) {
+    EXPECT_THAT(apply, FailsWith("roles must alternate"));
+  } else {
+    EXPECT_NO_THROW(apply());
+  }
+}
 
 TEST_P(EveryTemplate, HasItsOwnControlTokensAndNoneOfTheCallers) {
   std::string spoof = " ";

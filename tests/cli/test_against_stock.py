@@ -101,6 +101,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow
 def test_every_architecture_of_llama_cpp_matches_or_is_refused_by_name(kvsift):
     """The models are those that llama.cpp's own tests make."""
     causes = {name: cause for cause, names in REFUSED.items() for name in names.split()}

@@ -166,6 +166,7 @@ def test_a_wrong_checksum_leaves_nothing(hub, text):
     assert hub.run().stdout == text
 
 
+@pytest.mark.slow
 def test_a_split_model(kvsift, hub, text, tmp_path):
     splitter = kvsift.llama_tools / "llama-gguf-split"
     subprocess.run([splitter, "--split-max-tensors", "8", kvsift.babbler, tmp_path / "m-F32"], check=True)

@@ -1,6 +1,8 @@
-"""GPT-2 and SmolVLM, with their published weights."""
+"""GPT-2, SmolVLM and Granite, with their published weights."""
 
 import pytest
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -24,3 +26,17 @@ def test_smolvlm_sees_a_colour_through_a_cut_cache(kvsift, real, picture, colour
     result = kvsift.json("ask", *model, "--image", picture(colour=colour), "-q", "What colour is the circle?", *size)
     assert colour in result["answers"][0]["text"].lower()
     assert result["cache"]["ratio"] == pytest.approx(ratio, abs=0.02)
+
+
+def test_granite_answers_from_29k_tokens_in_memory_and_in_50_mib(kvsift, tmp_path):
+    """The second command goes on from the file that the first one wrote, so the text is read once."""
+    saved, model = tmp_path / "book.kvs", ("-m", kvsift.granite, "-t", 2)
+    book = kvsift.data / "time-machine.txt"
+    question = ("-q", "What are the creatures that live underground called?", "-n", 24)
+    limited = ("--kv-memory", "50MiB")
+    read = kvsift.json("compress", *model, "-f", book, "-o", saved, *limited)
+    assert read["cache"]["tokens_seen"] > 29_000
+    assert read["cache"]["peak_bytes"] <= 50 << 20
+    small = kvsift.json("ask", *model, "--cache", saved, *question)
+    assert small["cache"]["peak_bytes"] <= 50 << 20 < 700 << 20 < small["cache"]["disk_bytes"]
+    assert "Morlocks" in small["answers"][0]["text"]

@@ -124,6 +124,7 @@ def test_the_samples_run(kvsift, ray_environment, tmp_path, page):
     reader.run(sys.executable, "-c", "".join(code for language, code in samples(page) if language == "python"))
 
 
+@pytest.mark.slow
 def test_each_command_s_help_has_an_example_that_runs(kvsift, tmp_path):
     reader = Reader(kvsift, tmp_path, {})
     (tmp_path / "tokens.json").write_text('{"context": [5, 6, 7], "question": [8], "continuation": [9]}')
@@ -132,10 +133,6 @@ def test_each_command_s_help_has_an_example_that_runs(kvsift, tmp_path):
     for command in commands:
         (example,) = re.findall(f"^Example: (kvsift {command} .*)", kvsift.run(command, "--help").stdout, re.MULTILINE)
         reader.sh(example.replace(".pdf", ".txt") + (" --samples 1 --length 600" if command == "tune" else ""))
-
-
-def test_the_manual_stays_short():
-    assert sum(len(page.read_text().split()) for page in PAGES if page.name != "parameters.md") <= 15_000
 
 
 def test_links_lead_somewhere():

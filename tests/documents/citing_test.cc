@@ -13,8 +13,7 @@ namespace kvsift {
 namespace {
 
 class CitingFamily : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Each, CitingFamily, testing::ValuesIn(Families()),
-                         [](const auto& name) { return name.param; });
+KVSIFT_FOR_EACH_FAMILY(CitingFamily);
 
 TEST_P(CitingFamily, AGlanceIsTheAttentionKernelsHighestWeightInMemoryAndOnDisk) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});

@@ -18,7 +18,7 @@ namespace kvsift {
 namespace {
 
 class ExactFamily : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Each, ExactFamily, testing::ValuesIn(Families()), [](const auto& name) { return name.param; });
+KVSIFT_FOR_EACH_FAMILY(ExactFamily);
 
 TEST_P(ExactFamily, DrawsTheTokensOfTheWholeCache) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});

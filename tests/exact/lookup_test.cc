@@ -53,8 +53,7 @@ TEST(Lookup, LearnsEachLengthsChanceFromItsVerdicts) {
 }
 
 class LookupFamily : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Each, LookupFamily, testing::ValuesIn(Families()),
-                         [](const auto& name) { return name.param; });
+KVSIFT_FOR_EACH_FAMILY(LookupFamily);
 
 /// A text and replies of two kinds of token are full of matches, which then go either way.
 TEST_P(LookupFamily, GivesTheTokensAndTheCacheOfSingleSteps) {

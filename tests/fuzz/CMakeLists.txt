@@ -11,7 +11,7 @@ endif()
 
 add_library(kvsift_coverage OBJECT coverage.cc)
 target_compile_options(kvsift_coverage PRIVATE -O2 -fno-sanitize=all)
-foreach(target kvsift kvsift_server)
+foreach(target kvsift kvsift_untuned kvsift_server)
   target_compile_options(${target} PRIVATE -fsanitize-coverage=trace-pc)
 endforeach()
 # libFuzzer has a function of that name, which only says that it is no longer supported.

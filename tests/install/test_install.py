@@ -63,6 +63,7 @@ def assert_command_answers(kvsift, elsewhere, program):
     assert json.loads(elsewhere(program, "bench", *flags))["ggml_is_vectorized"]
 
 
+@pytest.mark.slow
 def test_a_cpp_project_builds_against_the_installed_package(kvsift, elsewhere, tmp_path):
     cmake = kvsift.root / "build/env/bin/cmake"
     run(cmake, "--install", kvsift.root / "build", "--prefix", tmp_path / "first place")
@@ -84,6 +85,7 @@ def test_a_cpp_project_builds_against_the_installed_package(kvsift, elsewhere, t
     assert "missing.gguf" in elsewhere("sh", "-c", f"{project}/out/ask missing.gguf text.txt Who 2>&1; test $? = 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_pip(kvsift, elsewhere, tmp_path, way):
     source = tmp_path / "source"

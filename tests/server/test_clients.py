@@ -10,7 +10,7 @@ from tools.server_process import ServerProcess
 
 # Or it would fetch a list of prices.
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-pytestmark = pytest.mark.xdist_group("clients")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("clients")]
 
 QUESTION = "What is the capital of France?"
 ASKED = [{"role": "user", "content": QUESTION}]

@@ -2,9 +2,12 @@ import os
 import re
 import signal
 
+import pytest
+
 from tools.server_process import ServerProcess, free_port, wait_until
 
 
+@pytest.mark.slow
 def test_a_session_stays_on_its_replica_and_outlives_it(kvsift, converse, tmp_path):
     settings = {"KVSIFT": str(kvsift.path), "LISTEN": f"127.0.0.1:{free_port()}", "STORE": str(tmp_path)}
     command = [kvsift.root / "examples/cluster/run.sh", "-m", kvsift.babbler, "-t", 1, "--budget", 256]

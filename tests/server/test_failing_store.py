@@ -67,6 +67,7 @@ def test_erasing_a_slot_erases_its_snapshots_or_says_that_it_cannot(kvsift, serv
     assert converse().say(server, kvsift.prose(0, 1500))["timings"]["cache_n"] == 0
 
 
+@pytest.mark.slow
 def test_kills_hang_ups_and_a_failing_store_lose_nothing(kvsift):
     counts = soak.soak(str(kvsift.path), str(kvsift.babbler), clients=6, kills=2)
     assert soak.faults(counts) == []

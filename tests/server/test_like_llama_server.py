@@ -36,7 +36,7 @@ GREEDY = {"temperature": 0, "max_tokens": 6}
 def twins(kvsift, tmp_path_factory):
     folder = tmp_path_factory.mktemp("twins")
     (folder / "template").write_text(TEMPLATE)
-    stock = kvsift.llama_tools / "llama-server"
+    stock = kvsift.llama_server
     flags = ["-m", kvsift.demo, "-t", 1, "-c", 768, "-np", 1, "--metrics", "--api-key", "k", "--slot-save-path", folder]
     with (
         ServerProcess(kvsift.command("serve", *flags, "--port", 0)) as ours,

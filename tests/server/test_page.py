@@ -5,7 +5,6 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'<\\script>"
 PAGES = [
@@ -16,8 +15,18 @@ PAGES = [
 
 
 @pytest.fixture
-def visit(kvsift):
+def expect():
+    """Imported here, since the quick tests collect this file without Playwright."""
+    from playwright.sync_api import expect
+
+    return expect
+
+
+@pytest.fixture
+def visit(kvsift, expect):
     """Opens a server's page, which must ask no other for anything, and throw nothing."""
+    from playwright.sync_api import sync_playwright
+
     faults = []
     patience = 300_000 if kvsift.is_sanitized else 60_000
     with sync_playwright() as playwright:
@@ -44,7 +53,7 @@ def photograph(page, name):
         page.screenshot(path=f"{folder}/{name}.png")
 
 
-def test_a_pdf_is_uploaded_asked_and_cited_by_keyboard(kvsift, serve, visit, office):
+def test_a_pdf_is_uploaded_asked_and_cited_by_keyboard(kvsift, serve, visit, expect, office):
     page = visit(serve("--api-key", "secret", "--temp", 0, "-n", 30, "-a", "SmolLM2-135M", model=kvsift.demo))
     expect(page.get_by_label("API key")).to_be_focused()
     page.keyboard.type("secret\n")
@@ -76,7 +85,7 @@ def test_a_pdf_is_uploaded_asked_and_cited_by_keyboard(kvsift, serve, visit, off
     expect(source).to_be_focused()
 
 
-def test_markup_stays_text_in_a_narrow_window(serve, visit):
+def test_markup_stays_text_in_a_narrow_window(serve, visit, expect):
     reply = f"# Title\n\n**{MARKUP}** [a](javascript:alert(1))\n\n- one\n  - `two`\n\n"
     reply += f"| a | b |\n|---|---|\n| 1 | 2 |\n\n```\n{MARKUP}\n```"
     page = visit(serve("--grammar", f"root ::= {json.dumps(reply)}"), width=340)
@@ -102,7 +111,7 @@ def test_markup_stays_text_in_a_narrow_window(serve, visit):
     assert (page.locator("body img, body script").count(), page.title()) == (0, "kvsift")
 
 
-def test_a_refusal_is_shown_and_loses_nothing(kvsift, serve, visit, picture):
+def test_a_refusal_is_shown_and_loses_nothing(kvsift, serve, visit, expect, picture):
     page = visit(serve("-c", 256))
     page.locator("#picker").set_input_files(picture("scan.pdf"))
     expect(page.get_by_role("alert")).to_contain_text("may be a scan")

@@ -19,7 +19,7 @@ def both(kvsift):
     servers = []
 
     def start(*flags, environment=None):
-        for program in (kvsift.path, kvsift.llama_tools / "llama-server"):
+        for program in (kvsift.path, kvsift.llama_server):
             command = [program, "-m", kvsift.family("llama3"), "--port", free_port(), *EXACT, *flags]
             servers.append(ServerProcess(command, os.environ | (environment or {})))
         return servers[-2:]

@@ -25,7 +25,7 @@ class Family : public testing::TestWithParam<std::string> {
 
   Model model_{FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128}};
 };
-INSTANTIATE_TEST_SUITE_P(Each, Family, testing::ValuesIn(Families()), [](const auto& name) { return name.param; });
+KVSIFT_FOR_EACH_FAMILY(Family);
 
 TEST_P(Family, MatchesStockPastItsWindow) {
   const CheckResult result = CheckAgainstStock(model_, {.prefill = 300, .steps = 24});

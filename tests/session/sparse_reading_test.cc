@@ -17,8 +17,7 @@ Session ReadSparsely(const Model& model, Compression compression, double share, 
 }
 
 class SparseFamily : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Each, SparseFamily, testing::ValuesIn(Families()),
-                         [](const auto& name) { return name.param; });
+KVSIFT_FOR_EACH_FAMILY(SparseFamily);
 
 TEST_P(SparseFamily, AShareThatEveryPageDrawsGivesTheDenseLogits) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 100});

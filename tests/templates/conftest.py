@@ -31,7 +31,7 @@ def both(kvsift):
                 kvsift.templates / template,
                 *flags,
             ]
-            return start(kvsift.command("serve"), flags), start([kvsift.llama_tools / "llama-server"], flags)
+            return start(kvsift.command("serve"), flags), start([kvsift.llama_server], flags)
 
         yield start_both
 

@@ -82,7 +82,7 @@ bool IsAsked(const BenchOptions& options, std::string_view name) {
   return !options.against || std::ranges::count(*options.against, name) > 0;
 }
 
-size_t PromptTokens(const Model& model, const BenchOptions& options, size_t depth) {
+size_t PromptLength(const Model& model, const BenchOptions& options, size_t depth) {
   return options.fill ? std::min(depth, options.prompt.value_or(model.engine().micro_batch())) : depth;
 }
 
@@ -216,7 +216,7 @@ Bases WarmUp(const Model& model, size_t tokens, const std::stop_token& stop) {
 
 std::vector<BenchRow> BenchDepth(const Model& model, const BenchOptions& options, size_t depth, const Bases& bases,
                                  const Observer& observer) {
-  const std::vector<Token> prompt = RandomTokens(model, PromptTokens(model, options, depth));
+  const std::vector<Token> prompt = RandomTokens(model, PromptLength(model, options, depth));
   const std::vector<Token> steps = RandomTokens(model, options.steps, 2);
   std::vector<Contender> contenders = Contenders(model, options, depth);
   const size_t prefills = Prefills(options, depth);
@@ -260,7 +260,7 @@ std::vector<BenchRow> BenchDepth(const Model& model, const BenchOptions& options
 BenchReport BenchAgainstStock(const Model& model, const BenchOptions& options, const Observer& observer) {
   Validate(model, options);
   const auto chart = options.chart.empty() ? std::nullopt : std::optional(AtomicFile(options.chart));
-  const size_t longest_prompt = PromptTokens(model, options, std::ranges::max(options.depths));
+  const size_t longest_prompt = PromptLength(model, options, std::ranges::max(options.depths));
   const Bases bases = WarmUp(model, longest_prompt, observer.stop);
   BenchReport report{.base_resident_bytes = bases.sifted, .sequences = options.sequences};
   if (options.fill) report.filled_but = longest_prompt;

@@ -44,7 +44,7 @@ T At(const std::string& bytes, size_t index) {
   return value;
 }
 
-std::string Show(const TensorShape& shape) { return Json(shape).dump(); }
+std::string ShapeText(const TensorShape& shape) { return Json(shape).dump(); }
 
 /// Stops growing at 2^48, where no file can match it.
 size_t Elements(const TensorShape& shape) {
@@ -124,8 +124,8 @@ size_t TensorFile::Length(const std::string& name, size_t dimension) const {
 std::vector<float> TensorFile::Read(const std::string& name, const TensorShape& shape) const {
   const Place& place = Find(name);
   if (place.shape != shape) {
-    RefuseTensors(path_, Cat("does not fit this model: ", Quote(name), " has the shape ", Show(place.shape), ", not ",
-                             Show(shape)));
+    RefuseTensors(path_, Cat("does not fit this model: ", Quote(name), " has the shape ", ShapeText(place.shape), ", not ",
+                             ShapeText(shape)));
   }
   if (BytesOf(place.type) == 0)
     RefuseTensors(path_, Cat("holds ", Quote(name), " as ", Quote(place.type), ", not as floats"));
@@ -164,7 +164,7 @@ std::vector<float> ReadNumPyArray(const std::string& path, const TensorShape& sh
   std::string header = ReadBytes(path, kPreamble, header_bytes);
   std::erase(header, ' ');
   const auto says = [&](const std::string& words) { return header.find(words) != std::string::npos; };
-  const std::string lengths = Show(shape);
+  const std::string lengths = ShapeText(shape);
   if (!says("'shape':(" + lengths.substr(1, lengths.size() - 2) + ")"))
     RefuseTensors(path, Cat("does not fit this model, which needs the shape ", lengths));
   if (!says("'fortran_order':False")) RefuseTensors(path, "is in Fortran order; save it in C order");

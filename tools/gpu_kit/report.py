@@ -1,0 +1,43 @@
+"""Turns the kit's results into one page."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+Result = dict[str, Any]
+
+
+def table(*rows: list[str]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
+
+
+def speed(row: Result, phase: str) -> str:
+    ratio = row[f"{phase}_speedup"]
+    return f"{row[f'{phase}_per_second']:.1f}" + (f" ({ratio:.2f}x)" if ratio else "")
+
+
+def describe(name: str, result: Result | None) -> str:
+    if result is None:
+        return "It has not run yet.\n"
+    if result["status"] != 0:
+        lines = (result["output"] + result["log"]).splitlines()[:60]
+        return f"**It failed**, with status {result['status']}.\n\n" + "".join(f"    {line}\n" for line in lines)
+    found = json.loads(result["output"])
+    if name.startswith("check"):
+        return f"It passed, with {found['gpu_layers']} layers on a GPU: {found['reason']}.\n"
+    rows = [
+        [row["name"], speed(row, "prompt"), speed(row, "predicted"), f"{row['cache_bytes'] / 2**20:.0f}"]
+        for row in found["results"]
+    ]
+    return table(["Engine", "Prefill, tokens/s", "Decoding, tokens/s", "Cache, MiB"], *rows)
+
+
+def write_report(path: Path, machine: list[str], backend: str, results: dict[str, Result | None]) -> None:
+    parts = [f"# kvsift on the {backend} backend\n", "".join(f"- {line}\n" for line in machine)]
+    parts.append(
+        "Weights are random and caches are filled, so drafts are accepted unlike a real text's. "
+        "Ratios are to stock llama.cpp's fastest row.\n"
+    )
+    for name, result in results.items():
+        parts += [f"## {name}" + (f" ({result['seconds']:.0f} s)\n" if result else "\n"), describe(name, result)]
+    path.write_text("\n".join(parts))
