@@ -40,6 +40,10 @@ find_package(pugixml REQUIRED)
 find_package(Threads REQUIRED)
 find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # In a unity build, a folder and those below it compile as one, which takes a quarter of the time.
@@ -56,7 +60,7 @@ endfunction()
 
 # No time goes in these folders while a model runs, and they compile twice as fast untuned.
 file(GLOB_RECURSE untuned CONFIGURE_DEPENDS src/api/*.cc src/chat/*.cc src/documents/*.cc src/eval/*.cc src/net/*.cc
-     src/service/*.cc src/store/*.cc)
+     src/schema/*.cc src/service/*.cc src/store/*.cc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 list(REMOVE_ITEM sources ${untuned})
 add_library(kvsift_untuned OBJECT ${untuned})
@@ -64,7 +68,7 @@ target_compile_options(kvsift_untuned PRIVATE $<$<CONFIG:Release>:-O1>)
 add_library(kvsift STATIC ${sources} $<TARGET_OBJECTS:kvsift_untuned>)
 add_library(kvsift::kvsift ALIAS kvsift)
 set(dependencies llama CURL::libcurl Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json OpenSSL::Crypto
-                 pugixml::pugixml Threads::Threads ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
+                 pugixml::pugixml Threads::Threads ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
 
 # The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.
 # The other targets listed would compile to the same code as one that stays.
@@ -76,7 +80,8 @@ foreach(target kvsift kvsift_untuned)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PUBLIC include PRIVATE src)
   target_link_libraries(${target} PRIVATE ${dependencies})
-  target_include_directories(${target} SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
+  target_include_directories(${target} SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR}
+                                                      ${XXHASH_INCLUDE_DIR} ${ZIP_INCLUDE_DIR})
   target_compile_definitions(${target} PRIVATE XXH_INLINE_ALL KVSIFT_VERSION="${PROJECT_VERSION}" ${highway_definitions})
   unite_by_folder(${target} ${PROJECT_SOURCE_DIR}/src)
 endforeach()

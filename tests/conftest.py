@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -100,9 +101,11 @@ def kvsift():
 
 
 @pytest.fixture(autouse=True)
-def own_cache_folder(tmp_path_factory, monkeypatch):
-    """So that `ask` leaves nothing in the user's, and reuses nothing from another test."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+def own_cache_folder(monkeypatch):
+    """So that `ask` leaves nothing in the user's, and reuses nothing from another test. /tmp may be memory."""
+    with tempfile.TemporaryDirectory(prefix="test-cache-", dir=ROOT / "build", ignore_cleanup_errors=True) as folder:
+        monkeypatch.setenv("XDG_CACHE_HOME", folder)
+        yield
 
 
 @pytest.fixture

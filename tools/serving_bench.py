@@ -78,7 +78,9 @@ def main() -> None:
             for flags in args.stock or ["-fa on", "-fa off"]
         }
         for name, peer in (peers | {line: shlex.split(line) for line in args.peer}).items():
-            servers[name] = stack.enter_context(start_peer([*peer, "-m", args.model, "-np", args.clients, "-c", context]))
+            servers[name] = stack.enter_context(
+                start_peer([*peer, "-m", args.model, "-np", args.clients, "-c", context])
+            )
         stock_names = list(servers)
         with ServerProcess([args.program, "serve", "-m", args.model, "--port", 0]) as probe:
             cache = ask(probe, "", QUESTIONS[0], 1)["kv_cache"]

@@ -204,18 +204,25 @@ void AddPrompt(CLI::App& app, PromptOptions& prompt) {
 
 void AddMethod(CLI::App& app, Compression& compression) {
   app.option_defaults()->group("Compression");
-  app.add_option("--method", compression.method,
-                 "An expression; see `kvsift methods` [" + DefaultMethod() + "; " + DefaultEvictingMethod() +
-                     " given a ratio or a budget]");
-  app.add_option("--ratio", compression.ratio, "Fraction of entries to remove [0.5, given a method that evicts]")
+  app.add_option("--method", compression.method, "An expression; see `kvsift methods` [" + DefaultMethod() + "]");
+  app.add_option("--ratio", compression.ratio,
+                 "Fraction of entries not kept in memory [0.5, given a method that evicts]")
       ->check(Decimal());
-  AddCount(app, "--budget", compression.budget, "Mean entries per head; also holds while decoding");
+  AddCount(app, "--budget", compression.budget, "Mean entries per head in memory; also holds while decoding");
   AddSchedule(app, compression);
 }
 
 void AddCompression(CLI::App& app, Compression& compression) {
   AddMethod(app, compression);
   AddBytes(app, "--kv-memory", compression.kv_memory, "Peak bytes of cache, such as 64MiB [what is available]");
+}
+
+/// For conversations, whose memory is limited beside any other size.
+void AddConversationSizes(CLI::App& app, Flags& flags, const std::string& memory_help) {
+  AddMethod(app, flags.compression);
+  AddBytes(app, "--kv-memory", flags.kv_memory, memory_help + "; may go with a ratio or a budget");
+  app.add_flag("--context-shift,!--no-context-shift", flags.shifts_context,
+               "Go on past the context, by evicting with " + DefaultEvictingMethod() + " down to the --budget");
 }
 
 void AddSampling(CLI::App& app, Sampling& sampling) {
@@ -292,7 +299,6 @@ void AddStockServerFlags(CLI::App& app, Flags& flags) {
   app.add_flag("!--lora-init-without-apply", server.applies_adapters);
   AddCount(app, "--batch-size", server.batch, "");
   app.add_flag("--spm-infill", server.puts_suffix_first);
-  app.add_flag("--context-shift,!--no-context-shift", flags.shifts_context);
   app.add_option("--reasoning", flags.thinking);
   app.add_option("--reasoning-effort", flags.reasoning_effort);
   app.add_flag("--reasoning-preserve,!--no-reasoning-preserve", flags.keeps_reasoning);
@@ -368,7 +374,7 @@ void DefineChat(CLI::App& app, Flags& flags) {
   cache->excludes("--system-prompt");
   AddReasoning(app, flags);
   AddModel(app, flags);
-  AddCompression(app, flags.compression);
+  AddConversationSizes(app, flags, "Peak bytes of cache");
   AddSampling(app, flags.sampling);
 }
 
@@ -395,21 +401,20 @@ void DefineServe(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(0, 86400).description(""));
   app.add_option("--cache", server.start_cache, "A saved cache that every chat goes on from");
   app.add_option("--cache-dir", service.store, "A folder or s3://BUCKET/PREFIX for snapshots");
-  AddBytes(app, "--cache-size", service.disk_bytes, "The most in it, and in temporary files [16GiB]");
+  AddBytes(app, "--cache-size", service.disk_bytes, "The most in it, and in idle caches on disk [16GiB]");
   app.add_option("--slot-save-path", server.slot_folder, "A folder for the files of /slots");
   app.add_flag("--slots,!--no-slots", server.lists_slots, "Serve GET /slots [on]");
   app.add_flag("--metrics,--cont-batching", "These are always so");
   app.add_flag("--webui,!--no-webui", server.has_page, "Serve the page at / [on]");
   AddList(app, "--allow-origin,--cors-origins", server.origins,
-          "With commas: the only other sites whose pages may use it");
+          "With commas: other sites whose pages may use it, and other names for this host");
   app.add_flag("--strict", server.is_strict, "Refuse unknown fields, and schemas that no grammar enforces");
   app.add_option("--log-file", flags.log_file, "Log there too");
   app.add_flag("-v,--verbose", server.is_verbose, "Log /health and /metrics too, and give replies a field __verbose");
   AddTemplate(app, flags.prompt);
   AddReasoning(app, flags);
   AddModel(app, flags);
-  AddMethod(app, flags.compression);
-  AddBytes(app, "--kv-memory", flags.kv_memory, "For all sessions together; may go with a ratio or a budget");
+  AddConversationSizes(app, flags, "For all sessions together");
   const auto set_keep = [&](int64_t keep) { server.keep = keep != 0 ? std::optional<size_t>(keep) : std::nullopt; };
   app.add_option_function<int64_t>("--keep", set_keep, "First tokens never to evict; -1 is all [a short system prompt]")
       ->transform(Integer());

@@ -24,6 +24,7 @@ Json AnswerJson(const CitedAnswer& cited, const Generation& answer, bool has_sou
   Json json = {
       {"question", cited.question}, {"text", answer.text}, {"stop", StopName(answer.stop)}, {"exact", answer.exact}};
   json.update(ToJson(answer.drafts));
+  if (!answer.warning.empty()) json["warning"] = answer.warning;
   if (has_sources) json["sources"] = ToJson(cited.sources);
   return json;
 }
@@ -37,7 +38,10 @@ Json ReportAnswers(Document& document, const Flags& flags, const std::vector<Gen
   std::vector<CitedAnswer> cited;
   for (const Generation& answer : generations) {
     const std::string& question = flags.questions[cited.size()];
-    NoteAnswerStop(answer.stop, generations.size() > 1 ? "answer " + std::to_string(cited.size() + 1) : "the answer");
+    const std::string name = generations.size() > 1 ? "answer " + std::to_string(cited.size() + 1) : "the answer";
+    NoteAnswerStop(answer.stop, name);
+    if (document.stats().warning.find(answer.warning) == std::string::npos)
+      Note("warning: for " + name + ", " + answer.warning);
     cited.push_back(
         {question, answer.text, has_sources ? document.Cite(question, answer, observer) : std::vector<Source>()});
     if (flags.cites && !flags.json) PrintSources(cited.back(), generations.size() > 1);
@@ -86,7 +90,8 @@ int Ask(const Flags& flags) {
                {"passes", document.ReadsPerQuestion() ? flags.questions.size() : 1},
                {"resident_bytes", resident},
                {"kernels", DescribeSystem().kernels},
-               {"skipped", SkippedJson(files)}});
+               {"skipped", SkippedJson(files)},
+               {"warnings", files.warnings}});
   }
   if (document.ReadsPerQuestion()) Note("note: with this method each question gets its own pass over the document.");
   NoteCaveats(model, flags, document.stats());

@@ -43,14 +43,15 @@ class Interruptible {
 };
 
 ServiceOptions OptionsOf(const Flags& flags) {
-  ServiceOptions options{.compression = flags.compression,
-                         .memory = flags.compression.kv_memory,
+  ServiceOptions options{.compression = ConversationCompression(flags),
+                         .memory = flags.kv_memory,
                          .slots = 1,
                          .chat_template = flags.prompt.chat_template,
                          .on_warning = [](const std::string& message) { Note("warning: " + message); },
                          .jinja = flags.prompt.jinja,
                          .template_arguments = flags.prompt.template_arguments};
-  options.compression.endless = true;
+  // A method that evicts goes on past the context under any limit.
+  options.compression.endless = flags.shifts_context || !options.compression.method.empty();
   return options;
 }
 
@@ -76,6 +77,7 @@ class Conversation {
  public:
   Conversation(const Model& model, const Flags& flags)
       : takes_images_(model.info().takes_images),
+        shifts_context_(flags.shifts_context),
         filter_(flags.filter),
         service_(model, OptionsOf(flags)),
         request_{.sampling = flags.sampling,
@@ -114,7 +116,7 @@ class Conversation {
     if (std::ranges::count(paths, "-") > 0)
       throw InputError("/read takes a file, since standard input is the conversation.");
     const Files files = ReadFiles(paths, filter_);
-    NoteSkipped(files);
+    NoteUnread(files);
     attached_.content += files.Text() + "\n\n";
     Note("it goes before your next message");
   }
@@ -153,13 +155,10 @@ class Conversation {
       attached_ = {};
     }
     messages_ = std::move(messages);
-    Compression& compression = request_.compression.emplace(file.compression);
-    // As the default, it may go on past the context.
-    if (compression.method == DefaultMethod() && !compression.ratio && !compression.budget) {
-      compression.method.clear();
-      compression.endless = true;
-    }
-    if (request_.start) request_.compression.reset();
+    // It goes on as it was made, unless that would undo --context-shift.
+    const bool is_exact = file.compression.method == DefaultMethod();
+    request_.compression =
+        request_.start || (is_exact && shifts_context_) ? std::nullopt : std::optional(file.compression);
     last_ = {.cache = service_.Slots("").front().cache};
     Note("loaded " + std::to_string(file.tokens) + " tokens, kept by " + file.compression.method);
   }
@@ -203,6 +202,7 @@ class Conversation {
     }
     Print("\n");
     is_done ? NoteAnswerStop(last_.stop, "the answer") : Note("stopped");
+    if (is_done && !last_.cache.exact) Note("note: this answer is not exact.");
     if (!is_done && answer.content.empty()) return false;
     // A model may write a NUL, which no prompt may hold.
     std::erase(answer.content, '\0');
@@ -213,6 +213,7 @@ class Conversation {
   }
 
   bool takes_images_;
+  bool shifts_context_;
   FileFilter filter_;
   Service service_;
   Request request_;

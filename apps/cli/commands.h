@@ -37,7 +37,7 @@ struct Flags {
   std::string reasoning_effort;
   std::optional<bool> keeps_reasoning;
   std::vector<std::string> sequence_breakers;
-  std::optional<size_t> kv_memory;  // For all of a server's sessions.
+  std::optional<size_t> kv_memory;  // For a chat, or all of a server's sessions.
   std::string file;
   std::vector<std::string> documents;
   FileFilter filter;

@@ -25,7 +25,8 @@ int Compress(const Flags& flags) {
                {"file_bytes", bytes},
                {"cache", ToJson(document.stats())},
                {"timings", ToJson(document.timings())},
-               {"skipped", SkippedJson(files)}});
+               {"skipped", SkippedJson(files)},
+               {"warnings", files.warnings}});
   }
   NoteCaveats(model, flags, document.stats());
   NoteSummary(document.stats(), document.timings());

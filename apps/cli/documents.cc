@@ -57,7 +57,10 @@ Document OpenDocument(const Model& model, const Flags& flags, const Files& files
   return document;
 }
 
-void NoteSkipped(const Files& files) {
+void NoteUnread(const Files& files) {
+  for (const TextFile& file : files.read) {
+    for (const std::string& warning : file.warnings) Note("warning: " + warning);
+  }
   const size_t shown = std::min(files.skipped.size(), kMostSkippedShown);
   for (const SkippedFile& file : std::span(files.skipped).first(shown))
     Note("skipped " + OnOneLine(file.name + ": " + file.reason));
@@ -72,12 +75,12 @@ Json SkippedJson(const Files& files) {
 }
 
 void NoteEstimate(const Model& model, const Files& files, const Estimate& estimate) {
-  NoteSkipped(files);
+  NoteUnread(files);
   const size_t context = model.info().context;
   const size_t cached = estimate.tokens - estimate.unread_tokens;
   Note((files.read.size() > 1 ? std::to_string(files.read.size()) + " files, " : "") + std::to_string(estimate.tokens) +
        " tokens" + (cached > 0 ? " (" + std::to_string(cached) + " read before)" : "") +
-       (estimate.tokens < context ? ", within" : ", evicting to fit") + " the context of " + std::to_string(context) +
+       (estimate.tokens <= context ? ", within" : ", evicting to fit") + " the context of " + std::to_string(context) +
        "; the cache needs " + FormatBytes(estimate.memory_bytes) + " of memory and " +
        (estimate.disk_bytes > 0 ? FormatBytes(estimate.disk_bytes) + " of disk" : "no disk"));
 }

@@ -11,7 +11,8 @@ void RequireOutput(const std::string& flag, const std::string& output, const Fla
 /// With the files, or the --cache, or both.
 Document OpenDocument(const Model& model, const Flags& flags, const Files& files, const std::vector<Image>& images);
 
-void NoteSkipped(const Files& files);
+/// Names the files that were skipped, and what was not read of the others.
+void NoteUnread(const Files& files);
 Json SkippedJson(const Files& files);
 /// Says what reading will take.
 void NoteEstimate(const Model& model, const Files& files, const Estimate& estimate);

@@ -38,6 +38,20 @@ std::vector<Image> LoadImages(const Flags& flags) {
   return images;
 }
 
+Compression ConversationCompression(const Flags& flags) {
+  Compression compression = flags.compression;
+  // With no other size, a conversation leaves memory only when it would not fit in the limit alone.
+  if (!compression.ratio && !compression.budget) compression.kv_memory = flags.kv_memory;
+  const bool is_named = !compression.method.empty();
+  if (flags.shifts_context && compression.ratio)
+    throw InputError("--context-shift keeps a fixed number of entries. Give a --budget in place of --ratio.");
+  if (flags.shifts_context && is_named && !compression.CanBeEndless())
+    throw InputError("--context-shift with a --method needs one that evicts, and a --budget or --kv-memory.");
+  compression.endless = flags.shifts_context || (is_named && compression.budget);
+  compression.Validate();
+  return compression;
+}
+
 void NoteStop(StopReason reason) {
   if (reason == StopReason::kContextFull) Note("note: the text stops here because the context is full.");
 }
@@ -58,7 +72,7 @@ void NoteCaveats(const Model& model, const Flags& flags, const CacheStats& stats
          " tokens that the model was trained on, so its output may be poor.");
   }
   if (!stats.warning.empty()) Note("warning: " + stats.warning);
-  if (flags.compression.budget && stats.entries_mean > static_cast<double>(*flags.compression.budget)) {
+  if (flags.compression.budget && !stats.exact && stats.entries_mean > static_cast<double>(*flags.compression.budget)) {
     Note("note: " + stats.method + " keeps more entries than --budget.");
   }
 }

@@ -18,6 +18,9 @@ void RequireNotAnInput(const std::string& flag, const std::string& output, const
 Model LoadModel(const Flags& flags);
 std::vector<Image> LoadImages(const Flags& flags);
 
+/// Of `chat` and `serve`. Throws InputError.
+Compression ConversationCompression(const Flags& flags);
+
 /// Warns if a text ended for another reason than the model's choice or the user's limit.
 void NoteStop(StopReason reason);
 /// Of an answer, the limit is worth a word too.

@@ -7,6 +7,7 @@
 #include "common/json_forms.h"
 #include "kvsift/error.h"
 #include "kvsift/text.h"
+#include "report.h"
 #include "terminal.h"
 
 namespace kvsift::cli {
@@ -84,11 +85,8 @@ int Serve(const Flags& flags) {
   options.splits_reasoning = flags.splits_reasoning;
   options.reasoning_budget = flags.reasoning_budget;
   service.on_warning = [log](const std::string& message) { log("warning: " + message); };
-  Compression& compression = service.compression = flags.compression;
-  compression.endless = compression.budget.has_value() || flags.shifts_context;
-  // With no other size, a conversation is cut only when it would not fit in the limit alone.
-  if (flags.kv_memory && !compression.ratio && !compression.budget) compression.kv_memory = flags.kv_memory;
-  if (flags.kv_memory) service.memory = flags.kv_memory;
+  service.compression = ConversationCompression(flags);
+  service.memory = flags.kv_memory;
   ModelOptions model = flags.model;
   if (options.batch != server::ServerOptions().batch) model.micro_batch = std::min(model.micro_batch, options.batch);
   std::string ignored;

@@ -26,7 +26,8 @@ Json ToJson(const CacheStats& stats) {
           {"streaming_heads", stats.streaming_heads},
           {"exact", stats.exact},
           {"disk_bytes", stats.disk_bytes},
-          {"disk_read_bytes", stats.disk_read_bytes}};
+          {"disk_read_bytes", stats.disk_read_bytes},
+          {"warning", stats.warning.empty() ? Json() : Json(stats.warning)}};
 }
 
 Json ToJson(const std::vector<Source>& sources) {

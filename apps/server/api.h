@@ -51,7 +51,6 @@ struct Route {
   const char* path;
   Answer (*answer)(const Backend&, const Call&);
   bool needs_key = true;
-  bool is_private = false;  // By default, other sites' pages may not use it.
 };
 
 const std::vector<Route>& Routes();

@@ -91,8 +91,7 @@ void AddText(Message& message, const std::string& text) {
 Tool ToolOf(Fields& function) {
   const Json* parameters = function.Find("parameters");
   Tool tool{function.RequiredText("name"), function.Text("description").value_or(""),
-            parameters != nullptr ? apps::Dump(*parameters) : ""};
-  function.Allow({"strict"});
+            parameters != nullptr ? apps::Dump(*parameters) : "", function.Flag("strict").value_or(false)};
   function.Finish();
   return tool;
 }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "kvsift/error.h"
+#include "kvsift/schema.h"
 #include "server/form.h"
 
 namespace kvsift::server {
@@ -17,7 +18,23 @@ struct Pending {
   Ticket ticket;
   std::unique_ptr<Form> form;
   bool is_done = false;
+  std::shared_ptr<const Request> promised = {};
+
+  Reply Checked(Reply reply) const {
+    RequireValidReply(*promised, reply);
+    return reply;
+  }
 };
+
+/// Only what a reply is checked against, since the rest may be large.
+Request PromisesOf(const Request& request) {
+  Chat strict;
+  if (const auto* chat = std::get_if<Chat>(&request.prompt))
+    std::ranges::copy_if(chat->tools, std::back_inserter(strict.tools), &Tool::is_strict);
+  return {.prompt = std::move(strict),
+          .sampling = {.json_schema = request.sampling.json_schema},
+          .has_strict_schema = request.has_strict_schema};
+}
 
 /// The copies of a prompt wait for the first to read it, and then fork its checkpoint.
 std::vector<Pending> SubmitAll(const Backend& backend, const Call& call, const Completion& completion) {
@@ -35,10 +52,12 @@ std::vector<Pending> SubmitAll(const Backend& backend, const Call& call, const C
     }
   }
   std::vector<Pending> all;
+  const auto promised = std::make_shared<Request>(PromisesOf(completion.request));
   const std::string id = "chatcmpl-" + RandomId();
   for (Ticket& ticket : backend.service.SubmitAll(requests)) {
     const size_t index = all.size();
     Pending& pending = all.emplace_back(std::move(ticket));
+    pending.promised = promised;
     if (completion.dialect == Dialect::kMessages) {
       pending.form = MessagesForm(backend);
     } else if (completion.dialect == Dialect::kResponses) {
@@ -63,7 +82,7 @@ std::string NewEvents(std::vector<Pending>& all, Dialect dialect) {
     while (const std::optional<Update> update =
                pending.is_done ? std::nullopt : pending.ticket.Next(std::exchange(patience, {}))) {
       pending.is_done = update->is_done;
-      const Reply reply = update->is_done ? pending.ticket.Finish() : Reply();
+      const Reply reply = update->is_done ? pending.Checked(pending.ticket.Finish()) : Reply();
       for (const Json& event : pending.form->Events(*update, update->is_done ? &reply : nullptr))
         events += Framed(event, dialect);
       if (all.size() == 1) break;
@@ -127,7 +146,7 @@ Answer Complete(const Backend& backend, const Call& call, const Completion& comp
             }};
   }
   Json replies = Json::array();
-  for (Pending& pending : *all) replies.push_back(pending.form->Whole(Await(pending.ticket, call)));
+  for (Pending& pending : *all) replies.push_back(pending.form->Whole(pending.Checked(Await(pending.ticket, call))));
   return {apps::Dump(Joined(std::move(replies), completion))};
 }
 

@@ -13,7 +13,7 @@ std::vector<TextFile> ReadDocuments(Fields& body) {
         document.Fail("page_starts", "must be a list of offsets");
       starts->get_to(file.page_starts);
     }
-    document.Allow({"tokens"});
+    document.Allow({"tokens", "warnings"});
     document.Finish();
   }
   return files;
@@ -28,6 +28,7 @@ Answer ConvertDocument(const Backend& backend, const Call& call) {
   return {apps::Dump({{"name", file.name},
                       {"text", file.text},
                       {"page_starts", file.page_starts},
+                      {"warnings", file.warnings},
                       {"tokens", backend.model.Tokenize(file.text).size()}})};
 }
 

@@ -122,12 +122,10 @@ class Listener::Parts {
   /// Runs before the body is read.
   Handled Admit(const HttpRequest& request, HttpResponse& response) const {
     const auto is_asked = [&](const Route& route) { return request.path == options_.prefix + route.path; };
-    const bool is_private =
-        std::ranges::any_of(Routes(), [&](const Route& route) { return route.is_private && is_asked(route); });
     const bool opens_page = request.path == options_.prefix + '/';
     const Visitor visitor{request.get_header_value("Origin"), request.get_header_value("Host"),
                           !opens_page && request.get_header_value("Sec-Fetch-Site") == "cross-site"};
-    const std::string refusal = RefusalOf(options_, visitor, is_private);
+    const std::string refusal = RefusalOf(options_, visitor);
     if (!refusal.empty()) {
       Send(request, response, ErrorAnswer(403, refusal));
       return Handled::Handled;
@@ -187,8 +185,8 @@ class Listener::Parts {
                                                             const ContentReader& read) {
       if (request.is_multipart_form_data())
         return Send(request, response,
-                    ErrorAnswer(400, route.is_private ? "the body must be the file itself, or JSON, not a form."
-                                                      : "the body must be JSON, not a form."));
+                    ErrorAnswer(400, route.answer == ConvertDocument ? "the body must be the file itself, not a form."
+                                                                     : "the body must be JSON, not a form."));
       Receive(route, request, read, response);
     });
   }

@@ -67,7 +67,8 @@ void ReadOfferedTools(Fields& body, Chat& chat) {
   for (Fields& tool : body.Objects("tools")) {
     // One without a schema runs on Anthropic's own servers.
     if (const Json* schema = tool.Find("input_schema")) {
-      chat.tools.push_back({tool.RequiredText("name"), tool.Text("description").value_or(""), apps::Dump(*schema)});
+      chat.tools.push_back({tool.RequiredText("name"), tool.Text("description").value_or(""), apps::Dump(*schema),
+                            tool.Flag("strict").value_or(false)});
     } else {
       tool.Unknown("type");
     }
@@ -215,7 +216,8 @@ void ReadMessagesSettings(Fields& body, Request& request) {
     if (chat.reasoning_effort != "none") chat.reasoning_effort = config->Text("effort").value_or(chat.reasoning_effort);
     if (!format) format = config->Object("format");
   }
-  if (format) SetSchema(request.sampling, apps::Dump(format->Required("schema")));
+  // Anthropic has no looser kind.
+  if (format) SetSchema(request, {apps::Dump(format->Required("schema")), true});
 }
 
 std::unique_ptr<Form> MessagesForm(const Backend& backend) { return std::make_unique<Messages>(backend.options.alias); }

@@ -31,11 +31,11 @@ bool IsOwnHost(const ServerOptions& options, const std::string& host) {
 
 }  // namespace
 
-std::string RefusalOf(const ServerOptions& options, const Visitor& visitor, bool is_private) {
+std::string RefusalOf(const ServerOptions& options, const Visitor& visitor) {
   const auto& [origin, host, is_from_other_site] = visitor;
-  if ((options.origins.empty() && !is_private) || std::ranges::count(options.origins, "*") > 0) return "";
-  // Given a key, a client that is no browser may reach the other routes by any name.
-  if ((is_private || !origin.empty() || options.api_keys.empty()) && !IsOwnHost(options, host))
+  if ((options.origins.empty() && !options.api_keys.empty()) || std::ranges::count(options.origins, "*") > 0) return "";
+  // Given a key, a client that is no browser may reach it by any name.
+  if ((!origin.empty() || options.api_keys.empty()) && !IsOwnHost(options, host))
     return "the Host is not this server's. To use that name, give its origin to --allow-origin.";
   const auto allows = [&](const std::string& allowed) { return IsSame(allowed, visitor.origin); };
   if (origin.empty()

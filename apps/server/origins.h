@@ -13,7 +13,7 @@ struct Visitor {
   bool is_from_other_site;  // A browser says so even where it sends no origin.
 };
 
-/// Why it is refused, or "". With no --allow-origin, only private routes refuse any.
-std::string RefusalOf(const ServerOptions& options, const Visitor& visitor, bool is_private);
+/// Why it is refused, or "". With a key and no --allow-origin, the key alone decides.
+std::string RefusalOf(const ServerOptions& options, const Visitor& visitor);
 
 }  // namespace kvsift::server

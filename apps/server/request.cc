@@ -67,7 +67,7 @@ Compression ReadCompression(Fields& fields, Compression compression) {
   compression.ratio = ratio;
   compression.budget = budget;
   compression.kv_memory.reset();
-  compression.endless = budget.has_value();
+  compression.endless = budget && (compression.endless || !compression.method.empty());
   return compression;
 }
 
@@ -151,7 +151,7 @@ Chat ReadAnyChat(const Backend& backend, Fields& body, Dialect dialect) {
 
 void ReadSettings(const Backend& backend, Fields& body, Dialect dialect, Request& request) {
   const ServerOptions& options = backend.options;
-  request.sampling = ReadSampling(backend, body);
+  ReadSampling(backend, body, request);
   request.stop_strings = body.Texts("stop");
   std::erase(request.stop_strings, "");
   if (request.stop_strings.empty()) request.stop_strings = options.stop_strings;

@@ -35,10 +35,14 @@ std::vector<Token> ReadTokens(const Model& model, const Json& content, const std
 Json SettingsOf(const Completion& completion);
 
 // sampling_request.cc
-Sampling ReadSampling(const Backend& backend, Fields& body);
+struct Schema {
+  std::string text;
+  bool is_strict;
+};
+void ReadSampling(const Backend& backend, Fields& body, Request& request);
 /// None for plain text.
-std::optional<std::string> SchemaOfFormat(Fields& format);
-void SetSchema(Sampling& sampling, std::string schema);
+std::optional<Schema> SchemaOfFormat(Fields& format);
+void SetSchema(Request& request, const Schema& schema);
 Json SettingsOf(const Sampling& sampling);
 
 // chat_request.cc

@@ -249,8 +249,8 @@ void ReadResponsesSettings(Fields& body, Request& request) {
   if (std::optional<Fields> reasoning = body.Object("reasoning")) effort = reasoning->Text("effort").value_or(effort);
   std::optional<Fields> text = body.Object("text");
   if (std::optional<Fields> format = text ? text->Object("format") : std::nullopt) {
-    format->Allow({"name", "description", "strict"});
-    if (const std::optional<std::string> schema = SchemaOfFormat(*format)) SetSchema(request.sampling, *schema);
+    format->Allow({"name", "description"});
+    if (const std::optional<Schema> schema = SchemaOfFormat(*format)) SetSchema(request, *schema);
   }
 }
 

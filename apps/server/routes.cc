@@ -122,7 +122,6 @@ Answer Metrics(const Backend& backend, const Call& /*call*/) {
   add("llamacpp:spec_decode_num_drafts_total", "Drafts that ended in a wrong token.", drafts.rejected);
   add("llamacpp:spec_decode_num_draft_tokens_total", "Tokens drafted.", drafts.drafted);
   add("llamacpp:spec_decode_num_accepted_tokens_total", "Those that were right.", drafts.accepted);
-  add("kvsift:cached_tokens_total", "Prompt tokens that were not read again.", stats.cached_tokens);
   add("kvsift:kv_memory_limit_bytes", "The limit for all caches.", stats.memory_limit);
   add("kvsift:kv_memory_bytes", "What all caches take.", stats.memory_bytes);
   add("kvsift:kv_memory_peak_bytes", "The most that they have taken.", stats.peak_memory_bytes);
@@ -215,10 +214,10 @@ const std::vector<Route>& Routes() {
       {"POST", "/responses/input_tokens", CountIn<Dialect::kResponses>},
       {"POST", "/v1/responses/input_tokens", CountIn<Dialect::kResponses>},
       {"POST", "/v1/messages/count_tokens", CountIn<Dialect::kMessages>},
-      {"POST", "/documents", ConvertDocument, true, true},
-      {"POST", "/sources", FindSources, true, true},
+      {"POST", "/documents", ConvertDocument},
+      {"POST", "/sources", FindSources},
       {"GET", "/lora-adapters", ListAdapters},
-      {"POST", "/lora-adapters", ScaleAdapters, true, true},
+      {"POST", "/lora-adapters", ScaleAdapters},
       {"GET", "/", Page<kPageMarkup>, false},
       {"GET", "/page.css", Page<kPageStyle>, false},
       {"GET", "/page.js", Page<kPageScript>, false},

@@ -65,47 +65,50 @@ void ReadBiases(const Model& model, Fields& body, Sampling& sampling) {
   }
 }
 
-void ReadConstraint(Fields& body, Sampling& sampling) {
+void ReadConstraint(Fields& body, Request& request) {
   const std::string grammar = body.Text("grammar").value_or("");
-  std::optional<std::string> schema;
+  std::optional<Schema> schema;
   if (std::optional<Fields> format = body.Object("response_format")) schema = SchemaOfFormat(*format);
   if (const Json* given = body.Find("json_schema")) {
     if (schema) body.Fail("json_schema", "cannot be used with response_format");
-    schema = apps::Dump(*given);
+    schema = {apps::Dump(*given), false};
   }
   if (grammar.empty() && !schema) return;
-  sampling.grammar = grammar;
-  sampling.json_schema = schema.value_or("");
+  SetSchema(request, schema.value_or(Schema()));
+  request.sampling.grammar = grammar;
 }
 
 }  // namespace
 
-std::optional<std::string> SchemaOfFormat(Fields& format) {
+std::optional<Schema> SchemaOfFormat(Fields& format) {
   const std::string type = format.RequiredText("type");
   const Json* schema = nullptr;
+  bool is_strict = format.Flag("strict").value_or(false);
   if (type != "text" && type != "json_object" && type != "json_schema") {
     format.Fail("type", "must be text, json_object or json_schema");
   }
   if (type != "text") schema = format.Find("schema");
   if (std::optional<Fields> named = type == "json_schema" ? format.Object("json_schema") : std::nullopt) {
     schema = named->Find("schema");
-    named->Allow({"name", "description", "strict"});
+    is_strict = named->Flag("strict").value_or(is_strict);
+    named->Allow({"name", "description"});
     named->Finish();
   }
   format.Finish();
   if (type == "text") return std::nullopt;
-  return schema != nullptr && !schema->empty() ? apps::Dump(*schema) : R"({"type": "object"})";
+  return Schema{schema != nullptr && !schema->empty() ? apps::Dump(*schema) : R"({"type": "object"})", is_strict};
 }
 
-void SetSchema(Sampling& sampling, std::string schema) {
-  sampling.grammar.clear();
-  sampling.json_schema = std::move(schema);
+void SetSchema(Request& request, const Schema& schema) {
+  request.sampling.grammar.clear();
+  request.sampling.json_schema = schema.text;
+  request.has_strict_schema = schema.is_strict;
 }
 
-Sampling ReadSampling(const Backend& backend, Fields& body) {
+void ReadSampling(const Backend& backend, Fields& body, Request& request) {
   const Sampling& usual = backend.options.sampling;
   const bool is_strict = backend.options.is_strict;
-  Sampling sampling = usual;
+  Sampling& sampling = request.sampling = usual;
   for (const auto& [name, field, least, most] : kReals) {
     const auto value = static_cast<float>(body.Number(name).value_or(sampling.*field));
     sampling.*field = is_strict ? value : std::clamp(value, least, most);
@@ -128,8 +131,7 @@ Sampling ReadSampling(const Backend& backend, Fields& body) {
     if (asked >= 0) sampling.max_tokens = std::min<size_t>(asked, usual.max_tokens.value_or(asked));
   }
   ReadBiases(backend.model, body, sampling);
-  ReadConstraint(body, sampling);
-  return sampling;
+  ReadConstraint(body, request);
 }
 
 Json SettingsOf(const Sampling& sampling) {

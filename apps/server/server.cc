@@ -41,8 +41,6 @@ void Serve(const ServerOptions& options, const ModelOptions& model_options,
   const bool is_local = options.host.starts_with("127.") || options.host == "localhost" || options.host == "::1";
   if (!is_local && options.api_keys.empty())
     log("warning: anyone who can reach this address may use it. Set --api-key.");
-  if (options.api_keys.empty() && options.origins.empty())
-    log("note: any site's page in a browser can use this server. Set --allow-origin or --api-key to stop that.");
 
   int signal = 0;
   sigwait(&endings, &signal);

@@ -37,6 +37,7 @@ struct Tool {
   std::string name;
   std::string description;
   std::string parameters;  ///< A JSON Schema for its arguments.
+  bool is_strict = false;  ///< RequireValidReply checks its calls.
 };
 
 enum class ToolChoice : uint8_t { kAuto, kNone, kRequired };

@@ -22,8 +22,8 @@ enum class Compat : uint8_t {
 };
 
 /// What a session keeps. Set at most one of `ratio`, `budget` and `kv_memory`.
-/// With no method, a ratio or a budget evicts; otherwise nothing is forgotten, and what does not fit in `kv_memory`,
-/// or in the memory available, goes to disk. A method that evicts takes ratio 0.5 unless it is given a size.
+/// Nothing is evicted unless `method` names one that evicts, or the session is `endless`. Otherwise the size says how
+/// much stays in memory, and the rest goes to disk. A method that evicts takes ratio 0.5 unless it is given a size.
 struct Compression {
   /// An expression such as "adakv(snapkv(window_size=32))". Empty picks the default.
   std::string method;
@@ -31,7 +31,7 @@ struct Compression {
   std::optional<double> ratio;
   /// Mean entries per head. It also holds while decoding.
   std::optional<size_t> budget;
-  /// Bytes for the session and all its forks, at their peak. With `chunk` 0: for what is kept.
+  /// Bytes for the session and all its forks, at their peak.
   std::optional<size_t> kv_memory;
   /// Tokens between compressions; 0 compresses once, after the text. The default is 0 for a ratio, else up to 512.
   std::optional<size_t> chunk;
@@ -44,10 +44,12 @@ struct Compression {
   std::optional<std::vector<int32_t>> replay_prefix;
 
   /// Under `budget` or `kv_memory`, a full context is no end: the entries close up to consecutive positions, and a head
-  /// that is nearly as long as the context loses its oldest. Only for a model with plain RoPE.
+  /// that is nearly as long as the context loses its oldest. Only for a model with plain RoPE. With no method
+  /// and no ratio, it evicts with DefaultEvictingMethod(), and with no size either, its budget is the context.
   bool endless = false;
 
-  /// Where a method that forgets nothing spills entries. Empty takes the user's cache folder.
+  /// Where a method that forgets nothing spills entries. Empty takes kvsift in the user's cache folder,
+  /// which must be on a local disk.
   std::string spill_dir = {};
   /// The most bytes there, for the session and all its forks. Unset: what the disk has free.
   std::optional<size_t> spill_size = {};
@@ -57,6 +59,8 @@ struct Compression {
   double sparse_prefill = 0;
 
   bool operator==(const Compression&) const = default;
+  /// Whether `endless` would have any effect. Throws as Validate does.
+  bool CanBeEndless() const;
   /// Throws InputError for any fault that shows without a model.
   void Validate() const;
 };

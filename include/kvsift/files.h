@@ -12,7 +12,9 @@ namespace kvsift {
 struct TextFile {
   std::string name;
   std::string text;
-  std::vector<size_t> page_starts = {};  ///< For a PDF, the byte of the text at which each page starts.
+  std::vector<size_t> page_starts = {};    ///< For a PDF, the byte of the text at which each page starts.
+  std::vector<std::string> warnings = {};  ///< What of it was not read, each with its remedy.
+  bool is_piped = false;                   ///< It may exist nowhere else, so no shelf keeps it.
 };
 
 struct SkippedFile {
@@ -30,6 +32,7 @@ struct Files {
   std::vector<TextFile> read;
   std::vector<SkippedFile> skipped = {};
   bool shows_names = true;  ///< Each text is set under its name. ReadFiles leaves that out for one file given alone.
+  std::vector<std::string> warnings = {};  ///< Those of the files read, and one for each that could not be.
 
   /// As the model gets them.
   std::string Text() const;

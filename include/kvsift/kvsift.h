@@ -15,6 +15,7 @@
 #include "kvsift/hub.h"
 #include "kvsift/infill.h"
 #include "kvsift/methods.h"
+#include "kvsift/schema.h"
 #include "kvsift/scorer.h"
 #include "kvsift/shelf.h"
 #include "kvsift/system.h"

@@ -24,7 +24,7 @@ struct MethodInfo {
 /// Every method that an expression can name, with registered scorers last.
 std::vector<MethodInfo> ListMethods();
 
-/// The expression that is used where none is given; the same under a ratio or a budget; and one that shows how they
+/// The expression that is used where none is given; the same for an endless text; and one that shows how they
 /// are written.
 std::string DefaultMethod();
 std::string DefaultEvictingMethod();

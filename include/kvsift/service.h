@@ -63,6 +63,7 @@ struct Request {
   bool weighs_after_sampling = false;                     ///< Log probabilities are those that the samplers have left.
   size_t least_indent = 0;                                ///< A later line with less ends the reply.
   std::optional<double> most_seconds = {};                ///< Of generating, after which a line's end ends the reply.
+  bool has_strict_schema = false;  ///< RequireValidReply checks the reply against `sampling.json_schema`.
 };
 
 struct WeighedToken {

@@ -72,6 +72,7 @@ struct Generation {
   StopReason stop = StopReason::kEndOfText;
   bool exact = false;  ///< Every token was sampled against the whole cache.
   Drafts drafts = {};
+  std::string warning = {};  ///< Why it is not exact.
 };
 
 /// One sequence of tokens and its compressed cache. Use a session from one thread at a time; forks are independent.

@@ -17,6 +17,7 @@ struct ShelvedCache {
 };
 
 /// A folder that keeps the caches of documents, so that no text is read twice. Several processes may share it.
+/// A cache that nothing has used for 30 days goes when the shelf is next used. Piped text is never kept.
 struct Shelf {
   std::string folder = {};         ///< Empty: kvsift/documents in the user's cache folder.
   size_t bytes = size_t{8} << 30;  ///< Past this, those that were used longest ago go.

@@ -1,3 +1,4 @@
+import warnings
 from collections.abc import Sequence
 
 from . import _native
@@ -6,6 +7,9 @@ from ._options import Path
 
 
 def read_files(*paths: Path, include: str | Sequence[str] = (), exclude: str | Sequence[str] = ()) -> _native.Files:
-    """Reads files and folders as the command's -f does. The patterns are as in .gitignore."""
+    """Reads files and folders as the command's -f does, and warns of what it cannot. The patterns are as in .gitignore."""
     included, excluded = ([patterns] if isinstance(patterns, str) else patterns for patterns in (include, exclude))
-    return run(Turn(), lambda watcher: _native.read_files(paths, included, excluded, watcher))
+    files = run(Turn(), lambda watcher: _native.read_files(paths, included, excluded, watcher))
+    for warning in files.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return files

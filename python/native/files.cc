@@ -19,7 +19,8 @@ std::optional<size_t> Counted(size_t number) { return number > 0 ? std::optional
 void BindFiles(nb::module_& module) {
   Record<TextFile>(module, "TextFile", "A file as text.")
       .def_prop_ro("name", [](const TextFile& self) { return NameOf(self.name); })
-      .def_ro("text", &TextFile::text);
+      .def_ro("text", &TextFile::text)
+      .def_ro("warnings", &TextFile::warnings);
 
   Record<SkippedFile>(module, "SkippedFile", "What was left out of a folder.")
       .def_prop_ro("name", [](const SkippedFile& self) { return NameOf(self.name); })
@@ -28,6 +29,7 @@ void BindFiles(nb::module_& module) {
   Record<Files>(module, "Files", "What read_files found.")
       .def_ro("read", &Files::read)
       .def_ro("skipped", &Files::skipped)
+      .def_ro("warnings", &Files::warnings)
       .def("text", &Files::Text, "As the model gets them.");
 
   Record<Source>(module, "Source", "A passage that an answer drew on.")

@@ -79,6 +79,7 @@ void BindResults(nb::module_& module) {
       .def_prop_ro("stop", StopOf)
       .def_ro("exact", &Generation::exact)
       .def_ro("drafts", &Generation::drafts)
+      .def_ro("warning", &Generation::warning)
       .def("__str__", [](const Generation& self) { return self.text; });
 
   nb::class_<KeptMap>(module, "KeptMap", "What a cache holds of its text. A notebook draws it.")

@@ -42,7 +42,8 @@ size_t TextBytes(const Files& files) {
 }
 
 std::optional<ShelfPlace> PlaceOnShelf(const DocumentText& text, const Sequence& sequence) {
-  if (!text.shelf || sequence.cache.tokens_seen() > 0 || sequence.plan->ReadsPerQuestion()) return std::nullopt;
+  if (!text.shelf || text.is_piped || sequence.cache.tokens_seen() > 0 || sequence.plan->ReadsPerQuestion())
+    return std::nullopt;
   return ShelfPlace(*text.shelf, sequence, text.context, text.text_start);
 }
 
@@ -82,6 +83,7 @@ Document Document::FromFiles(const Model& model, const Files& files, const Compr
   DocumentText text{std::move(made.context), made.pinned, made.text_start};
   PlaceFiles(model, files, false, text.context, text.layout);
   text.answer_prefix = model.Tokenize(prompt.answer_prefix);
+  text.is_piped = std::ranges::any_of(files.read, &TextFile::is_piped);
   sequence.collector.frame.turn_end = frame.suffix;
   sequence.cache.images().Expect(std::move(made.images));
   if (!sequence.plan->TakesQuestion()) RequireReadable(sequence, text.context, {}, text.pinned);
@@ -96,6 +98,7 @@ void Document::Add(const Files& files) {
   const std::optional<std::vector<Token>> turn_start = std::exchange(text.turn_start, std::nullopt);
   if (turn_start) text.context.insert(text.context.end(), turn_start->begin(), turn_start->end());
   PlaceFiles(model_, {files.read}, !turn_start, text.context, text.layout);
+  text.is_piped = text.is_piped || std::ranges::any_of(files.read, &TextFile::is_piped);
   const size_t seen = sequence.cache.tokens_seen();
   if (!sequence.plan->TakesQuestion())
     RequireReadable(sequence, std::span(text.context).subspan(seen), {}, Excess(text.pinned, seen));
@@ -207,7 +210,8 @@ void Document::Read(const Observer& observer) {
   Spiller(*reader.sequence_).MakeRoomForForks();
   session_ = std::move(reader);
   stats.disk_bytes = session_.stats().disk_bytes;
-  stats.warning = session_.stats().warning.empty() ? warning : session_.stats().warning;
+  stats.warning = session_.stats().warning;
+  stats.warning += (stats.warning.empty() || warning.empty() ? "" : " ") + warning;
   stats_ = std::move(stats);
   timings_ = timings_ + session_.timings();
 }
@@ -247,8 +251,8 @@ Session Document::ForkFor(std::span<const Token> question, size_t at_once, const
 void Document::NoteAnswer(const Session& fork) {
   const CacheStats stats = fork.stats();
   timings_ = timings_ + Timings{fork.timings().prompt, {fork.timings().predicted.tokens}, fork.timings().drafts};
+  if (stats_.warning.empty() || (stats_.exact && !stats.exact)) stats_.warning = stats.warning;
   stats_.exact = stats_.exact && stats.exact;
-  if (stats_.warning.empty()) stats_.warning = stats.warning;
   if (stats.disk_bytes == 0) return;
   // One that is used where it lies has had nothing in memory until now.
   if (stats_.entries_mean == 0) {

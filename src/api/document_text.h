@@ -17,6 +17,7 @@ struct DocumentText {
   std::optional<std::vector<Token>> turn_start = {};
   std::vector<Token> answer_prefix = {};
   std::optional<Shelf> shelf = {};
+  bool is_piped = false;  // What is piped in may be a secret that lies nowhere else, so no shelf gets it.
 };
 
 }  // namespace kvsift

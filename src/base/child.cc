@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -148,7 +149,9 @@ std::optional<std::string> FindProgram(const std::string& name) {
 
 ChildResult RunChild(std::vector<std::string> command, std::string_view input, const ChildLimits& limits,
                      const std::stop_token& stop) try {
-  const File given = UnnamedFile();
+  // A converter may seek in its input, which must reach no disk.
+  const File given(fdopen(memfd_create("input", MFD_CLOEXEC), "w+b"));
+  if (!given) throw std::system_error(errno, std::generic_category());
   ByteWriter(given.get()).Bytes(input.data(), input.size());
   if (std::fseek(given.get(), 0, SEEK_SET) != 0) throw std::system_error(errno, std::generic_category());
   Pipe output;

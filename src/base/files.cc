@@ -1,5 +1,6 @@
 #include "base/files.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -43,13 +44,12 @@ File OpenForReading(const std::string& path, std::string_view kind) {
   return file;
 }
 
-File UnnamedFile() {
-  std::error_code fault;
-  std::string path = std::filesystem::temp_directory_path(fault) / "kvsift-XXXXXX";
-  const int descriptor = fault ? -1 : mkstemp(path.data());
+File UnnamedFile(const std::string& folder) {
+  std::string path = folder + "/.kvsift-XXXXXX";
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
   if (descriptor < 0) {
-    const std::string cause = fault ? fault.message() : std::generic_category().message(errno);
-    throw Error(Cat("cannot make a temporary file: ", cause, ". Set TMPDIR to a folder with room."));
+    const std::string cause = std::generic_category().message(errno);
+    throw DiskError(Cat("cannot make a file in ", Quote(folder), ": ", cause, ". Give another --spill-dir."));
   }
   unlink(path.c_str());
   File file(fdopen(descriptor, "w+b"));

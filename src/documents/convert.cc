@@ -3,10 +3,11 @@
 #include <filesystem>
 #include <map>
 
-#include "base/child.h"
 #include "base/files.h"
 #include "base/strings.h"
-#include "kvsift/bytes.h"
+#include "documents/converter.h"
+#include "documents/pdf/pdf.h"
+#include "documents/zip_parts.h"
 #include "kvsift/error.h"
 #include "kvsift/files.h"
 #include "kvsift/text.h"
@@ -14,8 +15,6 @@
 namespace kvsift {
 namespace {
 
-constexpr std::chrono::seconds kConverterTime(120);
-constexpr ChildLimits kConverterLimits{kConverterTime, kMaxTextBytes, size_t{4} << 30};
 /// Of Office's old formats, and of the wrapping of an encrypted DOCX.
 constexpr std::string_view kCompoundFile = "\xD0\xCF\x11\xE0";
 
@@ -28,41 +27,27 @@ std::string FormatOf(const std::string& name) {
   return found == formats.end() ? "" : found->second;
 }
 
-/// `shown` is the file's name in errors.
-std::string RunConverter(std::vector<std::string> command, std::string_view package, const std::string& shown,
-                         std::string_view bytes, const std::stop_token& stop) {
-  const std::string program = command[0];
-  const std::optional<std::string> path = FindProgram(program);
-  if (!path) throw InputError(Cat(shown, " needs ", program, ", which is not on the PATH. Install ", package, "."));
-  command[0] = *path;
-  ChildResult result = RunChild(std::move(command), bytes, kConverterLimits, stop);
-  if (result.end == ChildResult::End::kSucceeded) return std::move(result.output);
-  if (result.end == ChildResult::End::kTookTooLong)
-    throw InputError(
-        Cat(shown, " took ", program, " more than ", kConverterTime.count(), " s. Split it, or save it as text."));
-  if (result.end == ChildResult::End::kWroteTooMuch)
-    throw InputError(Cat(shown, " has more text than the limit of ", FormatBytes(kMaxTextBytes), ". Split it."));
-  if (result.errors.find("Incorrect password") != std::string::npos)
-    throw InputError(Cat(shown, " is encrypted. Save a copy that has no password."));
-  throw InputError(Cat(shown, " is damaged, encrypted or misnamed (", program, ": ", LastLine(result.errors),
-                       "). Save it anew, with no password."));
+/// pandoc drops these elements with their text, so they are given the names of others.
+std::string WithPlainElements(std::string html) {
+  const std::string lower = Lowercase(html);
+  for (const auto& [dropped, kept] : {std::pair("textarea", "pre     "), std::pair("svg", "b  ")}) {
+    const std::string_view name = dropped;
+    for (size_t at = 0; (at = lower.find(name, at + 1)) != std::string::npos;) {
+      const bool follows_bracket = lower[at - 1] == '<' || (at > 1 && lower.compare(at - 2, 2, "</") == 0);
+      if (follows_bracket && std::string_view(" \t\r\n/>").find(lower[at + name.size()]) != std::string::npos)
+        html.replace(at, name.size(), kept);
+    }
+  }
+  return html;
 }
 
-TextFile FromPdf(const std::string& name, const std::string& shown, std::string_view bytes,
-                 const std::stop_token& stop) {
-  const std::string pages =
-      RunConverter({"pdftotext", "-enc", "UTF-8", "-", "-"}, "poppler (poppler-utils in Debian)", shown, bytes, stop);
-  if (Trim(pages).empty())
-    throw InputError(Cat(shown, " has no text, and may be a scan. Run it through OCR first, such as ocrmypdf."));
-  TextFile file{name, ""};
-  std::istringstream stream(pages);
-  for (std::string page; std::getline(stream, page, '\f');) {
-    file.page_starts.push_back(file.text.size());
-    // A font may give its glyphs no characters.
-    std::erase(page, '\0');
-    if (!Trim(page).empty()) file.text += DecodeText(Trim(page), shown) + "\n\n";
-  }
-  return file;
+void WarnOfEmbedded(const std::string& html, const std::string& shown, TextFile& file) {
+  const std::string lower = Lowercase(html);
+  const auto has = [&](const char* tag) { return lower.find(tag) != std::string::npos; };
+  if (has("<img"))
+    file.warnings.push_back(Cat(shown, " has pictures. To read any text in them, run them through OCR."));
+  if (has("<iframe") || has("<frame") || has("<object") || has("<embed"))
+    file.warnings.push_back(Cat(shown, " shows other files in frames, which are not read. Add those files."));
 }
 
 }  // namespace
@@ -76,15 +61,21 @@ TextFile ConvertFile(const std::string& name, std::string_view bytes, const std:
     throw InputError(Cat(shown, " is encrypted, or in an old format of Office. Save it as DOCX, with no password."));
   if (format.empty() || bytes.empty()) return {name, DecodeText(bytes, shown)};
   if (format == "pdf") return FromPdf(name, shown, bytes, stop);
+  const bool is_html = format == "html";
   // pandoc would take any other encoding for Latin-1.
-  const std::string markup = format == "html" ? DecodeText(bytes, shown) : "";
-  const std::string text =
-      RunConverter({"pandoc", "--sandbox", "--quiet", "--standalone", "--wrap=none", "--from", format, "--to", "plain"},
-                   "pandoc 2.15 or later", shown, format == "html" ? markup : bytes, stop);
+  const std::string markup = is_html ? WithPlainElements(DecodeText(bytes, shown)) : "";
+  // With native_divs, it reads only the <main> of a page that has one.
+  const std::string reader = is_html || format == "epub" ? format + "-native_divs" : format;
+  const Converter pandoc{"pandoc 2.15 or later", shown, is_html ? markup : bytes, stop};
+  const ChildResult plain =
+      pandoc.Run({"pandoc", "--sandbox", "--quiet", "--standalone", "--wrap=none", "--from", reader, "--to", "plain"});
+  TextFile file{name, plain.output};
+  is_html ? WarnOfEmbedded(markup, shown, file) : AddZipParts(format, shown, bytes, file);
   // It writes a picture that has no caption as [].
-  if (text.find_first_not_of(Cat(kWhiteSpace, "[]")) == std::string::npos)
+  if (file.text.find_first_not_of(Cat(kWhiteSpace, "[]")) == std::string::npos)
     throw InputError(Cat(shown, " has no text. If it shows pictures of some, run them through OCR."));
-  return {name, DecodeText(text, shown)};
+  file.text = DecodeText(file.text, shown);
+  return file;
 }
 
 }  // namespace kvsift

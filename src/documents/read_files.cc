@@ -49,18 +49,10 @@ TextFile ReadOne(const std::string& path, const std::stop_token& stop) {
   // A binary file is refused by its start, however large it is.
   if (converts || bytes.find('\0') == std::string::npos)
     bytes = ReadAll(stream, shown, converts ? kMaxConvertedBytes : kMaxTextBytes, std::move(bytes));
-  return ConvertFile(path, bytes, stop);
-}
-
-void NoteBlankPages(const TextFile& file, std::vector<SkippedFile>& skipped) {
-  size_t blank = 0;
-  for (size_t page = 0; page < file.page_starts.size(); ++page)
-    blank +=
-        file.page_starts[page] == (page + 1 < file.page_starts.size() ? file.page_starts[page + 1] : file.text.size())
-            ? 1
-            : 0;
-  if (blank > 0)
-    skipped.push_back({file.name, Cat(blank, " of its ", file.page_starts.size(), " pages, with no text")});
+  TextFile text = ConvertFile(path, bytes, stop);
+  // Such as the /dev/fd/63 of a shell's <(command), or /dev/stdin.
+  text.is_piped = !file || !std::filesystem::is_regular_file(path);
+  return text;
 }
 
 /// An error that starts with the file's name.
@@ -85,10 +77,11 @@ Files ReadFiles(std::span<const std::string> paths, const FileFilter& filter, co
     if (stop.stop_requested()) throw Cancelled();
     try {
       bytes += files.read.emplace_back(ReadOne(path, stop)).text.size();
-      NoteBlankPages(files.read.back(), files.skipped);
+      std::ranges::copy(files.read.back().warnings, std::back_inserter(files.warnings));
     } catch (const InputError& error) {
       if (is_named) throw;
       files.skipped.push_back({path, AsReason(error.what(), path)});
+      files.warnings.push_back(Cat(Quote(path), " is not read: ", files.skipped.back().reason, "."));
     }
     if (bytes > kMaxTextBytes) {
       throw InputError(Cat("the files have more text than the limit of ", FormatBytes(kMaxTextBytes),

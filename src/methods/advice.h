@@ -8,7 +8,7 @@ namespace kvsift {
 inline constexpr std::string_view kDefaultMethod = "exact";
 inline constexpr std::string_view kWholeMethod = "none";
 
-/// Of those that evict, the one that measures best without seeing the question.
+/// For an endless text. Of those that evict, it measures best without seeing the question.
 inline constexpr std::string_view kEvictingMethod = "kvzip";
 
 /// What `tune` tries unless it is told otherwise.

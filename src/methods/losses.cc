@@ -10,7 +10,7 @@
 namespace kvsift {
 namespace {
 
-/// The least share removed at which each kept under half of the full cache's score. A test holds this to the tables.
+/// The least share removed at which each kept under half of the full cache's score in `make quality`.
 const std::map<std::string_view, double>& FailingShares() {
   static const std::map<std::string_view, double> shares = {{"adakv expectedattention", 0.75},
                                                             {"adakv snapkv", 0.5},
@@ -71,10 +71,11 @@ std::string LossWarning(const std::string& expression, const Method& method, dou
   std::vector<std::string> names;
   AddNames(ParseExpression(expression), names);
   const auto failing = FailingShares().find(Join(names, " "));
-  if (failing == FailingShares().end() || removed < failing->second) return "";
+  if (failing == FailingShares().end() || removed < failing->second)
+    return Cat(expression, " has evicted entries, so answers are not exact.");
   // Drafts cannot be verified once their keys have moved.
-  return Cat("at this size, ", expression, " lost most facts in kvsift's own tests. --method '", kDefaultMethod,
-             method.Renumbers() ? "" : Cat('(', expression, ')'), "' loses none, and needs a disk.");
+  return Cat("answers are not exact: at this size, ", expression, " lost most facts in kvsift's own tests. --method '",
+             kDefaultMethod, method.Renumbers() ? "" : Cat('(', expression, ')'), "' loses none, and needs a disk.");
 }
 
 }  // namespace kvsift

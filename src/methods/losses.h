@@ -5,7 +5,7 @@
 
 namespace kvsift {
 
-/// One line, if docs/quality.md shows the method losing most facts with this share of the entries removed; else "".
+/// One line for a cache that has evicted this share of its entries. It says if the method then lost most facts.
 /// `expression` is as ToString gives it.
 std::string LossWarning(const std::string& expression, const Method& method, double removed);
 

@@ -18,6 +18,7 @@ struct ModelFacts {
   std::vector<LayerShape> layers;
   std::vector<Rope> ropes;  // One per layer; or none, if the keys cannot be moved to other positions.
   std::function<std::string()> fingerprint;
+  std::function<bool(const std::string& saved)> has_fingerprint = {};
   bool has_unknown_rope = false;
   ChannelOrder channel_order = ChannelOrder::kUnknown;
   /// Reads a layer's output projection, as [output][query head and channel]. Empty if the model has no plain one.

@@ -38,11 +38,7 @@ bool Engine::HasF32Weights() const {
 
 size_t Engine::input_width() const { return llama_model_n_embd_inp(&weights()); }
 
-std::string Engine::fingerprint() const {
-  const std::scoped_lock lock(loaded_->fingerprint_mutex);
-  if (loaded_->fingerprint.empty()) loaded_->fingerprint = loaded_->weights_fingerprint();
-  return loaded_->fingerprint + loaded_->loras.Fingerprint(adapter_scales_) + loaded_->flags.fingerprint();
-}
+std::string Engine::fingerprint(Coverage coverage) const { return loaded_->Fingerprint(coverage, adapter_scales_); }
 
 std::map<std::string, std::string> Engine::rope_settings() const {
   std::map<std::string, std::string> settings = MetadataUnder(weights(), info().architecture + ".rope.");
@@ -69,7 +65,9 @@ std::string Engine::Shown(Token token) const {
   return vocabulary().has_tokenizer() ? vocabulary().Spelling(token) : Cat(' ', token);
 }
 
-std::string Engine::ProjectorIdentity() const { return loaded_->projector ? loaded_->projector->identity() : ""; }
+std::string Engine::ProjectorIdentity(Coverage coverage) const {
+  return loaded_->projector ? loaded_->projector->identity(coverage) : "";
+}
 
 size_t Engine::RowsCopied() const {
   size_t rows = 0;

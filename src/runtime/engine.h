@@ -12,6 +12,7 @@
 #include "kvsift/model.h"
 #include "methods/model_facts.h"
 #include "methods/signals.h"
+#include "runtime/fingerprint.h"
 #include "runtime/vocabulary.h"
 
 struct llama_model;
@@ -47,7 +48,9 @@ class Engine {
   /// Of an embedding that stands in for a token.
   size_t input_width() const;
   /// Read from the model's files on first use, which may throw Error.
-  std::string fingerprint() const;
+  std::string fingerprint(Coverage coverage = Coverage::kWhole) const;
+  /// For one that a file holds.
+  bool HasFingerprint(const std::string& saved) const { return saved == fingerprint(CoverageOf(saved)); }
   const std::vector<float>& adapter_scales() const { return adapter_scales_; }
   /// The model's RoPE metadata, and a digest of the frequencies that came of it.
   std::map<std::string, std::string> rope_settings() const;
@@ -57,7 +60,7 @@ class Engine {
   /// A token or a patch, as people should see it.
   std::string Shown(Token token) const;
   /// Tells projectors apart; empty if there is none.
-  std::string ProjectorIdentity() const;
+  std::string ProjectorIdentity(Coverage coverage) const;
   /// The keys and values that have been copied between the host and GPUs.
   size_t RowsCopied() const;
 

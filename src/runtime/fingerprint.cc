@@ -1,10 +1,16 @@
 #include "runtime/fingerprint.h"
 
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include <algorithm>
+#include <ctime>
+#include <filesystem>
 #include <fstream>
 
+#include "base/atomic_file.h"
+#include "base/digest.h"
+#include "base/folders.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "runtime/gguf_file.h"
@@ -13,30 +19,155 @@
 namespace kvsift {
 namespace {
 
-XXH64_hash_t AddTensors(const std::string& path, XXH64_hash_t hash) {
-  constexpr size_t kSampleBytes = 4096;
-  const gguf_context_ptr gguf = OpenGguf(path);
-  std::ifstream file(path, std::ios::binary);
-  for (int64_t tensor = 0; gguf && tensor < gguf_get_n_tensors(gguf.get()); ++tensor) {
-    const size_t bytes = gguf_get_tensor_size(gguf.get(), tensor);
-    std::string sample(std::min(bytes, kSampleBytes), '\0');
-    file.seekg(
-        static_cast<std::streamoff>(gguf_get_data_offset(gguf.get()) + gguf_get_tensor_offset(gguf.get(), tensor)));
-    file.read(sample.data(), std::ssize(sample));
-    sample += Cat(gguf_get_tensor_name(gguf.get(), tensor), ' ',
-                  ggml_type_name(gguf_get_tensor_type(gguf.get(), tensor)), ' ', bytes);
-    hash = XXH3_64bits_withSeed(sample.data(), sample.size(), hash);
+constexpr size_t kWholeDigits = 32;
+/// A smaller file is hashed in a few milliseconds.
+constexpr size_t kLeastRemembered = size_t{16} << 20;
+/// Some file systems count time this coarsely, so a second write within it would leave the times as they were.
+constexpr time_t kSettledSeconds = 2;
+
+struct FileTimes {
+  std::string version;  // It changes with any ordinary write.
+  std::string status;   // It also changes if the time of writing is set back, and on a rename or a chmod.
+  size_t bytes = 0;
+  time_t changed = 0;
+};
+
+FileTimes TimesOf(const std::vector<std::string>& parts) {
+  FileTimes times;
+  for (const std::string& part : parts) {
+    struct stat file{};
+    stat(part.c_str(), &file);
+    times.version += Cat(file.st_ino, ' ', file.st_size, ' ', file.st_mtim.tv_sec, '.', file.st_mtim.tv_nsec, ';');
+    times.status += Cat(file.st_ctim.tv_sec, '.', file.st_ctim.tv_nsec, ';');
+    times.bytes += file.st_size;
+    times.changed = std::max(times.changed, file.st_ctim.tv_sec);
   }
-  if (!gguf || !file) throw Error(Cat("cannot read the model ", Quote(path), " again to identify it."));
-  return hash;
+  times.status += times.version;
+  return times;
+}
+
+[[noreturn]] void FailToIdentify(const std::string& path) {
+  throw Error(Cat(Quote(path), " has changed or gone since it was loaded, so it cannot be identified. Load it again."));
+}
+
+class TensorReader {
+ public:
+  explicit TensorReader(const std::string& path) : path_(path), file_(path, std::ios::binary) {
+    ggml_context* shapes = nullptr;
+    gguf_ = OpenGguf(path, &shapes);
+    shapes_.reset(shapes);
+    if (!gguf_) FailToIdentify(path);
+  }
+
+  const gguf_context* gguf() const { return gguf_.get(); }
+
+  /// Passes on each tensor's shape, with the reader at its start.
+  void ForEach(const auto& visit) {
+    ggml_tensor* tensor = ggml_get_first_tensor(shapes_.get());
+    for (int64_t index = 0; tensor != nullptr; ++index, tensor = ggml_get_next_tensor(shapes_.get(), tensor)) {
+      file_.seekg(static_cast<std::streamoff>(gguf_get_data_offset(gguf()) + gguf_get_tensor_offset(gguf(), index)));
+      visit(*tensor);
+    }
+  }
+
+  const std::string& Read(size_t bytes) {
+    block_.resize(bytes);
+    if (!file_.read(block_.data(), std::ssize(block_))) FailToIdentify(path_);
+    return block_;
+  }
+
+ private:
+  std::string path_;
+  std::ifstream file_;
+  gguf_context_ptr gguf_;
+  ggml_context_ptr shapes_;
+  std::string block_;
+};
+
+std::string DigestOfStarts(const std::vector<std::string>& parts) {
+  constexpr size_t kSampleBytes = 4096;
+  XXH64_hash_t hash = 0;
+  for (const std::string& part : parts) {
+    TensorReader reader(part);
+    reader.ForEach([&](const ggml_tensor& tensor) {
+      const std::string sample = Cat(reader.Read(std::min(ggml_nbytes(&tensor), kSampleBytes)), tensor.name, ' ',
+                                     ggml_type_name(tensor.type), ' ', ggml_nbytes(&tensor));
+      hash = XXH3_64bits_withSeed(sample.data(), sample.size(), hash);
+    });
+  }
+  return Cat(std::hex, hash);
+}
+
+/// Any key that is not known to be a label counts.
+std::string MetadataThatCounts(const gguf_context* all) {
+  const gguf_context_ptr kept(gguf_init_empty());
+  gguf_set_kv(kept.get(), all);
+  for (int64_t index = 0; index < gguf_get_n_kv(all); ++index) {
+    const std::string_view key = gguf_get_key(all, index);
+    const auto starts = [&](const char* prefix) { return key.starts_with(prefix); };
+    if (key != "general.architecture" &&
+        std::ranges::any_of(std::array{"general.", "quantize.", "split.", "tokenizer.chat_template"}, starts))
+      gguf_remove_key(kept.get(), key.data());  // NOLINT(bugprone-suspicious-stringview-data-usage): it ends in a NUL.
+  }
+  std::string bytes(gguf_get_meta_size(kept.get()), '\0');
+  gguf_get_meta_data(kept.get(), bytes.data());
+  return bytes;
+}
+
+std::string DigestOfWhole(const std::vector<std::string>& parts) {
+  constexpr size_t kBlockBytes = size_t{1} << 20;
+  std::string digests;
+  for (const std::string& part : parts) {
+    TensorReader reader(part);
+    if (digests.empty()) digests = QuickDigest(MetadataThatCounts(reader.gguf()));
+    reader.ForEach([&](const ggml_tensor& tensor) {
+      digests += Cat(tensor.name, ' ', ggml_type_name(tensor.type));
+      for (const int64_t extent : tensor.ne) digests += Cat(' ', extent);
+      for (size_t done = 0; done < ggml_nbytes(&tensor); done += kBlockBytes)
+        digests += QuickDigest(reader.Read(std::min(kBlockBytes, ggml_nbytes(&tensor) - done)));
+    });
+  }
+  return QuickDigest(digests);
+}
+
+std::string RememberedDigest(const std::vector<std::string>& parts) {
+  const FileTimes times = TimesOf(parts);
+  if (times.bytes < kLeastRemembered || OwnCacheFolder().empty()) return DigestOfWhole(parts);
+  const std::filesystem::path memo = OwnCacheFolder() / "fingerprints" / QuickDigest(parts[0]);
+  const std::string key = QuickDigest(times.status);
+  std::string saved_key;
+  std::string digest;
+  if (std::ifstream(memo) >> saved_key >> digest && saved_key == key && digest.size() == kWholeDigits) return digest;
+  const bool is_settled = std::time(nullptr) - times.changed > kSettledSeconds;
+  digest = DigestOfWhole(parts);
+  try {
+    if (is_settled && !MakePrivateFolder(memo.parent_path())) AtomicFile(memo).Commit(Cat(key, ' ', digest, '\n'));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is only hashed again.
+  }
+  return digest;
 }
 
 }  // namespace
 
-std::string Fingerprint(const std::string& path) {
-  XXH64_hash_t hash = 0;
-  for (const std::string& part : ModelParts(path)) hash = AddTensors(part, hash);
-  return Cat(std::hex, hash);
+Coverage CoverageOf(std::string_view fingerprint) {
+  return fingerprint.substr(0, fingerprint.find('+')).size() < kWholeDigits ? Coverage::kTensorStarts
+                                                                            : Coverage::kWhole;
+}
+
+Fingerprinter::Fingerprinter(const std::string& path) {
+  std::error_code shown_by_loading;
+  path_ = std::filesystem::absolute(path, shown_by_loading);
+  loaded_version_ = TimesOf({path_}).version;
+}
+
+std::string Fingerprinter::Get(Coverage coverage) const {
+  const std::scoped_lock lock(mutex_);
+  std::string& known = coverage == Coverage::kWhole ? whole_ : starts_;
+  if (!known.empty()) return known;
+  const std::vector<std::string> parts = ModelParts(path_);
+  std::string digest = coverage == Coverage::kWhole ? RememberedDigest(parts) : DigestOfStarts(parts);
+  if (TimesOf({path_}).version != loaded_version_) FailToIdentify(path_);
+  return known = std::move(digest);
 }
 
 }  // namespace kvsift

@@ -7,7 +7,6 @@
 #include <chrono>
 #include <filesystem>
 #include <fstream>
-#include <regex>
 #include <thread>
 
 #include "base/atomic_file.h"
@@ -103,34 +102,11 @@ class Fetcher {
   }
 
  private:
-  /// Empty if there is none.
+  /// From the revision that was fetched last. Empty if that has no such file.
   std::string FromCache() const {
-    std::string path = common_download_resolve_path(wanted_.hf_repo, wanted_.hf_file);
-    const std::string quant = common_download_split_repo_tag(wanted_.hf_repo).second;
-    for (const std::string& each :
-         quant.empty() ? std::vector<std::string>{"Q4_K_M", "Q8_0", ".*"} : std::vector{quant}) {
-      if (path.empty()) path = FromOlderSnapshot(each);
-    }
+    const std::string path = common_download_resolve_path(wanted_.hf_repo, wanted_.hf_file);
     const auto is_there = [](const std::string& part) { return fs::exists(part); };
     return !path.empty() && std::ranges::all_of(common_download_get_all_parts(path), is_there) ? path : "";
-  }
-
-  /// llama.cpp looks only in the newest, which may lack a file that was downloaded before the repository changed.
-  std::string FromOlderSnapshot(const std::string& quant) const {
-    const std::regex has_quant(Cat(R"((^|[-./]))", quant, R"(([-.].*)?\.gguf$)"), std::regex::icase);
-    std::error_code missing;
-    for (const fs::path& snapshot : fs::directory_iterator(folder_ / "snapshots", missing)) {
-      for (const fs::path& file : fs::recursive_directory_iterator(snapshot, missing)) {
-        const std::string path = file.lexically_relative(snapshot);
-        const bool is_model =
-            std::ranges::none_of(common_download_sidecars(), [&](const common_download_sidecar& kind) {
-              return file.filename().string().find(kind.keyword) != std::string::npos;
-            });
-        if (wanted_.hf_file.empty() ? is_model && std::regex_search(path, has_quant) : path == wanted_.hf_file)
-          return common_download_get_all_parts(file).front();
-      }
-    }
-    return "";
   }
 
   [[noreturn]] void Fail(long status) const {

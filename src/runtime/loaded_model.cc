@@ -75,8 +75,13 @@ void CompleteSurvey(LoadedModel& model, const std::string& path) {
 
 }  // namespace
 
+std::string LoadedModel::Fingerprint(Coverage coverage, std::span<const float> adapter_scales) const {
+  return fingerprinter.Get(coverage) + loras.Fingerprint(coverage, adapter_scales) + flags.fingerprint();
+}
+
 LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
     : flags(options),
+      fingerprinter(path),
       weights(ValidateAndLoad(path, options, flags)),
       info(InfoOf(*weights, path, options)),
       vocabulary(*llama_model_get_vocab(weights.get())),
@@ -96,9 +101,9 @@ LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
   if (!options.projector.empty()) projector = std::make_unique<Projector>(*weights, options, info.threads);
 
   facts = GatherFacts(survey, info.architecture, std::filesystem::absolute(path));
-  weights_fingerprint = facts.fingerprint;
-  facts.fingerprint = [own = facts.fingerprint, rest = loras.Fingerprint(loras.scales) + flags.fingerprint()] {
-    return own() + rest;
+  facts.fingerprint = [this, scales = loras.scales] { return Fingerprint(Coverage::kWhole, scales); };
+  facts.has_fingerprint = [this, scales = loras.scales](const std::string& saved) {
+    return saved == Fingerprint(CoverageOf(saved), scales);
   };
   facts.bounded.pass_tokens = options.micro_batch;
   facts.bounded.recurrent_bytes = info.recurrent_bytes = recurrent.bytes();

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "runtime/engine.h"
+#include "runtime/fingerprint.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/hooked_context.h"
 #include "runtime/llama_flags.h"
@@ -16,7 +17,11 @@ struct LoadedModel {
   /// Throws InputError, or UnsupportedModel.
   LoadedModel(const std::string& path, const ModelOptions& options);
 
+  /// With the adapters at these scales, and llama.cpp's flags. Throws Error.
+  std::string Fingerprint(Coverage coverage, std::span<const float> adapter_scales) const;
+
   LlamaFlags flags;
+  Fingerprinter fingerprinter;
   llama_model_ptr weights;
   ModelInfo info;
   ModelFacts facts;
@@ -24,10 +29,7 @@ struct LoadedModel {
   Loras loras;  // `mutex` guards its scales.
   std::unique_ptr<Projector> projector;
   std::map<ggml_backend_buffer_type_t, std::shared_ptr<Gpu>> gpus;
-  std::function<std::string()> weights_fingerprint;
-  std::mutex fingerprint_mutex;
-  std::string fingerprint;  // What that gave.
-  std::mutex mutex;         // Guards all below.
+  std::mutex mutex;  // Guards all below.
   ThreadTeam team;
   std::unique_ptr<HookedContext> context;
   size_t last_pass_tokens = 0;

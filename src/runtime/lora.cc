@@ -8,7 +8,6 @@
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "runtime/backend.h"
-#include "runtime/fingerprint.h"
 #include "runtime/weights.h"
 
 namespace kvsift {
@@ -25,7 +24,8 @@ Loras::Loras(llama_model& model, std::span<const LoraAdapter> adapters) {
       throw InputError(Cat(name, " is an activated LoRA, which starts within a prompt. kvsift takes only plain ones."));
     std::array<char, 64> alpha{};
     llama_adapter_meta_val_str(loaded.get(), "adapter.lora.alpha", alpha.data(), alpha.size());
-    identities_.push_back(Cat(kvsift::Fingerprint(adapter.path), ' ', alpha.data()));
+    fingerprinters_.emplace_back(adapter.path).Get(Coverage::kWhole);
+    alphas_.emplace_back(alpha.data());
     scales.push_back(adapter.scale);
   }
 }
@@ -41,9 +41,10 @@ void Loras::Apply(llama_context& context, llama_adapter_lora* extra) const {
   llama_set_adapters_lora(&context, adapters.data(), adapters.size(), all.data());
 }
 
-std::string Loras::Fingerprint(std::span<const float> with_scales) const {
+std::string Loras::Fingerprint(Coverage coverage, std::span<const float> with_scales) const {
   std::string all;
-  for (size_t i = 0; i < loaded_.size(); ++i) all += Cat(identities_[i], ' ', with_scales[i], ';');
+  for (size_t i = 0; i < loaded_.size(); ++i)
+    all += Cat(fingerprinters_[i].Get(coverage), ' ', alphas_[i], ' ', with_scales[i], ';');
   return all.empty() ? "" : "+lora-" + QuickDigest(all).substr(0, 16);
 }
 

@@ -1,10 +1,12 @@
 #pragma once
+#include <deque>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "kvsift/model.h"
 #include "llama-cpp.h"
+#include "runtime/fingerprint.h"
 
 namespace kvsift {
 
@@ -17,12 +19,13 @@ class Loras {
   /// Makes them the context's at their `scales`, with `extra` if that is not null.
   void Apply(llama_context& context, llama_adapter_lora* extra = nullptr) const;
   /// What follows the model's own fingerprint; empty if there are none.
-  std::string Fingerprint(std::span<const float> with_scales) const;
+  std::string Fingerprint(Coverage coverage, std::span<const float> with_scales) const;
 
   std::vector<float> scales;
 
  private:
-  std::vector<std::string> identities_;
+  std::deque<Fingerprinter> fingerprinters_;
+  std::vector<std::string> alphas_;
   std::vector<llama_adapter_lora_ptr> loaded_;
 };
 

@@ -4,7 +4,6 @@
 #include <array>
 #include <memory>
 
-#include "runtime/fingerprint.h"
 #include "runtime/weight_file.h"
 
 namespace kvsift {
@@ -21,7 +20,7 @@ ChannelOrder OrderOf(const ModelFacts& facts, const std::string& architecture) {
 }  // namespace
 
 ModelFacts GatherFacts(const GraphSurvey& survey, const std::string& architecture, const std::string& path) {
-  ModelFacts facts{.fingerprint = [path] { return Fingerprint(path); }, .has_unknown_rope = survey.HasUnknownRope()};
+  ModelFacts facts{.has_unknown_rope = survey.HasUnknownRope()};
   std::vector<std::string> output_names;
   for (const GraphLayer& layer : survey.layers()) {
     const bool slides = layer.shape.window > 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/digest.h"
@@ -13,25 +14,30 @@
 namespace kvsift {
 namespace {
 
-constexpr size_t kIdLength = 32;
+/// Of a scope whose model was known by the starts of its tensors alone.
+constexpr size_t kOldIdLength = 32;
 constexpr std::string_view kExtension = ".kvs";
+
+std::string EndOfName(std::string_view text) { return Cat('-', text.size(), '-', QuickDigest(text), kExtension); }
 
 /// Unset for any file that is not a snapshot, which the store may hold too.
 std::optional<size_t> LengthIn(std::string_view name) {
-  const size_t digest = kIdLength + kExtension.size();
-  if (name.size() < kIdLength + 3 + digest || name.find_first_not_of("0123456789abcdef") != kIdLength) return {};
+  constexpr size_t kDigestLength = 32;
+  const size_t id = name.find_first_not_of("0123456789abcdef");
+  const size_t digest = kDigestLength + kExtension.size();
+  if ((id != Scope::kIdLength && id != kOldIdLength) || name.size() < id + 3 + digest) return {};
   size_t length = 0;
   const char* end = &name[name.size() - digest - 1];
-  const bool has_length = std::from_chars(&name[kIdLength + 1], end, length).ptr == end;
+  const bool has_length = std::from_chars(&name[id + 1], end, length).ptr == end;
   return has_length && name.ends_with(kExtension) ? std::optional(length) : std::nullopt;
 }
 
 }  // namespace
 
-Archive::Archive(const std::string& address, size_t most_bytes, Outbox::Warn warn)
+Archive::Archive(const std::string& address, size_t most_bytes, Outbox::Warn warn, std::function<File()> new_file)
     : most_bytes_(most_bytes), warn_(std::move(warn)) {
   if (Lowercase(address).starts_with("s3://")) {
-    OpenS3(address);
+    OpenS3(address, std::move(new_file));
   } else if (address.find("://") == std::string::npos) {
     store_ = OpenFolderStore(address);
   } else {
@@ -39,8 +45,8 @@ Archive::Archive(const std::string& address, size_t most_bytes, Outbox::Warn war
   }
 }
 
-void Archive::OpenS3(const std::string& address) {
-  store_ = OpenS3Store(address);
+void Archive::OpenS3(const std::string& address, std::function<File()> new_file) {
+  store_ = OpenS3Store(address, std::move(new_file));
   try {
     store_->List("-");
   } catch (const Unavailable& error) {
@@ -50,6 +56,9 @@ void Archive::OpenS3(const std::string& address) {
   }
   try {
     if (OwnCacheFolder().empty()) throw InputError("there is no cache folder. Set XDG_CACHE_HOME.");
+    [[maybe_unused]] const std::error_code shown_by_the_outbox = MakePrivateFolder(OwnCacheFolder());
+    if (const std::string objection = ObjectionToFolder(OwnCacheFolder()); !objection.empty())
+      throw InputError(Cat("the cache folder ", objection, ". Set XDG_CACHE_HOME to one on a local disk."));
     const std::string name = QuickDigest(address.substr(0, address.find_last_not_of('/') + 1));
     outbox_.emplace(OwnCacheFolder() / "outbox" / name, most_bytes_, std::bind_front(&Archive::Store, this), warn_);
   } catch (const InputError& error) {
@@ -57,9 +66,7 @@ void Archive::OpenS3(const std::string& address) {
   }
 }
 
-std::string Archive::NameOf(const Scope& scope, std::string_view text) {
-  return Cat(scope.id, '-', text.size(), '-', QuickDigest(text), kExtension);
-}
+std::string Archive::NameOf(const Scope& scope, std::string_view text) { return scope.id + EndOfName(text); }
 
 std::vector<size_t> Archive::SavedStarts(const Scope& scope, std::string_view text, size_t least_bytes,
                                          Asking asking) const {
@@ -145,6 +152,17 @@ void Archive::Erase(const Checkpoint& checkpoint) {
     const std::string name = NameOf(checkpoint.scope(), text.substr(0, length));
     if (outbox_) outbox_->files().Remove(name);
     store_->Remove(name);
+  }
+  EraseOldStarts(text);
+}
+
+void Archive::EraseOldStarts(std::string_view text) {
+  for (const SnapshotStore* store : {outbox_ ? &outbox_->files() : nullptr, &std::as_const(*store_)}) {
+    for (const StoredFile& file : store != nullptr ? store->List("") : std::vector<StoredFile>()) {
+      const std::optional<size_t> length = LengthIn(file.name);
+      if (length && *length <= text.size() && file.name.substr(kOldIdLength) == EndOfName(text.substr(0, *length)))
+        store->Remove(file.name);
+    }
   }
 }
 

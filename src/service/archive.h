@@ -15,8 +15,8 @@ namespace kvsift {
 /// Those for S3 go through an outbox. Everything throws Error. Safe to use from several threads.
 class Archive {
  public:
-  /// A store that is only down is reported to `warn`.
-  Archive(const std::string& address, size_t most_bytes, Outbox::Warn warn);
+  /// A store that is only down is reported to `warn`. Downloads go into what `new_file` gives.
+  Archive(const std::string& address, size_t most_bytes, Outbox::Warn warn, std::function<File()> new_file);
 
   static std::string NameOf(const Scope& scope, std::string_view text);
 
@@ -45,7 +45,9 @@ class Archive {
 
   /// The lengths, longest first, of the text's starts that have a snapshot.
   std::vector<size_t> SavedStarts(const Scope& scope, std::string_view text, size_t least_bytes, Asking asking) const;
-  void OpenS3(const std::string& address);
+  void OpenS3(const std::string& address, std::function<File()> new_file);
+  /// Those of the first format, whatever their scope: none can be matched to a model or an owner any more.
+  void EraseOldStarts(std::string_view text);
   /// Then removes the snapshots that were used longest ago, until the rest fit.
   void Store(const std::string& name, std::FILE* file);
 

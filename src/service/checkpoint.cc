@@ -10,7 +10,7 @@ namespace kvsift {
 
 Scope::Scope(const Plan& plan, const std::string& owner, std::string pinning)
     : pins(plan.method.scorer ? std::move(pinning) : "") {
-  id = Sha256(Cat(CacheIdentity(plan), '\n', pins, '\n', owner)).substr(0, 32);
+  id = Sha256(Cat(CacheIdentity(plan), '\n', pins, '\n', owner)).substr(0, kIdLength);
 }
 
 Checkpoint::Checkpoint(Scope scope, std::string text, const Sequence& sequence)

@@ -10,6 +10,8 @@ namespace kvsift {
 
 /// The prompts that may share caches: one owner's, under one compression and one way of pinning.
 struct Scope {
+  static constexpr size_t kIdLength = 40;
+
   Scope(const Plan& plan, const std::string& owner, std::string pinning);
 
   /// Whether no prompt in it is given as tokens.

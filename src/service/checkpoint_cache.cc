@@ -53,7 +53,8 @@ CheckpointCache::CheckpointCache(const ServiceOptions& options, const SharedRoom
       spill_file_(room.spill_file) {
   if (!options.store.empty())
     archive_ =
-        std::make_unique<Archive>(options.store, options.disk_bytes, std::bind_front(&CheckpointCache::Warn, this));
+        std::make_unique<Archive>(options.store, options.disk_bytes, std::bind_front(&CheckpointCache::Warn, this),
+                                  std::bind_front(&CheckpointCache::NewFile, this));
   saver_ = std::jthread([this](const std::stop_token& stop) { SaveInTurn(stop); });
   mover_ = std::jthread([this](const std::stop_token& stop) { MoveInTurn(stop); });
   spill_file_->ReclaimWith([this] {
@@ -268,12 +269,12 @@ std::shared_ptr<std::FILE> CheckpointCache::Write(const Handle& entry, const std
   const std::shared_ptr<const Sequence> sequence = entry->sequence;
   lock.unlock();
   const Scope& scope = entry->checkpoint.scope();
-  const std::shared_ptr<std::FILE> file = UnnamedFile();
+  const std::shared_ptr<std::FILE> file = NewFile();
   try {
     WriteCacheFile(file.get(), *sequence,
                    {"conversation", scope.pins, Archive::NameOf(scope, entry->checkpoint.text())});
   } catch (const std::system_error& error) {
-    throw Error(Cat("cannot write a temporary file: ", error.code().message(), ". Set TMPDIR to a folder with room."));
+    throw Error(Cat("cannot write to the spill folder: ", error.code().message(), ". Give another --spill-dir."));
   }
   lock.lock();
   if (entry->is_dropped) return file;

@@ -14,7 +14,7 @@
 
 namespace kvsift {
 
-/// A service's checkpoints, each in memory, in a temporary file, or both; and the threads that move them to disk
+/// A service's checkpoints, each in memory, in a file with no name, or both; and the threads that move them to disk
 /// and copy them to the archive. Safe to use from several threads.
 class CheckpointCache {
  public:
@@ -62,6 +62,9 @@ class CheckpointCache {
   void AwaitArchive(std::chrono::milliseconds patience);
   /// Saves the newest checkpoint of each conversation exactly, and ends the threads.
   void Close();
+
+  /// For a cache that leaves memory. Throws DiskError.
+  File NewFile() const { return spill_file_->NewNeighbour(); }
 
   /// Passes on a warning that many requests may have, the first time.
   void WarnOnce(const std::string& message);

@@ -184,17 +184,14 @@ CheckpointCache::Handle Job::Finish() {
     checkpoints_.WarnOnce(Cat("a reply is not kept for reuse: ", error.what()));
     return nullptr;
   }
-  // Its plan changes if it outgrows the context.
-  const Scope scope =
-      request_.plan.overflow ? Scope(*sequence->plan, request_.owner, request_.pinning) : request_.scope;
-  return checkpoints_.Add(scope, std::move(text), std::move(*sequence), CheckpointCache::Place::kReply);
+  return checkpoints_.Add(request_.scope, std::move(text), std::move(*sequence), CheckpointCache::Place::kReply);
 }
 
 void Job::Deliver() { exchange_->Post(reply_, std::move(last_words_), true); }
 
 bool Job::Park() {
   try {
-    File file = UnnamedFile();
+    File file = checkpoints_.NewFile();
     WriteCacheFile(file.get(), *sequence_, {"conversation"});
     parked_ = std::move(file);
   } catch (const std::runtime_error& error) {

@@ -14,7 +14,7 @@ namespace {
 /// A longer system prompt is taken for a document.
 constexpr size_t kLongestPinned = 1024;
 constexpr size_t kMaxAlternatives = 100;
-constexpr size_t kFallbackChunk = 512;
+constexpr size_t kMostAdvisedBudget = 4096;
 
 std::vector<TokenRange> PinnedRanges(const ServedPrompt& prompt, const Plan& plan, std::optional<size_t> keep) {
   std::vector<TokenRange> wanted = prompt.frame;
@@ -33,11 +33,16 @@ std::vector<TokenRange> PinnedRanges(const ServedPrompt& prompt, const Plan& pla
   return merged;
 }
 
-void RequireInContext(size_t tokens, size_t context, std::string_view bound = "") {
-  if (tokens < context) return;
+void RequireInContext(size_t tokens, const Plan& plan, std::string_view bound = "") {
+  const size_t context = plan.context();
+  if (tokens < context || plan.ExtendsContext()) return;
+  const bool is_default = plan.asked.method.empty() && !plan.asked.ratio;
+  const std::string remedy =
+      Cat(", or start kvsift with `--context-shift --budget ", std::min(context / 2, kMostAdvisedBudget), "`",
+          is_default ? "" : " in place of any --method or --ratio", ", which goes on by evicting entries");
   throw ContextOverflow(
       Cat("request (", bound, tokens, " tokens) exceeds the available context size (", context,
-          " tokens): context_length_exceeded. Shorten it, or give a --budget, under which a context has no end."),
+          " tokens): context_length_exceeded. Shorten it", plan.shape.ropes.empty() ? "" : remedy, "."),
       tokens, context);
 }
 
@@ -77,7 +82,7 @@ Plan RequestChecker::SavedPlan(const CacheFile& file) const {
 }
 
 bool RequestChecker::CanStartFrom(const CacheFile& file, const Plan& plan) const {
-  if (file.info().fingerprint != plan.engine().fingerprint()) return false;
+  if (!plan.engine().HasFingerprint(file.info().fingerprint)) return false;
   const Plan saved = SavedPlan(file);
   if (!saved.IsLossless() || !plan.IsLossless()) return CacheIdentity(saved) == CacheIdentity(plan);
   return saved.shape.key_type == plan.shape.key_type && saved.shape.value_type == plan.shape.value_type &&
@@ -108,7 +113,7 @@ void RequestChecker::RequireMayFit(const Request& request, const Plan& plan) con
     for (const Message& message : chat->messages) tokens += vocabulary.LeastTokens(Trim(message.content).size());
   }
   for (const TextFile& file : request.documents) tokens += vocabulary.LeastTokens(Trim(file.text).size());
-  if (!plan.ExtendsContext()) RequireInContext(tokens, model_.info().context, "at least ");
+  RequireInContext(tokens, plan, "at least ");
 }
 
 Request RequestChecker::WithStart(Request request) const {
@@ -152,17 +157,14 @@ ServedPrompt RequestChecker::PromptOf(const Request& request, std::optional<Repl
   return prompt;
 }
 
-void RequestChecker::FitToMemory(Plan& plan, const ServedPrompt& prompt) const {
+void RequestChecker::RequireFitsMemory(const Plan& plan, const ServedPrompt& prompt) const {
   const Work work{.tokens = prompt.tokens.size(), .steps = 1};
-  if (plan.PeakOf(work).most_bytes > room_.memory && plan.ratio && !plan.asked.chunk) {
-    Compression chunked = plan.asked;
-    chunked.chunk = kFallbackChunk;
-    plan = PlanOf(plan.model, chunked);
-  }
   if (const size_t bytes = plan.PeakOf(work).most_bytes; bytes > room_.memory) {
     throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes), " of cache with ",
                          plan.name, ", and --kv-memory is ", FormatBytes(room_.memory),
-                         ". Shorten it, or keep fewer entries."));
+                         plan.method.scorer && plan.chunk == 0
+                             ? ". Shorten it, or give --chunk 512 to cut while reading."
+                             : ". Shorten it, or keep fewer entries."));
   }
   if (const size_t bytes = plan.PeakOf(work).disk_bytes; bytes > room_.spill_file->limit().value_or(bytes)) {
     throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes),
@@ -209,13 +211,11 @@ CheckedRequest RequestChecker::CheckStarted(const Request& request) const {
   std::optional<ReplyFormat> format;
   RequireMayFit(request, plan);
   ServedPrompt prompt = PromptOf(request, format);
-  if (plan.overflow && prompt.tokens.size() >= plan.context()) plan = Plan(*plan.overflow);
-  if (!plan.ExtendsContext()) RequireInContext(prompt.tokens.size(), model_.info().context);
-  FitToMemory(plan, prompt);
+  RequireInContext(prompt.tokens.size(), plan);
+  RequireFitsMemory(plan, prompt);
   std::vector<TokenRange> pinned = PinnedRanges(prompt, plan, request.keep);
   if (plan.conventions.holds_pins) plan.RequireRoomFor(Pins{pinned}.CountIn());
-  const std::string pinning = Cat(prompt.is_chat ? "chat" : "text", request.keep ? Cat(' ', *request.keep) : "");
-  Scope scope(plan, request.owner, pinning);
+  Scope scope(plan, request.owner, Cat(prompt.is_chat ? "chat" : "text", request.keep ? Cat(' ', *request.keep) : ""));
   return {.prompt = std::move(prompt),
           .plan = std::move(plan),
           .scope = std::move(scope),
@@ -225,7 +225,6 @@ CheckedRequest RequestChecker::CheckStarted(const Request& request) const {
           .stop_strings = request.stop_strings,
           .alternatives = request.alternatives,
           .owner = request.owner,
-          .pinning = pinning,
           .slot = request.slot,
           .reuses_cache = request.reuses_cache,
           .weighs_after_sampling = request.weighs_after_sampling,

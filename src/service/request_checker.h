@@ -28,7 +28,6 @@ struct CheckedRequest {
   std::vector<std::string> stop_strings;
   std::optional<size_t> alternatives;
   std::string owner;
-  std::string pinning;  // As Scope takes it.
   std::optional<size_t> slot;
   bool reuses_cache;
   bool weighs_after_sampling;
@@ -59,7 +58,7 @@ class RequestChecker {
   Plan PlanOf(const Model& model, const Compression& compression) const;
   Plan PlanOf(const Request& request) const;
   Plan SavedPlan(const CacheFile& file) const;
-  void FitToMemory(Plan& plan, const ServedPrompt& prompt) const;
+  void RequireFitsMemory(const Plan& plan, const ServedPrompt& prompt) const;
 
   Model model_;
   ChatTemplate format_;

@@ -24,7 +24,7 @@ void RequireFits(const Sequence& sequence, size_t tokens, size_t peak_entries, b
   const size_t used = sequence.cache.context_used() + tokens;
   if (sequence.cache.tokens_seen() + tokens > kMaxTokens)
     throw InputError(Cat("a sequence may have at most ", kMaxTokens, " tokens."));
-  if (used <= context || sequence.plan->is_endless() || sequence.plan->overflow) return;
+  if (used <= context || sequence.plan->is_endless()) return;
   if (!renumbers)
     throw ContextOverflow(Cat("the text has ", used, " tokens, which is longer than the context of ", context, ". ",
                               AdviceFor(*sequence.plan, used)),
@@ -69,13 +69,14 @@ void RequireReadable(const Sequence& sequence, std::span<const Token> context, s
         Cat("the text leaves no room in the model's context for ", plan.name, " to repeat it. Use another --method."));
   if (peak.least_bytes > plan.byte_limit)
     throw InputError(Cat("--kv-memory ", FormatBytes(plan.byte_limit), " is too little memory: ", plan.name, " needs ",
-                         FormatBytes(peak.least_bytes), " for this text."));
+                         FormatBytes(peak.least_bytes), " for this text",
+                         plan.method.scorer && plan.chunk == 0 ? ", which it reads whole before it cuts." : "."));
   // The system would grant the pages, and kill the process when it came to touch them.
   if (const size_t available = AvailableBytes().value_or(peak.least_bytes);
       Excess(peak.least_host_bytes, cache.host_bytes()) > available)
     throw MemoryError(Cat("too little memory: the cache needs ", FormatBytes(peak.least_bytes), " and the machine has ",
                           FormatBytes(available), " free. Bound it with --kv-memory."));
-  if (peak.disk_bytes > 0 && !(plan.overflow && cache.context_used() + tokens >= plan.context()))
+  if (peak.disk_bytes > 0)
     plan.spill.file->RequireRoom(Excess(peak.disk_bytes, cache.spill() != nullptr ? cache.spill()->bytes() : 0));
 }
 
@@ -87,8 +88,7 @@ void RequireDecodable(const Sequence& sequence, std::span<const Token> tokens) {
 
 void RequireAnswerable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,
                        size_t pinned) {
-  const Plan& own = *sequence.plan;
-  const Plan& plan = own.overflow && context.size() + question.size() >= own.context() ? *own.overflow : own;
+  const Plan& plan = *sequence.plan;
   if (sequence.cache.tokens_seen() == 0)
     RequireReadable(sequence, context, question.first(plan.ReadsPerQuestion() ? question.size() : 0), pinned);
   const size_t kept = std::min(context.size(), plan.KeepAfterReading(context.size()).value_or(kKeepAll));

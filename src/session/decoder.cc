@@ -5,7 +5,6 @@
 
 #include "session/compressor.h"
 #include "session/exact/draft.h"
-#include "session/exact/overflow.h"
 #include "session/exact/spiller.h"
 
 namespace kvsift {
@@ -126,7 +125,6 @@ Recording PrepareRecording(Sequence& sequence, size_t tokens) {
 void AfterSteps(Sequence& sequence, size_t steps, const std::stop_token& stop) {
   Compressor(sequence, stop).AfterSteps(steps);
   Spiller(sequence).AfterStep();
-  EvictPastContext(sequence, 0, stop);
 }
 
 void StepTogether(std::span<Sequence* const> sequences, std::span<const Token> tokens, const std::stop_token& stop) {
@@ -194,7 +192,8 @@ std::vector<Generation> Generate(std::span<Sequence* const> sequences, const Sam
     sequence.allowance = PagePool::kNoLimit;
     Compressor(sequence).Settle();
     generations.push_back({std::string(decoder.text()), decoder.tokens(),
-                           decoder.stop().value_or(StopReason::kEndOfText), is_exact, decoder.drafts});
+                           decoder.stop().value_or(StopReason::kEndOfText), is_exact, decoder.drafts,
+                           is_exact ? "" : sequence.Stats().warning});
   }
   return generations;
 }

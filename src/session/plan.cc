@@ -27,7 +27,7 @@ bool Plan::CanShareReading() const {
 
 bool Plan::ExtendsContext() const {
   const bool cuts_every_head = budget || (ratio && !method.gate && method.protection.layers.empty());
-  return is_endless() || overflow || (method.Renumbers() && cuts_every_head && chunk > 0);
+  return is_endless() || (method.Renumbers() && cuts_every_head && chunk > 0);
 }
 
 std::optional<size_t> Plan::KeepByRatio(size_t tokens) const {

@@ -64,22 +64,21 @@ struct Plan {
   std::optional<size_t> budget = {};
   size_t byte_limit = PagePool::kNoLimit;
   size_t chunk = 0;
-  size_t interval = 1;             // Decode steps between cuts under the budget.
-  size_t answer_room = 0;          // Entries above the budget that a question and its answer may take.
-  size_t record_step = 0;          // The most tokens in a pass whose queries or inputs are digested.
-  size_t replay_piece = kKeepAll;  // The most tokens that there is room to replay at once.
-  size_t endless_stride = 0;       // Above 0, a full context is no end: room is made once in this many tokens.
-  size_t question_tokens = 0;      // Of the question that it was made for.
-  std::string warning = {};        // For the user, once it has evicted anything.
+  size_t interval = 1;                      // Decode steps between cuts under the budget.
+  size_t answer_room = 0;                   // Entries above the budget that a question and its answer may take.
+  size_t record_step = 0;                   // The most tokens in a pass whose queries or inputs are digested.
+  size_t replay_piece = kKeepAll;           // The most tokens that there is room to replay at once.
+  size_t endless_stride = 0;                // Above 0, a full context is no end: room is made once in this many tokens.
+  size_t question_tokens = 0;               // Of the question that it was made for.
+  std::optional<size_t> answer_start = {};  // In a fork for one answer, the entries per head before that answer.
 
   // For a method that forgets nothing.
   SpillSettings spill = {};
   bool verifies = false;
-  size_t round_room = 0;                           // Entries above the budget that a round may reach.
-  size_t memory = PagePool::kNoLimit;              // What one that recalls may fill, given or found available.
-  std::optional<double> recall_ratio = {};         // It is no `ratio`, since nothing is cut.
-  size_t draft_bytes = 0;                          // For logits, and a hybrid's state once more.
-  std::shared_ptr<const Plan> overflow = nullptr;  // To go on with when the context is full.
+  size_t round_room = 0;                    // Entries above the budget that a round may reach.
+  size_t memory = PagePool::kNoLimit;       // What one that recalls may fill, given or found available.
+  std::optional<double> recall_ratio = {};  // It is no `ratio`, since nothing is cut.
+  size_t draft_bytes = 0;                   // For logits, and a hybrid's state once more.
 
   Engine& engine() const { return model.engine(); }
   size_t context() const { return model.info().context; }

@@ -38,7 +38,7 @@ int SizesGiven(const Compression& compression) {
 
 Expression MethodExpression(const Compression& compression) {
   if (!compression.method.empty()) return ParseExpression(compression.method);
-  return ParseExpression(compression.ratio || compression.budget ? kEvictingMethod : kDefaultMethod);
+  return ParseExpression(compression.endless && !compression.ratio ? kEvictingMethod : kDefaultMethod);
 }
 
 void ResolveShape(Plan& plan, size_t record_step) {
@@ -124,7 +124,7 @@ void ResolveSize(Plan& plan) {
   const Compression& asked = plan.asked;
   const Schedule& schedule = plan.method.schedule;
   const std::optional<size_t> chunk = schedule.is_one_shot ? 0 : asked.chunk;
-  if (chunk != 0) plan.byte_limit = asked.kv_memory.value_or(PagePool::kNoLimit);
+  plan.byte_limit = asked.kv_memory.value_or(PagePool::kNoLimit);
   if (!plan.method.scorer) return;
   if (asked.kv_memory) {
     FitToBytes(*asked.kv_memory, chunk, plan);
@@ -174,14 +174,6 @@ Plan PlanAsNamed(const Model& model, const Compression& compression, bool may_re
   return plan;
 }
 
-/// What the default does where it cannot be exact. `cause` starts its warning.
-Plan EvictingPlan(const Model& model, Compression compression, std::string_view cause) {
-  compression.method = kEvictingMethod;
-  Plan plan = PlanAsNamed(model, compression, false, {});
-  plan.warning = Cat(cause, " So ", plan.name, " evicts entries, and answers are not exact.");
-  return plan;
-}
-
 }  // namespace
 
 const char* CacheTypeName(CacheType type) {
@@ -189,6 +181,12 @@ const char* CacheTypeName(CacheType type) {
 }
 
 void Compression::Validate() const { CheckedMethod(*this); }
+
+bool Compression::CanBeEndless() const {
+  if (method.empty()) return !ratio;
+  const Method named = CheckedMethod(*this);
+  return (budget || kv_memory) && named.scorer && !named.verifies;
+}
 
 Method CheckedMethod(const Compression& asked) {
   if (SizesGiven(asked) > 1) throw InputError("give only one of --ratio, --budget and --kv-memory.");
@@ -213,25 +211,14 @@ Method CheckedMethod(const Compression& asked) {
   return method;
 }
 
-Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files, const SharedRoom& shared) {
+Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files, const SharedRoom& shared) try {
   compression.Validate();
-  const bool may_evict = compression.method.empty() && compression.kv_memory;
-  try {
-    Plan plan = PlanAsNamed(model, compression, may_read_files, shared);
-    if (may_evict && compression.endless && !plan.shape.ropes.empty()) {
-      const std::string cause = Cat("the text has outgrown the model's context of ", plan.context(), " tokens.");
-      try {
-        plan.overflow = std::make_shared<Plan>(EvictingPlan(model, compression, cause));
-      } catch (const InputError&) {
-        // Evicting needs more memory, so here the context is the end.
-        plan.overflow = nullptr;
-      }
-    }
-    return plan;
-  } catch (const DiskError& error) {
-    if (!may_evict || !compression.spill_dir.empty()) throw InputError(error.what());
-    return EvictingPlan(model, compression, error.what());
-  }
+  Compression sized = compression;
+  // Nothing is evicted then until the context is nearly full.
+  if (sized.endless && sized.method.empty() && SizesGiven(sized) == 0) sized.budget = model.info().context;
+  return PlanAsNamed(model, sized, may_read_files, shared);
+} catch (const DiskError& error) {
+  throw InputError(error.what());
 }
 
 Plan PlanForQuestion(Plan plan, size_t tokens) {
@@ -245,6 +232,7 @@ Plan PlanForQuestion(Plan plan, size_t tokens) {
 
 Plan PlanForAnswer(Plan plan, size_t entries) {
   const size_t room = std::max(Excess(plan.budget.value_or(0) + plan.answer_room, entries), kLeastAnswerRoom);
+  plan.answer_start = entries;
   plan.chunk = 0;
   plan.round_room = plan.interval = std::min(plan.verifies ? kPageEntries : plan.IntervalFor(entries + room), room / 4);
   plan.budget = entries + room - plan.interval;

@@ -2,7 +2,6 @@
 
 #include "base/machine.h"
 #include "session/admission.h"
-#include "session/exact/overflow.h"
 #include "session/exact/spiller.h"
 #include "session/planner.h"
 #include "session/sparse_reading.h"
@@ -11,10 +10,6 @@ namespace kvsift {
 
 void Reader::Admit(Tokens context, Tokens question, size_t pinned) {
   RequireReadable(sequence_, context, question, pinned);
-  if (plan().overflow) {
-    EvictPastContext(sequence_, context.size() + question.size(), observer_.stop);
-    RequireReadable(sequence_, context, question, pinned);
-  }
   compressor_.Settle();
   // What opening a saved cache or tokenising has freed would stay resident beside the working set.
   if (cache_.spill() != nullptr) TrimHeap();

@@ -4,12 +4,31 @@
 #include <ranges>
 #include <utility>
 
+#include "base/strings.h"
 #include "cache/spill/spill_sections.h"
 #include "methods/losses.h"
 #include "session/exact/spiller.h"
 #include "session/planner.h"
 
 namespace kvsift {
+namespace {
+
+std::string WhyNotExact(const Sequence& sequence, const CacheStats& stats) {
+  const Plan& plan = *sequence.plan;
+  if (plan.spills() || sequence.cache.is_whole()) {
+    if (plan.asked.sparse_prefill > 0) return "--sparse-prefill has skipped entries, so answers are not exact.";
+    return Cat(plan.name, plan.spills() ? " has left tokens unverified" : " has changed entries",
+               ", so answers are not exact.");
+  }
+  std::string warning = LossWarning(plan.name, plan.method, std::max(stats.ratio, plan.ratio.value_or(0)));
+  // Everything before an answer is pinned.
+  const size_t answer = stats.tokens_seen - std::min(stats.tokens_seen, sequence.pins.CountIn());
+  if (plan.answer_start && sequence.cache.mean_entries() < *plan.answer_start + answer)
+    warning += Cat(" The answer outgrew its room, and forgot its own start. Raise --chunk or ", plan.SizeFlag(), ".");
+  return warning;
+}
+
+}  // namespace
 
 Sequence::Sequence(Plan made, std::shared_ptr<PagePool> pool)
     : plan(std::make_shared<Plan>(std::move(made))),
@@ -40,14 +59,12 @@ CacheStats Sequence::Stats() const {
   stats.device_bytes = stats.bytes - cache.host_bytes();
   stats.exact = IsExact();
   stats.disk_read_bytes = cache.disk_read_bytes;
-  if (!stats.exact) stats.warning = plan->warning;
-  if (stats.warning.empty() && !cache.is_whole() && !plan->spills())
-    stats.warning = LossWarning(plan->name, plan->method, std::max(stats.ratio, plan->ratio.value_or(0)));
+  if (!stats.exact) stats.warning = WhyNotExact(*this, stats);
   if (const Spill* spill = cache.spill()) {
     stats.disk_bytes = spill->bytes();
     if (SpillFile* file = spill->settings().file.get(); file && file->bytes() > 0 && file->Open()->is_in_memory())
-      stats.warning =
-          file->Open()->name() + " is itself in memory, so spilling frees none. Give a --spill-dir on a disk.";
+      stats.warning += Cat(stats.exact ? "" : " ", file->Open()->name(),
+                           " is itself in memory, so spilling frees none. Give a --spill-dir on a disk.");
   }
   for (size_t layer = 0; layer < cache.shape().layers.size(); ++layer) {
     const auto heads = cache.head_ids({layer, layer + 1});

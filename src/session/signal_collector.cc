@@ -122,7 +122,7 @@ void SignalCollector::EndPrompt(const Plan& plan, TokenCache& cache) {
   // Only a replay reads a token again.
   size_t replayed = plan.Rereads() || plan.method.decode_stage ? cache.uncut_from() : cache.tokens_seen();
   for (const auto& [key, table] : cache.signals().tables) replayed = std::min(replayed, table.end);
-  if (!plan.overflow) cache.images().Forget(std::span(cache.tokens()).first(replayed));
+  cache.images().Forget(std::span(cache.tokens()).first(replayed));
 }
 
 void SignalCollector::KeepOnlyFor(const Plan& plan, TokenCache& cache) {

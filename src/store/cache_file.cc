@@ -34,20 +34,18 @@ CacheType TypeNamed(const std::string& name) {
 
 Json CompressionJson(const Plan& plan) {
   const Compression& asked = plan.asked;
-  Json json = {{"method", plan.name},
-               {"ratio", OrNull(asked.ratio)},
-               {"budget", OrNull(asked.budget)},
-               {"kv_memory", OrNull(asked.kv_memory)},
-               {"chunk", OrNull(asked.chunk)},
-               {"min_tokens", asked.min_tokens},
-               {"kvpress", asked.compat == Compat::kKvpress},
-               {"key_type", CacheTypeName(asked.key_type)},
-               {"value_type", CacheTypeName(asked.value_type)},
-               {"replay_prefix", OrNull(asked.replay_prefix)},
-               {"endless", plan.is_endless()}};
-  // Left out otherwise, so that the identity of a dense cache stays.
-  if (asked.sparse_prefill > 0) json["sparse_prefill"] = asked.sparse_prefill;
-  return json;
+  return {{"method", plan.name},
+          {"ratio", OrNull(asked.ratio)},
+          {"budget", OrNull(asked.budget)},
+          {"kv_memory", OrNull(asked.kv_memory)},
+          {"chunk", OrNull(asked.chunk)},
+          {"min_tokens", asked.min_tokens},
+          {"kvpress", asked.compat == Compat::kKvpress},
+          {"key_type", CacheTypeName(asked.key_type)},
+          {"value_type", CacheTypeName(asked.value_type)},
+          {"replay_prefix", OrNull(asked.replay_prefix)},
+          {"endless", plan.is_endless()},
+          {"sparse_prefill", asked.sparse_prefill}};
 }
 
 Compression ParseCompression(const Json& json) {
@@ -153,14 +151,9 @@ void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel&
 
 std::string CacheIdentity(const Plan& plan) {
   Json compression = CompressionJson(plan);
-  // An exact cache that recalls is the same at any size. With none, it is also what earlier releases kept by default.
-  if (plan.verifies && plan.method.recall) {
-    const bool is_sized = plan.recall_ratio || plan.asked.budget || plan.asked.kv_memory;
-    compression.update({{"method", is_sized ? kDefaultMethod : kWholeMethod},
-                        {"ratio", nullptr},
-                        {"budget", nullptr},
-                        {"kv_memory", nullptr}});
-  }
+  // An exact cache that recalls is the same at any size.
+  if (plan.verifies && plan.method.recall)
+    compression.update({{"method", kDefaultMethod}, {"ratio", nullptr}, {"budget", nullptr}, {"kv_memory", nullptr}});
   return DumpJson(Json::array({plan.engine().fingerprint(), plan.engine().rope_settings(), compression})) +
          plan.side_files;
 }
@@ -238,10 +231,10 @@ Layout CacheFile::LayoutAs(const std::string& name) const {
 }
 
 void CacheFile::RequireMadeBy(const Model& model) const {
-  if (info_.fingerprint != model.engine().fingerprint()) {
+  if (!model.engine().HasFingerprint(info_.fingerprint)) {
     throw InputError(Cat(name_, " was made with another model, quantisation or LoRA adapter: ", Quote(info_.model_name),
                          " with fingerprint ", Quote(info_.fingerprint), ". This one has ",
-                         model.engine().fingerprint(), "."));
+                         model.engine().fingerprint(CoverageOf(info_.fingerprint)), "."));
   }
   if (info_.rope != model.engine().rope_settings()) {
     throw InputError(Cat(name_, " was made with other RoPE settings than this model has: ", DumpJson(info_.rope),

@@ -26,7 +26,7 @@ struct CacheLabel {
 /// `file` is empty, and open for reading too. Throws std::system_error.
 void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label);
 
-/// Equal for two sequences that hold the same for the same tokens. It stays the same between releases.
+/// Equal for two sequences that hold the same for the same tokens.
 std::string CacheIdentity(const Plan& plan);
 
 /// A file whose length and checksums are right. Everything throws InputError, or DamagedData if the bytes are at fault.

@@ -29,13 +29,14 @@ constexpr size_t kStemDigits = 24;
 constexpr std::string_view kShelfPrefix = "document-";
 /// A file that is still being written after this long has lost its writer.
 constexpr int64_t kAbandonedSeconds = 3600;
+constexpr std::chrono::days kExpiry(30);
 
 int64_t SecondsOf(fs::file_time_type time) {
   return std::chrono::duration_cast<std::chrono::seconds>(fs::file_time_type::clock::to_sys(time).time_since_epoch())
       .count();
 }
 
-/// The latest first. Whatever else lies in the folder is left alone.
+/// The latest first, less those that have expired, which it removes. Whatever else lies in the folder is left alone.
 std::vector<ShelvedCache> FilesOn(const Shelf& shelf) {
   std::vector<std::pair<fs::file_time_type, ShelvedCache>> found;
   std::error_code fault;
@@ -45,7 +46,9 @@ std::vector<ShelvedCache> FilesOn(const Shelf& shelf) {
     std::error_code gone;
     const fs::file_time_type time = entry->last_write_time(gone);
     const size_t bytes = entry->file_size(gone);
-    if (!gone && name.starts_with(kShelfPrefix) && (name.ends_with(".kvs") || name.ends_with(kPartialSuffix)))
+    if (gone || !name.starts_with(kShelfPrefix) || !(name.ends_with(".kvs") || name.ends_with(kPartialSuffix)))
+      continue;
+    if (fs::file_time_type::clock::now() - time <= kExpiry || !fs::remove(entry->path(), gone))
       found.push_back({time, {entry->path(), bytes, SecondsOf(time)}});
   }
   std::ranges::sort(found, std::greater(), [](const auto& one) { return one.first; });
@@ -175,13 +178,15 @@ std::optional<Sequence> ShelfPlace::Take(const Sequence& unread) {
 }
 
 std::string ShelfPlace::Keep(const Sequence& read, const std::string& note) const try {
-  // It has outgrown the context and gone on by evicting, or a longer one serves.
-  if (read.plan->IsLossless() != is_lossless_ || taken_.tokens == tokens_.size()) return "";
+  // This one or a longer one serves.
+  if (taken_.tokens == tokens_.size()) return "";
   const fs::path folder = shelf_.Path();
   if (folder.empty()) return "there is no cache folder. Set XDG_CACHE_HOME";
   const size_t bytes = read.cache.spill() != nullptr ? read.cache.spill()->bytes() : read.cache.bytes();
   if (bytes > shelf_.bytes) return Cat("its ", FormatBytes(bytes), " are more than --cache-size");
   if (const std::error_code fault = MakePrivateFolder(folder)) throw fs::filesystem_error("", fault);
+  if (const std::string objection = ObjectionToFolder(folder); shelf_.folder.empty() && !objection.empty())
+    return Cat("the cache folder ", objection, ". Give a --cache-dir on a local disk");
   TrimTo(shelf_, shelf_.bytes - bytes);
   if (bytes > fs::space(folder).available / 2) return "it would take more than half of the disk's free space";
   AtomicFile(path_).Commit([&](std::FILE* file) {

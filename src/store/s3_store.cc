@@ -17,8 +17,8 @@ constexpr size_t kMostParts = 10'000;
 
 class S3Store final : public SnapshotStore {
  public:
-  S3Store(const std::string& address, const std::string& bucket, std::string prefix)
-      : client_(address, bucket), prefix_(std::move(prefix)) {}
+  S3Store(const std::string& address, const std::string& bucket, std::string prefix, std::function<File()> new_file)
+      : client_(address, bucket), prefix_(std::move(prefix)), new_file_(std::move(new_file)) {}
 
   std::vector<StoredFile> List(const std::string& prefix) const override {
     std::vector<StoredFile> files;
@@ -40,7 +40,7 @@ class S3Store final : public SnapshotStore {
   }
 
   File Get(const std::string& name) const override {
-    File file = UnnamedFile();
+    File file = new_file_();
     HttpRequest request = RequestFor("GET", name);
     request.download = file.get();
     request.most_bytes = std::numeric_limits<size_t>::max();
@@ -99,17 +99,18 @@ class S3Store final : public SnapshotStore {
 
   S3Client client_;
   std::string prefix_;
+  std::function<File()> new_file_;
 };
 
 }  // namespace
 
-std::unique_ptr<SnapshotStore> OpenS3Store(const std::string& address) {
+std::unique_ptr<SnapshotStore> OpenS3Store(const std::string& address, std::function<File()> new_file) {
   const std::string path = address.substr(address.find("//") + 2) + '/';
   const std::string bucket = path.substr(0, path.find('/'));
   if (bucket.empty()) throw InputError("cannot keep snapshots in S3: it names no bucket.");
   std::string prefix = path.substr(bucket.size() + 1);
   while (prefix == "/" || prefix.ends_with("//")) prefix.pop_back();
-  return std::make_unique<S3Store>(address, bucket, std::move(prefix));
+  return std::make_unique<S3Store>(address, bucket, std::move(prefix), std::move(new_file));
 }
 
 }  // namespace kvsift

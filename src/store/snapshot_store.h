@@ -1,6 +1,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -33,6 +34,7 @@ class SnapshotStore {
 std::unique_ptr<SnapshotStore> OpenFolderStore(const std::string& folder);
 
 /// Takes "s3://BUCKET/PREFIX", with the AWS variables of the environment. It makes no call yet.
-std::unique_ptr<SnapshotStore> OpenS3Store(const std::string& address);
+/// `new_file` gives the files that it downloads into.
+std::unique_ptr<SnapshotStore> OpenS3Store(const std::string& address, std::function<File()> new_file);
 
 }  // namespace kvsift

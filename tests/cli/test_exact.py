@@ -3,6 +3,8 @@
 import os
 import re
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -32,8 +34,9 @@ def test_the_closing_line_says_whether_the_answer_is_exact(kvsift, asking):
     closing = kvsift.run(*asking, "--kv-memory", "400KB").stderr
     assert re.search(r"on disk; .*; exact, \d+ of \d+ drafted tokens accepted\n$", closing)
     assert kvsift.run(*asking, "--no-lookup").stderr.endswith("tokens/s; exact\n")
-    for flags in (["--ratio", 0.5], ["--method", "recall"], ["--method", "think(0.5)"]):
-        assert kvsift.run(*asking, *flags).stderr.endswith("; not exact\n")
+    for flags in (["--method", "kvzip"], ["--method", "recall"], ["--method", "think(0.5)"]):
+        closing = kvsift.run(*asking, *flags).stderr
+        assert closing.endswith("; not exact\n") and "answers are not exact" in closing
 
 
 def test_a_repeated_text_is_drafted_in_memory_unless_lookup_is_off(kvsift):
@@ -52,23 +55,64 @@ def test_a_saved_cache_takes_any_limit(kvsift, asking, tmp_path):
     assert reply["answers"][0]["text"] == kvsift.json(*asking, *F32, "--method", "none")["answers"][0]["text"]
 
 
-def test_with_no_folder_to_write_only_the_default_evicts_and_says_so(kvsift, asking):
-    result = kvsift.run(*asking, "-q", "When?", "--kv-memory", "500KB", env=NOWHERE)
-    assert result.returncode == 0
-    assert result.stderr.count("no folder can be written") == 1
-    assert result.stderr.endswith("; not exact\n")
+@pytest.mark.parametrize("size", [("--ratio", 0.9), ("--budget", 256), ("--kv-memory", "700KB")])
+def test_a_size_alone_is_exact_with_that_much_in_memory(kvsift, asking, size):
+    whole, sized = (kvsift.json(*asking, *F32, *flags) for flags in (("--method", "none"), size))
+    assert (sized["answers"][0]["text"], sized["answers"][0]["exact"]) == (whole["answers"][0]["text"], True)
+    cache = sized["cache"]
+    held, most = {
+        "--ratio": (cache["entries_mean"], 0.1 * cache["tokens_seen"] + 1),
+        "--budget": (cache["entries_mean"], 256),
+        "--kv-memory": (cache["peak_bytes"], 700_000),
+    }[size[0]]
+    assert (cache["method"], held <= most, cache["disk_bytes"] >= whole["cache"]["bytes"] * 0.9) == (
+        "exact",
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("size", [("--ratio", 0.9), ("--budget", 256), ("--kv-memory", "500KB")])
+def test_with_no_folder_on_a_disk_a_size_is_refused(kvsift, asking, size):
+    kvsift.refuses(*asking, *size, env=NOWHERE, saying="--spill-dir")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+        environment = os.environ | {"XDG_CACHE_HOME": memory}
+        kvsift.refuses(*asking, *size, env=environment, saying="is in memory. Give a --spill-dir")
+        assert kvsift.json(*asking, env=environment)["cache"]["exact"]
+        assert list(Path(memory).rglob("*.kvs")) == []
+
+
+def test_a_text_that_fits_needs_no_folder_and_one_that_does_not_needs_room(kvsift, asking):
     assert kvsift.json(*asking, env=NOWHERE)["cache"]["exact"]
-    kvsift.refuses(*asking, "--kv-memory", "500KB", "--method", "exact", env=NOWHERE, saying="--spill-dir")
     kvsift.refuses(*asking, "--kv-memory", "500KB", "--spill-size", "600KB", saying="--spill-size", code=1)
 
 
-def test_a_chat_that_outgrows_the_context_says_so_once_and_goes_on(kvsift):
-    turns = "".join(kvsift.prose(700 * turn, 700).replace("\n", " ") + "\n/stats\n" for turn in range(7))
-    result = kvsift.run("chat", "-m", kvsift.babbler, "-c", 1024, "-n", 4, "--kv-memory", "400KB", input=turns)
-    verdicts = re.findall(r"; (exact|not exact)", result.stderr)
+def test_a_limit_holds_for_a_text_that_is_read_whole_before_it_is_cut(kvsift, asking):
+    kvsift.refuses(*asking, "--method", "snapkv", "--chunk", 0, "--kv-memory", "400KiB", saying="too little memory")
+
+
+def test_an_answer_that_forgets_its_own_start_says_so(kvsift, asking):
+    def answer(tokens, *flags):
+        return kvsift.json(*asking[:7], "-n", tokens, "--ignore-eos", "--budget", 256, *flags)["answers"][0]
+
+    assert answer(900)["exact"]
+    assert "forgot its own start" in answer(900, "--method", "keydiff")["warning"]
+    assert "forgot" not in answer(5, "--method", "keydiff")["warning"]
+
+
+@pytest.mark.parametrize("size", [(), ("--kv-memory", "64MiB"), ("--budget", 256), ("--ratio", 0.5)])
+def test_a_chat_past_the_context_is_refused_with_flags_that_go_on(kvsift, size):
+    def chat(*flags):
+        turns = "".join(kvsift.prose(400 * turn, 400).replace("\n", " ") + "\n/stats\n" for turn in range(7))
+        return kvsift.run("chat", "-m", kvsift.babbler, "-c", 512, "-n", 4, *flags, input=turns)
+
+    refused = chat(*size)
+    assert "not exact" not in refused.stderr
+    assert 0 < len(refused.stdout.splitlines()) < 7
+    endless = chat(*re.search(r"`(--context-shift --budget \d+)`", refused.stderr)[1].split())
+    verdicts = re.findall(r"; (exact|not exact)", endless.stderr)
     assert (len(verdicts), verdicts[0], verdicts[-1]) == (7, "exact", "not exact")
-    assert result.stderr.count("outgrown the model's context") == 1
-    assert int(re.findall(r"the last turn read (\d+)", result.stderr)[-1]) < 400
+    assert "this answer is not exact" in endless.stderr and "exceeds" not in endless.stderr
 
 
 def test_a_killed_process_leaves_nothing(kvsift, asking, tmp_path):

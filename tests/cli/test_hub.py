@@ -137,12 +137,15 @@ def test_the_cached_model_serves_when_the_hub_refuses_a_newer_one(hub, text, rou
     assert huggingface_hub.try_to_load_from_cache("user/repo", "a model-Q4_K_M.gguf", cache_dir=hub.cache)
 
 
-def test_offline_finds_a_quant_from_before_the_repository_changed(hub, text):
+@pytest.mark.parametrize("is_offline", [True, False])
+def test_with_the_hub_away_no_other_quant_stands_in(hub, text, is_offline):
     hub.run()
-    hub.commit, hub.files = "f" * 40, {"m-F32.gguf": hub.files["a model-Q4_K_M.gguf"] + bytes(32)}
-    assert "not in the cache" in hub.run("user/repo:F32", HF_HUB_OFFLINE="1").stderr
-    assert hub.run("user/repo:F32").stdout == text
-    assert hub.run("user/repo:Q4_K_M", HF_HUB_OFFLINE="True").stdout == text
+    hub.faults = {"/api/": [503] * 100}
+    away = {"HF_HUB_OFFLINE": "1"} if is_offline else {}
+    for name in ("user/repo:Q8_0", "user/repo:Q4_0"):
+        result = hub.run(name, **away)
+        assert (result.returncode != 0, result.stdout, "cache" in result.stderr) == (True, "", True), result.stderr
+    assert hub.run("user/repo:Q4_K_M", **away).stdout == text
 
 
 @pytest.mark.parametrize("takes_ranges", [True, False])

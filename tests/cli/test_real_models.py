@@ -29,7 +29,7 @@ def test_smolvlm_sees_a_colour_through_a_cut_cache(kvsift, real, picture, colour
 
 
 def test_granite_answers_from_29k_tokens_in_memory_and_in_50_mib(kvsift, tmp_path):
-    """The second command goes on from the file that the first one wrote, so the text is read once."""
+    """Both answers go on from one file, so the text is read once."""
     saved, model = tmp_path / "book.kvs", ("-m", kvsift.granite, "-t", 2)
     book = kvsift.data / "time-machine.txt"
     question = ("-q", "What are the creatures that live underground called?", "-n", 24)
@@ -37,6 +37,22 @@ def test_granite_answers_from_29k_tokens_in_memory_and_in_50_mib(kvsift, tmp_pat
     read = kvsift.json("compress", *model, "-f", book, "-o", saved, *limited)
     assert read["cache"]["tokens_seen"] > 29_000
     assert read["cache"]["peak_bytes"] <= 50 << 20
-    small = kvsift.json("ask", *model, "--cache", saved, *question)
+    small, large = (
+        kvsift.json("ask", *model, "--cache", saved, *question, "--kv-memory", n) for n in ("50MiB", "2GiB")
+    )
     assert small["cache"]["peak_bytes"] <= 50 << 20 < 700 << 20 < small["cache"]["disk_bytes"]
-    assert "Morlocks" in small["answers"][0]["text"]
+    assert large["cache"]["bytes"] > 700 << 20
+    assert "Morlocks" in small["answers"][0]["text"] and "Morlocks" in large["answers"][0]["text"]
+
+
+def test_a_method_is_said_to_lose_most_facts_where_it_does(kvsift, tmp_path):
+    """The trials of `make quality`, for methods on both sides of the line."""
+    model = ("-m", kvsift.demo, "-t", 2, "-f", kvsift.handbook, "--chunk", 0)
+    trials = ("--task", "niah_multikey_1", "--length", 2200, "--samples", 9, "--questions", 4, "-n", 10)
+    methods = ("--method", "snapkv,knorm,streamingllm,kvzip", "--ratio", "0.5,0.75", "--no-baselines")
+    full, *rows = kvsift.json("eval", *model, *trials, *methods, "-o", tmp_path)["rows"]
+    assert (full["method"], len(rows)) == ("none", 8)
+    for row in rows:
+        size = ("--method", row["method"], "--ratio", row["ratio"], "--chunk", 0)
+        told = kvsift.json("ask", "-m", kvsift.babbler, *size, "-q", "Who?", "-n", 1, input=kvsift.prose(0, 1500))
+        assert ("lost most facts" in told["cache"]["warning"]) == (row["score"] < full["score"] / 2), row

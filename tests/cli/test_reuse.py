@@ -3,12 +3,15 @@
 import os
 import re
 import stat
+import time
 
 import pytest
 
 from tools.server_process import ServerProcess
 
 EXACT = ("-ctk", "f32", "-ctv", "f32")
+KVZIP = ("--method", "kvzip", "--ratio", 0.5)
+KVZIP_BUDGET = ("--method", "kvzip", "--budget", 200)
 WORDS = ("-n", 8, "--temp", 0, "--grammar", "root ::= [a-z ] root")
 
 
@@ -41,7 +44,7 @@ def text_of(report):
     return report["answers"][0]["text"]
 
 
-@pytest.mark.parametrize("size", [(), ("--kv-memory", "600KB"), ("--ratio", 0.5), ("--method", "h2o", "--budget", 200)])
+@pytest.mark.parametrize("size", [(), ("--kv-memory", "600KB"), KVZIP, ("--method", "h2o", "--budget", 200)])
 def test_asking_again_reads_nothing(ask, folder, shelf, size):
     first, again = ask("-f", folder, *EXACT, *size), ask("-f", folder, *EXACT, *size)
     assert (cached(first), cached(again)) == (0, first["cache"]["tokens_seen"])
@@ -102,7 +105,25 @@ def test_a_damaged_cache_or_a_folder_that_cannot_be_written_costs_only_the_reuse
     assert "not kept for next time: cannot write" in result.stderr
 
 
-@pytest.mark.parametrize("size", [(), ("--kv-memory", "600KB"), ("--ratio", 0.5), ("--budget", 200)])
+def test_piped_text_is_kept_only_by_compress(kvsift, shelf, tmp_path):
+    for source in ((), ("-f", "-"), ("-f", "/dev/stdin")):
+        kvsift.json("ask", "-m", kvsift.babbler, "-q", "Who?", *WORDS, *source, "--cache-dir", shelf, input="A secret.")
+    assert list(shelf.glob("*")) == []
+    kvsift.json("compress", "-m", kvsift.babbler, "-o", tmp_path / "a.kvs", input="A secret.")
+    assert kvsift.json("inspect", tmp_path / "a.kvs")["cache"]["tokens_seen"] > 2
+
+
+@pytest.mark.parametrize(("days", "left"), [(29, 2), (31, 1)])
+def test_a_cache_expires_after_thirty_days_unused(ask, folder, shelf, days, left):
+    ask("-f", folder / "0.txt")
+    os.utime(next(shelf.iterdir()), (time.time() - days * 86400,) * 2)
+    ask("-f", folder / "1.txt")
+    assert len(os.listdir(shelf)) == left
+
+
+@pytest.mark.parametrize(
+    "size", [(), ("--kv-memory", "600KB"), ("--ratio", 0.5), ("--budget", 200), KVZIP, KVZIP_BUDGET]
+)
 def test_a_saved_cache_is_extended_in_place(kvsift, ask, folder, tmp_path, size):
     saved = tmp_path / "a.kvs"
     first, second, third = (("-f", folder / f"{number}.txt") for number in range(3))
@@ -111,13 +132,15 @@ def test_a_saved_cache_is_extended_in_place(kvsift, ask, folder, tmp_path, size)
     assert new["timings"]["prompt_n"] == new["cache"]["tokens_seen"] - old["cache"]["tokens_seen"]
     got, expected = ask("--cache", saved), ask("-f", folder, *EXACT, *size)
     assert got["cache"]["tokens_seen"] == expected["cache"]["tokens_seen"]
-    assert (
-        got["cache"]["entries_mean"] == pytest.approx(expected["cache"]["entries_mean"], abs=2) or got["cache"]["exact"]
-    )
-    assert text_of(got) == text_of(expected) or not got["cache"]["exact"]
+    assert got["cache"]["exact"] == expected["cache"]["exact"] == ("--method" not in size)
+    if "--method" in size:
+        # It has cut once more, so it keeps as many entries, but others.
+        assert got["cache"]["entries_mean"] == pytest.approx(expected["cache"]["entries_mean"], abs=2)
+    else:
+        assert text_of(got) == text_of(expected)
 
 
-@pytest.mark.parametrize("size", [(), ("--ratio", 0.5)])
+@pytest.mark.parametrize("size", [(), ("--ratio", 0.5), KVZIP])
 @pytest.mark.parametrize("kind", ["document", "conversation"])
 def test_any_saved_cache_answers_alike_in_ask_chat_and_serve(kvsift, ask, folder, tmp_path, kind, size):
     def chat(*lines, flags):

@@ -220,20 +220,24 @@ TEST(ExactRoom, AFolderInMemoryGetsAWarning) {
   EXPECT_EQ(session.stats().warning, "");
   session.Read(Tokens(500));
   EXPECT_THAT(session.stats().warning, testing::HasSubstr("\"/dev/shm\" is itself in memory"));
-  EXPECT_THAT([] { Session(TinyModel(), {.spill_dir = "/proc/none"}); }, FailsWith("cannot make the spill file"));
+  EXPECT_THAT([] { Session(TinyModel(), {.spill_dir = "/proc/none"}); }, FailsWith("cannot be made"));
 }
 
-TEST(ExactRoom, OnlyTheDefaultGoesOnPastTheContextByEvicting) {
+TEST(ExactRoom, OnlyAnEndlessSessionGoesOnPastTheContextByEvicting) {
   const Model model(kBabblerPath, {.threads = 1, .context = 1000});
-  Session session(model, {.kv_memory = 400'000, .endless = true});
+  Session session(model, {.budget = 500, .endless = true});
   session.Read(RandomTokens(model, 980, 1), 5);
-  EXPECT_TRUE(session.stats().exact);
   const Generation generation = session.Generate(kForty);
   EXPECT_EQ(generation.stop, StopReason::kTokenLimit);
   EXPECT_FALSE(generation.exact);
-  EXPECT_THAT(session.stats().warning, testing::HasSubstr("outgrown the model's context of 1000"));
+  EXPECT_THAT(generation.warning, testing::HasSubstr("not exact"));
   EXPECT_EQ(session.stats().disk_bytes, 0);
   for (const auto& head : Heads(session)) EXPECT_THAT(head, testing::IsSupersetOf({0, 1, 2, 3, 4}));
+  Session sized(model, {.budget = 500});
+  sized.Read(RandomTokens(model, 980, 1));
+  const Generation bounded = sized.Generate(kForty);
+  EXPECT_EQ(bounded.stop, StopReason::kContextFull);
+  EXPECT_TRUE(bounded.exact);
   Session named(model, {.method = "exact", .kv_memory = 400'000, .endless = true});
   EXPECT_THAT([&] { named.Read(RandomTokens(model, 1200, 1)); }, FailsWith<ContextOverflow>("longer than the context"));
 }

@@ -29,7 +29,9 @@ def record(program, folder):
         run(program, "compress", "-m", BABBLER, "-f", "-", *size, "-o", folder / f"{name}.kvs", input=TEXT, check=True)
     for name, size in CONVERSATIONS.items():
         run(program, "chat", "-m", BABBLER, *WORDS, *size, input=f"{LINE}\n/save {folder / name}.kvs\n", check=True)
-    with ServerProcess([program, "serve", "-m", BABBLER, "--port", 0, "-t", 1, "--cache-dir", folder / "store"]) as server:
+    with ServerProcess(
+        [program, "serve", "-m", BABBLER, "--port", 0, "-t", 1, "--cache-dir", folder / "store"]
+    ) as server:
         server.chat(MESSAGES, grammar=GRAMMAR)
         server.stop()
     answers = {str(path.relative_to(folder)): answer(program, path).stdout for path in sorted(folder.rglob("*.kvs"))}

@@ -1,31 +1,20 @@
-"""What each release did, and the files that it wrote. record.py made the samples: never write them again."""
+"""The files that each release wrote. The scripts beside this made the samples: never write them again."""
 
 import json
 import re
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from record import BABBLER, EVAL, QUESTION, TEXT, WORDS, run, summary, trace
+from record import BABBLER, EVAL, QUESTION, TEXT, WORDS, run
+from record_caches import answer
 
 import kvsift as library
 
 SAMPLES = Path(__file__).parent / "0.1.0"
-METHODS = dict(np.load(SAMPLES / "methods.npz"))
 RESULTS = json.loads((SAMPLES / "results.json").read_text())
-
-
-@pytest.mark.parametrize(
-    "index", range(len(METHODS["cases"])), ids=["-".join(case.split()[:2]) for case in METHODS["cases"]]
-)
-def test_a_method_keeps_the_same_entries(kvsift, index):
-    result = trace(kvsift.path, json.loads(METHODS["cases"][index].split(" ", 2)[2]))
-    assert result.returncode == 0, result.stderr
-    kept, logits = summary(json.loads(result.stdout))
-    assert np.array_equal(kept, METHODS["kept"][index])
-    expected = METHODS["logits"][index]
-    assert (np.linalg.norm(logits - expected, axis=1) / np.linalg.norm(expected, axis=1)).max() <= 1e-4
+SECOND = Path(__file__).parent / "0.2.0"
+ANSWERS = json.loads((SECOND / "answers.json").read_text())
 
 
 def test_a_document_answers(kvsift):
@@ -56,3 +45,10 @@ def test_an_evaluation_resumes_with_nothing_left_to_run(kvsift, tmp_path):
     trials = Path(shutil.copy(SAMPLES / "trials-1-of-1.jsonl", tmp_path))
     assert kvsift.json("eval", "-m", BABBLER, *EVAL, "-o", tmp_path)["rows"] == RESULTS["trials"]
     assert trials.read_bytes() == (SAMPLES / trials.name).read_bytes()
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_cache_of_version_2_answers_as_it_did_and_only_on_its_model(kvsift, name):
+    result = answer(kvsift.path, SECOND / name)
+    assert result.stdout == ANSWERS[name], result.stderr
+    kvsift.refuses("ask", "-m", kvsift.family("llama3"), "--cache", SECOND / name, "-q", "Who?", saying="another model")

@@ -119,3 +119,9 @@ def test_a_refusal_is_shown_and_loses_nothing(kvsift, serve, visit, expect, pict
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("exceeds the available context")
     expect(page.get_by_label("Message")).to_have_value(kvsift.prose(0, 2000))
+
+
+def test_a_scanned_page_is_shown_as_unread(kvsift, serve, visit, expect):
+    page = visit(serve())
+    page.locator("#picker").set_input_files(kvsift.data / "half-scan.pdf")
+    expect(page.get_by_label("Documents").get_by_role("alert")).to_contain_text("no text on page 2")

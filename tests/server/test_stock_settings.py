@@ -128,24 +128,3 @@ def test_unknown_fields_are_logged_once_and_loose_schemas_served(serve):
         reply = server.chat([HELLO[0] | {"mood": 1}], json_schema=schema, store=True, temprature=1)
         assert reply["choices"][0]["message"]["content"].startswith("[")
     assert [server.log().count(name) for name in ('"temprature"', '"messages[].mood"', '"store"')] == [1, 1, 1]
-
-
-def test_other_sites_may_use_only_the_released_routes_unless_they_are_named(serve):
-    def statuses(server, **headers):
-        calls = [("/tokenize", b"{}"), ("/documents?name=a.txt", b"Text")]
-        return [server.client.post(path, content=body, headers=headers).status_code for path, body in calls]
-
-    default, listed = serve(), serve("--allow-origin", "https://a.example, https://b.example")
-    assert "any site's page" in default.log() and "any site's page" not in listed.log()
-    assert (
-        statuses(default)
-        == statuses(default, Origin=default.url)
-        == statuses(listed, Origin="https://b.example")
-        == [200, 200]
-    )
-    assert statuses(default, Origin="https://a.example") == statuses(default, Host="a.example") == [200, 403]
-    assert (
-        statuses(listed, Origin="https://c.example")
-        == statuses(listed, Origin="http://c.example", Host="c.example")
-        == [403, 403]
-    )

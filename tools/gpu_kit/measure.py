@@ -93,7 +93,9 @@ def steps(args: argparse.Namespace) -> dict[str, list[object]]:
     shape = shapes(args.layers)["1b"]
     token_bytes = shape.layers * shape.kv_heads * shape.head_size * 2 * 2
     for depth in args.depths:
-        bench = kvsift("bench", "1b", "-d", depth, "--fill", "-r", 3, "--no-kernels", "--against", "f16-noflash,f16,q8_0")
+        bench = kvsift(
+            "bench", "1b", "-d", depth, "--fill", "-r", 3, "--no-kernels", "--against", "f16-noflash,f16,q8_0"
+        )
         found[f"bench {depth}"] = [*bench, "--method", "none"]
         if depth >= 8192:
             limit = ["--kv-memory", depth * token_bytes // SHARE, "--spill-dir", args.work]
@@ -110,7 +112,9 @@ def describe_machine(runner: Runner, backend: str) -> list[str]:
     cpu = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
     lines = [runner.require([PROGRAM, "--version"]), f"{cpu.partition(':')[2]}, {len(os.sched_getaffinity(0))} cores"]
     if backend == "cuda":
-        lines.append(runner.require(["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]))
+        lines.append(
+            runner.require(["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"])
+        )
         lines.append(runner.require(["nvcc", "--version"]).splitlines()[-1])
     return [line.strip() for line in lines]
 
@@ -168,7 +172,10 @@ def main() -> None:
         print("Out of time. Run it again to go on.")
         sys.exit(os.EX_TEMPFAIL)
     if not args.build_only:
-        print(f"Wrote {args.report}." + ("" if passed else f" To try a failed step again, delete its file in {args.work}."))
+        print(
+            f"Wrote {args.report}."
+            + ("" if passed else f" To try a failed step again, delete its file in {args.work}.")
+        )
     sys.exit(not passed)
 
 

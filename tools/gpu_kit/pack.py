@@ -8,7 +8,12 @@ from importlib.metadata import files
 from pathlib import Path
 
 TOOLS = Path(__file__).parent.parent
-SCRIPTS = ["__init__.py", "random_model.py", "gguf_file.py", *(f"gpu_kit/{n}.py" for n in ("__init__", "measure", "report"))]
+SCRIPTS = [
+    "__init__.py",
+    "random_model.py",
+    "gguf_file.py",
+    *(f"gpu_kit/{n}.py" for n in ("__init__", "measure", "report")),
+]
 MOST_BYTES = 50_000_000
 UNUSED = re.compile(r"ggml/src/ggml-(?!cuda)[a-z0-9]+/|kvsift/(include|lib(64)?/(cmake|libkvsift\.so))|__pycache__")
 

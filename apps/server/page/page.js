@@ -63,7 +63,8 @@ function listDocuments() {
         listDocuments();
         page.message.focus();
       };
-      return element("li", `${file.name} · ${file.tokens} tokens`, remove);
+      const warnings = file.warnings.map((text) => Object.assign(classed("warning", element("p", text)), { role: "alert" }));
+      return element("li", `${file.name} · ${file.tokens} tokens`, remove, ...warnings);
     }),
   );
 }
@@ -120,6 +121,7 @@ function verdictOf({ kv_cache: cache, timings, choices }) {
   const parts = [cache.exact ? "Exact" : "Not exact", `${bytes(cache.bytes)} in memory`, `${bytes(cache.disk_bytes)} on disk`];
   parts.push(`${timings.predicted_per_second.toFixed(1)} tokens/s`);
   if (choices[0].finish_reason === "length") parts.push("cut short");
+  if (cache.warning) parts.push(cache.warning);
   return classed("verdict", element("p", parts.join(" · ")));
 }
 

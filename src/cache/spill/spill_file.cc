@@ -1,55 +1,19 @@
 #include "cache/spill/spill_file.h"
 
-#include <filesystem>
-#include <vector>
-
 #include "base/folders.h"
-#include "base/machine.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
 
 namespace kvsift {
-namespace {
-
-/// The file has no name, so it needs no folder of its own. /tmp comes last, since it is often memory.
-std::vector<std::string> UsualFolders() {
-  std::vector<std::string> folders;
-  if (const auto cache = Environment({"XDG_CACHE_HOME"})) folders.push_back(*cache);
-  if (const auto home = Environment({"HOME"})) folders.insert(folders.end(), {*home + "/.cache", *home});
-  if (const auto temporary = Environment({"TMPDIR"})) {
-    folders.push_back(*temporary);
-  } else {
-    folders.insert(folders.end(), {"/var/tmp", "/tmp"});
-  }
-  return folders;
-}
-
-std::shared_ptr<const DiskFile> InUsualFolder() {
-  std::vector<std::string> tried;
-  for (const std::string& folder : UsualFolders()) {
-    try {
-      return std::make_shared<DiskFile>(folder);
-    } catch (const DiskError&) {
-      tried.push_back(Quote(folder));
-    }
-  }
-  throw DiskError(Cat("no folder can be written to spill the cache (", Join(tried, ", "), "). Give a --spill-dir."));
-}
-
-std::shared_ptr<const DiskFile> InNamedFolder(const std::string& folder) {
-  // A fault shows when the file is made.
-  [[maybe_unused]] const std::error_code fault = MakePrivateFolder(folder);
-  return std::make_shared<DiskFile>(folder);
-}
-
-}  // namespace
 
 std::shared_ptr<const DiskFile> SpillFile::Open() {
   const std::scoped_lock lock(mutex_);
-  if (!file_) file_ = folder_.empty() ? InUsualFolder() : InNamedFolder(folder_);
+  if (!file_) file_ = std::make_shared<DiskFile>(SpillFolder(folder_));
   return file_;
 }
+
+File SpillFile::NewNeighbour() const { return UnnamedFile(SpillFolder(folder_)); }
 
 size_t SpillFile::bytes() const {
   const std::scoped_lock lock(mutex_);

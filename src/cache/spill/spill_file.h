@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/disk_file.h"
+#include "base/files.h"
 
 namespace kvsift {
 
@@ -14,10 +15,12 @@ namespace kvsift {
 /// It is made on first use. Failures throw DiskError. Safe to use from several threads.
 class SpillFile {
  public:
-  /// An empty `folder` takes the first of the user's cache folder and the temporary ones that can be written.
+  /// `folder` is as SpillFolder takes it.
   SpillFile(std::string folder, std::optional<size_t> limit) : folder_(std::move(folder)), limit_(limit) {}
 
   std::shared_ptr<const DiskFile> Open();
+  /// Another file with no name in the same folder, which is outside the account.
+  File NewNeighbour() const;
   const std::optional<size_t>& limit() const { return limit_; }
   size_t bytes() const;
 

@@ -51,8 +51,7 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
   for (const Compression& size : sizes) size.Validate();
 
   std::vector<Compression> all = Uncut(full);
-  for (const std::string& text :
-       options.methods.empty() ? std::vector{std::string(kEvictingMethod)} : options.methods) {
+  for (const std::string& text : options.methods.empty() ? std::vector{std::string(kDefaultMethod)} : options.methods) {
     for (const Expression& expression : ParseExpressions(text)) {
       Compression unsized = full;
       unsized.method = ToString(expression);

@@ -25,6 +25,10 @@ Sample WithQuestionInContext(const Sample& sample, size_t index) {
   return {Cat(Trim(sample.context), "\n\n", Trim(text)), {question}, sample.images, sample.history};
 }
 
+std::string ModelIdentity(const Model& model, Coverage coverage) {
+  return model.engine().fingerprint(coverage) + model.engine().ProjectorIdentity(coverage);
+}
+
 }  // namespace
 
 struct Evaluation::Trials {
@@ -123,7 +127,7 @@ void Evaluation::Trials::RunSample(const SampleSource& source, Journal& journal,
 
 Json Evaluation::Trials::Conditions() const {
   const Compression& compression = options.compression;
-  Json conditions = {{"model", model.engine().fingerprint() + model.engine().ProjectorIdentity()},
+  Json conditions = {{"model", ModelIdentity(model, Coverage::kWhole)},
                      {"ctx_size", model.info().context},
                      {"chunk", OrNull(compression.chunk)},
                      {"min_tokens", compression.min_tokens},
@@ -204,7 +208,8 @@ void Evaluation::WriteSamples(const std::string& path) const {
 EvalReport Evaluation::Run(const Observer& observer) const {
   const Trials& trials = *trials_;
   const EvalOptions& options = trials.options;
-  Journal journal(options.folder, DumpJson(trials.Conditions()), options.shard, options.shards);
+  Journal journal(options.folder, DumpJson(trials.Conditions()), options.shard, options.shards,
+                  [&](const std::string& saved) { return saved == ModelIdentity(trials.model, CoverageOf(saved)); });
   size_t total = 0;
   for (size_t index = 0; index < trials.sources.size(); ++index)
     total += trials.IsOwn(index) ? trials.Missing(trials.sources[index], journal).size() : 0;

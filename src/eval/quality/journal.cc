@@ -53,13 +53,15 @@ Trial FromJson(const Json& json) {
   return trial;
 }
 
-void RequireSameConditions(const Json& header, const Json& conditions, const std::string& path) {
+void RequireSameConditions(const Json& header, const Json& conditions, const Journal::IsModel& is_model,
+                           const std::string& path) {
   if (header.at("format").get<std::string>() != kFormat || header.at("version") != kVersion) {
     throw InputError(
         Cat(Quote(path), " is from another version of kvsift, or another kind of file. Use another --output."));
   }
   for (const auto& [name, value] : conditions.items()) {
-    if (header.at("conditions").value(name, Json()) == value) continue;
+    const Json saved = header.at("conditions").value(name, Json());
+    if (name == "model" ? is_model(saved) : saved == value) continue;
     throw InputError(Cat(Quote(path), " holds results for another ", Quote(name), ". Use another --output."));
   }
 }
@@ -68,9 +70,10 @@ std::string SystemFault() { return std::generic_category().message(errno); }
 
 }  // namespace
 
-Journal::Journal(std::string folder, const std::string& conditions, size_t shard, size_t shards)
+Journal::Journal(std::string folder, const std::string& conditions, size_t shard, size_t shards, IsModel is_model)
     : folder_(std::move(folder)),
       conditions_(conditions),
+      is_model_(std::move(is_model)),
       path_(Cat(folder_, "/trials-", shard, "-of-", shards, ".jsonl")) {
   if (folder_.empty()) return;
   if (const std::error_code fault = MakePrivateFolder(folder_))
@@ -100,7 +103,7 @@ size_t Journal::Load(const std::string& path) {
     try {
       const Json json = ParseJson(line, 3);
       std::exchange(has_header, true) ? Remember(FromJson(json))
-                                      : RequireSameConditions(json, Json::parse(conditions_), path);
+                                      : RequireSameConditions(json, Json::parse(conditions_), is_model_, path);
     } catch (const JsonPastLimit& error) {
       throw InputError(Cat(Quote(path), " line ", number, " ", error.what(), "."));
     } catch (const Json::exception&) {

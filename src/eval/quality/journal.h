@@ -1,4 +1,5 @@
 #pragma once
+#include <functional>
 #include <map>
 #include <string>
 #include <tuple>
@@ -11,9 +12,12 @@ namespace kvsift {
 /// The trials done so far. In a folder, each shard appends its own to a file of JSON lines, and reads all the files.
 class Journal {
  public:
+  /// Whether the "model" in a file's conditions is this one.
+  using IsModel = std::function<bool(const std::string&)>;
+
   /// `conditions` is a JSON object of all that a trial depends on beside its sample and its set-up. With no `folder`,
   /// nothing is stored. Throws InputError if the folder has trials under other conditions, or this shard is running.
-  Journal(std::string folder, const std::string& conditions, size_t shard, size_t shards);
+  Journal(std::string folder, const std::string& conditions, size_t shard, size_t shards, IsModel is_model);
 
   /// Null if it is not done.
   const Trial* Find(const std::string& sample, const EvalSetup& setup) const;
@@ -29,6 +33,7 @@ class Journal {
 
   std::string folder_;
   std::string conditions_;
+  IsModel is_model_;
   std::string path_;
   File file_;
   std::map<std::tuple<std::string, std::string, std::string>, Trial> trials_;

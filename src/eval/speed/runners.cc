@@ -74,8 +74,8 @@ class Sifted final : public Runner {
   std::string name() const override {
     const Compression& asked = plan_.asked;
     std::string name = Cat("kvsift, ", plan_.name);
-    if (plan_.ratio) name += Cat(", ratio ", *plan_.ratio);
-    if (plan_.budget) name += Cat(", budget ", *plan_.budget);
+    if (const auto ratio = plan_.recalls() ? plan_.recall_ratio : plan_.ratio) name += Cat(", ratio ", *ratio);
+    if (const auto budget = plan_.recalls() ? asked.budget : plan_.budget) name += Cat(", budget ", *budget);
     if (plan_.verifies) name += ", with no drafts";
     if (asked.key_type != CacheType::kF16 || asked.value_type != CacheType::kF16)
       name += Cat(", ", CacheTypeName(asked.key_type));
@@ -142,9 +142,9 @@ std::unique_ptr<Runner> StockRunner(const Model& model, size_t capacity, bool fl
 }
 
 std::unique_ptr<Runner> SiftedRunner(const Model& model, Compression compression) {
-  // Drafts of random tokens say nothing, so the default here is one that makes none.
+  // With no size, the cache is timed in memory however large it is.
   const bool is_sized = compression.ratio || compression.budget || compression.kv_memory;
-  if (compression.method.empty()) compression.method = is_sized ? kEvictingMethod : kWholeMethod;
+  if (compression.method.empty() && !is_sized) compression.method = kWholeMethod;
   return std::make_unique<Sifted>(model, compression);
 }
 

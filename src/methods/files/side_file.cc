@@ -27,7 +27,7 @@ PerHead<T> ReadTable(const std::string& path, const ModelFacts& model, const cha
     const Json json = ParseJson(ReadTextFile(path), 4);
     if (json.at("format").get<std::string>() != kFormat) RefuseSideFile(path, "is another kind of file");
     if (json.at("version") != kVersion) RefuseSideFile(path, "is from another version of kvsift");
-    if (json.at("fingerprint") != model.fingerprint()) RefuseSideFile(path, "was made for another model");
+    if (!model.has_fingerprint(json.at("fingerprint"))) RefuseSideFile(path, "was made for another model");
     return json.at(key).get<PerHead<T>>();
   } catch (const JsonPastLimit& error) {
     RefuseSideFile(path, error.what());

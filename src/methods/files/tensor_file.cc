@@ -124,8 +124,8 @@ size_t TensorFile::Length(const std::string& name, size_t dimension) const {
 std::vector<float> TensorFile::Read(const std::string& name, const TensorShape& shape) const {
   const Place& place = Find(name);
   if (place.shape != shape) {
-    RefuseTensors(path_, Cat("does not fit this model: ", Quote(name), " has the shape ", ShapeText(place.shape), ", not ",
-                             ShapeText(shape)));
+    RefuseTensors(path_, Cat("does not fit this model: ", Quote(name), " has the shape ", ShapeText(place.shape),
+                             ", not ", ShapeText(shape)));
   }
   if (BytesOf(place.type) == 0)
     RefuseTensors(path_, Cat("holds ", Quote(name), " as ", Quote(place.type), ", not as floats"));

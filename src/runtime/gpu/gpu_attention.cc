@@ -9,7 +9,7 @@
 namespace kvsift {
 namespace {
 
-constexpr size_t kTensorsPerCall = 80;
+constexpr size_t kTensorsPerCall = 88;
 
 /// Neighbouring heads, and the rows that attention reads of each.
 struct Call {
@@ -144,7 +144,7 @@ class Attender {
                       {all->nb[1], head_bytes, head_bytes}, call.first_row * all->nb[1]);
   }
 
-  /// Gives [channel, query head, token, KV head], as flash attention does.
+  /// This and the next give [channel, query head, token, KV head].
   ggml_tensor* AttendByWeights(GpuGraph& graph, ggml_tensor* queries, ggml_tensor* mask, Call& call) const {
     ggml_tensor* weights = Weights(graph, Stored(graph, EntryPart::kKey, call), queries, mask, shape_.scale,
                                    shape_.RulesFrom(call.first_head * shape_.group));
@@ -154,6 +154,27 @@ class Attender {
     ggml_tensor* sums = ggml_mul_mat(graph, ggml_cont(graph, ggml_transpose(graph, values)), weights);
     ggml_prec_set_acc(sums, GGML_PREC_F32);
     return ggml_permute(graph, sums, 0, 2, 1, 3);
+  }
+
+  /// In one of stock's two shapes: KV heads on dimension 2 under one mask, or on dimension 3 with a mask each.
+  ggml_tensor* AttendByFlash(GpuGraph& graph, ggml_tensor* queries, ggml_tensor* mask, const Call& call) const {
+    const bool shares_mask = mask->ne[3] == 1;
+    const auto stored = [&](EntryPart part) {
+      ggml_tensor* rows = Stored(graph, part, call);
+      return shares_mask ? ggml_permute(graph, rows, 0, 1, 3, 2) : rows;
+    };
+    const auto [channels, tokens, group, heads] = queries->ne;
+    if (shares_mask) queries = ggml_reshape_3d(graph, queries, channels, tokens, group * heads);
+    ggml_tensor* sums = ggml_flash_attn_ext(graph, queries, stored(EntryPart::kKey), stored(EntryPart::kValue),
+                                            ggml_cast(graph, mask, GGML_TYPE_F16), shape_.scale, 0, shape_.soft_cap);
+    ggml_prec_set_acc(sums, GGML_PREC_F32);
+    if (!shape_.sinks.empty()) {
+      const auto sinks = std::span(shape_.sinks).subspan(call.first_head * shape_.group, shape_.group);
+      ggml_flash_attn_ext_add_sinks(sums, graph.Floats({shape_.group, 1, 1, 1}, sinks));
+    }
+    if (!graph.Supports(sums)) return nullptr;
+    if (!shares_mask) return sums;
+    return ggml_permute(graph, ggml_reshape_4d(graph, sums, sums->ne[0], group, heads, tokens), 0, 1, 3, 2);
   }
 
   void Attend(GpuGraph& graph, TokenRange tokens, Call& call) const {
@@ -168,17 +189,8 @@ class Attender {
                    {given.nb[1], given.nb[2], group * given.nb[2]}, token * given.nb[1] + head * given.nb[2]);
     queries = layer_.IsSpread(EntryPart::kKey) ? graph.Spread(queries) : ggml_cont(graph, queries);
     ggml_tensor* mask = Mask(graph, tokens, call);
-    ggml_tensor* sums = nullptr;
-    if (!NeedsWeights()) {
-      sums = ggml_flash_attn_ext(graph, queries, Stored(graph, EntryPart::kKey, call),
-                                 Stored(graph, EntryPart::kValue, call), ggml_cast(graph, mask, GGML_TYPE_F16),
-                                 shape_.scale, 0, shape_.soft_cap);
-      ggml_prec_set_acc(sums, GGML_PREC_F32);
-      if (!shape_.sinks.empty())
-        ggml_flash_attn_ext_add_sinks(sums,
-                                      graph.Floats({group, 1, 1, 1}, std::span(shape_.sinks).subspan(head, group)));
-    }
-    if (sums == nullptr || !graph.Supports(sums)) sums = AttendByWeights(graph, queries, mask, call);
+    ggml_tensor* sums = NeedsWeights() ? nullptr : AttendByFlash(graph, queries, mask, call);
+    if (sums == nullptr) sums = AttendByWeights(graph, queries, mask, call);
     if (layer_.IsSpread(EntryPart::kValue)) sums = graph.Spread(sums);
     graph.Add(ggml_cpy(
         graph, sums,

@@ -81,6 +81,9 @@ ggml_tensor* GpuGraph::Output(ggml_tensor* node) {
 
 void GpuGraph::Run() {
   for (const ggml_tensor* node : std::span(ggml_graph_nodes(graph_), ggml_graph_n_nodes(graph_))) {
+    // CUDA claims to support one mask for several sequences, and then reads past its end.
+    if (node->op == GGML_OP_FLASH_ATTN_EXT && node->src[3]->ne[3] != node->src[0]->ne[3])
+      throw Error("attention on the GPU needs a mask for each sequence.");
     if (Supports(node)) continue;
     throw Error(Cat(gpu_.name(), " lacks ", ggml_op_desc(node), " for ", ggml_type_name(node->type),
                     ". Try another -ctk and -ctv, or -ngl 0."));

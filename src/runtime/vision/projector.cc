@@ -8,7 +8,6 @@
 #include "base/strings.h"
 #include "mtmd-helper.h"
 #include "runtime/backend.h"
-#include "runtime/fingerprint.h"
 #include "runtime/gguf_file.h"
 #include "runtime/gpu/gpu_graph.h"
 #include "runtime/weights.h"
@@ -100,7 +99,13 @@ Projector::Projector(const llama_model& model, const ModelOptions& options, size
   library_->chunks = nullptr;
   if (block_ > micro_batch_)
     throw InputError(Cat("this model reads an image's ", block_, " tokens in one pass, so -ub must be at least that."));
-  identity_ = Cat("+mmproj-", Fingerprint(path), '-', options.image_max_tokens);
+  fingerprinter_ = std::make_unique<Fingerprinter>(path);
+  fingerprinter_->Get(Coverage::kWhole);
+  image_max_tokens_ = options.image_max_tokens;
+}
+
+std::string Projector::identity(Coverage coverage) const {
+  return Cat("+mmproj-", fingerprinter_->Get(coverage), '-', image_max_tokens_);
 }
 
 Projector::~Projector() = default;
@@ -138,7 +143,7 @@ std::vector<Projector::Chunk> Projector::Chunks() const {
 }
 
 void Projector::Append(const Image& image, std::vector<Token>& tokens, ImageParts& parts) {
-  const std::string digest = Sha256(identity_ + Sha256(image.bytes())).substr(0, 32);
+  const std::string digest = Sha256(identity(Coverage::kWhole) + Sha256(image.bytes())).substr(0, 32);
   const std::scoped_lock lock(mutex_);
   if (!layouts_.contains(digest)) {
     Prepare(image);

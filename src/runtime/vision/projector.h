@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cache/images/image_parts.h"
+#include "runtime/fingerprint.h"
 #include "runtime/vision/tile.h"
 
 struct ggml_tensor;
@@ -23,7 +24,7 @@ class Projector {
   Projector(const llama_model& model, const ModelOptions& options, size_t threads);
   ~Projector();
 
-  const std::string& identity() const { return identity_; }
+  std::string identity(Coverage coverage) const;
   /// The most patches that must see each other; 0 if the model reads images causally.
   size_t block() const { return block_; }
 
@@ -51,7 +52,8 @@ class Projector {
 
   std::mutex mutex_;
   std::unique_ptr<Library> library_;
-  std::string identity_;
+  std::unique_ptr<Fingerprinter> fingerprinter_;
+  size_t image_max_tokens_ = 0;
   Normalization normalization_{};
   size_t width_;
   size_t micro_batch_;

@@ -78,17 +78,9 @@ void ResolveSpill(Plan& plan, const SharedRoom& shared) {
   SizeBuffers(plan);
   if (method.recall) RequireRoomToRecall(plan);
 
-  const bool is_sized = method.scorer || plan.recall_ratio || asked.budget || asked.kv_memory;
-  const bool must_open = is_sized || !asked.spill_dir.empty();
-  if (!must_open && plan.EntriesIn(Excess(plan.memory, plan.PassingBytes()), plan.context()) >= 2 * plan.context())
-    return;
-  try {
+  // Otherwise the disk is needed only by a text that outgrows the machine's memory, and the fault shows then.
+  if (method.scorer || plan.recall_ratio || asked.budget || asked.kv_memory || !asked.spill_dir.empty())
     plan.spill.file->Open();
-  } catch (const DiskError&) {
-    if (must_open) throw;
-    // It keeps everything in memory then, and refuses a text that does not fit.
-    plan.spill.file = nullptr;
-  }
 }
 
 }  // namespace kvsift

@@ -1,0 +1,180 @@
+#include "documents/zip_parts.h"
+
+#include <fnmatch.h>
+#include <zip.h>
+
+#include <algorithm>
+#include <memory>
+#include <pugixml.hpp>
+#include <set>
+
+#include "base/strings.h"
+#include "kvsift/bytes.h"
+#include "kvsift/error.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kMaxUnzippedBytes = size_t{256} << 20;
+
+/// Where text lies that pandoc may leave out: within such elements of such members.
+struct ZipPart {
+  std::string_view format;
+  const char* members;
+  std::string_view element;  // Its name starts so.
+  std::string_view label;
+};
+
+constexpr std::array<ZipPart, 9> kZipParts = {{{"docx", "word/header*.xml", "hdr", "Header"},
+                                               {"docx", "word/document*.xml", "txbxContent", "Text box"},
+                                               {"docx", "word/diagrams/data*.xml", "dataModel", "Diagram"},
+                                               {"docx", "word/comments.xml", "comments", "Comment"},
+                                               {"docx", "word/footer*.xml", "ftr", "Footer"},
+                                               {"odt", "styles.xml", "header", "Header"},
+                                               {"odt", "content.xml", "annotation", "Comment"},
+                                               {"odt", "content.xml", "text-box", "Text box"},
+                                               {"odt", "styles.xml", "footer", "Footer"}}};
+
+class ZipFile {
+ public:
+  ZipFile(std::string_view bytes, std::string shown) : shown_(std::move(shown)) {
+    zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr);
+    zip_.reset(zip_open_from_source(source, ZIP_RDONLY, nullptr));
+    if (zip_) return;
+    zip_source_free(source);
+    FailAsDamaged();
+  }
+
+  std::vector<std::string> Matching(const char* pattern) const {
+    std::vector<std::string> names;
+    for (zip_int64_t index = 0; index < zip_get_num_entries(zip_.get(), 0); ++index) {
+      const char* name = zip_get_name(zip_.get(), index, 0);
+      if (name != nullptr && fnmatch(pattern, name, FNM_CASEFOLD) == 0) names.emplace_back(name);
+    }
+    return names;
+  }
+
+  pugi::xml_document Xml(const std::string& name) {
+    zip_stat_t member;
+    if (zip_stat(zip_.get(), name.c_str(), 0, &member) != 0) FailAsDamaged();
+    if (member.size > room_)
+      throw InputError(
+          Cat(shown_, " unpacks to more than the limit of ", FormatBytes(kMaxUnzippedBytes), ". Split it."));
+    room_ -= member.size;
+    std::string bytes(member.size, '\0');
+    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen(zip_.get(), name.c_str(), 0), zip_fclose);
+    pugi::xml_document xml;
+    if (!file || zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes) ||
+        !xml.load_buffer(bytes.data(), bytes.size(), pugi::parse_default | pugi::parse_ws_pcdata))
+      FailAsDamaged();
+    return xml;
+  }
+
+ private:
+  [[noreturn]] void FailAsDamaged() const { throw InputError(Cat(shown_, " is damaged. Save it anew.")); }
+
+  std::string shown_;
+  std::unique_ptr<zip_t, void (*)(zip_t*)> zip_{nullptr, zip_discard};
+  size_t room_ = kMaxUnzippedBytes;
+};
+
+std::string_view LocalName(pugi::xml_node node) {
+  const std::string_view name = node.name();
+  return name.substr(name.find(':') + 1);
+}
+
+/// Collects the paragraphs of a part, with a table's row as one.
+class PartWalker : public pugi::xml_tree_walker {
+ public:
+  explicit PartWalker(const ZipPart& part) : part_(part) {}
+
+  bool for_each(pugi::xml_node& node) override {
+    const std::string_view name = LocalName(node);
+    if (depth() <= row_depth_) row_depth_ = -1;
+    if (depth() <= part_depth_) part_depth_ = -1;
+    if (part_depth_ < 0 && name.starts_with(part_.element)) part_depth_ = depth();
+    if (part_depth_ < 0) return true;
+    if (name == "tr" || name == "table-row") row_depth_ = depth();
+    if (row_depth_ == depth() || (row_depth_ < 0 && (name == "p" || name == "h"))) paragraphs.emplace_back();
+    if (paragraphs.empty()) return true;
+    std::string& text = paragraphs.back();
+    const std::string_view parent = LocalName(node.parent());
+    if (name == "tc" || name == "table-cell") text += " | ";
+    if (name == "p" || name == "tab" || name == "br" || name == "s" || name == "line-break") text += ' ';
+    // DOCX keeps field codes and deleted text in other elements, and ODT so keeps a comment's author and date.
+    if (part_.format == "docx" ? parent == "t" : parent != "creator" && parent != "date") text += node.value();
+    return true;
+  }
+
+  std::vector<std::string> paragraphs;
+
+ private:
+  const ZipPart& part_;
+  int part_depth_ = -1;
+  int row_depth_ = -1;
+};
+
+std::string SingleSpaced(const std::string& text) {
+  std::istringstream words(text);
+  std::string spaced;
+  for (std::string word; words >> word;) spaced += (spaced.empty() ? "" : " ") + word;
+  return spaced;
+}
+
+void AddTexts(std::string_view format, ZipFile& zip, std::string& text) {
+  // Some versions of pandoc read text boxes, and Word writes each twice.
+  std::set<std::string> known;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) known.insert(SingleSpaced(line));
+  std::string headers;
+  for (const ZipPart& part : kZipParts) {
+    if (part.format != format) continue;
+    PartWalker walker(part);
+    for (const std::string& member : zip.Matching(part.members)) zip.Xml(member).traverse(walker);
+    for (const std::string& paragraph : walker.paragraphs) {
+      const std::string spaced = SingleSpaced(paragraph);
+      if (spaced.empty() || !known.insert(spaced).second) continue;
+      part.label == "Header" ? headers += Cat("Header: ", spaced, "\n\n")
+                             : text += Cat('\n', part.label, ": ", spaced, '\n');
+    }
+  }
+  text.insert(0, headers);
+}
+
+/// The members of an EPUB that stand outside its reading order, as notes and answers may.
+std::vector<std::string> AsideOfEpub(ZipFile& zip) {
+  std::vector<std::string> names;
+  for (const std::string& member : zip.Matching("*.opf")) {
+    const pugi::xml_document package = zip.Xml(member);
+    std::set<std::string> aside;
+    for (const pugi::xpath_node& found : package.select_nodes("/*/*/*[@linear='no']"))
+      aside.insert(found.node().attribute("idref").value());
+    for (const pugi::xpath_node& found : package.select_nodes("/*/*/*[@href]")) {
+      if (aside.contains(found.node().attribute("id").value()))
+        names.push_back(Quote(found.node().attribute("href").value()));
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+void AddZipParts(std::string_view format, const std::string& shown, std::string_view bytes, TextFile& file) {
+  ZipFile zip(bytes, shown);
+  AddTexts(format, zip, file.text);
+  const auto has = [&](std::initializer_list<const char*> patterns) {
+    return std::ranges::any_of(patterns, [&](const char* pattern) { return !zip.Matching(pattern).empty(); });
+  };
+  if (format == "epub" ? has({"*.png", "*.jpg", "*.jpeg", "*.gif", "*.svg", "*.webp"})
+                       : has({"word/media/?*", "media/?*", "Pictures/?*"}))
+    file.warnings.push_back(Cat(shown, " has pictures. To read any text in them, save it as PDF and run OCR."));
+  if (has({"word/charts/?*", "word/embeddings/?*", "word/afchunk*", "ObjectReplacements/?*", "Object */content.xml"}))
+    file.warnings.push_back(
+        Cat(shown, " has charts or embedded files, which are not read. Save it as PDF to read them."));
+  if (const std::vector<std::string> aside = AsideOfEpub(zip); !aside.empty()) {
+    file.warnings.push_back(Cat(shown, " has parts outside its reading order, which are not read: ", Join(aside, ", "),
+                                ". Unzip it, and add them."));
+  }
+}
+
+}  // namespace kvsift
