@@ -1,5 +1,6 @@
 #   docker build -t kvsift .
 #   docker run -p 127.0.0.1:8080:8080 -v kvsift:/data kvsift serve -hf USER/REPO --kv-memory 1GiB --cache-dir caches
+# To reach it by a name other than localhost, add --api-key KEY or --allow-origin http://NAME:8080.
 FROM mambaorg/micromamba:2 AS build
 USER root
 RUN apt-get update && apt-get install -y --no-install-recommends make ca-certificates

@@ -71,7 +71,7 @@ build/rattler/.ready: env/rattler.txt
 build/env/.ready: env/build.txt
 build/arm-libraries/.ready: SUBDIR := linux-aarch64
 build/arm-libraries/.ready: env/arm.txt
-OTHER_ENVS := $(patsubst %,build/%/.ready,converters lint services test-shaders vulkan vulkan-driver)
+OTHER_ENVS := $(patsubst %,build/%/.ready,converters lint nvml services test-shaders vulkan vulkan-driver)
 $(OTHER_ENVS): build/%/.ready: env/%.txt
 build/env/.ready build/arm-libraries/.ready $(OTHER_ENVS): | $(RATTLER)
 	$(CREATE) && touch $@
@@ -103,7 +103,9 @@ build/llama-source/.ready: env/llama.txt | $(TOOLCHAIN)
 	@rm -rf $(@D) && PATH="$(BIN)$(if $(BIN),:)$$PATH" python3 tools/fetch_llama.py $(@D) && touch $@
 
 ifeq ($(LLAMA_BUILD),)
-llama: $(TOOLCHAIN) $(LLAMA_CHECKOUT) $(if $(and $(ENV),$(findstring GGML_VULKAN,$(LLAMA_FLAGS))),build/vulkan/.ready)
+# ggml's CUDA backend includes nvml.h, which some toolkits leave out.
+WITH_FLAG = $(if $(and $(ENV),$(findstring $(1),$(LLAMA_FLAGS))),build/$(2)/.ready)
+llama: $(TOOLCHAIN) $(LLAMA_CHECKOUT) $(call WITH_FLAG,GGML_VULKAN,vulkan) $(call WITH_FLAG,GGML_CUDA,nvml)
 	@$(call CONFIGURE,build/llama,$(LLAMA_OPTIONS) $(LLAMA_FLAGS)) >&2
 	@$(BIN)cmake --build build/llama --parallel $(JOBS) >&2
 else
@@ -151,10 +153,11 @@ python: configure build/python/.ready
 wheel: build/python/.ready
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist .
 
-gpu-kit: build/python/.ready
+gpu-kit: build/python/.ready build/nvml/.ready
 	rm -rf build/gpu-kit
 	$(MAKE) install PORTABLE=1 PREFIX=build/gpu-kit
-	$(PYTHON) -m tools.gpu_kit.pack build/gpu-kit $(LLAMA)/source build/kvsift-gpu-kit.tar.xz
+	$(PYTHON) -m tools.gpu_kit.pack build/gpu-kit $(LLAMA)/source build/nvml/targets/*/include/nvml.h \
+	  build/kvsift-gpu-kit.tar.xz
 
 # libFuzzer comes with the linters' Clang.
 sanitized: llama build/lint/.ready
@@ -218,7 +221,7 @@ $(addprefix test-,$(CXX_PARTS)): test-%: configure models
 test-all: test test-slow test-arm test-sanitized test-threads
 
 test-slow: python $(CONVERTERS) debian-packages llama-tools llama-stock llama-vulkan build/python/.ray build/python/.clients \
-		build/services/.ready build/vulkan-driver/.ready models build/models/real/.ready build/models/architectures/.ready \
+		build/nvml/.ready build/services/.ready build/vulkan-driver/.ready models build/models/real/.ready build/models/architectures/.ready \
 		build/models/granite-350m.gguf
 	$(BUILD)
 	$(CTEST) --preset release --label-regex slow

@@ -1,6 +1,6 @@
 """Times reading a document with `kvsift compress`, and loading what that wrote with `kvsift ask --cache`.
 
-Flags that this script does not know go to `compress`, for example: --ratio 0.75
+Flags that this script does not know go to `compress`, for example: --method kvzip --ratio 0.75
 """
 
 import argparse

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Runs replicas of `kvsift serve` behind HAProxy, with one store. The arguments go to each replica:
 #
-#   examples/cluster/run.sh -m model.gguf --budget 2048 -t 4
+#   examples/cluster/run.sh -m model.gguf --kv-memory 1GiB -t 4
+#
+# If clients reach it by a name other than localhost, add --api-key KEY or --allow-origin http://NAME.
 #
 #   LISTEN    where clients connect [127.0.0.1:8080]
 #   REPLICAS  how many to start on this machine [2]

@@ -102,6 +102,8 @@ def test_pip(kvsift, elsewhere, tmp_path, way):
         "LLAMA_BUILD": str(kvsift.root / "build/llama"),
     }
     if way == "wheel":
+        # It builds its own llama.cpp, with every CPU variant.
+        del environment["LLAMA_BUILD"]
         run(pip, "wheel", "--no-deps", "-w", tmp_path, source, env=environment)
         shutil.rmtree(source)
         run(pip, "install", *tmp_path.glob("kvsift-*.whl"))
@@ -114,7 +116,7 @@ def test_pip(kvsift, elsewhere, tmp_path, way):
     assert_command_answers(kvsift, elsewhere, tmp_path / "venv/bin/kvsift")
     package = next(tmp_path.glob("venv/lib/*/site-packages/kvsift"))
     assert_has_licences(package / "licences", package / "lib", "nanobind", "robin-map")
-    if platform.machine() == "x86_64":
+    if way == "wheel" and platform.machine() == "x86_64":
         # A CPU from before AVX.
         command = ["qemu-x86_64", "-cpu", "Nehalem", package / "bin/kvsift", "run", "-m", kvsift.babbler.name]
         shutil.copy(kvsift.babbler, tmp_path / "elsewhere")

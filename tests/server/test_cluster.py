@@ -11,6 +11,7 @@ from tools.server_process import ServerProcess, free_port, wait_until
 def test_a_session_stays_on_its_replica_and_outlives_it(kvsift, converse, tmp_path):
     settings = {"KVSIFT": str(kvsift.path), "LISTEN": f"127.0.0.1:{free_port()}", "STORE": str(tmp_path)}
     command = [kvsift.root / "examples/cluster/run.sh", "-m", kvsift.babbler, "-t", 1, "--budget", 256]
+    command += ["--allow-origin", "http://kvsift.example"]
     cluster = ServerProcess(command, os.environ | settings)
     try:
         replicas = dict(re.findall(r"(replica\d) is process (\d+)", cluster.log()))
@@ -22,6 +23,9 @@ def test_a_session_stays_on_its_replica_and_outlives_it(kvsift, converse, tmp_pa
             cluster.post("/tokenize", content="Another body")
         assert served_by[::2] == served_by[1::2]
         assert set(served_by) == replicas.keys() == {"replica1", "replica2"}
+
+        for host, status in {"kvsift.example": 200, "other.example": 403}.items():
+            assert cluster.client.get("/props", headers={"Host": host}).status_code == status
 
         # With no header, the start of the conversation decides.
         del cluster.client.headers["X-Session-Id"]

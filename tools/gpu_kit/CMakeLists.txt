@@ -13,6 +13,8 @@ endforeach()
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_subdirectory(ggml EXCLUDE_FROM_ALL)
+# Some toolkits leave this header out.
+target_include_directories(ggml-cuda SYSTEM PRIVATE nvml)
 
 # Under the name that the program's own copy has, the backend shares that copy instead of loading this one.
 get_target_property(version ggml-base VERSION)

@@ -26,9 +26,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
     parser.add_argument("llama_source", type=Path)
+    parser.add_argument("nvml_header", type=Path)
     parser.add_argument("archive", type=Path)
     args = parser.parse_args()
     members = {"kvsift": args.prefix, "ggml": args.llama_source / "ggml", "ggml/LICENSE": args.llama_source / "LICENSE"}
+    members["nvml/nvml.h"] = args.nvml_header
     members |= {name: TOOLS / "gpu_kit" / name for name in ("measure", "CMakeLists.txt")}
     members |= {f"tools/{name}": TOOLS / name for name in SCRIPTS}
     # gguf imports yaml. Their Python alone suits any interpreter.
