@@ -1,5 +1,6 @@
 #include "documents/convert.h"
 
+#include <cstring>
 #include <filesystem>
 #include <map>
 
@@ -29,14 +30,19 @@ std::string FormatOf(const std::string& name) {
 
 /// pandoc drops these elements with their text, so they are given the names of others.
 std::string WithPlainElements(std::string html) {
-  const std::string lower = Lowercase(html);
-  for (const auto& [dropped, kept] : {std::pair("textarea", "pre     "), std::pair("svg", "b  ")}) {
+  for (const auto& [dropped, kept] : {std::pair("textarea", "div"), std::pair("svg", "span")}) {
     const std::string_view name = dropped;
-    for (size_t at = 0; (at = lower.find(name, at + 1)) != std::string::npos;) {
-      const bool follows_bracket = lower[at - 1] == '<' || (at > 1 && lower.compare(at - 2, 2, "</") == 0);
-      if (follows_bracket && std::string_view(" \t\r\n/>").find(lower[at + name.size()]) != std::string::npos)
-        html.replace(at, name.size(), kept);
+    const std::string lower = Lowercase(html);
+    std::string renamed;
+    size_t done = 0;
+    for (size_t at = 0; (at = lower.find('<', at)) != std::string::npos;) {
+      at += lower[at + 1] == '/' ? 2 : 1;
+      if (lower.compare(at, name.size(), name) != 0 || std::strchr(" \t\r\n/>", lower[at + name.size()]) == nullptr)
+        continue;
+      renamed.append(html, done, at - done).append(kept);
+      done = at + name.size();
     }
+    html = std::move(renamed.append(html, done));
   }
   return html;
 }

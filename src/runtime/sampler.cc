@@ -10,6 +10,7 @@
 #include "kvsift/text.h"
 #include "runtime/grammar/grammar.h"
 #include "runtime/grammar/schema.h"
+#include "runtime/keyed_draw.h"
 #include "runtime/templates/reply_format.h"
 #include "sampling.h"
 
@@ -130,6 +131,7 @@ struct Sampler::Chain {
   common_sampler_ptr samplers;
   Grammar grammar;
   std::vector<std::pair<Token, float>> biases;
+  DrawKey key;
   // Copies share this scratch, which is as large as a small cache.
   std::shared_ptr<std::vector<llama_token_data>> scratch = std::make_shared<std::vector<llama_token_data>>();
   std::span<const llama_token_data> left = {};
@@ -143,9 +145,14 @@ struct Sampler::Chain {
     grammar.EndReasoningIfDue(array);
     if (obeys_grammar) grammar.Apply(array);
     if (std::ranges::none_of(candidates, IsPossible)) throw InputError("the grammar and logit_bias leave no token.");
-    llama_sampler_apply(common_sampler_get(samplers.get()), &array);
+    llama_sampler* chain = common_sampler_get(samplers.get());
+    llama_sampler_apply(chain, &array);
     left = {array.data, array.size};
-    return array.data[array.selected].id;
+    // Mirostat and adaptive-p learn from their own draws, so those stand.
+    const std::string_view last = llama_sampler_name(llama_sampler_chain_get(chain, llama_sampler_chain_n(chain) - 1));
+    key.attempt = obeys_grammar ? 1 : 0;
+    const int64_t drawn = last.ends_with("dist") ? KeyedDraw(left, key) : -1;
+    return left[drawn < 0 ? array.selected : drawn].id;
   }
 };
 
@@ -162,7 +169,10 @@ Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const
   }
   common_params_sampling chain = ChainFor(sampling, history.size(), engine.info().context);
   chain_ = std::make_unique<Chain>(Chain{common_sampler_ptr(common_sampler_init(&engine.weights(), chain)),
-                                         Grammar(vocabulary, rules), BiasesOf(sampling, vocabulary)});
+                                         Grammar(vocabulary, rules),
+                                         BiasesOf(sampling, vocabulary),
+                                         {}});
+  chain_->key = {common_sampler_get_seed(chain_->samplers.get()), static_cast<uint32_t>(history.size()), 0};
   for (const Token token :
        history.last(std::min<size_t>(std::max(chain.penalty_last_n, chain.dry_penalty_last_n), history.size()))) {
     if (!ImageParts::IsPatch(token)) common_sampler_accept(chain_->samplers.get(), token, false);
@@ -171,7 +181,7 @@ Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const
 
 Sampler::Sampler(const Sampler& other)
     : chain_(new Chain{common_sampler_ptr(common_sampler_clone(other.chain_->samplers.get())), other.chain_->grammar,
-                       other.chain_->biases, other.chain_->scratch}) {}
+                       other.chain_->biases, other.chain_->key, other.chain_->scratch}) {}
 
 Sampler::~Sampler() = default;
 
@@ -191,6 +201,7 @@ Token Sampler::Next(std::span<const float> logits) {
   if (!chain_->grammar.Allows(token)) token = chain_->Draw(logits, true);
   chain_->grammar.Accept(token);
   common_sampler_accept(chain_->samplers.get(), token, true);
+  ++chain_->key.position;
   return token;
 }
 

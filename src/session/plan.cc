@@ -131,7 +131,10 @@ Peak Plan::PeakOf(const Work& work) const {
     const size_t whole = HeldBytes(RoundUp(total, kPageEntries), total, 0);
     if (whole <= room && total <= RecalledEntries(total)) return {total, 0, 0, whole, 0};
     const size_t least = std::min(room, HeldBytes(kRoundRoom + kPageEntries, total));
-    return {kRoundRoom, least, 0, room, disk_bytes};
+    // Beside what a budget or a ratio keeps, it holds one pass.
+    const size_t pass = engine().micro_batch();
+    const size_t sized = std::min(RecalledEntries(total), total) + pass + kRoundRoom;
+    return {kRoundRoom, least, 0, std::min(room, HeldBytes(sized, total, pass) + PassingBytes()), disk_bytes};
   }
   std::optional<size_t> keep = is_document ? KeepAfterReading(seen + tokens) : budget;
   if (budget ? held + tokens + steps <= *budget : tokens == 0) keep.reset();

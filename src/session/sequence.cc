@@ -163,6 +163,8 @@ void Sequence::Load(const SectionReader& in, SavedText text, const std::string& 
   RequireSound(std::ranges::max(counts) <= kMaxTokens && cuts.round_layers <= cache.shape().layers.size(),
                "a cut's progress");
   Spiller(*this).UnspillIfItFits(0);
+  if (cache.spill() == nullptr && cache.tokens_seen() > plan->RecalledEntries(cache.tokens_seen()))
+    Spiller(*this).Rest();
 }
 
 void ShowAllIfNone(KeptSets& kept, size_t tokens) {

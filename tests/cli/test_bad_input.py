@@ -20,7 +20,7 @@ import pytest
         ("--budget 0", "--budget must be"),
         ("--budget -5", "whole number"),
         ("--budget 10 --method snapkv", "cannot hold the 64"),
-        ("--budget 3", "cannot hold the 5"),
+        ("--method kvzip --budget 3", "cannot hold the 5"),
         ("--method think --ratio 0.5", "set a size already"),
         ("--method composed([think,knorm]) --budget 500", "cannot hold a --budget"),
         ("--method perlayercompression(knorm,[0.5,0.5])", "2 ratios, and the model 30 layers"),

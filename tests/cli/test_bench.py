@@ -9,7 +9,7 @@ QUICK = ["-n", 4, "-r", 1, "--no-kernels"]
 
 @pytest.mark.parametrize("fill", [[], ["--fill"]])
 def test_ratios_are_to_the_best_stock_row(kvsift, fill):
-    flags = ["--ratio", 0.75, "-ctk", "q8_0", "-ctv", "q4_0", "-np", 3]
+    flags = ["--method", "kvzip", "--ratio", 0.75, "-ctk", "q8_0", "-ctv", "q4_0", "-np", 3]
     report = kvsift.json("bench", "-m", kvsift.tiny, "-d", 1024, *QUICK, *flags, *fill)
     rows = report["results"]
     assert report["filled"] == bool(fill)

@@ -35,7 +35,9 @@ def test_regen_and_undo_go_back(chat):
 def test_a_saved_chat_goes_on_without_reading_again(kvsift, chat, tmp_path):
     document, saved = tmp_path / "a document.txt", tmp_path / "chat.kvs"
     document.write_text(kvsift.prose(0, 3000))
-    answers, _ = chat(f"/read {document}", "Who cooks?", f"/save {saved}", "When?", flags=("--ratio", 0.5))
+    answers, _ = chat(
+        f"/read {document}", "Who cooks?", f"/save {saved}", "When?", flags=("--method", "kvzip", "--ratio", 0.5)
+    )
     resumed, notes = chat(f"/load {saved}", "When?", "/stats")
     assert resumed == answers[1:]
     read, reused = map(int, re.search(r"read (\d+) tokens and reused (\d+)", notes).groups())
@@ -61,7 +63,7 @@ def test_windows_lines_are_the_same(chat):
 
 def test_a_budget_outlasts_the_context(kvsift, chat):
     lines = [kvsift.prose(start, 600).replace("\n", " ") for start in range(0, 7200, 600)]
-    answers, notes = chat(*lines, "/stats", flags=("-c", 512, "--budget", 200))
+    answers, notes = chat(*lines, "/stats", flags=("-c", 512, "--context-shift", "--budget", 200))
     assert len(answers) == 12 and all(answers)
     assert int(re.search(r"(\d+) tokens seen", notes)[1]) > 2000
 

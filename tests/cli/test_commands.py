@@ -18,7 +18,7 @@ def ask(kvsift, *args, **options):
 
 
 def test_ask_answers_from_standard_input(kvsift):
-    result = ask(kvsift, "-f", "-", "--ratio", 0.9, input=NOTE)
+    result = ask(kvsift, "-f", "-", "--method", "kvzip", "--ratio", 0.9, input=NOTE)
     assert "Pepper" in result["answers"][0]["text"]
     assert result["cache"]["ratio"] == 0, "a short prompt is left alone"
     assert result["cache"]["full_bytes"] == result["cache"]["tokens_seen"] * 30 * 3 * 64 * 2 * 2
@@ -83,13 +83,10 @@ def test_output_streams_and_ctrl_c_stops_it(kvsift):
         assert process.stderr.read().strip() == b"kvsift: interrupted"
 
 
-def test_make_says_how_to_get_llama_cpp(kvsift):
-    command = ["make", "--no-print-directory", "-n", "CONDA=", "CMAKE_PREFIX_PATH="]
-    result = subprocess.run(command, cwd=kvsift.root, capture_output=True, text=True, env={"PATH": os.environ["PATH"]})
-    first, second = result.stderr.splitlines()
-    assert result.returncode != 0
-    assert "micromamba" in first
-    assert "CMAKE_PREFIX_PATH" in second
+def test_with_no_conda_tool_make_takes_rattler(kvsift):
+    command = ["make", "-n", "--always-make", "CONDA=", "CMAKE_PREFIX_PATH=", "build/env/.ready"]
+    steps = subprocess.check_output(command, cwd=kvsift.root, text=True, env={"PATH": os.environ["PATH"]})
+    assert "env/rattler.txt" in steps and "tools/create_environment.py" in steps
 
 
 def test_the_version_is_the_packages(kvsift):

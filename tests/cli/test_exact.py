@@ -1,5 +1,6 @@
 """The default as the command shows it."""
 
+import json
 import os
 import re
 import subprocess
@@ -70,6 +71,13 @@ def test_a_size_alone_is_exact_with_that_much_in_memory(kvsift, asking, size):
         True,
         True,
     )
+
+
+@pytest.mark.parametrize("size", [("--ratio", 0.9), ("--budget", 256)])
+def test_the_estimate_is_of_that_size(kvsift, asking, size):
+    result = kvsift.run(*asking, *size, "--json")
+    estimate = float(re.search(r"needs ([\d.]+) KiB of memory", result.stderr)[1]) * 1024
+    assert estimate / 2 < json.loads(result.stdout)["cache"]["peak_bytes"] <= estimate
 
 
 @pytest.mark.parametrize("size", [("--ratio", 0.9), ("--budget", 256), ("--kv-memory", "500KB")])

@@ -137,7 +137,7 @@ def test_the_cached_model_serves_when_the_hub_refuses_a_newer_one(hub, text, rou
     assert huggingface_hub.try_to_load_from_cache("user/repo", "a model-Q4_K_M.gguf", cache_dir=hub.cache)
 
 
-@pytest.mark.parametrize("is_offline", [True, False])
+@pytest.mark.parametrize("is_offline", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_with_the_hub_away_no_other_quant_stands_in(hub, text, is_offline):
     hub.run()
     hub.faults = {"/api/": [503] * 100}

@@ -48,7 +48,7 @@ def test_the_context_size_reserves_nothing(kvsift, model):
 @pytest.mark.parametrize(
     ("size", "limit"),
     [
-        (["--budget", 512, "--chunk", 512], 1.15 * 1024 * ENTRY_BYTES),
+        (["--method", "kvzip", "--budget", 512, "--chunk", 512], 1.15 * 1024 * ENTRY_BYTES),
         (["--method", "kvzip", "--kv-memory", "24MiB"], 24 << 20),
     ],
 )

@@ -102,8 +102,10 @@ def test_a_method_that_loses_most_facts_says_so_and_names_the_remedy(kvsift):
     assert notes("adakv(snapkv)", 0.25) == notes("exact(adakv(snapkv))", 0.5) == notes("kvzip", 0.5) == []
 
 
-def test_only_a_ratio_or_a_budget_makes_the_default_evict(kvsift, text):
-    asked = kvsift.json("ask", "-m", kvsift.demo, "-f", "-", "-q", QUESTION, "-n", 16, "--ratio", 0.5, input=text)
+def test_only_a_named_method_evicts(kvsift, text):
+    asked = kvsift.json(
+        "ask", "-m", kvsift.demo, "-q", QUESTION, "-n", 16, "--method", "kvzip", "--ratio", 0.5, input=text
+    )
     assert "Silver Heron" in asked["answers"][0]["text"]
     assert asked["cache"]["method"].startswith("kvzip")
     assert asked["cache"]["ratio"] == pytest.approx(0.5, abs=0.01)

@@ -1,3 +1,4 @@
+import os
 import signal
 import stat
 import subprocess
@@ -41,13 +42,13 @@ def test_ctrl_c_during_a_write_leaves_nothing(kvsift, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_every_folder_that_it_makes_is_the_owners_alone(kvsift, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    asking = ("ask", "-m", kvsift.babbler, "-f", "-", "-q", "Who?", "-n", 1, "--spill-dir", tmp_path / "a/b")
-    kvsift.json(*asking, input=kvsift.prose(0, 3000))
-    kvsift.json(
-        "eval", "-m", kvsift.babbler, "--task", "passkey", "--length", 300, "--samples", 1, "-o", tmp_path / "c/d"
-    )
-    folders = [path for path in tmp_path.rglob("*") if path.is_dir()]
-    assert Path("cache/kvsift/documents") in [path.relative_to(tmp_path) for path in folders]
+def test_every_folder_that_it_makes_is_the_owners_alone(kvsift, monkeypatch):
+    home = Path(os.environ["XDG_CACHE_HOME"])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    asking = ("ask", "-m", kvsift.babbler, "-q", "Who?", "-n", 1, "--spill-dir", home / "a/b")
+    (home / "a.txt").write_text(kvsift.prose(0, 3000))
+    kvsift.json(*asking, "-f", home / "a.txt")
+    kvsift.json("eval", "-m", kvsift.babbler, "--task", "passkey", "--length", 300, "--samples", 1, "-o", home / "c/d")
+    folders = [path for path in home.rglob("*") if path.is_dir()]
+    assert Path("cache/kvsift/documents") in [path.relative_to(home) for path in folders]
     assert {mode(path) for path in folders} == {0o700}

@@ -91,6 +91,19 @@ def test_any_table_comes_back_as_it_was_drawn(tmp_path, seed):
     assert text.rindex("Before") < text.index("|") < text.index("After")
 
 
+def test_loosely_justified_prose_is_no_table(kvsift, tmp_path):
+    pdf = FPDF()
+    pdf.add_page()
+    pdf.set_font("times")
+    prose = " ".join(
+        (kvsift.data / "time-machine.txt").read_text()[3000:6000].encode("ascii", "ignore").decode().split()
+    )
+    with pdf.text_columns(text_align="J", ncols=2, gutter=6) as columns:
+        columns.write(prose * 2)
+    pdf.output(tmp_path / "a.pdf")
+    assert rows_of(read(tmp_path / "a.pdf")) == []
+
+
 def test_a_scanned_page_is_named_with_its_remedy(kvsift):
     path = kvsift.data / "half-scan.pdf"
     asking = ("-m", kvsift.babbler, "-f", path, "-n", 1)

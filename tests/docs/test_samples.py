@@ -12,7 +12,7 @@ from PIL import Image
 from tools.server_process import free_port
 
 ROOT = Path(__file__).parent.parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # All that differs from what a page shows. model.gguf is the babbler, and mmproj.gguf has random weights too.
 CHANGES = [
@@ -44,8 +44,10 @@ def samples(page):
 class Reader:
     def __init__(self, kvsift, folder, environment):
         self.folder = folder
-        snapshot = folder / "hub/models--USER--REPO/snapshots/1"
+        snapshot = folder / "hub/models--USER--REPO/snapshots" / ("1" * 40)
         snapshot.mkdir(parents=True)
+        (snapshot.parent.parent / "refs").mkdir()
+        (snapshot.parent.parent / "refs/main").write_text(snapshot.name)
         for name in ("build", "examples", "tools"):
             (folder / name).symlink_to(ROOT / name)
         for place in (folder, snapshot):

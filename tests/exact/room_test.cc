@@ -34,14 +34,15 @@ void FlipByte(const std::string& path, size_t offset) {
   file.seekp(static_cast<std::streamoff>(offset)).put(static_cast<char>(byte ^ 1));
 }
 
-TEST(ExactRoom, IsTheDefaultUnlessARatioOrABudgetIsGiven) {
+TEST(ExactRoom, IsTheDefaultAtAnySize) {
   const auto method = [](const Compression& asked) {
     return Document(Babbler(), "A text.", asked).compression().method;
   };
   EXPECT_EQ(method({}), "exact");
   EXPECT_EQ(method({.kv_memory = 1 << 20}), "exact");
-  EXPECT_EQ(method({.ratio = 0.5}), "kvzip");
-  EXPECT_EQ(method({.budget = 300}), "kvzip");
+  EXPECT_EQ(method({.ratio = 0.5}), "exact");
+  EXPECT_EQ(method({.budget = 300}), "exact");
+  EXPECT_EQ(method({.budget = 300, .endless = true}), "kvzip");
 }
 
 TEST(ExactRoom, NothingIsWrittenWhileEverythingFits) {

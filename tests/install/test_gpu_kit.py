@@ -13,7 +13,9 @@ import pytest
 @pytest.mark.slow
 def test_the_kit_measures_the_cpu_backend_and_resumes(kvsift, tmp_path):
     prefix, archive, kit = tmp_path / "prefix", tmp_path / "kit.tar.xz", tmp_path / "kvsift-gpu-kit"
-    subprocess.run([kvsift.root / "build/env/bin/cmake", "--install", kvsift.root / "build", "--prefix", prefix], check=True)
+    subprocess.run(
+        [kvsift.root / "build/env/bin/cmake", "--install", kvsift.root / "build", "--prefix", prefix], check=True
+    )
     header = next(kvsift.root.glob("build/nvml/targets/*/include/nvml.h"))
     packing = [sys.executable, "-m", "tools.gpu_kit.pack", prefix, kvsift.root / "build/llama/source", header, archive]
     subprocess.run(packing, cwd=kvsift.root, check=True)

@@ -9,7 +9,8 @@
 namespace kvsift {
 namespace {
 
-const ModelFacts kModel{{{1, 1, 2, 2, 1}}, {}, [] { return "abc"; }};
+const ModelFacts kModel{
+    {{1, 1, 2, 2, 1}}, {}, [] { return "abc"; }, [](const std::string& saved) { return saved == "abc"; }};
 const SideData kData{{{{0.25F, -1}}}, {{0.5F}}};
 
 std::string Replaced(const std::string& from, const std::string& to) {

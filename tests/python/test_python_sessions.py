@@ -19,8 +19,10 @@ LETTERS = {"grammar": "root ::= [a-z ] root", "temperature": 0}
 
 def test_a_document_answers_as_the_command_does(kvsift, model, text, tmp_path):
     flags = ["-m", kvsift.babbler, "-t", 2, "-n", 12, "-q", "Who?", "-q", "Why not?"]
-    expected = kvsift.json("ask", *flags, "-f", "-", "--ratio", 0.75, "-ctk", "q8_0", "-sys", "Be brief.", input=text)
-    document = ks.Document(model, text, ratio=0.75, key_type="q8_0", system="Be brief.")
+    expected = kvsift.json(
+        "ask", *flags, "-f", "-", "--method", "kvzip", "--ratio", 0.75, "-ctk", "q8_0", "-sys", "Be brief.", input=text
+    )
+    document = ks.Document(model, text, "kvzip", ratio=0.75, key_type="q8_0", system="Be brief.")
     answers = document.ask_all(["Who?", "Why not?"], max_tokens=12)
     assert [(one.text, one.stop) for one in answers] == [(one["text"], one["stop"]) for one in expected["answers"]]
     for name in expected["cache"].keys() - {"peak_bytes"}:
@@ -34,7 +36,7 @@ def test_a_document_answers_as_the_command_does(kvsift, model, text, tmp_path):
     for twin in (
         document.fork(),
         ks.Document.load(model, path),
-        ks.Document(model, text, ratio=0.75, key_type="q8_0", system="Be brief.").fork(),
+        ks.Document(model, text, "kvzip", ratio=0.75, key_type="q8_0", system="Be brief.").fork(),
     ):
         assert "".join(twin.stream("Who?", max_tokens=12)) == str(answer)
     assert ks.inspect(path).kept == document.kept_map().kept
@@ -192,8 +194,10 @@ def test_the_typed_options_are_the_native_fields():
 def test_a_model_pickles_and_comes_from_the_hubs_cache(kvsift, model, tmp_path, monkeypatch):
     assert repr(pickle.loads(pickle.dumps(model)).info) == repr(model.info)
     assert "architecture='llama'" in repr(model.info)
-    snapshot = tmp_path / "models--user--repo/snapshots/1"
+    snapshot = tmp_path / "models--user--repo/snapshots" / ("1" * 40)
     snapshot.mkdir(parents=True)
+    (snapshot.parent.parent / "refs").mkdir()
+    (snapshot.parent.parent / "refs/main").write_text(snapshot.name)
     (snapshot / "tiny-Q8_0.gguf").symlink_to(kvsift.babbler)
     monkeypatch.setenv("LLAMA_CACHE", str(tmp_path))
     assert ks.Model.from_hub("user/repo:q8_0", offline=True, context=99).info.context == 99

@@ -14,8 +14,9 @@ HELLO = [{"role": "user", "content": "Hello"}]
 CHAT = "/v1/chat/completions"
 
 
-def test_admitted_requests_finish_under_a_tight_limit(kvsift, serve):
-    server = serve("--budget", 256, "--kv-memory", "1MiB")
+@pytest.mark.parametrize("method", ["exact", "kvzip"])
+def test_admitted_requests_finish_under_a_tight_limit(kvsift, serve, method):
+    server = serve("--method", method, "--budget", 256, "--kv-memory", "1MiB")
 
     def ask(index):
         messages = [{"role": "user", "content": kvsift.prose(index * 100, 300)}]
@@ -99,8 +100,12 @@ def test_too_many_messages_are_counted_as_at_least_so_many_tokens(serve):
 
 def test_a_request_s_peak_includes_its_replay(kvsift, serve):
     text = kvsift.prose(0, 3000)
-    peak = serve("--ratio", 0.5).chat([{"role": "user", "content": text + "\n\nWho?"}])["kv_cache"]["peak_bytes"]
-    asked = kvsift.json("ask", "-m", kvsift.babbler, "-f", "-", "-q", "Who?", "-n", 8, "--ratio", 0.5, input=text)
+    peak = serve("--method", "kvzip", "--ratio", 0.5).chat([{"role": "user", "content": text + "\n\nWho?"}])[
+        "kv_cache"
+    ]["peak_bytes"]
+    asked = kvsift.json(
+        "ask", "-m", kvsift.babbler, "-f", "-", "-q", "Who?", "-n", 8, "--method", "kvzip", "--ratio", 0.5, input=text
+    )
     assert peak == pytest.approx(asked["cache"]["peak_bytes"], rel=0.1)
     assert peak > 1.5 * asked["cache"]["full_bytes"]
 

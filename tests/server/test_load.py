@@ -13,7 +13,9 @@ def open_request(server, path, body):
     """A connection that the caller can drop."""
     connection = socket.create_connection((server.client.base_url.host, server.client.base_url.port))
     content = json.dumps(body).encode()
-    connection.sendall(f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(content)}\r\n\r\n".encode() + content)
+    connection.sendall(
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n".encode() + content
+    )
     return connection
 
 
@@ -24,7 +26,7 @@ def wait_for_requests(server, running, waiting=0):
 
 def test_a_chat_under_a_budget_never_ends_and_its_memory_is_flat(kvsift, serve, converse):
     # A short queue means few threads, whose stacks would otherwise come into use one by one.
-    server = serve("--budget", 512, "--max-queue", 1)
+    server = serve("--context-shift", "--budget", 512, "--max-queue", 1)
     chat = converse()
     tokens, resident, held = [0], [], []
     while tokens[-1] < 20_000:

@@ -45,7 +45,7 @@ def test_a_size_alone_is_exact_and_a_method_that_evicts_says_so(kvsift, serve, s
     messages, flags = [{"role": "user", "content": kvsift.prose(0, 3000)}], ("-ctk", "f32", "-ctv", "f32")
     plain = serve(*flags)
     whole = plain.chat(messages)
-    for reply in (serve(*flags, f"--{name}", value).chat(messages), plain.chat(messages, compression=size)):
+    for reply in (serve(*flags, f"--{name}", value).chat(messages), plain.chat(messages, kv_cache=size)):
         cache = reply["kv_cache"]
         assert reply["choices"] == whole["choices"]
         assert (cache["method"], cache["exact"], cache["warning"]) == ("exact", True, None)
@@ -56,7 +56,7 @@ def test_a_size_alone_is_exact_and_a_method_that_evicts_says_so(kvsift, serve, s
         "/v1/chat/completions": "messages",
     }.items():
         for stream in (False, True):
-            fields = {prompt: messages, "max_tokens": 2, "stream": stream, "compression": size | {"method": "keydiff"}}
+            fields = {prompt: messages, "max_tokens": 2, "stream": stream, "kv_cache": size | {"method": "keydiff"}}
             assert re.search(r'"exact":\s*false.*answers are not exact', plain.post(path, **fields).text), fields
 
 

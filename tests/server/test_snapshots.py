@@ -49,7 +49,11 @@ def s3(kvsift, tmp_path):
             process.kill()
 
 
-@pytest.mark.parametrize("flags", [(), RATIO, ("--budget", 256)], ids=["none", "ratio", "budget"])
+@pytest.mark.parametrize(
+    "flags",
+    [(), RATIO, ("--budget", 256), ("--context-shift", "--budget", 256)],
+    ids=["none", "ratio", "budget", "endless"],
+)
 def test_a_conversation_goes_on_after_a_restart_as_if_there_had_been_none(kvsift, serve, converse, tmp_path, flags):
     restarted, steady = converse(), converse()
     first, other = serve(*flags, "--cache-dir", tmp_path), serve(*flags)

@@ -36,7 +36,23 @@ def tokens_of(server, path="/completion", **fields):
     return [one["tokens"] for one in reply.json()] if isinstance(reply.json(), list) else reply.json()["tokens"]
 
 
-def test_every_sampler_draws_the_same_tokens(both):
+def chances_of(server, prompt, **fields):
+    """What the samplers leave to draw from."""
+    fields |= {"prompt": prompt, "n_predict": 1, "n_probs": 100, "post_sampling_probs": True, "seed": 3}
+    (drawn,) = server.post("/completion", **fields).json()["completion_probabilities"]
+    return {token["id"]: token["prob"] for token in drawn["top_probs"]}
+
+
+def assert_same_chances(ours, theirs, text, **settings):
+    """At each token of llama-server's reply."""
+    prompt = theirs.post("/tokenize", content=text, add_special=True).json()["tokens"]
+    reply = tokens_of(theirs, prompt=prompt, **settings)
+    for length in range(len(reply)):
+        got, expected = (chances_of(server, prompt + reply[:length], **settings) for server in (ours, theirs))
+        assert got == pytest.approx(expected, abs=1e-4), (settings, length)
+
+
+def test_every_sampler_leaves_the_same_chances(both):
     ours, theirs = both("-np", 3)
     few = {"logit_bias": [[token, 20] for token in (70, 71, 72)], "n_predict": 40}
     drawn = []
@@ -45,18 +61,22 @@ def test_every_sampler_draws_the_same_tokens(both):
         few | {"dry_multiplier": 2, "dry_allowed_length": 1, "dry_sequence_breakers": ["x"]},
         {},
         {"xtc_probability": 0.9, "xtc_threshold": 0.02},
-        {"mirostat": 1},
-        {"mirostat": 2, "mirostat_tau": 9},
         {"dynatemp_range": 0.7, "dynatemp_exponent": 3, "temperature": 2},
         {"top_n_sigma": 0.5, "top_p": 7},
-        {"samplers": ["top_k", "adaptive_p"], "adaptive_target": 0.02},
         {"samplers": "t"},
-        {"n": 3},
-        {"prompt": ["One", [70, 71], "Three"]},
+    ]:
+        assert_same_chances(ours, theirs, "Once upon a time", **settings)
+        drawn.append(str(tokens_of(theirs, **settings)))
+    assert len(set(drawn)) == len(drawn)
+    # These make their own draws.
+    for settings in [
+        {"mirostat": 1},
+        {"mirostat": 2, "mirostat_tau": 9},
+        {"samplers": ["top_k", "adaptive_p"], "adaptive_target": 0.02},
+        {"mirostat": 2, "n": 3},
+        {"mirostat": 2, "prompt": ["One", [70, 71], "Three"]},
     ]:
         assert tokens_of(ours, **settings) == tokens_of(theirs, **settings), settings
-        drawn.append(str(tokens_of(ours, **settings)))
-    assert len(set(drawn)) == len(drawn)
 
 
 def test_flags_and_variables_mean_the_same(both, tmp_path):
@@ -68,9 +88,10 @@ def test_flags_and_variables_mean_the_same(both, tmp_path):
     plain, _ = both("--top-k", 3, "-n", 9, "-l", "70+1")
 
     def chances(server):
-        reply = server.post("/completion", prompt="Once upon a time. " * 30, seed=3, n_probs=1).json()
+        reply = server.post("/completion", prompt="Once upon a time. " * 30, seed=3, n_probs=1, mirostat=2).json()
         return [token["logprob"] for token in reply["completion_probabilities"]]
 
+    assert_same_chances(ours, theirs, "Once upon a time. " * 30)
     assert chances(ours) == pytest.approx(chances(theirs), abs=1e-4)
     assert chances(ours) != pytest.approx(chances(plain), abs=1e-3)
     assert "ignored: --flash-attn, --threads-batch, --cache-ram, --kv-unified\n" in ours.log()

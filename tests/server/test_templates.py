@@ -8,7 +8,10 @@ WORDS = {"grammar": "root ::= [a-z ] root"}
 
 
 @pytest.mark.parametrize("template", ["Qwen3.5-4B", "openai-gpt-oss-120b", "google-gemma-4-31B-it"])
-@pytest.mark.parametrize(("family", "size"), [("qwen2", ("--budget", 400)), ("qwen35", ("--ratio", 0.5))])
+@pytest.mark.parametrize(
+    ("family", "size"),
+    [("qwen2", ("--method", "kvzip", "--budget", 400)), ("qwen35", ("--method", "kvzip", "--ratio", 0.5))],
+)
 def test_a_template_that_drops_earlier_thinking_reads_only_the_last_turn_again(kvsift, serve, template, family, size):
     flags = ["--chat-template-file", kvsift.templates / f"{template}.jinja", "--method", "snapkv", *size]
     server = serve(*flags, "--chat-template-kwargs", '{"preserve_reasoning": false}', model=kvsift.family(family))

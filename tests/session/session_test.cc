@@ -30,7 +30,7 @@ TEST(Session, AForkAndItsParentDoNotAffectEachOther) {
 }
 
 TEST(Session, ForksRunOnSeveralThreads) {
-  Session parent(TinyModel(), {.budget = 100});
+  Session parent(TinyModel(), {.method = "kvzip", .budget = 100});
   parent.Read(Tokens(300));
   const auto decode = [](Session session) {
     session.Force(Tokens(40, 2));

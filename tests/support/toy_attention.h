@@ -29,7 +29,10 @@ inline LayerInput ToyInput(const Grid& weights, size_t first_token = 0) {
 struct Toy {
   Toy(std::string_view expression, const LayerShape& shape, const std::vector<LayerInput>& layers,
       Compat compat = Compat::kNone)
-      : model{std::vector(layers.size(), shape), {}, [] { return "toy"; }},
+      : model{std::vector(layers.size(), shape),
+              {},
+              [] { return "toy"; },
+              [](const std::string& saved) { return saved == "toy"; }},
         method(BuildMethod(ParseExpression(expression), compat, &model)),
         cache(EmptyCache({model.layers, CacheType::kF32, CacheType::kF32, method.needs.queries,
                           method.needs.mass != MassOf::kNone})) {

@@ -6,24 +6,11 @@
 
 namespace kvsift {
 
-/// One phrase, or a whole paragraph, whose `bottom` is then that of its first line.
-struct Cell : Phrase {
-  size_t block = 0;
-  double foot = 0;  // The bottom of its last line.
-  bool is_paragraph = false;
-
-  /// As long as a line of prose.
-  bool is_long() const { return width() > 11 * height(); }
-  bool Overlaps(double from, double to) const { return left < to && from < right; }
-};
-
-/// In reading order.
-std::vector<Cell> CellsOf(const PdfPage& page);
-
 /// Cells that start on one line, from the left.
-using CellRow = std::vector<const Cell*>;
+using CellRow = std::vector<Cell>;
 
-/// From the top.
-std::vector<CellRow> RowsOf(std::span<const Cell> cells);
+/// Joins words into phrases where no wide gap parts them, and long phrases into paragraphs where one runs on into the
+/// next. The rows are from the top, and none is empty.
+std::vector<CellRow> CellsOf(std::vector<Cell> words);
 
 }  // namespace kvsift

@@ -30,14 +30,14 @@ std::vector<GridColumn> FindColumns(std::span<const CellRow> rows) {
   std::ranges::stable_sort(fullest, std::greater(), &CellRow::size);
   std::vector<GridColumn> columns;
   for (const CellRow& row : fullest) {
-    for (const Cell* cell : row) {
-      const auto holds = [&](const GridColumn& column) { return cell->Overlaps(column.left, column.right); };
+    for (const Cell& cell : row) {
+      const auto holds = [&](const GridColumn& column) { return cell.left < column.right && column.left < cell.right; };
       const auto first = std::ranges::find_if(columns, holds);
       if (first == columns.end()) {
         if (columns.size() == kMostColumns) return {};
-        columns.push_back({cell->left, cell->right});
+        columns.push_back({cell.left, cell.right});
       } else if (std::none_of(first + 1, columns.end(), holds)) {
-        *first = {std::min(first->left, cell->left), std::max(first->right, cell->right)};
+        *first = {std::min(first->left, cell.left), std::max(first->right, cell.right)};
       }
     }
   }
@@ -48,15 +48,15 @@ std::vector<GridColumn> FindColumns(std::span<const CellRow> rows) {
 void FillColumns(std::span<const CellRow> rows, std::vector<GridColumn>& columns) {
   for (GridColumn& column : columns) column.texts.resize(rows.size());
   for (size_t row = 0; row < rows.size(); ++row) {
-    for (const Cell* cell : rows[row]) {
+    for (const Cell& cell : rows[row]) {
       GridColumn& column = *std::find_if(columns.begin(), columns.end() - 1,
-                                         [&](const GridColumn& each) { return cell->left < each.right; });
+                                         [&](const GridColumn& each) { return cell.left < each.right; });
       std::string& text = column.texts[row];
-      text += (text.empty() ? "" : " ") + cell->text;
+      text += (text.empty() ? "" : " ") + cell.text;
       std::ranges::replace(text, '\n', ' ');
       ++column.filled;
-      column.long_cells += cell->is_long() ? 1 : 0;
-      column.markers += IsListMarker(cell->text) ? 1 : 0;
+      column.long_cells += cell.is_long() ? 1 : 0;
+      column.markers += IsListMarker(cell.text) ? 1 : 0;
     }
   }
 }

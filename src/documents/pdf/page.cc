@@ -10,9 +10,6 @@
 namespace kvsift {
 namespace {
 
-/// In heights of the line. A space is about a quarter, and LaTeX leaves more than one between columns.
-constexpr double kWideGap = 0.8;
-
 enum class Heading : uint8_t { kRight, kUp, kDown };
 
 double Number(pugi::xml_node node, const char* name) {
@@ -32,12 +29,12 @@ Heading HeadingOf(pugi::xml_node page) {
   return down > 0 ? Heading::kDown : Heading::kUp;
 }
 
-Phrase Upright(pugi::xml_node word, Heading heading) {
-  const Phrase box{word.child_value(), Number(word, "xMin"), Number(word, "xMax"), Number(word, "yMin"),
-                   Number(word, "yMax")};
-  if (heading == Heading::kUp) return {box.text, -box.bottom, -box.top, box.left, box.right};
-  if (heading == Heading::kDown) return {box.text, box.top, box.bottom, -box.right, -box.left};
-  return box;
+Cell Upright(pugi::xml_node word, Heading heading) {
+  const Cell box{word.child_value(), Number(word, "xMin"), Number(word, "xMax"), Number(word, "yMin"),
+                 Number(word, "yMax")};
+  if (heading == Heading::kUp) return {box.text, -box.bottom, -box.top, box.left, box.right, box.right};
+  if (heading == Heading::kDown) return {box.text, box.top, box.bottom, -box.right, -box.left, -box.left};
+  return {box.text, box.left, box.right, box.top, box.bottom, box.bottom};
 }
 
 bool StartsLeftward(const std::string& word) {
@@ -48,13 +45,6 @@ bool StartsLeftward(const std::string& word) {
 }
 
 }  // namespace
-
-void Phrase::Append(const Phrase& next) {
-  // Words touch where only the font changes.
-  text += (std::abs(next.left - right) < next.height() / 20 ? "" : " ") + next.text;
-  left = std::min(left, next.left);
-  right = std::max(right, next.right);
-}
 
 PdfPage TakePage(std::string_view& xml) {
   constexpr std::string_view kEnd = "</page>";
@@ -69,21 +59,9 @@ PdfPage TakePage(std::string_view& xml) {
   const pugi::xml_node root = document.first_child();
   const Heading heading = HeadingOf(root);
   PdfPage page{.area = Number(root, "width") * Number(root, "height")};
-  for (const pugi::xpath_node& found : root.select_nodes("flow/block[line/word]")) {
-    PdfBlock& block = page.blocks.emplace_back();
-    for (const pugi::xml_node words : found.node().children("line")) {
-      PdfLine line;
-      for (const pugi::xml_node node : words.children("word")) {
-        const Phrase word = Upright(node, heading);
-        page.runs_leftward = page.runs_leftward || StartsLeftward(word.text);
-        if (line.empty() || word.left - line.back().right > kWideGap * word.height()) {
-          line.push_back(word);
-        } else {
-          line.back().Append(word);
-        }
-      }
-      if (!line.empty()) block.push_back(std::move(line));
-    }
+  for (const pugi::xpath_node& word : root.select_nodes("flow/block/line/word")) {
+    page.words.push_back(Upright(word.node(), heading));
+    page.runs_leftward = page.runs_leftward || StartsLeftward(page.words.back().text);
   }
   return page;
 }
