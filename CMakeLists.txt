@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 if(SKBUILD)
   include(cmake/pip_toolchain.cmake)
 endif()
-project(kvsift VERSION 0.2.0 LANGUAGES CXX)
+project(kvsift VERSION 0.3.0 LANGUAGES CXX)
 
 option(KVSIFT_BUILD_TESTS "Build the tests and the kernel benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(KVSIFT_BUILD_PYTHON "Build the Python package" OFF)

@@ -28,4 +28,6 @@ foreach(target kvsift_server kvsift_cli)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 set_source_files_properties(cli/arguments.cc server/listener.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# It runs once, for milliseconds.
+set_source_files_properties(cli/arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
 set_target_properties(kvsift_cli PROPERTIES OUTPUT_NAME kvsift RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -18,6 +18,8 @@ function(unite target group pattern)
     endif()
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # United sources define the same macros anew.
+  target_compile_options(${target} PRIVATE -w)
 endfunction()
 
 # Private names clash across these groups, and at another commit they might within them.

@@ -54,7 +54,9 @@ class ZipFile {
     return names;
   }
 
-  pugi::xml_document Xml(const std::string& name) {
+  bool Has(const std::string& name) const { return zip_name_locate(zip_.get(), name.c_str(), 0) >= 0; }
+
+  std::string Bytes(const std::string& name) {
     zip_stat_t member;
     if (zip_stat(zip_.get(), name.c_str(), 0, &member) != 0) FailAsDamaged();
     if (member.size > room_)
@@ -63,10 +65,14 @@ class ZipFile {
     room_ -= member.size;
     std::string bytes(member.size, '\0');
     const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen(zip_.get(), name.c_str(), 0), zip_fclose);
+    if (!file || zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) FailAsDamaged();
+    return bytes;
+  }
+
+  pugi::xml_document Xml(const std::string& name) {
+    const std::string bytes = Bytes(name);
     pugi::xml_document xml;
-    if (!file || zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes) ||
-        !xml.load_buffer(bytes.data(), bytes.size(), pugi::parse_default | pugi::parse_ws_pcdata))
-      FailAsDamaged();
+    if (!xml.load_buffer(bytes.data(), bytes.size(), pugi::parse_default | pugi::parse_ws_pcdata)) FailAsDamaged();
     return xml;
   }
 
@@ -150,8 +156,14 @@ std::vector<std::string> AsideOfEpub(ZipFile& zip) {
     for (const pugi::xpath_node& found : package.select_nodes("/*/*/*[@linear='no']"))
       aside.insert(found.node().attribute("idref").value());
     for (const pugi::xpath_node& found : package.select_nodes("/*/*/*[@href]")) {
-      if (aside.contains(found.node().attribute("id").value()))
-        names.push_back(Quote(found.node().attribute("href").value()));
+      if (!aside.contains(found.node().attribute("id").value())) continue;
+      const std::string path = member.substr(0, member.rfind('/') + 1) + found.node().attribute("href").value();
+      // Most are covers, which have no text.
+      pugi::xml_document page;
+      if (!zip.Has(path) || !page.load_string(zip.Bytes(path).c_str()) ||
+          page.child("html").child("body").find_node(
+              [](pugi::xml_node node) { return node.type() == pugi::node_pcdata; }))
+        names.push_back(Quote(path));
     }
   }
   return names;

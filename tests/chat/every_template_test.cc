@@ -44,7 +44,9 @@ std::string TextOf(std::span<const Token> tokens, TokenRange range) {
 }
 
 /// These raise an exception at a tool's message.
-bool RefusesTools(const std::string& name) { return name == "google-gemma-2-2b-it"; }
+bool RefusesTools(const std::string& name) {
+  return name == "google-gemma-2-2b-it" || name == "google-translategemma-4b-it";
+}
 
 class EveryTemplate : public testing::TestWithParam<std::string> {
  protected:

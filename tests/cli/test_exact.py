@@ -57,12 +57,15 @@ def test_a_saved_cache_takes_any_limit(kvsift, asking, tmp_path):
 
 
 @pytest.mark.parametrize("size", [("--ratio", 0.9), ("--budget", 256), ("--kv-memory", "700KB")])
-def test_a_size_alone_is_exact_with_that_much_in_memory(kvsift, asking, size):
-    whole, sized = (kvsift.json(*asking, *F32, *flags) for flags in (("--method", "none"), size))
+@pytest.mark.parametrize("reuse", [(), ("--no-cache",)])
+def test_a_size_alone_is_exact_with_that_much_in_memory(kvsift, asking, size, reuse):
+    whole, sized = (kvsift.json(*asking, *F32, *flags, *reuse) for flags in (("--method", "none"), size))
     assert (sized["answers"][0]["text"], sized["answers"][0]["exact"]) == (whole["answers"][0]["text"], True)
     cache = sized["cache"]
+    # A cache that is reused where it lies is first in memory during the answer, which has made it longer.
+    tokens = cache["tokens_seen"] if reuse else whole["timings"]["prompt_n"] + whole["timings"]["predicted_n"]
     held, most = {
-        "--ratio": (cache["entries_mean"], 0.1 * cache["tokens_seen"] + 1),
+        "--ratio": (cache["entries_mean"], 0.1 * tokens + 1),
         "--budget": (cache["entries_mean"], 256),
         "--kv-memory": (cache["peak_bytes"], 700_000),
     }[size[0]]

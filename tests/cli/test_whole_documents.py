@@ -2,6 +2,7 @@
 
 import random
 import re
+import subprocess
 import zipfile
 
 import pytest
@@ -163,8 +164,11 @@ def test_comments_and_text_boxes_are_read_once(office):
 def test_pictures_charts_and_asides_are_named(office):
     assert "has pictures" in warning_of(rezip(office("a.docx", ["Body"]), {"word/media/image1.png": str}))
     assert "has charts" in warning_of(rezip(office("b.docx", ["Body"]), {"word/charts/chart1.xml": str}))
-    aside = {"EPUB/content.opf": lambda xml: xml.replace('linear="yes"', 'linear="no"')}
-    assert "title_page.xhtml" in warning_of(rezip(office("a.epub", ["Body"]), aside))
+    aside = {"EPUB/content.opf": lambda xml: xml.replace('idref="ch001_xhtml"', 'idref="ch001_xhtml" linear="no"')}
+    book = office("a.html", ["Body"])
+    book.write_text("<h1>Answers</h1><p>Yes.</p><h1>Questions</h1><p>Is it?</p>")
+    subprocess.run(["pandoc", "--quiet", book, "-o", book.with_suffix(".epub")], check=True)
+    assert 'not read: "EPUB/text/ch001.xhtml". ' in warning_of(rezip(book.with_suffix(".epub"), aside))
 
 
 def test_all_the_visible_text_of_a_page_is_read(tmp_path, office):

@@ -78,11 +78,12 @@ TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
   EXPECT_LE(session.stats().entries_mean, 256);
   // The pass that is then due runs all the guessed tokens again, where they can be taken back.
   EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), model.info().recurrent_bytes > 0 ? 0.1 : 1e-3);
-  // A hybrid's state keeps what the guesses made of it, so only a pass at every step holds it to the full tolerance.
-  Session eager(model, InF32({.method = "recall(interval=1)", .budget = 256}));
-  eager.Read(RandomTokens(model, 300, 1));
-  eager.Force(RandomTokens(model, 64, 2));
-  EXPECT_LT(RelativeDistance(eager.logits(), whole.logits()), 1e-3);
+  if (model.info().recurrent_bytes == 0) return;
+  // A state keeps what the guesses made of it. They missed a third of the entries here, and would miss most there.
+  Session narrow(model, InF32({.method = "recall(interval=16)", .budget = 64}));
+  narrow.Read(RandomTokens(model, 300, 1));
+  narrow.Force(RandomTokens(model, 64, 2));
+  EXPECT_LT(2 * RelativeDistance(session.logits(), whole.logits()), RelativeDistance(narrow.logits(), whole.logits()));
 }
 
 TEST(Exact, EveryDrafterThatLeavesPositionsAloneGivesTheSameAnswers) {
