@@ -21,7 +21,7 @@ else
   RATTLER := build/rattler/.ready
   CREATOR = build/rattler/bin/python tools/create_environment.py $(if $(SUBDIR),--platform $(SUBDIR))
 endif
-CREATE = rm -rf $(@D) && $(CREATOR) --prefix $(CURDIR)/$(@D) $(addprefix --file ,$^)
+CREATE = rm -rf $(@D) && $(CREATOR) --prefix $(CURDIR)/$(@D) --file $<
 
 ifneq ($(if $(CMAKE_PREFIX_PATH),$(CONDA),from-conda-forge),)
   ENV := build/env
@@ -76,8 +76,9 @@ $(OTHER_ENVS): build/%/.ready: env/%.txt
 build/env/.ready build/arm-libraries/.ready $(OTHER_ENVS): | $(RATTLER)
 	$(CREATE) && touch $@
 
-build/python/.ready: env/python.txt | $(RATTLER)
-	$(CREATE) python=3.11 && touch $@
+build/python/.ready: env/python.txt env/pypi.txt | $(RATTLER)
+	$(CREATE) python=3.11
+	$(PYTHON) -m pip install --quiet -r env/pypi.txt && touch $@
 
 build/python/.ray build/python/.clients: build/python/.%: env/%.txt build/python/.ready
 	$(PYTHON) -m pip install --quiet -r $< && touch $@
