@@ -80,7 +80,7 @@ build/python/.ready: env/python.txt env/pypi.txt | $(RATTLER)
 	$(CREATE) python=3.11
 	$(PYTHON) -m pip install --quiet -r env/pypi.txt && touch $@
 
-build/python/.ray build/python/.clients: build/python/.%: env/%.txt build/python/.ready
+build/python/.ray build/python/.clients build/python/.rattler: build/python/.%: env/%.txt build/python/.ready
 	$(PYTHON) -m pip install --quiet -r $< && touch $@
 
 # Only the slow tests need these, which conda-forge lacks.
@@ -277,7 +277,7 @@ compare: all llama-stock build/models/smollm2-360m.gguf build/models/smollm2-1.7
 	$(COMPARE) build/models/smollm2-1.7B.gguf build/compare --leading
 
 # conda's compiler searches its environment unasked, so clang-tidy must be told where that is.
-lint: python build/python/.ray build/lint/.ready
+lint: python build/python/.ray build/python/.rattler build/lint/.ready
 	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT)/ruff format --check
 	$(LINT)/ruff check

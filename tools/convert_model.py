@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("type", choices=[kind.name for kind in FILE_TYPES])
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    save(MODELS[args.model](Kind[args.type]), args.output)
+    save(MODELS[args.model](gguf.GGMLQuantizationType[args.type]), args.output)
 
 
 if __name__ == "__main__":

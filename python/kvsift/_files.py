@@ -7,7 +7,7 @@ from ._options import Path
 
 
 def read_files(*paths: Path, include: str | Sequence[str] = (), exclude: str | Sequence[str] = ()) -> _native.Files:
-    """Reads files and folders as the command's -f does, and warns of what it cannot. The patterns are as in .gitignore."""
+    """Reads files and folders as -f does, and warns of what it cannot. The patterns are as in .gitignore."""
     included, excluded = ([patterns] if isinstance(patterns, str) else patterns for patterns in (include, exclude))
     files = run(Turn(), lambda watcher: _native.read_files(paths, included, excluded, watcher))
     for warning in files.warnings:

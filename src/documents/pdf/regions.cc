@@ -87,6 +87,19 @@ std::optional<Gutter> FindGutter(const Region& rows) {
   return std::nullopt;
 }
 
+/// Into what lies above, left, right and below.
+std::array<Region, 4> SplitAt(const Gutter& gutter, const Region& region) {
+  std::array<Region, 4> parts;
+  parts[0].assign(region.begin(), region.begin() + static_cast<ptrdiff_t>(gutter.begin));
+  parts[3].assign(region.begin() + static_cast<ptrdiff_t>(gutter.end), region.end());
+  for (const CellRow& row : std::span(region).subspan(gutter.begin, gutter.end - gutter.begin)) {
+    const auto right = std::ranges::find_if(row, [&](const Cell& cell) { return cell.left > gutter.x; });
+    if (right != row.begin()) parts[1].emplace_back(row.begin(), right);
+    if (right != row.end()) parts[2].emplace_back(right, row.end());
+  }
+  return parts;
+}
+
 }  // namespace
 
 std::vector<Region> RegionsOf(Region page) {
@@ -97,17 +110,7 @@ std::vector<Region> RegionsOf(Region page) {
       ++index;
       continue;
     }
-    std::array<Region, 4> parts;  // Above, left, right and below.
-    for (size_t row = 0; row < regions[index].size(); ++row) {
-      std::array<CellRow, 4> shares;
-      for (Cell& cell : regions[index][row]) {
-        const size_t side = cell.left > gutter->x ? 2 : 1;
-        shares[row < gutter->begin ? 0 : row < gutter->end ? side : 3].push_back(std::move(cell));
-      }
-      for (size_t part = 0; part < parts.size(); ++part) {
-        if (!shares[part].empty()) parts[part].push_back(std::move(shares[part]));
-      }
-    }
+    const std::array<Region, 4> parts = SplitAt(*gutter, regions[index]);
     regions.insert(regions.erase(regions.begin() + static_cast<ptrdiff_t>(index)), parts.begin(), parts.end());
     ++splits;
   }
