@@ -35,6 +35,8 @@ function(install_package_licences folder record)
     file(READ ${binutils} json)
     string(JSON unpacked GET "${json}" extracted_package_dir)
     list(APPEND texts ${unpacked}/info/licenses/COPYING3 ${unpacked}/info/licenses/COPYING.LIB)
+  elseif(name STREQUAL pcre2)
+    set(texts ${unpacked}/share/doc/pcre2/LICENCE.md)
   elseif(name STREQUAL pugixml)
     # Its package has only the licence's name.
     licence_in_source(${meta}/../include/pugixml.hpp "Copyright (c)" text)

@@ -22,7 +22,7 @@ std::string ObjectionTo(const std::string& name) {
        "give the model with -m or -hf, and a projector with --mmproj"},
       {{"--models-dir", "--models-preset"}, "kvsift serves one model. Give it with -m or -hf"},
       {{"--override-tensor", "--device", "--split-mode", "--no-kv-offload", "--no-op-offload", "--rpc",
-        "--mmproj-device", "--moe-cache-mib"},
+        "--mmproj-device", "--no-mmproj-offload", "--moe-cache-mib"},
        "kvsift would put the model elsewhere than it says. Use -ngl, --cpu-moe or CUDA_VISIBLE_DEVICES"},
       {{"--embeddings", "--reranking", "--pooling"}, "kvsift only generates text"},
       {{"--control-vector", "--control-vector-scaled", "--control-vector-layer-range", "--special",

@@ -50,9 +50,10 @@ def test_a_method_is_said_to_lose_most_facts_where_it_does(kvsift, tmp_path):
     model = ("-m", kvsift.demo, "-t", 2, "-f", kvsift.handbook, "--chunk", 0)
     trials = ("--task", "niah_multikey_1", "--length", 2200, "--samples", 9, "--questions", 4, "-n", 10)
     methods = ("--method", "snapkv,knorm,streamingllm,kvzip", "--ratio", "0.5,0.75", "--no-baselines")
-    full, *rows = kvsift.json("eval", *model, *trials, *methods, "-o", tmp_path)["rows"]
+    report = kvsift.json("eval", *model, *trials, *methods, "-o", tmp_path)
+    full, *rows = (row for row in report["rows"] if row["task"] == "mean")
     assert (full["method"], len(rows)) == ("none", 8)
     for row in rows:
-        size = ("--method", row["method"], "--ratio", row["ratio"], "--chunk", 0)
+        size = ("--method", row["method"], *row["size"].split(), "--chunk", 0)
         told = kvsift.json("ask", "-m", kvsift.babbler, *size, "-q", "Who?", "-n", 1, input=kvsift.prose(0, 1500))
         assert ("lost most facts" in told["cache"]["warning"]) == (row["score"] < full["score"] / 2), row

@@ -37,19 +37,27 @@ def tokens_of(server, path="/completion", **fields):
 
 
 def chances_of(server, prompt, **fields):
-    """What the samplers leave to draw from."""
-    fields |= {"prompt": prompt, "n_predict": 1, "n_probs": 100, "post_sampling_probs": True, "seed": 3}
-    (drawn,) = server.post("/completion", **fields).json()["completion_probabilities"]
-    return {token["id"]: token["prob"] for token in drawn["top_probs"]}
+    """What the samplers leave to draw from. llama-server gives none with a token that ends within a character."""
+    fields |= {"prompt": prompt, "n_predict": 1, "n_probs": 100, "post_sampling_probs": True}
+    drawn = server.post("/completion", **fields).json().get("completion_probabilities", [])
+    return {token["id"]: token["prob"] for one in drawn for token in one["top_probs"]}
 
 
 def assert_same_chances(ours, theirs, text, **settings):
     """At each token of llama-server's reply."""
     prompt = theirs.post("/tokenize", content=text, add_special=True).json()["tokens"]
     reply = tokens_of(theirs, prompt=prompt, **settings)
+    unseen = 0
     for length in range(len(reply)):
-        got, expected = (chances_of(server, prompt + reply[:length], **settings) for server in (ours, theirs))
+        start = prompt + reply[:length]
+        seed = next((seed for seed in range(50) if chances_of(theirs, start, seed=seed, **settings)), None)
+        if seed is None:
+            # Only such tokens are left, so there is no list to compare.
+            unseen += 1
+            continue
+        got, expected = (chances_of(server, start, seed=seed, **settings) for server in (ours, theirs))
         assert got == pytest.approx(expected, abs=1e-4), (settings, length)
+    assert unseen <= len(reply) / 2
 
 
 def test_every_sampler_leaves_the_same_chances(both):

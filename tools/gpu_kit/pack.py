@@ -19,7 +19,7 @@ UNUSED = re.compile(r"ggml/src/ggml-(?!cuda)[a-z0-9]+/|kvsift/(include|lib(64)?/
 
 
 def without_unused(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    return None if UNUSED.search(member.name) else member.replace(uid=0, gid=0, uname="", gname="")
+    return None if UNUSED.search(member.name) else member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main() -> None:
