@@ -28,9 +28,16 @@ function(add_tests part)
     endforeach()
   else()
     # A suite whose name starts with Slow runs under `make test-all` alone.
-    set(usual DISCOVERY_MODE PRE_TEST ${in_root} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 600)
-    gtest_discover_tests(${target} TEST_FILTER -Gpu*:Slow* ${usual} LABELS ${part})
-    gtest_discover_tests(${target} TEST_FILTER Slow* ${usual} LABELS slow)
+    set(usual DISCOVERY_MODE PRE_TEST ${in_root} PROPERTIES TIMEOUT 600 ENVIRONMENT)
+    # So do these, which run for every method. `make test` takes the first cases of the property.
+    set(property */EveryMethod.IsSoundAndRepeatable*)
+    set(slow Slow*:${property}:*/EveryMethod.QuantisedPages*)
+    gtest_discover_tests(${target} TEST_FILTER -Gpu*:${slow} ${usual} RC_PARAMS=seed=1 LABELS ${part})
+    gtest_discover_tests(${target} TEST_FILTER ${slow} ${usual} RC_PARAMS=seed=1 LABELS slow)
+    if(part STREQUAL session)
+      gtest_discover_tests(${target} TEST_FILTER ${property} TEST_PREFIX Briefly/ ${usual}
+                           "RC_PARAMS=seed=1 max_success=10" LABELS ${part})
+    endif()
   endif()
 endfunction()
 

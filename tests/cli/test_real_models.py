@@ -32,17 +32,17 @@ def test_granite_answers_from_29k_tokens_in_memory_and_in_50_mib(kvsift, tmp_pat
     """Both answers go on from one file, so the text is read once."""
     saved, model = tmp_path / "book.kvs", ("-m", kvsift.granite, "-t", 2)
     book = kvsift.data / "time-machine.txt"
-    question = ("-q", "What are the creatures that live underground called?", "-n", 24)
+    question = ("-q", "What is the name of the little woman whom the Time Traveller saves from drowning?", "-n", 24)
     limited = ("--kv-memory", "50MiB")
     read = kvsift.json("compress", *model, "-f", book, "-o", saved, *limited)
-    assert read["cache"]["tokens_seen"] > 29_000
+    assert read["cache"]["tokens_seen"] == 29_235
     assert read["cache"]["peak_bytes"] <= 50 << 20
     small, large = (
         kvsift.json("ask", *model, "--cache", saved, *question, "--kv-memory", n) for n in ("50MiB", "2GiB")
     )
     assert small["cache"]["peak_bytes"] <= 50 << 20 < 700 << 20 < small["cache"]["disk_bytes"]
     assert large["cache"]["bytes"] > 700 << 20
-    assert "Morlocks" in small["answers"][0]["text"] and "Morlocks" in large["answers"][0]["text"]
+    assert "Weena" in small["answers"][0]["text"] and "Weena" in large["answers"][0]["text"]
 
 
 def test_a_method_is_said_to_lose_most_facts_where_it_does(kvsift, tmp_path):
