@@ -21,6 +21,9 @@ def test_the_kit_measures_the_cpu_backend_and_resumes(kvsift, tmp_path):
     subprocess.run(packing, cwd=kvsift.root, check=True)
     with tarfile.open(archive) as packed:
         packed.extractall(tmp_path, filter="data")
+    # The CUDA step is too long for a test, but its common sources must find their headers.
+    listing = [kvsift.root / "build/env/bin/gcc", "-MM", "-Iinclude", "-Isrc", "src/ggml-quants.c"]
+    subprocess.run(listing, cwd=kit / "ggml", check=True)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     (next(tmp_path.glob("venv/lib/*/site-packages")) / "numpy").symlink_to(Path(np.__file__).parent)
 

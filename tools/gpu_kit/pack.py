@@ -15,7 +15,7 @@ SCRIPTS = [
     *(f"gpu_kit/{n}.py" for n in ("__init__", "measure", "report")),
 ]
 MOST_BYTES = 50_000_000
-UNUSED = re.compile(r"ggml/src/ggml-(?!cuda)[a-z0-9]+/|kvsift/(include|lib(64)?/(cmake|libkvsift\.so))|__pycache__")
+UNUSED = re.compile(r"ggml/src/ggml-(?!cuda|cpu)[a-z0-9]+/|kvsift/(include|lib(64)?/(cmake|libkvsift\.so))|__pycache__")
 
 
 def without_unused(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
