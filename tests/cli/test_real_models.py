@@ -55,5 +55,5 @@ def test_a_method_is_said_to_lose_most_facts_where_it_does(kvsift, tmp_path):
     assert (full["method"], len(rows)) == ("none", 8)
     for row in rows:
         size = ("--method", row["method"], *row["size"].split(), "--chunk", 0)
-        told = kvsift.json("ask", "-m", kvsift.babbler, *size, "-q", "Who?", "-n", 1, input=kvsift.prose(0, 1500))
+        told = kvsift.json("ask", "-m", kvsift.demo, *size, "-q", "Who?", "-n", 1, input=kvsift.prose(0, 900))
         assert ("lost most facts" in told["cache"]["warning"]) == (row["score"] < full["score"] / 2), row

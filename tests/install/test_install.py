@@ -35,7 +35,8 @@ def elsewhere(kvsift, tmp_path):
     shutil.copy(kvsift.demo, folder / "model.gguf")
     (folder / "text.txt").write_text(kvsift.prose(0, 900))
     sandbox = [kvsift.root / "build/services/bin/bwrap", "--dev-bind", "/", "/", "--tmpfs", kvsift.root]
-    environment = {"PATH": os.defpath, "LLAMA_ARG_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+    sandbox += ["--bind", os.environ["XDG_CACHE_HOME"], folder / ".cache"]
+    environment = {"PATH": os.defpath, "HOME": str(folder), "LLAMA_ARG_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
     def run_hidden(*command):
         return run(*sandbox, "--chdir", folder, *command, env=environment)
