@@ -92,6 +92,21 @@ def test_any_table_comes_back_as_it_was_drawn(tmp_path, seed):
     assert text.rindex("Before") < text.index("|") < text.index("After")
 
 
+def test_figures_in_brackets_are_no_list_markers(tmp_path):
+    rows = [
+        ["Depreciation of plant and equipment", "(12)", "(9)"],
+        ["Interest paid on long-term borrowings", "-", "(31)"],
+        ["Purchase of intangible assets abroad", "", "(44)"],
+    ]
+    pdf = FPDF()
+    pdf.add_page()
+    pdf.set_font("helvetica", size=10)
+    with pdf.table(rows, col_widths=(3, 1, 1), first_row_as_headings=False):
+        pass
+    pdf.output(tmp_path / "a.pdf")
+    assert rows_of(read(tmp_path / "a.pdf")) == rows
+
+
 def test_loosely_justified_prose_is_no_table(kvsift, tmp_path):
     pdf = FPDF()
     pdf.add_page()

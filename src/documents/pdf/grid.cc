@@ -56,7 +56,8 @@ void FillColumns(std::span<const CellRow> rows, std::vector<GridColumn>& columns
       std::ranges::replace(text, '\n', ' ');
       ++column.filled;
       column.long_cells += cell.is_long() ? 1 : 0;
-      column.markers += IsListMarker(cell.text) ? 1 : 0;
+      // Unless a line of text follows, "(12)" and "-" are figures.
+      column.markers += &cell != &rows[row].back() && IsListMarker(cell.text) && (&cell)[1].is_long() ? 1 : 0;
     }
   }
 }
