@@ -1,10 +1,10 @@
 // Times attention alone for several shapes of heads, on each instruction set that the CPU has.
 #include <benchmark/benchmark.h>
 
-#include "base/machine.h"
 #include "base/strings.h"
 #include "eval/speed/attention_rig.h"
 #include "kernels/targets.h"
+#include "platform/machine.h"
 #include "runtime/thread_team.h"
 
 namespace kvsift {

@@ -6,19 +6,19 @@
 #include <vector>
 
 #include "base/files.h"
-#include "base/machine.h"
-#include "base/read_queue.h"
 #include "base/stopwatch.h"
 #include "eval/random_tokens.h"
 #include "kvsift/bytes.h"
 #include "kvsift/document.h"
 #include "kvsift/text.h"
+#include "platform/machine.h"
+#include "platform/read_queue.h"
 #include "runtime/stock_session.h"
 #include "runtime/templates/chat_frame.h"
 #include "session/decoder.h"
-#include "session/exact/spiller.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
+#include "session/residency.h"
 #include "store/cache_file.h"
 
 namespace kvsift {
@@ -26,7 +26,8 @@ namespace {
 
 constexpr size_t kAnswerTokens = 80;
 constexpr size_t kStockSteps = 12;
-constexpr double kSparseShare = 0.01;
+constexpr size_t kLongDraft = 30;
+constexpr double kSparseShare = 0.03;
 constexpr std::array kQuestions = {"Summarise this text in detail.",
                                    "Summarise the last third of this text.",
                                    "Explain why this text was written, and for whom.",
@@ -68,7 +69,7 @@ Sequence Open(const Model& model, const std::string& path, const Compression& co
 
 Sequence Asked(Sequence fork, const std::string& question) {
   const Model& model = fork.plan->model;
-  Reader(fork, {}).Append(PromptForQuestion(model, question, fork.collector.frame.turn_end, {}));
+  Drive(Prefiller(fork).Append(PromptForQuestion(model, question, fork.collector.frame.turn_end, {})));
   return fork;
 }
 
@@ -83,20 +84,20 @@ class ResidentPeak {
   void Resume() {
     TrimHeap();
     ResetPeakResidentBytes();
-    base_ = Excess(ResidentBytes(), held_);
+    base_ = SaturatingSub(ResidentBytes(), held_);
     mapped_ = MappedBytes();
   }
   size_t Pause() {
     // The system may have dropped some of the weights' pages, and they would count as they come back.
-    base_ += Excess(MappedBytes(), mapped_);
-    most_ = std::max(most_, Excess(PeakResidentBytes(), base_));
+    base_ += SaturatingSub(MappedBytes(), mapped_);
+    most_ = std::max(most_, SaturatingSub(PeakResidentBytes(), base_));
     TrimHeap();
-    held_ = Excess(ResidentBytes(), base_);
+    held_ = SaturatingSub(ResidentBytes(), base_);
     return most_;
   }
 
  private:
-  static size_t MappedBytes() { return Excess(ResidentBytes(), AnonymousBytes()); }
+  static size_t MappedBytes() { return SaturatingSub(ResidentBytes(), AnonymousBytes()); }
 
   size_t mapped_ = 0;
   size_t base_ = 0;
@@ -109,12 +110,17 @@ void WarmUp(const Model& model) {
   Session(model, {.method = "none"}).Read(RandomTokens(model, model.engine().micro_batch(), 1));
   Document(model, "A text.", {.method = "exact", .budget = 8})
       .Ask(kQuestions[0], {.max_tokens = 40, .ignore_eos = true});
+  // The logits of a long draft.
   Sequence sequence(MakePlan(model, {.method = "none"}));
   const std::function<bool(std::span<const float>)> accepts = [](std::span<const float> /*logits*/) { return true; };
-  PassShare share = sequence.OpenPass(RandomTokens(model, kMaxPassOutputs, 1), {});
-  share.drafted = kMaxPassOutputs - 1;
-  share.accepts = &accepts;
-  model.engine().Forward(share, {});
+  sequence.Append(RandomTokens(model, kLongDraft + 1, 1), {});
+  model.engine().Forward({.cache = &sequence.cache,
+                          .tokens = kLongDraft + 1,
+                          .logits = &sequence.logits,
+                          .attends_to_full = true,
+                          .drafted = kLongDraft,
+                          .accepts = &accepts},
+                         {});
 }
 
 /// Reads the text, and between its passes as many tokens under `none`.
@@ -142,10 +148,10 @@ void MeasureReading(const Model& model, const std::string& text, size_t limit, c
 }
 
 /// Reads the text sparsely, and between its passes densely.
-void MeasureSparse(const Model& model, const std::string& text, std::optional<size_t> limit, double share) {
+void MeasureSparse(const Model& model, const std::string& text) {
   const std::vector<Token> tokens = model.Tokenize(text);
-  Session dense(model, {.kv_memory = limit});
-  Session sparse(model, {.kv_memory = limit, .sparse_prefill = share});
+  Session dense(model);
+  Session sparse(model, {.sparse_prefill = kSparseShare});
   double dense_seconds = 0;
   const auto catch_up = [&](size_t done, size_t total) {
     const size_t seen = dense.stats().tokens_seen;
@@ -153,9 +159,8 @@ void MeasureSparse(const Model& model, const std::string& text, std::optional<si
     dense_seconds += Seconds([&] { dense.Append(std::span(tokens).first(end).subspan(seen)); });
   };
   const double seconds = Seconds([&] { sparse.Read(tokens, 0, {.on_progress = catch_up}); }) - dense_seconds;
-  std::printf("--sparse-prefill %g %s: %.0f tokens a second, %.2fx dense; %s read from disk, against %s\n", share,
-              limit ? "at 1/16" : "in memory", Over(tokens.size(), seconds), dense_seconds / seconds,
-              FormatBytes(sparse.stats().disk_read_bytes).c_str(), FormatBytes(dense.stats().disk_read_bytes).c_str());
+  std::printf("--sparse-prefill %g: %.0f tokens a second, %.2fx dense\n", kSparseShare, Over(tokens.size(), seconds),
+              dense_seconds / seconds);
 }
 
 void MeasureFirstToken(const Model& model, const std::string& path) {
@@ -181,7 +186,7 @@ void MeasureDecoding(const Model& model, const std::string& path, size_t share) 
   const std::array stocks = {&flash, &plain};
   for (StockSession* stock : stocks) stock->Fill(tokens);
   Sequence small(MakePlan(model, {.method = "none"}));
-  Reader(small, {}).Append(RandomTokens(model, tokens / share, 1));
+  Drive(Prefiller(small).Append(RandomTokens(model, tokens / share, 1)));
 
   std::array<double, 2> stock_seconds{};
   double exact_seconds = 0;
@@ -208,11 +213,11 @@ void MeasureDecoding(const Model& model, const std::string& path, size_t share) 
     Sequence stepping = small;
     Sequence verifying = whole;
     const double step = Seconds([&] {
-                          for (const Token token : RandomTokens(model, kStockSteps, 1)) Step(stepping, token);
+                          for (const Token token : RandomTokens(model, kStockSteps, 1)) Drive(Step(stepping, token));
                         }) /
                         kStockSteps;
     const auto round = RandomTokens(model, static_cast<size_t>(Over(own.drafted, rounds) + 1.5), 1);
-    const double pass = Seconds([&] { Reader(verifying, {}).Append(round); });
+    const double pass = Seconds([&] { Drive(Prefiller(verifying).Append(round)); });
     allowed_seconds += static_cast<double>(own.drafted) * step + rounds * std::max(pass, StreamingSeconds(path));
 
     Sequence recall = Asked(Open(model, path, {.method = "recall", .kv_memory = limit}), question);
@@ -228,12 +233,35 @@ void MeasureDecoding(const Model& model, const std::string& path, size_t share) 
       Over(resident, limit));
 }
 
+/// Decodes under limits that hold most of the cache, in turn with no limit.
+void MeasureNearlyResident(const Model& model, const std::string& path) {
+  const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true};
+  const Sequence whole = Open(model, path, {});
+  const size_t bytes = whole.Stats().full_bytes;
+  std::printf("the disk streams %.2f GB/s\n", Over(bytes, StreamingSeconds(path)) / 1e9);
+  for (const double share : {0.98, 0.875, 0.5}) {
+    std::array<double, 2> seconds{};
+    size_t streamed = 0;
+    for (const char* question : std::span(kQuestions).first(3)) {
+      Sequence resident = Asked(whole, question);
+      Sequence limited =
+          Asked(Open(model, path, {.kv_memory = static_cast<size_t>(share * static_cast<double>(bytes))}), question);
+      seconds[0] += Seconds([&] { Answer(resident, sampling); });
+      seconds[1] += Seconds([&] { Answer(limited, sampling); });
+      streamed = std::max(streamed, limited.cache.full().streamed());
+    }
+    std::printf("at %g of the cache: a pass reads %.1f%% of it; %.1f tokens/s, %.2fx that in memory\n", share,
+                100 * Over(streamed, whole.cache.tokens_seen()), Over(3 * kAnswerTokens, seconds[1]),
+                seconds[0] / seconds[1]);
+  }
+}
+
 /// The speed of answers with lookup, over that without.
 void CompareLookup(const char* name, std::span<Sequence> asked) {
   std::array<double, 2> seconds{};
   Drafts drafts;
   for (Sequence& start : asked) {
-    Spiller(start).MakeRoomForForks();
+    Residency(start).MakeRoomForForks();
     for (const bool lookup : {false, true}) {
       const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true, .lookup = lookup};
       Sequence sequence = start;
@@ -255,7 +283,7 @@ void MeasureLookup(const Model& model, const std::string& text, const std::strin
       asked.push_back(Asked(Open(model, path, compression), "Quote a paragraph of this text word for word."));
       const size_t paragraph = text.find("\n\n", fifth * text.size() / 5);
       const std::vector<Token> start = model.Tokenize(text.substr(std::min(paragraph, text.size() - 2) + 2));
-      Reader(asked.back(), {}).Append(std::span(start).first(std::min<size_t>(start.size(), 16)));
+      Drive(Prefiller(asked.back()).Append(std::span(start).first(std::min<size_t>(start.size(), 16))));
     }
     CompareLookup("quoting", asked);
     asked.clear();
@@ -301,8 +329,10 @@ void Run(const std::vector<std::string>& arguments) {
       MeasureFirstToken(model, path);
     } else if (part == "quote") {
       MeasureLookup(model, text, path, limit);
-    } else if (part == "sparse" || part == "sparse-spilled") {
-      MeasureSparse(model, text, part == "sparse" ? std::nullopt : std::optional(limit), kSparseShare);
+    } else if (part == "sparse") {
+      MeasureSparse(model, text);
+    } else if (part == "near") {
+      MeasureNearlyResident(model, path);
     } else if (part == "same") {
       CompareTokens(model, text, path, limit);
     } else {
@@ -320,7 +350,7 @@ int main(int argc, char** argv) try {
     std::fputs(
         "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
         "A part is `read`, which writes the cache; N, to decode in 1/N of the full cache; `quote`; `same`;\n"
-        "`sparse`; or `sparse-spilled`.\n",
+        "`near`, to decode just under the cache's size; or `sparse`.\n",
         stderr);
     return 2;
   }

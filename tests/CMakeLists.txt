@@ -43,7 +43,7 @@ endfunction()
 
 if(KVSIFT_SANITIZE_THREADS)
   # These run attention on threads of their own. The sanitizer cannot see the barriers of ggml's, which is built without it.
-  file(GLOB sources cache/token_cache_test.cc cache/batch_test.cc exact/exact_pass_test.cc)
+  file(GLOB sources cache/token_cache_test.cc cache/batch_test.cc exact/full_attention_test.cc)
   add_tests(attention ${sources})
   return()
 endif()

@@ -171,7 +171,7 @@ void AddSchedule(CLI::App& app, Compression& compression) {
             "kvpress: its defaults and rounding, and no protections");
   AddCacheTypes(app, compression.key_type, compression.value_type);
   app.add_option("--sparse-prefill", compression.sparse_prefill,
-                 "Read faster and lose facts: skip pages with less than this share of attention [0]")
+                 "Read faster, and not exactly: skip pages with less than this share of the top weight [0]")
       ->check(Decimal());
   app.add_option("--spill-dir", compression.spill_dir, "Where entries go that do not fit [your cache folder]")
       ->type_name("DIR");
@@ -324,8 +324,14 @@ void AddDocuments(CLI::App& app, Flags& flags) {
 }
 
 void AddShelfFolder(CLI::App& app, Shelf& shelf) {
-  app.add_option("--cache-dir", shelf.folder, "Where `ask` keeps what it has read [in your cache folder]")
+  app.add_option("--cache-dir", shelf.folder, "Where documents that were read are kept [in your cache folder]")
       ->type_name("DIR");
+}
+
+void AddShelf(CLI::App& app, Flags& flags) {
+  app.add_flag("!--no-cache", flags.uses_shelf, "Neither reuse nor keep what is read");
+  AddShelfFolder(app, flags.shelf);
+  AddBytes(app, "--cache-size", flags.shelf.bytes, "The most there [8GiB]");
 }
 
 void DefineCache(CLI::App& app, Flags& flags) {
@@ -341,9 +347,7 @@ void DefineAsk(CLI::App& app, Flags& flags) {
   app.add_flag("--cite", flags.cites, "Give each answer's sources");
   app.add_option("--html", flags.output, "A page to draw the documents in, with those marked");
   CLI::Option* cache = app.add_option("--cache", flags.cache, "A saved cache, in place of -f");
-  app.add_flag("!--no-cache", flags.uses_shelf, "Neither reuse nor keep what is read");
-  AddShelfFolder(app, flags.shelf);
-  AddBytes(app, "--cache-size", flags.shelf.bytes, "The most there [8GiB]");
+  AddShelf(app, flags);
   AddPrompt(app, flags.prompt);
   cache->excludes("--file", "--image", "--system-prompt");
   AddModel(app, flags);
@@ -370,6 +374,7 @@ void DefineChat(CLI::App& app, Flags& flags) {
   app.remove_option(app.get_option("--json"));
   AddDocuments(app, flags);
   CLI::Option* cache = app.add_option("--cache", flags.cache, "A saved cache to go on from");
+  AddShelf(app, flags);
   AddPrompt(app, flags.prompt);
   cache->excludes("--system-prompt");
   AddReasoning(app, flags);
@@ -400,7 +405,7 @@ void DefineServe(CLI::App& app, Flags& flags) {
   AddCount(app, "--drain-timeout", server.drain_seconds, "Seconds that requests get after SIGTERM [30]")
       ->check(CLI::Range(0, 86400).description(""));
   app.add_option("--cache", server.start_cache, "A saved cache that every chat goes on from");
-  app.add_option("--cache-dir", service.store, "A folder or s3://BUCKET/PREFIX for snapshots");
+  app.add_option("--cache-dir", service.store, "A folder or s3://BUCKET/PREFIX where caches outlive the server");
   AddBytes(app, "--cache-size", service.disk_bytes, "The most in it, and in idle caches on disk [16GiB]");
   app.add_option("--slot-save-path", server.slot_folder, "A folder for the files of /slots");
   app.add_flag("--slots,!--no-slots", server.lists_slots, "Serve GET /slots [on]");

@@ -1,7 +1,9 @@
 #include <chrono>
+#include <csignal>
 
 #include "documents.h"
 #include "kvsift/bytes.h"
+#include "kvsift/error.h"
 #include "kvsift/system.h"
 #include "kvsift/text.h"
 #include "terminal.h"
@@ -51,6 +53,36 @@ Json ReportAnswers(Document& document, const Flags& flags, const std::vector<Gen
   return answers;
 }
 
+/// Ctrl-C lets the document keep what it has read, and then ends the process as usual. A second one does so at once.
+void ReadUntilInterrupted(Document& document, Observer observer) {
+  static std::stop_source interruption;
+  static void (*usual)(int) = nullptr;
+  observer.stop = interruption.get_token();
+  usual = std::signal(SIGINT, [](int /*signal*/) {
+    std::signal(SIGINT, usual);
+    interruption.request_stop();
+  });
+  try {
+    document.Read(observer);
+  } catch (const Cancelled&) {  // NOLINT(bugprone-empty-catch): the signal is raised again below.
+  }
+  std::signal(SIGINT, usual);
+  if (interruption.stop_requested()) std::raise(SIGINT);
+}
+
+/// If the disk or the memory fails an answer, the JSON still has all that was verified until then.
+std::vector<Generation> AskQuietly(Document& document, const Flags& flags, Observer observer) {
+  Json answers = Json::array();
+  observer.on_start = [&](size_t index) { answers.push_back({{"question", flags.questions[index]}, {"text", ""}}); };
+  observer.on_text = [&](std::string_view text) { answers.back()["text"].get_ref<std::string&>() += text; };
+  try {
+    return document.AskAll(flags.questions, flags.sampling, observer);
+  } catch (const Error& error) {
+    if (!answers.empty()) PrintJson({{"answers", answers}, {"error", error.what()}});
+    throw;
+  }
+}
+
 }  // namespace
 
 int Ask(const Flags& flags) {
@@ -70,13 +102,14 @@ int Ask(const Flags& flags) {
   if (flags.cache.empty()) NoteEstimate(model, files, document.estimate());
 
   Observer observer = TerminalObserver("reading", !flags.json);
-  document.Read(observer);
+  ReadUntilInterrupted(document, observer);
   const size_t cached = document.stats().tokens_seen - document.timings().prompt.tokens;
   size_t resident = ResidentBytes();
   if (!flags.json && flags.questions.size() > 1) {
     observer.on_start = [&](size_t index) { Print((index == 0 ? "> " : "\n\n> ") + flags.questions[index] + "\n"); };
   }
-  const std::vector<Generation> generations = document.AskAll(flags.questions, flags.sampling, observer);
+  const std::vector<Generation> generations =
+      flags.json ? AskQuietly(document, flags, observer) : document.AskAll(flags.questions, flags.sampling, observer);
   if (!flags.json) Print("\n");
   if (document.ReadsPerQuestion()) resident = ResidentBytes();
   const Json answers = ReportAnswers(document, flags, generations, observer);

@@ -50,6 +50,7 @@ ServiceOptions OptionsOf(const Flags& flags) {
                          .on_warning = [](const std::string& message) { Note("warning: " + message); },
                          .jinja = flags.prompt.jinja,
                          .template_arguments = flags.prompt.template_arguments};
+  if (flags.uses_shelf) options.shelf = flags.shelf;
   // A method that evicts goes on past the context under any limit.
   options.compression.endless = flags.shifts_context || !options.compression.method.empty();
   return options;
@@ -92,7 +93,9 @@ class Conversation {
   void Say(const std::string& text) {
     std::vector<Message> messages = messages_;
     messages.emplace_back(attached_).content += text;
-    if (Answer(std::move(messages))) attached_ = {};
+    if (!Answer(std::move(messages))) return;
+    attached_ = {};
+    request_.shelved_text.clear();
   }
 
   void Regenerate() {
@@ -109,6 +112,7 @@ class Conversation {
       messages_.resize(messages_.size() - 2);
     }
     Note(is_bare ? "took back the last message" : "took back what was read");
+    request_.shelved_text.clear();
     attached_ = {};
   }
 
@@ -117,6 +121,10 @@ class Conversation {
       throw InputError("/read takes a file, since standard input is the conversation.");
     const Files files = ReadFiles(paths, filter_);
     NoteUnread(files);
+    // What was typed before it, or piped in, is never kept.
+    const bool opens_chat =
+        attached_.content.empty() && attached_.images.empty() && messages_.size() < 2 && !request_.start;
+    if (opens_chat && std::ranges::none_of(files.read, &TextFile::is_piped)) request_.shelved_text = files.Text();
     attached_.content += files.Text() + "\n\n";
     Note("it goes before your next message");
   }
@@ -155,6 +163,7 @@ class Conversation {
       attached_ = {};
     }
     messages_ = std::move(messages);
+    request_.shelved_text.clear();
     // It goes on as it was made, unless that would undo --context-shift.
     const bool is_exact = file.compression.method == DefaultMethod();
     request_.compression =

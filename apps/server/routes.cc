@@ -129,10 +129,10 @@ Answer Metrics(const Backend& backend, const Call& /*call*/) {
   add("kvsift:resident_bytes", "The process's memory in RAM, weights included.", ResidentBytes());
   add("kvsift:checkpoints_in_memory", "Idle caches in memory.", stats.checkpoints_in_memory);
   add("kvsift:checkpoints_on_disk", "Idle caches that are only in files.", stats.checkpoints_on_disk);
-  add("kvsift:snapshots_saved_total", "Snapshots written to --cache-dir.", stats.snapshots_saved);
-  add("kvsift:snapshots_loaded_total", "Snapshots taken from it.", stats.snapshots_loaded);
-  add("kvsift:failed_saves_total", "Snapshots and idle caches that could not be written.", stats.failed_saves);
-  add("kvsift:snapshots_waiting", "Snapshots on local disk that S3 has yet to take.", stats.snapshots_waiting);
+  add("kvsift:snapshots_saved_total", "Files written to --cache-dir.", stats.snapshots_saved);
+  add("kvsift:snapshots_loaded_total", "Caches taken from it.", stats.snapshots_loaded);
+  add("kvsift:failed_saves_total", "Caches that could not be written.", stats.failed_saves);
+  add("kvsift:snapshots_waiting", "Files on local disk that S3 has yet to take.", stats.snapshots_waiting);
   add("kvsift:lost_sessions_total", "Conversations that could be saved nowhere.", stats.lost_sessions);
   add("kvsift:memory_overruns_total", "Requests that outgrew what was set aside, and waited.", stats.memory_overruns);
   return {text, 200, "text/plain; version=0.0.4"};

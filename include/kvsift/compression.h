@@ -54,8 +54,8 @@ struct Compression {
   /// The most bytes there, for the session and all its forks. Unset: what the disk has free.
   std::optional<size_t> spill_size = {};
 
-  /// Above 0, reading skips each page of 32 entries that seems to draw less than this share of the attention. It is
-  /// faster, and no longer exact.
+  /// Above 0, reading skips the values of each page of 32 entries whose weights are all below this share of the
+  /// highest. It is faster, and no longer exact.
   double sparse_prefill = 0;
 
   bool operator==(const Compression&) const = default;

@@ -13,6 +13,7 @@
 #include "kvsift/chat.h"
 #include "kvsift/files.h"
 #include "kvsift/session.h"
+#include "kvsift/shelf.h"
 
 namespace kvsift {
 
@@ -23,15 +24,18 @@ struct ServiceOptions {
   size_t slots = 8;           ///< Requests that run at once.
   size_t queue = 64;          ///< Requests that may wait for a slot, or for memory.
   std::string chat_template;  ///< Jinja, or one of llama.cpp's built-in names, in place of the model's template.
-  std::string store;          ///< A folder or "s3://BUCKET/PREFIX", where snapshots outlive the process.
-  /// The most bytes in the store; and apart from that, in the temporary files of idle checkpoints.
+  std::string store;          ///< A folder or "s3://BUCKET/PREFIX", where caches outlive the process.
+  /// The most bytes in the store, of the owners that this service writes for; and apart from that, of idle caches on
+  /// disk.
   size_t disk_bytes = size_t{16} << 30;
-  /// Gets a line about a fault that fails no request, such as a snapshot that cannot be saved. Any thread may call it.
+  /// Gets a line about a fault that fails no request, such as a cache that cannot be saved. Any thread may call it.
   std::function<void(const std::string&)> on_warning;
   /// False takes llama.cpp's built-in version of the template. True, or a `chat_template` in Jinja, adds no tools or
   /// thinking to a template that has none.
   std::optional<bool> jinja = {};
   std::string template_arguments = {};  ///< A JSON object of variables for the template.
+  /// In place of a store: it reuses all that is there, and keeps only each request's `shelved_text`.
+  std::optional<Shelf> shelf = {};
 
   /// Throws InputError for any fault that shows without a model.
   void Validate() const;
@@ -64,6 +68,7 @@ struct Request {
   size_t least_indent = 0;                                ///< A later line with less ends the reply.
   std::optional<double> most_seconds = {};                ///< Of generating, after which a line's end ends the reply.
   bool has_strict_schema = false;  ///< RequireValidReply checks the reply against `sampling.json_schema`.
+  std::string shelved_text = {};   ///< A document in the prompt. All up to its end may be kept on the service's shelf.
 };
 
 struct WeighedToken {
@@ -136,7 +141,7 @@ struct ServiceStats {
   size_t peak_memory_bytes = 0;
   size_t checkpoints_in_memory = 0;
   size_t checkpoints_on_disk = 0;
-  size_t snapshots_saved = 0;
+  size_t snapshots_saved = 0;  ///< Files written to the store.
   size_t snapshots_loaded = 0;
   size_t failed_saves = 0;
   size_t spilled_bytes = 0;
@@ -195,8 +200,8 @@ class Service {
   SlotFile SaveSlot(size_t slot, const std::string& owner, const std::string& path, const std::string& note = "");
   /// Makes a file's cache one that the owner's requests can start from, if they have its compression.
   SlotFile RestoreSlot(size_t slot, const std::string& owner, const std::string& path);
-  /// Forgets the slot's cache and the checkpoints that led to it, with their snapshots. Returns its tokens.
-  /// Throws Unavailable if the store is down.
+  /// Forgets the slot's conversation and its edits, in the store too, but for what other slots hold. Returns its
+  /// tokens. Throws Unavailable if the store is down.
   size_t EraseSlot(size_t slot, const std::string& owner);
 
   ServiceStats stats() const;

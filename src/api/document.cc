@@ -6,28 +6,21 @@
 #include <utility>
 
 #include "api/document_text.h"
-#include "base/atomic_file.h"
 #include "base/stopwatch.h"
+#include "platform/atomic_file.h"
 #include "runtime/templates/chat_frame.h"
 #include "session/admission.h"
 #include "session/citing/cite.h"
-#include "session/exact/spiller.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
+#include "session/residency.h"
 #include "store/cache_file.h"
-#include "store/document_shelf.h"
+#include "store/document_store.h"
 
 namespace kvsift {
 namespace {
 
-/// The entries per head that each of the answers which share the memory must have. More drafts fail with fewer, so
-/// sharing pays only where the disk takes most of the time.
-size_t LeastWorkingSet(const Sequence& sequence) {
-  constexpr size_t kSmall = 6 * kPageEntries;
-  constexpr size_t kAmple = 1024;
-  if (sequence.cache.spill()->bytes() > 2 * sequence.plan->model.info().weight_bytes) return kSmall;
-  const size_t tokens = sequence.cache.tokens_seen();
-  return std::clamp(std::min(tokens / 4, sequence.plan->RecalledEntries(tokens)), kSmall, kAmple);
-}
+/// A question and its answer, for the disk that an estimate names.
+constexpr size_t kUsualAnswer = 256;
 
 Compression WithMethod(const Plan& plan) {
   Compression compression = plan.asked;
@@ -41,10 +34,10 @@ size_t TextBytes(const Files& files) {
   return bytes;
 }
 
-std::optional<ShelfPlace> PlaceOnShelf(const DocumentText& text, const Sequence& sequence) {
+std::unique_ptr<DocumentStore> StoreFor(const DocumentText& text, const Sequence& sequence) {
   if (!text.shelf || text.is_piped || sequence.cache.tokens_seen() > 0 || sequence.plan->ReadsPerQuestion())
-    return std::nullopt;
-  return ShelfPlace(*text.shelf, sequence, text.context, text.text_start);
+    return nullptr;
+  return std::make_unique<DocumentStore>(*text.shelf, sequence, text.context, text.pinned);
 }
 
 /// Readies a conversation or a plain text for a user's turn, and returns the tokens that open it.
@@ -101,7 +94,7 @@ void Document::Add(const Files& files) {
   text.is_piped = text.is_piped || std::ranges::any_of(files.read, &TextFile::is_piped);
   const size_t seen = sequence.cache.tokens_seen();
   if (!sequence.plan->TakesQuestion())
-    RequireReadable(sequence, std::span(text.context).subspan(seen), {}, Excess(text.pinned, seen));
+    RequireReadable(sequence, std::span(text.context).subspan(seen), {}, SaturatingSub(text.pinned, seen));
   text_ = std::make_shared<DocumentText>(std::move(text));
 }
 
@@ -116,10 +109,10 @@ Estimate Document::estimate() const {
   const Sequence& sequence = *session_.sequence_;
   const size_t tokens = text_->context.size();
   const size_t seen = sequence.cache.tokens_seen();
-  const std::optional<ShelfPlace> place = PlaceOnShelf(*text_, sequence);
-  const Peak peak = sequence.plan->PeakOf({seen, sequence.cache.mean_entries(), tokens - seen});
-  return {tokens, tokens - (place ? place->Reach() : seen), std::min(peak.most_bytes, sequence.plan->byte_limit),
-          peak.disk_bytes};
+  const std::unique_ptr<DocumentStore> store = StoreFor(*text_, sequence);
+  const Peak peak = sequence.plan->PeakOf({seen, sequence.held_entries(), tokens - seen});
+  return {tokens, tokens - (store ? store->reach() : seen), std::min(peak.most_bytes, sequence.plan->byte_limit),
+          peak.disk_bytes > 0 ? sequence.plan->DiskBytes(tokens + kUsualAnswer) : 0};
 }
 
 void Document::Save(const std::string& path, const Observer& observer) {
@@ -189,16 +182,32 @@ bool Document::ReadsPerQuestion() const { return session_.sequence_->plan->Reads
 bool Document::IsRead() const { return session_.sequence_->cache.tokens_seen() == text_->context.size(); }
 
 Session Document::ReadRest(const Observer& observer, std::string& warning) const {
-  std::optional<ShelfPlace> place = PlaceOnShelf(*text_, *session_.sequence_);
-  std::optional<Sequence> taken = place ? place->Take(*session_.sequence_) : std::nullopt;
+  const std::unique_ptr<DocumentStore> store = StoreFor(*text_, *session_.sequence_);
+  std::optional<Sequence> taken = store ? store->Take(*session_.sequence_) : std::nullopt;
   Session reader = taken ? Session(std::make_unique<Sequence>(std::move(*taken))) : Copy();
   Sequence& sequence = *reader.sequence_;
-  const size_t seen = sequence.cache.tokens_seen();
-  reader.Read(std::span(text_->context).subspan(seen), Excess(text_->pinned, seen), observer);
-  // Under a budget, no answer cuts the document again.
-  if (sequence.plan->budget) sequence.collector.Forget(sequence.cache);
-  const std::string fault = place ? place->Keep(sequence, LayoutNote(text_->layout)) : "";
-  if (!fault.empty()) warning = Cat("the document's cache is not kept for next time: ", fault, ".");
+  const std::span<const Token> tokens = text_->context;
+  const size_t first = sequence.cache.tokens_seen();
+  size_t seen = first;
+  do {
+    const size_t stop = store ? store->NextStop(sequence) : tokens.size();
+    const auto on_progress = [&](size_t done, size_t total) {
+      if (observer.on_progress)
+        observer.on_progress(seen - first + (stop - seen) * done / total, tokens.size() - first);
+    };
+    try {
+      reader.Read(tokens.first(stop).subspan(seen), SaturatingSub(std::min(text_->pinned, stop), seen),
+                  {.on_progress = on_progress, .stop = observer.stop});
+    } catch (const Cancelled&) {
+      if (store) store->Keep(sequence, "");
+      throw;
+    }
+    // Under a budget, no answer cuts the document again.
+    if (sequence.plan->budget) sequence.collector.Forget(sequence.cache);
+    if (store) store->Keep(sequence, stop == tokens.size() ? LayoutNote(text_->layout) : "");
+    seen = stop;
+  } while (seen < tokens.size());
+  if (store && !store->fault.empty()) warning = "the document's cache is not kept for next time: " + store->fault;
   return reader;
 }
 
@@ -207,7 +216,7 @@ void Document::Read(const Observer& observer) {
   std::string warning;
   Session reader = ReadRest(observer, warning);
   CacheStats stats = reader.stats();
-  Spiller(*reader.sequence_).MakeRoomForForks();
+  Residency(*reader.sequence_).MakeRoomForForks();
   session_ = std::move(reader);
   stats.disk_bytes = session_.stats().disk_bytes;
   stats.warning = session_.stats().warning;
@@ -219,10 +228,7 @@ void Document::Read(const Observer& observer) {
 size_t Document::QuestionsAtOnce(std::span<const std::vector<Token>> questions, const Sampling& sampling) const {
   if (ReadsPerQuestion()) return 1;
   const size_t most = std::min(questions.size(), model_.engine().pass_sequences());
-  if (Sequence& sequence = *session_.sequence_; sequence.plan->recalls() && sequence.cache.spill() != nullptr) {
-    const size_t each = sequence.plan->HeldBytes(LeastWorkingSet(sequence), text_->context.size());
-    return std::clamp<size_t>(Spiller(sequence).SharedBytes() / each, 1, most);
-  }
+  if (const std::optional<size_t> forks = Residency(*session_.sequence_).ForksAtOnce(most)) return *forks;
   const std::optional<size_t> room = RoomForAnswers(*session_.sequence_);
   if (!room) return most;
   // A fork copies the document's last page, and leaves its own last one part empty.
@@ -235,11 +241,12 @@ size_t Document::QuestionsAtOnce(std::span<const std::vector<Token>> questions, 
 Session Document::ForkFor(std::span<const Token> question, size_t at_once, const Observer& observer) {
   Session fork = Copy();
   fork.sequence_->cache.disk_read_bytes = 0;
-  if (const Plan& plan = *fork.sequence_->plan;
-      at_once > 1 && plan.recalls() && fork.sequence_->cache.spill() != nullptr)
-    fork.sequence_->allowance = (plan.memory - plan.PassingBytes()) / at_once;
+  if (at_once > 1)
+    fork.sequence_->allowance =
+        SaturatingSub(fork.sequence_->plan->memory, fork.sequence_->plan->BufferBytes()) / at_once;
   const Stopwatch watch;
-  Reader(*fork.sequence_, observer).ReadForAnswer(text_->context, question, text_->pinned);
+  Drive(Prefiller(*fork.sequence_, observer.on_progress).ReadForAnswer(text_->context, question, text_->pinned),
+        observer.stop);
   fork.timings_.prompt = {(ReadsPerQuestion() ? text_->context.size() : 0) + question.size(), watch.seconds()};
   if (session_.sequence_->plan->TakesQuestion()) {
     latest_map_ = fork.kept_map();
@@ -301,8 +308,12 @@ std::vector<Source> Document::Cite(std::string_view question, const Generation& 
   if (answer.tokens.empty()) return {};
   Read(observer);
   Sequence fork = *session_.sequence_;
-  Reader(fork, observer).ReadForAnswer(text_->context, std::span(asked).first(asked.size() - 1), text_->pinned);
-  return FindSources(std::move(fork), asked.back(), answer.tokens, text_->layout, observer.stop);
+  Drive(Prefiller(fork, observer.on_progress)
+            .ReadForAnswer(text_->context, std::span(asked).first(asked.size() - 1), text_->pinned),
+        observer.stop);
+  std::vector<Source> sources;
+  Drive(FindSources(std::move(fork), asked.back(), answer.tokens, text_->layout, sources), observer.stop);
+  return sources;
 }
 
 std::string Document::SourcesPage(std::span<const CitedAnswer> answers) const {

@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "base/atomic_file.h"
 #include "base/stopwatch.h"
+#include "platform/atomic_file.h"
 #include "session/admission.h"
 #include "session/decoder.h"
-#include "session/exact/spiller.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
+#include "session/residency.h"
 #include "store/cache_file.h"
 
 namespace kvsift {
@@ -39,7 +39,7 @@ Session::~Session() = default;
 
 /// A working set takes all the memory that there is, so between calls none of those that share it keeps one.
 void Session::LeaveRoomForForks() const {
-  if (has_forks_ && sequence_->plan->byte_limit != PagePool::kNoLimit) Spiller(*sequence_).MakeRoomForForks();
+  if (has_forks_ && sequence_->plan->byte_limit != PagePool::kNoLimit) Residency(*sequence_).MakeRoomForForks();
 }
 
 Session Session::Fork() const {
@@ -53,7 +53,7 @@ Session Session::Fork() const {
 void Session::Reading(size_t tokens, const std::function<void()>& work) {
   Sequence& sequence = *sequence_;
   const size_t before = sequence.cache.tokens_seen();
-  std::vector<float> logits = sequence.plan->spills() ? sequence.logits : std::vector<float>();
+  std::vector<float> logits = sequence.logits;
   try {
     Time(timings_.prompt, tokens, work);
     LeaveRoomForForks();
@@ -67,7 +67,8 @@ void Session::Reading(size_t tokens, const std::function<void()>& work) {
 
 void Session::Read(std::span<const Token> tokens, size_t pinned, const Observer& observer) {
   if (tokens.empty() && pinned == 0) return;
-  Reading(tokens.size(), [&] { Reader(*sequence_, observer).Read(tokens, pinned); });
+  Reading(tokens.size(),
+          [&] { Drive(Prefiller(*sequence_, observer.on_progress).Read(tokens, pinned), observer.stop); });
 }
 
 void Session::ReadText(std::string_view text, const Observer& observer) {
@@ -80,21 +81,22 @@ void Session::AppendText(std::string_view text, const Observer& observer) {
 
 void Session::ReadWithQuestion(std::span<const Token> tokens, std::span<const Token> question, size_t pinned,
                                const Observer& observer) {
-  Reading(tokens.size() + question.size(), [&] { Reader(*sequence_, observer).Read(tokens, question, pinned); });
+  Reading(tokens.size() + question.size(),
+          [&] { Drive(Prefiller(*sequence_, observer.on_progress).Read(tokens, question, pinned), observer.stop); });
 }
 
 void Session::Append(std::span<const Token> tokens, const Observer& observer) {
-  Reading(tokens.size(), [&] { Reader(*sequence_, observer).Append(tokens); });
+  Reading(tokens.size(), [&] { Drive(Prefiller(*sequence_, observer.on_progress).Append(tokens), observer.stop); });
 }
 
 void Session::Force(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& on_logits) {
   RequireDecodable(*sequence_, tokens);
   Time(timings_.predicted, tokens.size(), [&] {
     for (const Token token : tokens) {
-      Step(*sequence_, token);
+      Drive(Step(*sequence_, token));
       if (on_logits) on_logits(logits());
     }
-    Compressor(*sequence_).Settle();
+    Drive(Compressor(*sequence_).Settle());
   });
   LeaveRoomForForks();
 }
@@ -134,18 +136,7 @@ Timings Session::timings() const { return timings_; }
 
 CacheStats Session::stats() const { return sequence_->Stats(); }
 
-KeptSets Session::kept() const {
-  const TokenCache& cache = sequence_->cache;
-  KeptSets kept(cache.shape().layers.size());
-  for (const HeadId id : cache.head_ids()) {
-    // A working set is in any order, and has blanks after a pass that failed.
-    Slots& tokens = kept[id.layer].emplace_back(cache.layer(id.layer).Sources(id.head));
-    std::ranges::sort(tokens);
-    std::erase_if(tokens, [&](size_t token) { return token >= cache.tokens_seen(); });
-  }
-  if (cache.spill() != nullptr) ShowAllIfNone(kept, cache.tokens_seen());
-  return kept;
-}
+KeptSets Session::kept() const { return sequence_->Kept(); }
 
 KeptMap Session::kept_map() const {
   return {sequence_->plan->model.info().name, stats(), sequence_->Pieces(), kept(), sequence_->cache.images().tiles()};

@@ -1,8 +1,5 @@
 #include "base/files.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -41,19 +38,6 @@ File OpenForReading(const std::string& path, std::string_view kind) {
     const std::string cause = std::generic_category().message(errno);
     throw InputError(Cat("cannot open the ", kind, " ", Quote(path), ": ", cause, "."));
   }
-  return file;
-}
-
-File UnnamedFile(const std::string& folder) {
-  std::string path = folder + "/.kvsift-XXXXXX";
-  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
-  if (descriptor < 0) {
-    const std::string cause = std::generic_category().message(errno);
-    throw DiskError(Cat("cannot make a file in ", Quote(folder), ": ", cause, ". Give another --spill-dir."));
-  }
-  unlink(path.c_str());
-  File file(fdopen(descriptor, "w+b"));
-  if (!file) throw std::bad_alloc();
   return file;
 }
 

@@ -17,9 +17,6 @@ File OpenForReading(const std::string& path, std::string_view kind);
 /// `bytes`, and all that is left of it. Throws InputError.
 std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes, std::string bytes = "");
 
-/// An empty file in a spill folder. It has no name, so it goes when it is closed or the process dies. Throws DiskError.
-File UnnamedFile(const std::string& folder);
-
 /// Turns a file's bytes into text as ReadTextFile promises. `name` stands in its errors.
 std::string DecodeText(std::string_view bytes, std::string_view name);
 

@@ -69,7 +69,7 @@ Frame BmpFrame(std::string_view bytes) {
   const size_t width = LittleEndian(bytes, 18, field);
   const size_t height = std::abs(int64_t{static_cast<int32_t>(LittleEndian(bytes, 18 + field, field))});
   const size_t row_bytes = DivideUp(width * LittleEndian(bytes, 20 + 2 * field, 2), 32) * 4;
-  return {width, height, row_bytes > 0 && Excess(bytes.size(), LittleEndian(bytes, 10, 4)) / row_bytes >= height,
+  return {width, height, row_bytes > 0 && SaturatingSub(bytes.size(), LittleEndian(bytes, 10, 4)) / row_bytes >= height,
           "bmp"};
 }
 

@@ -4,7 +4,9 @@
 #include <cstring>
 #include <utility>
 
+#include "cache/device/device.h"
 #include "cache/paged_head_file.h"
+#include "cache/window/sliding_store.h"
 #include "kernels/entries.h"
 #include "kernels/gather.h"
 #include "kernels/key_pages.h"
@@ -126,10 +128,14 @@ LooseHead LayerStore::Copy(size_t head, SlotRange range) const {
   return copy;
 }
 
-HostEntries LayerStore::Newest(size_t head, size_t count) const {
-  if (is_on_host()) return {Pages(head), size(head) - count};
-  LooseHead copy = Copy(head, {size(head) - count, size(head)});
-  return {copy.head(), 0, std::move(copy)};
+PageList LayerStore::Share(size_t head, SlotRange slots) const {
+  if (is_on_host()) return heads_[head].pages.Slice(slots.begin / kPageEntries, DivideUp(slots.end, kPageEntries));
+  const LooseHead copy = Copy(head, slots);
+  PageList pages(std::make_shared<PagePool>(), form_.layout.bytes());
+  pages.PrepareWrite(0, DivideUp(slots.size(), kPageEntries));
+  for (size_t page = 0; page * kPageEntries < slots.size(); ++page)
+    std::memcpy(pages.data()[page], copy.head().pages[page], form_.layout.bytes());
+  return pages;
 }
 
 void LayerStore::Prepend(std::span<const size_t> pages) {
@@ -297,7 +303,7 @@ void LayerStore::Save(SectionWriter& out, size_t layer) const {
     out.Array(name + "tokens", Sources(head));
     out.Array(name + "channels", heads_[head].channels);
     out.Number(name + "narrow_pages", heads_[head].pages.short_pages());
-    SavePages(out, name, Newest(head, size(head)).pages);
+    SavePages(out, name, is_on_host() ? Pages(head) : Copy(head, {0, size(head)}).head());
     out.Number(name + "original.entries", heads_[head].original_entries);
     SavePages(out, name + "original.", Original(head));
   }
@@ -333,6 +339,16 @@ void LayerStore::Load(const SectionReader& in, size_t layer, size_t tokens) {
     for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue})
       Write(index, {part, SlotsIn({0, head.size}), ReadRows(part, staged, {0, head.size})});
   }
+}
+
+std::vector<LayerPtr> MakeLayers(const CacheShape& shape, LayerRange range, const std::shared_ptr<PagePool>& pool) {
+  std::vector<LayerPtr> layers;
+  for (size_t index = range.begin; index < range.end; ++index) {
+    Device* device = shape.layer(index).device;
+    layers.emplace_back(device != nullptr ? device->MakeLayer(shape.Form(index), pool)
+                                          : MakeStore<LayerStore>(shape.Form(index), pool));
+  }
+  return layers;
 }
 
 }  // namespace kvsift

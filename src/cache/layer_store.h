@@ -30,6 +30,8 @@ class LayerStore {
         paged_,       head.pages.data(), head.size, paged_.has_moves ? &form_.rope : nullptr, head.pages.short_pages(),
         head.channels};
   }
+  /// Whether no key has been narrowed, or set aside.
+  bool IsPlain(size_t head) const { return heads_[head].channels.empty() && heads_[head].original_entries == 0; }
   /// The tokens that a head holds.
   std::vector<uint32_t> Sources(size_t head) const;
   size_t host_bytes() const;
@@ -55,8 +57,9 @@ class LayerStore {
 
   /// It changes what a fork may hold too, unless the slots are new.
   virtual void Write(size_t head, const Rewrite& rewrite);
-  /// The newest `count` entries of a head, wherever they live.
-  HostEntries Newest(size_t head, size_t count) const;
+  /// The pages of some slots, which start a page. Off the host they are copies, which count in no pool.
+  PageList Share(size_t head, SlotRange slots) const;
+  virtual void DropOldest(size_t pages);
   /// Puts pages of blank entries before each head's, and makes all its pages its own, for CopyIn.
   virtual void Prepend(std::span<const size_t> pages);
   /// Replaces keys and values with some of `from`, which is on the host. The tags stay.
@@ -85,11 +88,8 @@ class LayerStore {
   virtual void Keep(std::span<const HeadEdit> edits, const Rewrites& rewrites, const ParallelFor& parallel);
   /// Turns the first keys of each head, each by its own number of positions.
   virtual void Rotate(std::span<const std::vector<int32_t>> moves);
-  virtual void DropOldest(size_t pages);
   /// Gives the heads of an empty store these sizes, and arbitrary entries.
   virtual void Resize(std::span<const size_t> sizes);
-  /// Whether no key has been narrowed, or set aside.
-  bool IsPlain(size_t head) const { return heads_[head].channels.empty() && heads_[head].original_entries == 0; }
 
   LayerForm form_;
   std::shared_ptr<PagePool> pool_;
@@ -125,5 +125,8 @@ struct LayerPtr : std::unique_ptr<LayerStore> {
   }
   ~LayerPtr() = default;
 };
+
+/// The layers [begin, end) of a cache, empty, each where its shape says.
+std::vector<LayerPtr> MakeLayers(const CacheShape& shape, LayerRange range, const std::shared_ptr<PagePool>& pool);
 
 }  // namespace kvsift

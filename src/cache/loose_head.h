@@ -1,6 +1,5 @@
 #pragma once
 #include <cstddef>
-#include <optional>
 #include <vector>
 
 #include "hwy/aligned_allocator.h"
@@ -24,13 +23,6 @@ class LooseHead {
   hwy::AlignedVector<std::byte> storage_;
   std::vector<std::byte*> pages_;
   PagedHead head_;
-};
-
-/// Entries that the host can read: those of `pages` from slot `first` on.
-struct HostEntries {
-  PagedHead pages;
-  size_t first;
-  std::optional<LooseHead> copy = {};  // Owns them, if they were fetched.
 };
 
 }  // namespace kvsift

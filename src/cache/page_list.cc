@@ -51,6 +51,13 @@ void PageList::PrepareWrite(size_t begin, size_t end) {
   while (pages_.size() < end) pages_.push_back(pool_->Allocate(page_bytes_));
 }
 
+PageList PageList::Slice(size_t begin, size_t end) const {
+  PageList slice(pool_, page_bytes_);
+  slice.pages_.assign(pages_.data() + begin, pages_.data() + end);
+  for (std::byte* page : slice.pages_) pool_->Retain(page);
+  return slice;
+}
+
 void PageList::DropFirst(size_t pages) {
   for (size_t index = 0; index < pages; ++index) pool_->Release(pages_[index]);
   pages_.erase(pages_.begin(), pages_.begin() + static_cast<std::ptrdiff_t>(pages));

@@ -20,7 +20,8 @@ class PageList {
   /// Makes pages [begin, end) exist and belong to this list alone. If it throws, no content has changed.
   void PrepareWrite(size_t begin, size_t end);
   void Truncate(size_t pages);
-  /// For these two, none may be short.
+  /// For these three, none may be short.
+  PageList Slice(size_t begin, size_t end) const;
   void DropFirst(size_t pages);
   void Prepend(PageList first);
 
@@ -28,6 +29,7 @@ class PageList {
   using Copier = std::function<void(std::byte* from, std::byte* to)>;
   void ShortenNext(size_t bytes, const Copier& copy);
   void LengthenLast(const Copier& copy);
+  size_t size() const { return pages_.size(); }
   size_t short_pages() const { return short_pages_; }
 
   std::byte* const* data() const { return pages_.data(); }

@@ -63,9 +63,10 @@ PagePool::Slab& PagePool::SlabWithRoom(size_t page_bytes) {
 
 std::unique_lock<std::mutex> PagePool::AwaitRoom(size_t bytes) {
   std::unique_lock lock(mutex_);
-  for (bool may_reclaim = reclaim_ != nullptr; may_reclaim && bytes > limit_ - bytes_; lock.lock()) {
+  for (bool may_reclaim = true; may_reclaim && bytes > limit_ - bytes_; lock.lock()) {
+    const size_t lacking = bytes - (limit_ - bytes_);
     lock.unlock();
-    may_reclaim = reclaim_();
+    may_reclaim = Reclaim(lacking);
   }
   if (bytes > limit_ - bytes_) {
     throw MemoryError(Cat("the cache needs more than its limit of ", FormatBytes(limit_), ". Raise --kv-memory."));

@@ -1,7 +1,6 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <map>
 #include <memory>
@@ -16,10 +15,8 @@ class PagePool {
  public:
   static constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
 
-  /// At the limit, `reclaim` is asked to release pages until there is room or it returns false. It runs on the thread
-  /// that allocates, and must not allocate itself.
-  explicit PagePool(size_t limit = kNoLimit, std::function<bool()> reclaim = {})
-      : limit_(limit), reclaim_(std::move(reclaim)) {}
+  explicit PagePool(size_t limit = kNoLimit) : limit_(limit) {}
+  virtual ~PagePool() = default;
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
 
@@ -34,10 +31,14 @@ class PagePool {
   static Lease Charge(const std::shared_ptr<PagePool>& pool, size_t bytes);
 
   size_t limit() const { return limit_; }
-  /// What can still be allocated; or kNoLimit, where `reclaim` makes room.
-  size_t room() const { return limit_ == kNoLimit || reclaim_ ? kNoLimit : limit_ - bytes(); }
+  /// What can be allocated as things stand.
+  size_t room() const { return limit_ - bytes(); }
   size_t bytes() const;
   size_t peak_bytes() const;
+
+ protected:
+  /// Is asked for the bytes that an allocation lacks, until there is room or it returns false. It must not allocate.
+  virtual bool Reclaim(size_t /*bytes*/) { return false; }
 
  private:
   /// One mapping, cut into pages of one size. Only the parts in use are resident.
@@ -59,7 +60,6 @@ class PagePool {
   Slab& SlabWithRoom(size_t page_bytes);
 
   const size_t limit_;
-  const std::function<bool()> reclaim_;
   mutable std::mutex mutex_;
   std::map<std::byte*, Slab> slabs_;
   Slab* last_used_ = nullptr;

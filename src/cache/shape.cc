@@ -43,9 +43,9 @@ size_t CacheShape::page_row_bytes(bool only_host) const {
   return bytes;
 }
 
-std::vector<size_t> CacheShape::HeadPageBytes() const {
-  std::vector<size_t> bytes;
-  for (size_t i = 0; i < layers.size(); ++i) bytes.insert(bytes.end(), layers[i].kv_heads, layout(i).bytes());
+size_t CacheShape::largest_page_bytes() const {
+  size_t bytes = 0;
+  for (size_t i = 0; i < layers.size(); ++i) bytes = std::max(bytes, layout(i).bytes());
   return bytes;
 }
 
@@ -62,6 +62,18 @@ size_t CacheShape::BytesAtMost(size_t entries, std::optional<size_t> tokens) con
   if (!tokens) return bytes;
   const size_t held = std::min(*tokens, 2 * (bounded.window() + kPageEntries) + bounded.pass_tokens) + kPageEntries;
   return bytes + 2 * bounded.recurrent_bytes + LayerBytesAtMost(*this, {layers.size(), stored_layers()}, held);
+}
+
+IndexedShape::IndexedShape(CacheShape shape) : CacheShape(std::move(shape)) {
+  for (size_t index = 0; index < layers.size(); ++index) {
+    first_heads.push_back(ids.size());
+    for (size_t head = 0; head < layers[index].kv_heads; ++head) ids.push_back({index, head, ids.size()});
+  }
+}
+
+std::span<const HeadId> IndexedShape::head_ids(LayerRange range) const {
+  const size_t end = range.end < layers.size() ? first_heads[range.end] : ids.size();
+  return std::span(ids).first(end).subspan(first_heads[range.begin]);
 }
 
 size_t FullBytes(std::span<const LayerShape> layers, size_t tokens, const BoundedShape& bounded) {

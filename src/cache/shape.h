@@ -105,6 +105,8 @@ struct CacheShape {
   bool has_moves = false;      // Needed to renumber quantised keys.
   bool has_residuals = false;  // Needed to add to quantised values again and again.
   BoundedShape bounded = {};
+  bool has_full = false;  // A FullCache gets every entry.
+  bool has_heads = true;  // So does an EvictingCache.
 
   /// In these four, the bounded layers follow the others.
   size_t stored_layers() const { return layers.size() + bounded.sliding.size(); }
@@ -114,15 +116,27 @@ struct CacheShape {
   PageLayout layout(size_t index) const;
   LayerForm Form(size_t index) const;
 
+  /// Whether a sequence has more than a full cache.
+  bool needs_state() const { return has_heads || !bounded.empty(); }
   CacheType ring_type() const { return IsQuantized(key_type) ? CacheType::kF16 : key_type; }
   /// One page for every head, or for those on the host.
   size_t page_row_bytes(bool only_host = false) const;
-  /// A page of each head, by HeadId.
-  std::vector<size_t> HeadPageBytes() const;
+  size_t largest_page_bytes() const;
   size_t RingBytes(size_t queries, size_t inputs) const;
   /// The most that a cache with these mean entries per head allocates, however ragged it is. Its bounded layers count
   /// as for a sequence of up to `tokens`, and one fork that has parted from it.
   size_t BytesAtMost(size_t entries, std::optional<size_t> tokens) const;
+};
+
+/// A shape with its heads listed. No HeadId is of a bounded layer.
+struct IndexedShape : CacheShape {
+  explicit IndexedShape(CacheShape shape);
+
+  std::span<const HeadId> head_ids(LayerRange range = {}) const;
+  HeadId Id(size_t layer, size_t head) const { return ids[first_heads[layer] + head]; }
+
+  std::vector<HeadId> ids;
+  std::vector<size_t> first_heads;
 };
 
 /// What llama.cpp's f16 cache needs.

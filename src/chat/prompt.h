@@ -2,8 +2,8 @@
 #include <vector>
 
 #include "chat/chat_start.h"
-#include "chat/transcript.h"
 #include "runtime/templates/prompt_text.h"
+#include "runtime/transcript.h"
 
 namespace kvsift {
 

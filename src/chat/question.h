@@ -1,6 +1,6 @@
 #pragma once
 #include "cache/shape.h"
-#include "chat/transcript.h"
+#include "runtime/transcript.h"
 
 namespace kvsift {
 

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/child.h"
 #include "kvsift/text.h"
+#include "platform/child.h"
 
 namespace kvsift {
 

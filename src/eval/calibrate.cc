@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/atomic_file.h"
 #include "base/strings.h"
-#include "cache/head_view.h"
+#include "cache/evicting/head_view.h"
 #include "eval/query_direction.h"
 #include "kvsift/error.h"
 #include "methods/advice.h"
@@ -14,8 +13,9 @@
 #include "methods/files/side_file.h"
 #include "methods/files/tensor_file.h"
 #include "methods/rotary.h"
+#include "platform/atomic_file.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
 
 namespace kvsift {
 namespace {
@@ -84,21 +84,21 @@ std::vector<std::vector<Token>> Samples(const Model& model, std::string_view tex
 }
 
 /// Runs each sample through the model, and shows `look` the cache and the count of new tokens after every pass.
-using Looker = std::function<void(const TokenCache& cache, size_t tokens)>;
+using Looker = std::function<void(const EvictingCache& cache, size_t tokens)>;
 
 void ReadSamples(const Model& model, const std::vector<std::vector<Token>>& samples, const Observer& observer,
                  const Looker& look) {
   const size_t batch_tokens = std::min(kBatchTokens, model.engine().micro_batch());
   size_t done = 0;
   for (const std::span<const Token> sample : samples) {
-    Sequence sequence(MakePlan(model, {.method = std::string(kWholeMethod)}));
-    sequence.cache.signals().ResizeRings(std::max(batch_tokens, kGateQueries), 0);
-    Reader reader(sequence, observer);
-    reader.InChunks(sample, batch_tokens, [&](Reader::Tokens batch, size_t /*end*/) {
-      reader.Run(batch, true);
-      look(sequence.cache, batch.size());
+    Sequence sequence(SharedPlan(std::array{MakePlan(model, {.method = std::string(kWholeMethod)})}));
+    sequence.cache.heads().signals().ResizeRings(std::max(batch_tokens, kGateQueries), 0);
+    for (size_t first = 0; first < sample.size(); first += batch_tokens) {
+      const std::span<const Token> batch = sample.subspan(first, std::min(batch_tokens, sample.size() - first));
+      Drive(Prefiller(sequence).RunBatches(batch, true), observer.stop);
+      look(sequence.cache.heads(), batch.size());
       if (observer.on_progress) observer.on_progress(done += batch.size(), samples.size() * sample.size());
-    });
+    }
   }
 }
 
@@ -108,7 +108,7 @@ std::string MeasureFiltersAndGates(const Model& model, const std::vector<std::ve
   PerHead<HeadSurvey> surveys;
   for (const LayerShape& layer : layers) surveys.emplace_back(layer.kv_heads, HeadSurvey(layer));
   const size_t stride = std::max<size_t>(1, samples.size() * samples[0].size() / kQueriesPerHead);
-  ReadSamples(model, samples, observer, [&](const TokenCache& cache, size_t tokens) {
+  ReadSamples(model, samples, observer, [&](const EvictingCache& cache, size_t tokens) {
     model.engine().Parallel()(cache.head_ids().size(), [&](size_t i) {
       const HeadId id = cache.head_ids()[i];
       surveys[id.layer][id.head].Observe(HeadView(cache, id), tokens, stride);
@@ -140,7 +140,7 @@ std::string MeasureQueryStatistics(const Model& model, const std::vector<std::ve
   sums.reserve(facts.layers.size());
   for (const LayerShape& layer : facts.layers)
     sums.emplace_back(layer.kv_heads, std::vector<float>(moments.Sums(layer)));
-  ReadSamples(model, samples, observer, [&](const TokenCache& cache, size_t tokens) {
+  ReadSamples(model, samples, observer, [&](const EvictingCache& cache, size_t tokens) {
     model.engine().Parallel()(sums.size(), [&](size_t layer) {
       const HeadFloats more =
           moments.Record(ViewsOf(cache, layer), {cache.tokens_seen() - tokens, cache.tokens_seen()});

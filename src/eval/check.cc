@@ -11,7 +11,7 @@
 #include "runtime/stock_session.h"
 #include "session/decoder.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
 
 namespace kvsift {
 namespace {
@@ -95,7 +95,7 @@ void CheckForks(const Model& model, const Plan& plan, const CheckOptions& option
   const std::vector<Token> tokens = TestTokens(model, options.text, shared + (kForks + 1) * kOwnTokens);
   const auto own = [&](size_t fork) { return std::span(tokens).subspan(shared + fork * kOwnTokens, kOwnTokens); };
   Sequence origin(plan);
-  Reader(origin, {.stop = observer.stop}).Append(std::span(tokens).first(shared));
+  Drive(Prefiller(origin).Append(std::span(tokens).first(shared)), observer.stop);
   Reference stock(model, options, tokens.size(), result.stock_error);
   stock.Feed(std::span(tokens).first(shared));
   stock.Mark();
@@ -104,7 +104,7 @@ void CheckForks(const Model& model, const Plan& plan, const CheckOptions& option
   std::vector<Sequence> forks(kForks, origin);
   std::array<std::vector<std::vector<float>>, kForks> logits;
   for (size_t fork = 0; fork < kForks; ++fork) {
-    Reader(forks[fork], {}).Append(own(fork).first(fork + 1));
+    Drive(Prefiller(forks[fork]).Append(own(fork).first(fork + 1)));
     logits.at(fork).push_back(forks[fork].logits);
   }
   for (size_t step = 0; step < kSteps; ++step) {
@@ -124,7 +124,7 @@ void CheckForks(const Model& model, const Plan& plan, const CheckOptions& option
       Raise(result.batch_error, logits.at(fork)[step], stock.Feed(own(fork).subspan(fork + step, 1)));
     stock.Rewind();
   }
-  Reader(origin, {}).Append(own(kForks));
+  Drive(Prefiller(origin).Append(own(kForks)));
   Raise(result.fork_error, origin.logits, stock.Feed(own(kForks)));
 }
 
@@ -135,7 +135,8 @@ void CheckRotation(const Model& model, CacheShape shape, const CheckOptions& opt
   shape.has_moves = IsQuantized(shape.key_type);
   if (count == 0 || shape.ropes.empty() || (shape.has_moves && model.info().gpu_layers > 0)) return;
   const std::vector<Token> tokens = TestTokens(model, options.text, count + 1);
-  TokenCache cache(std::move(shape), std::make_shared<PagePool>(PagePool::kNoLimit));
+  std::swap(shape.has_full, shape.has_heads);
+  TokenCache cache(std::move(shape), std::make_shared<Ledger>());
   std::vector<float> logits;
   const auto read = [&](std::span<const Token> some) {
     cache.Append(some);
@@ -174,11 +175,11 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
   session.cache.images().Expect(images);
   Reference stock(model, options, tokens.size(), result.stock_error);
   for (size_t done = 0; done < tokens.size();) {
-    size_t count = std::clamp<size_t>(Excess(result.prefill, done), 1, model.engine().micro_batch());
+    size_t count = std::clamp<size_t>(SaturatingSub(result.prefill, done), 1, model.engine().micro_batch());
     // Stock predicts nothing after an image, so a batch takes them all and the next token.
     if (done + count > among.begin && done <= among.end) count = std::max(count, among.end + 1 - done);
     const auto batch = std::span(tokens).subspan(done, count);
-    Reader(session, {.stop = observer.stop}).Append(batch);
+    Drive(Prefiller(session).Append(batch), observer.stop);
     Raise(result.error, session.logits, stock.Feed(batch, &images));
     done += count;
     if (observer.on_progress) observer.on_progress(done, tokens.size());

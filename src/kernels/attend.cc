@@ -60,7 +60,7 @@ void ValuesOfKeys(const PageLayout& layout, const float* keys, size_t entries, f
   const Floats d;
   const auto steps = hn::Mul(hn::Iota(Integers(), 0), hn::Set(Integers(), kPageEntries));
   for (size_t c = 0; c < layout.value_stride(); c += kLanes) {
-    const auto is_channel = hn::FirstN(d, Excess(layout.value_size, c));
+    const auto is_channel = hn::FirstN(d, SaturatingSub(layout.value_size, c));
     for (size_t entry = 0; entry < entries; ++entry) {
       StoreFloats(hn::MaskedGatherIndex(is_channel, d, keys + c * kPageEntries + entry, steps),
                   values + entry * layout.value_stride() + c);
@@ -105,6 +105,10 @@ void PackQueries(const Panel& panel, float* packed) {
   }
 }
 
+float HighestLogit(const PageLayout& layout, const float* state) {
+  return state[layout.value_stride() + kWidestVector];
+}
+
 /// Walks a job's entries block by block, and takes a panel through each: logits, softmax, and weighted values.
 class BlockWalk {
  public:
@@ -118,7 +122,10 @@ class BlockWalk {
         block_entries_(block_entries),
         moved_keys_(moved_keys),
         latent_values_(job.head.layout.is_latent ? moved_keys + block_entries * keys_.channels : nullptr),
-        softmax_(job) {}
+        softmax_(job),
+        least_logit_(job.rules.soft_cap > 0 || job.rules.slopes != nullptr || job.rules.window > 0
+                         ? kNoLogit
+                         : std::log2(job.rules.least_weight)) {}
 
   void Open(size_t first, bool with_values) {
     first_ = first;
@@ -138,7 +145,7 @@ class BlockWalk {
   }
 
   /// How many of the block's entries lie before `entry_end`.
-  size_t Visible(size_t entry_end) const { return std::min(block_entries_, Excess(entry_end, first_)); }
+  size_t Visible(size_t entry_end) const { return std::min(block_entries_, SaturatingSub(entry_end, first_)); }
 
   /// Leaves the block's weights in `weights`. Without `with_values`, the states get only their highest logit and total.
   HWY_INLINE void Attend(const Panel& panel, const float* queries, bool with_values, float* weights,
@@ -149,20 +156,51 @@ class BlockWalk {
       softmax_.Weigh(panel.first_row + row, first_, Visible(panel.entry_ends[row]), RoundUp(entries, kPageEntries),
                      weights + row * kBlockEntries, states + row * state_stride_, StorePlain());
     }
-    for (size_t entry = 0; with_values && entry < entries; entry += kPageEntries) {
-      panel.multiply_values({.left = weights + entry,
-                             .right = latent_values_ != nullptr
-                                          ? reinterpret_cast<const std::byte*>(latent_values_ + entry * value_channels_)
-                                          : job_.head.page(first_ + entry) + values_.offset,
-                             .upcoming = Upcoming(entry) + second_half_,
-                             .depth = std::min(kPageEntries, entries - entry),
-                             .columns = value_channels_,
-                             .result = states,
-                             .result_stride = state_stride_});
+    for (size_t entry = 0; with_values && entry < entries; entry += kPageEntries)
+      AddValues(panel, entry, std::min(kPageEntries, entries - entry), weights, states);
+  }
+
+  bool may_skip(const Panel& panel) const {
+    return least_logit_ != kNoLogit && Visible(panel.entry_ends[0]) == block_entries_;
+  }
+
+  /// The same for a block that all its rows see. Every logit is true, but a page of low ones goes no further.
+  void AttendSparsely(const Panel& panel, const float* queries, float* weights, float* states) const {
+    const Floats d;
+    const PageLayout& layout = job_.head.layout;
+    for (size_t entry = 0; entry < block_entries_; entry += kPageEntries) {
+      ComputeLogits(panel, queries, entry, weights);
+      Vector lead = hn::Set(d, kNoLogit);
+      for (size_t row = 0; row < panel.rows; ++row) {
+        float highest = HighestLogit(layout, states + row * state_stride_);
+        if (job_.priors != nullptr)
+          highest = std::max(
+              highest, HighestLogit(layout, job_.priors + (panel.first_row - job_.row_begin + row) * state_stride_));
+        for (size_t j = entry; j < entry + kPageEntries; j += kLanes)
+          lead = hn::Max(lead, hn::Sub(LoadFloats(weights + row * kBlockEntries + j), hn::Set(d, highest)));
+      }
+      if (hn::AllTrue(d, hn::Lt(lead, hn::Set(d, least_logit_)))) continue;
+      for (size_t row = 0; row < panel.rows; ++row) {
+        softmax_.Weigh(panel.first_row + row, first_ + entry, kPageEntries, kPageEntries,
+                       weights + row * kBlockEntries + entry, states + row * state_stride_, StorePlain());
+      }
+      AddValues(panel, entry, kPageEntries, weights, states);
     }
   }
 
  private:
+  HWY_INLINE void AddValues(const Panel& panel, size_t entry, size_t count, const float* weights, float* states) const {
+    panel.multiply_values({.left = weights + entry,
+                           .right = latent_values_ != nullptr
+                                        ? reinterpret_cast<const std::byte*>(latent_values_ + entry * value_channels_)
+                                        : job_.head.page(first_ + entry) + values_.offset,
+                           .upcoming = Upcoming(entry) + second_half_,
+                           .depth = count,
+                           .columns = value_channels_,
+                           .result = states,
+                           .result_stride = state_stride_});
+  }
+
   /// While a page is read, a later one is fetched in address order.
   const std::byte* Upcoming(size_t entry) const {
     return job_.head.page(std::min(first_ + entry + std::max(block_entries_, kFetchAhead), job_.entry_end - 1));
@@ -202,13 +240,10 @@ class BlockWalk {
   float* moved_keys_;
   float* latent_values_;
   OnlineSoftmax softmax_;
+  float least_logit_;  // Below a row's highest.
   size_t first_ = 0;
   uint32_t moved_pages_ = 0;  // A bit for each page of the block that is read from `moved_keys_`.
 };
-
-float HighestLogit(const PageLayout& layout, const float* state) {
-  return state[layout.value_stride() + kWidestVector];
-}
 
 float TotalWeight(const PageLayout& layout, const float* state) {
   return hn::ReduceSum(Floats(), LoadFloats(state + layout.value_stride()));
@@ -244,8 +279,13 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   const size_t begin = RoundDown(job.first_seen(job.row_begin), kPageEntries);
   for (size_t first = begin; first < job.entry_end; first += block_entries) {
     walk.Open(first, true);
-    for (size_t i = 0; i < count; ++i)
-      walk.Attend(panels[i], queries + i * panel_queries, true, weights, states + i * panel_states);
+    for (size_t i = 0; i < count; ++i) {
+      if (HWY_UNLIKELY(walk.may_skip(panels[i]))) {
+        walk.AttendSparsely(panels[i], queries + i * panel_queries, weights, states + i * panel_states);
+      } else {
+        walk.Attend(panels[i], queries + i * panel_queries, true, weights, states + i * panel_states);
+      }
+    }
   }
 }
 
@@ -289,12 +329,18 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
       walk.Attend(panel, queries, states != nullptr, weights_of(block), panel_states);
       for (size_t row = 0; row < panel.rows; ++row) weights_of(block)[kBlockFloats + row] = highest(row);
     }
+    float totals[kPanelRows];
+    for (size_t row = 0; row < panel.rows; ++row) {
+      totals[row] = TotalWeight(layout, panel_states + row * stride) + SinkWeight(job, first + row, highest(row));
+      if (job.priors == nullptr) continue;
+      const float* prior = job.priors + (first - job.row_begin + row) * stride;
+      totals[row] += TotalWeight(layout, prior) * std::exp2(HighestLogit(layout, prior) - highest(row));
+    }
     for (size_t block = 0; block < panel.entry_end(); block += kBlockEntries) {
       float* factors = weights_of(block) + kBlockFloats;
       for (size_t row = 0; row < panel.rows; ++row) {
         const float rebase = hn::GetLane(Exp2NonPositive(hn::Set(Floats(), factors[row] - highest(row))));
-        factors[row] =
-            rebase / (TotalWeight(layout, panel_states + row * stride) + SinkWeight(job, first + row, highest(row)));
+        factors[row] = rebase / totals[row];
         if (token_factors != nullptr) factors[row] *= token_factors[(first + row) / job.group];
       }
       tally_columns(weights_of(block), factors, panel.rows, std::min(kBlockEntries, panel.entry_end() - block),
@@ -327,6 +373,19 @@ void FinishAttentionImpl(const AttendJob& job, const float* states, size_t parts
   }
 }
 
+void MergeStatesImpl(const PageLayout& layout, size_t rows, const float* states, float* into) {
+  const Floats d;
+  for (size_t row = 0; row < rows; ++row, states += StateStride(layout), into += StateStride(layout)) {
+    if (HighestLogit(layout, states) == kNoLogit) continue;
+    const float highest = std::max(HighestLogit(layout, states), HighestLogit(layout, into));
+    const Vector own = Exp2NonPositive(hn::Set(d, HighestLogit(layout, into) - highest));
+    const Vector added = Exp2NonPositive(hn::Set(d, HighestLogit(layout, states) - highest));
+    for (size_t c = 0; c <= layout.value_stride(); c += kLanes)
+      StoreFloats(hn::MulAdd(LoadFloats(states + c), added, hn::Mul(LoadFloats(into + c), own)), into + c);
+    into[layout.value_stride() + kWidestVector] = highest;
+  }
+}
+
 const char* KernelTargetImpl() {
   if (HWY_TARGET == HWY_AVX3 && UsesTiles()) return "AVX-512 AMX";
   if (CpuDots() == Dots::kNone) return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
@@ -344,6 +403,7 @@ namespace kvsift {
 HWY_EXPORT(AttendImpl);
 HWY_EXPORT(AttendWithMassImpl);
 HWY_EXPORT(FinishAttentionImpl);
+HWY_EXPORT(MergeStatesImpl);
 HWY_EXPORT(KernelTargetImpl);
 
 size_t AttendScratchFloats(const PageLayout& layout) {
@@ -358,6 +418,10 @@ void Attend(const AttendJob& job, float* scratch, float* states) {
 
 void FinishAttention(const AttendJob& job, const float* states, size_t parts, Rows<float> output) {
   HWY_DYNAMIC_DISPATCH(FinishAttentionImpl)(job, states, parts, output);
+}
+
+void MergeStates(const PageLayout& layout, size_t rows, const float* states, float* into) {
+  HWY_DYNAMIC_DISPATCH(MergeStatesImpl)(layout, rows, states, into);
 }
 
 size_t MassScratchFloats(const PageLayout& layout, size_t entries) {

@@ -28,7 +28,10 @@ struct AttentionRules {
   const float* sinks = nullptr;   // A logit that takes its share of the softmax, and has no value.
   bool is_chunked = false;        // The window starts anew at each position that is a multiple of it.
   bool sees_ahead = false;        // A token sees all the later entries too.
-  const float* biases = nullptr;  // What each entry adds to its logits, in base 2.
+
+  /// Above 0, a few rows together may skip the values of a page whose weights are all below this share of their
+  /// highest.
+  float least_weight = 0;
 
   /// How many entries up to its own a token sees, given a window.
   size_t Reach(int32_t position) const { return is_chunked ? static_cast<size_t>(position) % window + 1 : window; }
@@ -48,11 +51,12 @@ struct AttendJob {
   AttentionRules rules = {};
   bool resumes = false;                 // The states hold the rows' attention over other entries already.
   const PagedHead* own_head = nullptr;  // Where the tokens' own slots are, if not in `head`.
+  const float* priors = nullptr;  // States over other entries, which count in a mass's total and the highest weight.
 
   size_t rows() const { return row_end - row_begin; }
   size_t own_slot(size_t row) const { return first_visible + row / group - 1; }
   size_t first_seen(size_t row) const {
-    return std::max(entry_begin, rules.window == 0 ? 0 : Excess(own_slot(row) + 1, rules.Reach(position(row))));
+    return std::max(entry_begin, rules.window == 0 ? 0 : SaturatingSub(own_slot(row) + 1, rules.Reach(position(row))));
   }
   size_t seen_end(size_t row) const { return rules.sees_ahead ? entry_end : std::min(entry_end, own_slot(row) + 1); }
   int32_t position(size_t row) const { return (own_head != nullptr ? *own_head : head).tag(own_slot(row)).position; }
@@ -70,6 +74,9 @@ void Attend(const AttendJob& job, float* scratch, float* states);
 /// Merges the states of `parts` jobs that split the same rows' entries and lie one after another, and writes the
 /// attention output of each row.
 void FinishAttention(const AttendJob& job, const float* states, size_t parts, Rows<float> output);
+
+/// Adds the states of some rows to those of the same rows over other entries.
+void MergeStates(const PageLayout& layout, size_t rows, const float* states, float* into);
 
 size_t MassScratchFloats(const PageLayout& layout, size_t entries);
 

@@ -43,7 +43,7 @@ class OnlineSoftmax {
       : job_(job),
         value_channels_(job.head.layout.value_stride()),
         has_rules_(job.rules.window > 0 || job.rules.soft_cap > 0 || job.rules.slopes != nullptr ||
-                   job.rules.biases != nullptr || job.entry_begin % kPageEntries > 0) {}
+                   job.entry_begin % kPageEntries > 0) {}
 
   /// One step of the online softmax. Turns a row's logits of the entries from `first` into weights relative to its
   /// highest logit so far. That seldom rises, so most steps need nothing across the lanes. `store` takes two vectors of
@@ -82,7 +82,7 @@ class OnlineSoftmax {
  private:
   /// Returns `visible`, or 0 if the row's window starts after them all.
   HWY_NOINLINE size_t ApplyRules(size_t row, size_t first, size_t visible, float* logits) const {
-    const size_t hidden = Excess(job_.first_seen(row), first);
+    const size_t hidden = SaturatingSub(job_.first_seen(row), first);
     if (hidden >= visible) return 0;
     const AttentionRules& rules = job_.rules;
     if (rules.soft_cap > 0) CapLogits(rules.soft_cap, visible, logits);
@@ -95,9 +95,6 @@ class OnlineSoftmax {
           logits[page + j] -= slope * static_cast<float>(std::abs(position - tags[j].position));
       }
     }
-    for (size_t j = 0; rules.biases != nullptr && j < visible; j += kLanes)
-      StoreFloats(hn::Add(LoadFloats(logits + j), hn::LoadN(Floats(), rules.biases + first + j, visible - j)),
-                  logits + j);
     std::fill_n(logits, hidden, kNoLogit);
     return visible;
   }

@@ -143,7 +143,7 @@ class TileAttention {
     const float* query = job_.queries.at(row / job_.group, row % job_.group);
     const Vector scale = hn::Set(Floats(), job_.scale * std::numbers::log2e_v<float>);
     for (size_t c = 0; c < keys_.channels; c += kLanes)
-      StoreFloats(hn::Mul(hn::LoadN(Floats(), query + c, Excess(job_.head.layout.key_size, c)), scale), to + c);
+      StoreFloats(hn::Mul(hn::LoadN(Floats(), query + c, SaturatingSub(job_.head.layout.key_size, c)), scale), to + c);
     if (IsQuantized(keys_.type)) Hadamard(to, keys_.channels);
     for (float* block = to; block < to + keys_.channels; block += kBlockChannels) {
       const Vector step = hn::Set(Floats(), IsQuantized(keys_.type) ? QueryStep(block, keys_.type) : 0);
@@ -177,7 +177,7 @@ class TileAttention {
   }
 
   void AttendToBlock(size_t first, size_t first_row, size_t rows) {
-    const auto visible = [&](size_t row) { return std::min(kTileBlock, Excess(ends_[first_row + row], first)); };
+    const auto visible = [&](size_t row) { return std::min(kTileBlock, SaturatingSub(ends_[first_row + row], first)); };
     const size_t entries = RoundUp(visible(rows - 1), kPageEntries);
     if (entries == 0) return;
     float* states = states_ + first_row * state_stride_;

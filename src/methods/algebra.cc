@@ -46,7 +46,7 @@ float UniformDraw(const HeadView& head, size_t slot, size_t seed) {
 }
 
 std::span<const float> Neighbourhood(std::span<const float> values, size_t slot, size_t width) {
-  const size_t begin = Excess(slot, width / 2);
+  const size_t begin = SaturatingSub(slot, width / 2);
   return values.subspan(begin, std::min(values.size(), slot + width / 2 + 1) - begin);
 }
 

@@ -14,7 +14,7 @@ namespace {
 /// Protection goes by a token's place in the sequence, so it means the same after any number of compressions.
 void Protect(const Method& method, const Cut& cut, Ranking& ranking) {
   const HeadView& head = ranking.head;
-  const size_t first_recent = Excess(head.tokens_seen(), method.protection.recent);
+  const size_t first_recent = SaturatingSub(head.tokens_seen(), method.protection.recent);
   for (size_t slot = 0; slot < head.size(); ++slot) {
     const size_t source = head.source(slot);
     const auto holds = [&](TokenRange range) { return source >= range.begin && source < range.end; };
@@ -63,7 +63,7 @@ void AllotAcrossModel(const Method& method, const Cut& cut, std::span<Ranking> r
   }
 }
 
-HeadEdit Edit(const Method& method, const Cut& cut, const Ranking& ranking, size_t count, bool meets_fate) {
+HeadEdit Edit(const Method& method, const Cut& cut, const Ranking& ranking, size_t count, bool merges) {
   const size_t size = ranking.head.size();
   const bool is_skipped = method.protection.Skips(ranking.head.layer());
   const bool keeps_all = count >= size || (is_skipped && !cut.bounds_memory);
@@ -71,13 +71,13 @@ HeadEdit Edit(const Method& method, const Cut& cut, const Ranking& ranking, size
   HeadEdit edit;
   edit.kept = method.selector && !keeps_all && !is_skipped ? method.selector->Select(ranking, count, cut)
                                                            : SelectTop(ranking, keeps_all ? size : count);
-  if (meets_fate && method.fate) method.fate->Settle(ranking, *edit.kept, cut, edit);
+  if (merges && method.merge_policy) method.merge_policy->Settle(ranking, *edit.kept, cut, edit);
   if (method.StoresScores()) edit.scores = ranking.scores;
   return edit;
 }
 
 /// Stages without a ratio of their own each remove the same fraction, so that the last reaches the cut's size.
-Cut CutForStage(const Schedule& stage, size_t stages_left, Cut cut, const TokenCache& cache) {
+Cut CutForStage(const Schedule& stage, size_t stages_left, Cut cut, const EvictingCache& cache) {
   const size_t entries = cache.mean_entries(cut.layers);
   const double left = std::min(1.0, static_cast<double>(cut.keep) / static_cast<double>(entries));
   const double ratio = stage.own_ratio.value_or(1 - std::pow(left, 1 / static_cast<double>(stages_left)));
@@ -93,7 +93,7 @@ Cut CutForStage(const Schedule& stage, size_t stages_left, Cut cut, const TokenC
 
 }  // namespace
 
-std::vector<HeadEdit> Decide(const Method& method, const TokenCache& cache, const Cut& cut, GateState& gates,
+std::vector<HeadEdit> Decide(const Method& method, const EvictingCache& cache, const Cut& cut, GateState& gates,
                              const ParallelFor& parallel) {
   const bool is_decode_rule = cut.moment == Moment::kDecoding && method.decode_scorer;
   const Sharing sharing = is_decode_rule ? Sharing::kHead : method.sharing;
@@ -138,7 +138,8 @@ std::vector<HeadEdit> Decide(const Method& method, const TokenCache& cache, cons
   return edits;
 }
 
-void Compress(const Method& method, const Cut& cut, TokenCache& cache, GateState& gates, const ParallelFor& parallel) {
+void Compress(const Method& method, const Cut& cut, EvictingCache& cache, GateState& gates,
+              const ParallelFor& parallel) {
   const std::span<const Method> stages = method.stages.empty() ? std::span(&method, 1) : method.stages;
   size_t evicting = std::ranges::count_if(stages, [](const Method& stage) { return !stage.channels; });
   std::vector<std::vector<uint16_t>> channels;

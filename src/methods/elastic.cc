@@ -13,9 +13,9 @@ class FixedPoint final : public Scorer {
   FixedPoint(size_t distance, std::optional<size_t> slot) : distance_(distance), slot_(slot) {}
 
   void Score(const HeadView& head, std::span<float> scores) const override {
-    const size_t point = slot_.value_or(Excess(head.prompt_entries(), distance_));
+    const size_t point = slot_.value_or(SaturatingSub(head.prompt_entries(), distance_));
     // If a budget needs more than the queue holds, the entries just before it go next.
-    for (size_t slot = 0; slot < head.size(); ++slot) scores[slot] = static_cast<float>(Excess(point, slot));
+    for (size_t slot = 0; slot < head.size(); ++slot) scores[slot] = static_cast<float>(SaturatingSub(point, slot));
   }
 
  private:
@@ -25,7 +25,7 @@ class FixedPoint final : public Scorer {
 
 /// Each entry that goes joins the nearest that stays, by slots, and the earlier of two. Each weighs as much as the
 /// tokens that it stands for. Protected entries absorb nothing.
-class JoinNearestAnchor final : public Fate {
+class JoinNearestAnchor final : public MergePolicy {
  public:
   void Settle(const Ranking& ranking, const Slots& kept, const Cut& /*cut*/, HeadEdit& edit) const override {
     Slots anchors;
@@ -53,7 +53,7 @@ Method MakeElastic(Arguments& arguments) {
   const auto slot = arguments.OptionalCount("fixed_slot", "Or at this slot.", 0);
   method.decode_scorer = std::make_shared<FixedPoint>(distance, slot);
   if (arguments.Flag({"merge", "Average what goes into its nearest survivor.", true}))
-    method.fate = Needing<JoinNearestAnchor>({.mass = MassOf::kAllQueries});
+    method.merge_policy = Needing<JoinNearestAnchor>({.mass = MassOf::kAllQueries});
   method.protection.sinks = arguments.Sinks(1);
   return method;
 }

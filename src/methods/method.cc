@@ -35,8 +35,8 @@ bool Needs::Add(const Needs& more) {
 bool Method::GatherNeeds() {
   needs = {};
   bool is_served = true;
-  for (const Part* part :
-       std::initializer_list<const Part*>{scorer.get(), decode_scorer.get(), gate.get(), fate.get(), channels.get()})
+  for (const Part* part : std::initializer_list<const Part*>{scorer.get(), decode_scorer.get(), gate.get(),
+                                                             merge_policy.get(), channels.get()})
     is_served = (part == nullptr || needs.Add(part->needs)) && is_served;
   for (const Method& stage : stages) is_served = needs.Add(stage.needs) && is_served;
   return (!decode_stage || needs.Add(decode_stage->needs)) && is_served;

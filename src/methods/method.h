@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/ratio.h"
-#include "cache/head_view.h"
-#include "cache/spill/working_set.h"
+#include "cache/drafting/working_set.h"
+#include "cache/evicting/head_view.h"
 #include "methods/cut.h"
 #include "methods/signals.h"
 
@@ -92,7 +92,7 @@ class Selector {
 };
 
 /// Decides what becomes of the entries that go.
-class Fate : public Part {
+class MergePolicy : public Part {
  public:
   /// Adds to an edit that keeps the slots `kept`.
   virtual void Settle(const Ranking& ranking, const Slots& kept, const Cut& cut, HeadEdit& edit) const = 0;
@@ -160,8 +160,8 @@ struct Method {
   Sharing sharing = Sharing::kHead;
   std::shared_ptr<const Budget> budget;  // Null gives every head the same count.
   std::shared_ptr<const Gate> gate;
-  std::shared_ptr<const Selector> selector;  // Null takes the top scores.
-  std::shared_ptr<const Fate> fate;          // Null drops.
+  std::shared_ptr<const Selector> selector;         // Null takes the top scores.
+  std::shared_ptr<const MergePolicy> merge_policy;  // Null drops.
   std::shared_ptr<const ChannelPicker> channels;
   std::shared_ptr<const Restoration> restoration;
   std::vector<Method> stages;                  // If any, they run in turn in place of the parts above.
@@ -177,6 +177,7 @@ struct Method {
   const Method& At(Moment moment) const { return moment == Moment::kDecoding && decode_stage ? *decode_stage : *this; }
   bool KeepsAllInMemory() const { return !scorer && !recall; }
   bool Spills() const { return recall || verifies; }
+  bool Forgets() const { return scorer && !verifies; }
   bool HasOwnRule() const { return gate || schedule.has_own_rule; }
   bool Renumbers() const { return positions == Positions::kCompact; }
   bool StoresScores() const { return needs.first_scores && Renumbers(); }

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/head_view.h"
+#include "cache/evicting/head_view.h"
 
 namespace kvsift {
 

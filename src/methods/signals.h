@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/head_view.h"
+#include "cache/evicting/head_view.h"
 
 namespace kvsift {
 

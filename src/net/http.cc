@@ -9,9 +9,10 @@
 #include <utility>
 
 #include "base/byte_stream.h"
-#include "base/machine.h"
+#include "base/digest.h"
 #include "base/strings.h"
 #include "kvsift/cancel.h"
+#include "platform/machine.h"
 
 namespace kvsift {
 namespace {
@@ -38,6 +39,8 @@ class Transfer {
     Set(CURLOPT_WRITEDATA, this);
     if (!request.aws_credentials.empty()) {
       Set(CURLOPT_AWS_SIGV4, Cat("aws:amz:", request.aws_region, ":s3").c_str());
+      // S3 demands it, and libcurl adds it only from 8.1 on.
+      AddHeader("x-amz-content-sha256: " + (request.upload ? Sha256(*request.upload) : Sha256(request.body)));
       Set(CURLOPT_USERPWD, request.aws_credentials.c_str());
     }
     if (request.method == "POST") Set(CURLOPT_POSTFIELDS, request.body.c_str());

@@ -6,6 +6,7 @@
 #include "base/digest.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "kvsift/system.h"
 #include "runtime/adapter.h"
 #include "runtime/loaded_model.h"
 #include "runtime/weights.h"
@@ -39,6 +40,14 @@ bool Engine::HasF32Weights() const {
 size_t Engine::input_width() const { return llama_model_n_embd_inp(&weights()); }
 
 std::string Engine::fingerprint(Coverage coverage) const { return loaded_->Fingerprint(coverage, adapter_scales_); }
+
+std::string Engine::arithmetic() const {
+  // Raise it with any change to kvsift's kernels that changes their bits.
+  constexpr int kKernelVersion = 1;
+  const SystemInfo system = DescribeSystem();
+  return Cat(kKernelVersion, ' ', system.kernels, ' ', ggml_commit(), ' ', system.ggml_features, ' ', info().gpus, ' ',
+             info().gpu_layers);
+}
 
 std::map<std::string, std::string> Engine::rope_settings() const {
   std::map<std::string, std::string> settings = MetadataUnder(weights(), info().architecture + ".rope.");
@@ -75,10 +84,10 @@ size_t Engine::RowsCopied() const {
   return rows;
 }
 
-const float* Engine::EmbeddingsOf(const PassShare& share, const std::stop_token& stop) const {
-  const Token first = share.cache->tokens()[share.cache->tokens_seen() - share.tokens];
+const float* Engine::EmbeddingsOf(const BatchItem& item, const std::stop_token& stop) const {
+  const Token first = item.cache->tokens()[item.cache->tokens_seen() - item.tokens];
   if (!ImageParts::IsPatch(first)) return nullptr;
-  const ImagePart& part = share.cache->images().Of(first);
+  const ImagePart& part = item.cache->images().Of(first);
   if (!part.content) throw Error("the session would have to read an image again, and no longer has it.");
   if (part.content->image) loaded_->projector->Encode(part, stop);
   const std::vector<float>& embeddings = part.content->embeddings;
@@ -91,38 +100,35 @@ void Engine::UseOwnScales() {
   loaded_->loras.Apply(loaded_->context->get());
 }
 
-void Engine::RunHooked(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop) {
-  if (shares.size() > loaded_->context->sequences()) {
-    std::unique_ptr<HookedContext> larger = loaded_->context->WithRoomFor(shares.size());
+void Engine::RunHooked(std::span<const BatchItem> items, const float* embeddings, const std::stop_token& stop) {
+  if (items.size() > loaded_->context->sequences()) {
+    std::unique_ptr<HookedContext> larger = loaded_->context->WithRoomFor(items.size());
     loaded_->loras.Apply(larger->get());
     loaded_->context = std::move(larger);
   }
-  const size_t tokens = shares.front().tokens;
+  const size_t tokens = items.front().tokens;
   if (std::exchange(loaded_->last_pass_tokens, tokens) > 1 && tokens == 1) {
     for (const auto& [memory, gpu] : loaded_->gpus) gpu->Trim();
   }
-  loaded_->context->Run(shares, embeddings, stop);
+  loaded_->context->Run(items, embeddings, stop);
 }
 
-void Engine::Forward(std::span<const PassShare> shares, const std::stop_token& stop) try {
-  const float* embeddings = EmbeddingsOf(shares[0], stop);
+void Engine::Forward(std::span<const BatchItem> items, const std::stop_token& stop) {
+  const float* embeddings = EmbeddingsOf(items[0], stop);
   const std::scoped_lock lock(loaded_->mutex);
   UseOwnScales();
-  RunHooked(shares, embeddings, stop);
-} catch (...) {
-  for (const PassShare& share : shares) share.cache->Retract(share.tokens);
-  throw;
+  RunHooked(items, embeddings, stop);
 }
 
-void Engine::ForwardAdapted(TokenCache& cache, const Restoration& restoration, const std::stop_token& stop) try {
-  const PassShare share{&cache, restoration.embeddings.rows()};
-  if (share.tokens > micro_batch() || restoration.embeddings.columns() != input_width())
-    throw InputError(Cat("the ", share.tokens, " embeddings do not fit the model's width, or its micro-batch."));
+void Engine::ForwardAdapted(TokenCache& cache, const Restoration& restoration) try {
+  const BatchItem item{&cache, restoration.embeddings.rows()};
+  if (item.tokens > micro_batch() || restoration.embeddings.columns() != input_width())
+    throw InputError(Cat("the ", item.tokens, " embeddings do not fit the model's width, or its micro-batch."));
   const std::scoped_lock lock(loaded_->mutex);
   UseOwnScales();
   const ScopedAdapter adapter(weights(), loaded_->context->get(), loaded_->loras, info().architecture,
                               restoration.adapter);
-  RunHooked({&share, 1}, restoration.embeddings.Packed().data(), stop);
+  RunHooked({&item, 1}, restoration.embeddings.Packed().data(), {});
 } catch (...) {
   cache.Retract(restoration.embeddings.rows());
   throw;

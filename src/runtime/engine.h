@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/parallel.h"
-#include "cache/cache_pass.h"
+#include "cache/attention/batch_item.h"
 #include "kvsift/model.h"
 #include "methods/model_facts.h"
 #include "methods/signals.h"
@@ -21,9 +21,6 @@ namespace kvsift {
 
 /// The most sequences in one forward pass. llama.cpp keeps a row of logits resident for each.
 inline constexpr size_t kMaxPassSequences = 16;
-/// The most tokens that predict in one. From 32 on, ggml gives their product to BLAS, and for that keeps the whole
-/// output matrix in f32: 1 GB for Llama-3.2-1B.
-inline constexpr size_t kMaxPassOutputs = 31;
 
 struct LoadedModel;
 
@@ -43,12 +40,14 @@ class Engine {
   size_t micro_batch() const { return facts().bounded.pass_tokens; }
   size_t pass_sequences() const { return std::min(kMaxPassSequences, micro_batch()); }
   /// Recurrent layers take the same number of tokens from every sequence of a pass.
-  bool needs_equal_shares() const { return info().recurrent_bytes > 0; }
+  bool needs_equal_items() const { return info().recurrent_bytes > 0; }
   bool HasF32Weights() const;
   /// Of an embedding that stands in for a token.
   size_t input_width() const;
   /// Read from the model's files on first use, which may throw Error.
   std::string fingerprint(Coverage coverage = Coverage::kWhole) const;
+  /// All else that decides the bits of an entry: the kernels, and where the layers run.
+  std::string arithmetic() const;
   /// For one that a file holds.
   bool HasFingerprint(const std::string& saved) const { return saved == fingerprint(CoverageOf(saved)); }
   const std::vector<float>& adapter_scales() const { return adapter_scales_; }
@@ -65,13 +64,14 @@ class Engine {
   size_t RowsCopied() const;
 
   /// Runs up to `pass_sequences()` sequences, of a micro-batch in all, in one pass over the weights. Forks of one cache
-  /// should be neighbours. Patches share a pass with no others. If it throws, no logits have changed and the tokens are
-  /// taken back.
-  void Forward(std::span<const PassShare> shares, const std::stop_token& stop);
-  void Forward(const PassShare& share, const std::stop_token& stop) { Forward({&share, 1}, stop); }
+  /// should be neighbours. Patches share a pass with no others. If it throws, no logits have changed, and the pass may
+  /// be run again or its tokens taken back.
+  void Forward(std::span<const BatchItem> items, const std::stop_token& stop);
+  void Forward(const BatchItem& item, const std::stop_token& stop) { Forward({&item, 1}, stop); }
 
-  /// The same for a restoration's embeddings in place of the newest tokens, with its adapter on. They predict nothing.
-  void ForwardAdapted(TokenCache& cache, const Restoration& restoration, const std::stop_token& stop);
+  /// The same for a restoration's embeddings in place of the newest tokens, with its adapter on. They predict nothing,
+  /// and a failure takes them back.
+  void ForwardAdapted(TokenCache& cache, const Restoration& restoration);
 
   /// Runs loops on the model's threads.
   ParallelFor Parallel();
@@ -79,11 +79,11 @@ class Engine {
  private:
   friend class StockSession;
 
-  /// Encodes the share's image if need be, and returns the embeddings of its patches.
-  const float* EmbeddingsOf(const PassShare& share, const std::stop_token& stop) const;
+  /// Encodes the item's image if need be, and returns the embeddings of its patches.
+  const float* EmbeddingsOf(const BatchItem& item, const std::stop_token& stop) const;
   // The caller of these holds the lock.
   void UseOwnScales();
-  void RunHooked(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop);
+  void RunHooked(std::span<const BatchItem> items, const float* embeddings, const std::stop_token& stop);
 
   std::shared_ptr<LoadedModel> loaded_;
   std::vector<float> adapter_scales_;

@@ -8,11 +8,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/atomic_file.h"
 #include "base/digest.h"
-#include "base/folders.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "platform/atomic_file.h"
+#include "platform/folders.h"
 #include "runtime/gguf_file.h"
 #include "runtime/model_parts.h"
 

@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "runtime/attention/nodes.h"
 
 namespace kvsift {
 namespace {
@@ -22,7 +23,7 @@ HookedContext::HookedContext(llama_model& model, const llama_context_params& bas
   llama_context_params params = base;
   params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch);
   params.n_seq_max = static_cast<uint32_t>(sequences);
-  params.n_outputs_max = static_cast<uint32_t>(std::min(kMaxPassOutputs, micro_batch));
+  params.n_outputs_max = static_cast<uint32_t>(micro_batch);
   params.kv_unified = true;
   params.op_offload = false;
   params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
@@ -37,9 +38,20 @@ HookedContext::HookedContext(llama_model& model, const llama_context_params& bas
   if (failure_) std::rethrow_exception(failure_);
 }
 
+bool HookedContext::IsWideOutput(const ggml_tensor& node) const {
+  constexpr int64_t kLeastBlasRows = 32;
+  return node.op == GGML_OP_MUL_MAT && node.ne[1] >= kLeastBlasRows &&
+         node.ne[0] == llama_vocab_n_tokens(llama_model_get_vocab(&model_)) && node.src[0]->buffer != nullptr &&
+         ggml_backend_buffer_is_host(node.src[0]->buffer) && ggml_backend_buffer_is_host(node.buffer);
+}
+
 bool HookedContext::Watch(ggml_tensor* node, bool asks, void* data) noexcept {
   HookedContext& self = *static_cast<HookedContext*>(data);
   try {
+    if (self.hook_ && self.IsWideOutput(*node)) {
+      asks ? Skip(*node) : self.team_.Compute(*node);
+      return true;
+    }
     if (asks && self.hook_) return self.hook_->Visit(*node);
     if (!self.failure_) asks ? self.survey_.Visit(*node) : self.hook_->Inspect(*node);
   } catch (...) {
@@ -65,17 +77,17 @@ std::unique_ptr<HookedContext> HookedContext::WithRoomFor(size_t sequences) cons
   return larger;
 }
 
-bool HookedContext::Predicts(std::span<const PassShare> shares, size_t index) const {
+bool HookedContext::Predicts(std::span<const BatchItem> items, size_t index) const {
   // Layers that run only for the tokens that predict then have one for each sequence.
-  return index == 0 || shares[index].logits != nullptr || survey_.borrowers_skip_tokens();
+  return index == 0 || items[index].logits != nullptr || survey_.borrowers_skip_tokens();
 }
 
-void HookedContext::Add(const PassShare& share, const float* embeddings, bool predicts) {
-  const auto tokens = std::span(share.cache->tokens()).last(share.tokens);
-  const int32_t position = share.cache->PositionOfNewest(share.tokens);
-  const ImageParts& images = share.cache->images();
+void HookedContext::Add(const BatchItem& item, const float* embeddings, bool predicts) {
+  const auto tokens = std::span(item.cache->tokens()).last(item.tokens);
+  const int32_t position = item.cache->PositionOfNewest(item.tokens);
+  const ImageParts& images = item.cache->images();
   if (embeddings == nullptr) {
-    context_->Add(tokens, position, predicts ? 1 + share.drafted : 0);
+    context_->Add(tokens, position, predicts ? 1 + item.drafted : 0);
   } else if (!ImageParts::IsPatch(tokens[0]) || images.Of(tokens[0]).content->places.empty()) {
     context_->AddEmbeddings(embeddings, tokens.size(), position, {});
   } else {
@@ -84,42 +96,41 @@ void HookedContext::Add(const PassShare& share, const float* embeddings, bool pr
   }
 }
 
-void HookedContext::Run(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop) {
+void HookedContext::Run(std::span<const BatchItem> items, const float* embeddings, const std::stop_token& stop) {
   stop_ = stop;
   // An empty scratch cache accepts any first position.
   llama_memory_clear(context_->memory(), false);
   context_->Clear();
-  for (size_t i = 0; i < shares.size(); ++i) {
-    Add(shares[i], embeddings, Predicts(shares, i));
-    recurrent_->Enter(i, shares[i].cache->recurrent());
+  for (size_t i = 0; i < items.size(); ++i) {
+    Add(items[i], embeddings, Predicts(items, i));
+    recurrent_->Enter(i, items[i].cache->recurrent());
   }
   failure_ = nullptr;
   try {
-    hook_->Begin(shares);
+    hook_->Begin(items);
     context_->Run();
   } catch (...) {
     failure_ = std::current_exception();
   }
-  const std::exception_ptr disk_failure = hook_->End();
-  if (failure_ || disk_failure) std::rethrow_exception(failure_ ? failure_ : disk_failure);
-  if (!hook_->RanWhole()) throw Error("the model's graph changed after it was loaded.");
-  for (size_t i = 0; i < shares.size(); ++i) {
-    if (!Predicts(shares, i)) continue;
-    for (size_t earlier = 0; earlier <= shares[i].drafted; ++earlier) {
+  const std::exception_ptr hook_failure = hook_->End();
+  if (failure_ || hook_failure) std::rethrow_exception(failure_ ? failure_ : hook_failure);
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!Predicts(items, i)) continue;
+    for (size_t earlier = 0; earlier <= items[i].drafted; ++earlier) {
       if (AllFinite(context_->Logits(i, earlier))) continue;
       hook_->Wipe();
       throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
     }
-    if (shares[i].logits != nullptr) shares[i].logits->reserve(context_->Logits(i).size());
+    if (items[i].logits != nullptr) items[i].logits->reserve(context_->Logits(i).size());
   }
   hook_->Commit();
-  for (size_t i = 0; i < shares.size(); ++i) {
-    recurrent_->Leave(i, shares[i].cache->Commit(shares[i].tentative));
-    if (shares[i].logits == nullptr) continue;
-    size_t earlier = shares[i].drafted;
-    while (earlier > 0 && (*shares[i].accepts)(context_->Logits(i, earlier))) --earlier;
+  for (size_t i = 0; i < items.size(); ++i) {
+    recurrent_->Leave(i, items[i].cache->Commit(items[i].tentative));
+    if (items[i].logits == nullptr) continue;
+    size_t earlier = items[i].drafted;
+    while (earlier > 0 && (*items[i].accepts)(context_->Logits(i, earlier))) --earlier;
     const std::span<const float> logits = context_->Logits(i, earlier);
-    shares[i].logits->assign(logits.begin(), logits.end());
+    items[i].logits->assign(logits.begin(), logits.end());
   }
 }
 

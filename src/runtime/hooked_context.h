@@ -4,7 +4,7 @@
 #include <span>
 #include <stop_token>
 
-#include "runtime/attention_hook.h"
+#include "runtime/attention/attention_hook.h"
 #include "runtime/context.h"
 #include "runtime/engine.h"
 #include "runtime/recurrent_layers.h"
@@ -29,14 +29,17 @@ class HookedContext {
   size_t sequences() const { return sequences_; }
   llama_context& get() const { return *context_->get(); }
 
-  /// As Engine::Forward. With `embeddings`, there is one share, and a row of them stands in for each token.
-  void Run(std::span<const PassShare> shares, const float* embeddings, const std::stop_token& stop);
+  /// As Engine::Forward. With `embeddings`, there is one item, and a row of them stands in for each token.
+  void Run(std::span<const BatchItem> items, const float* embeddings, const std::stop_token& stop);
 
  private:
+  /// The logits of many tokens. ggml would give their product to BLAS, and for that keep the whole output matrix in
+  /// f32: 1 GB for Llama-3.2-1B. So the graph pauses there, and ggml's CPU backend makes them.
+  bool IsWideOutput(const ggml_tensor& node) const;
   static bool Watch(ggml_tensor* node, bool asks, void* data) noexcept;
   /// Only logits show that a pass's numbers stayed finite, so its first sequence always predicts.
-  bool Predicts(std::span<const PassShare> shares, size_t index) const;
-  void Add(const PassShare& share, const float* embeddings, bool predicts);
+  bool Predicts(std::span<const BatchItem> items, size_t index) const;
+  void Add(const BatchItem& item, const float* embeddings, bool predicts);
 
   llama_model& model_;
   llama_context_params base_;

@@ -9,15 +9,15 @@
 #include <fstream>
 #include <thread>
 
-#include "base/atomic_file.h"
 #include "base/digest.h"
 #include "base/files.h"
-#include "base/machine.h"
 #include "base/strings.h"
 #include "common.h"
 #include "download.h"
 #include "kvsift/error.h"
 #include "net/http.h"
+#include "platform/atomic_file.h"
+#include "platform/machine.h"
 #include "runtime/backend.h"
 
 namespace kvsift {

@@ -46,13 +46,14 @@ std::vector<Token> InfillPrompt(const Model& model, const Infill& infill) {
   AddTokens(prefix, std::span(infill.before).last(std::min(infill.before.size(), near / 4 * 3)));
   AddTokens(prefix, infill.begun);
   std::vector<Token> suffix = {llama_vocab_fim_suf(&vocabulary.get())};
-  AddTokens(suffix,
-            std::span(infill.after).first(std::min(infill.after.size(), Excess(near / 4, 2 + infill.begun.size()))));
+  AddTokens(
+      suffix,
+      std::span(infill.after).first(std::min(infill.after.size(), SaturatingSub(near / 4, 2 + infill.begun.size()))));
 
   const std::vector<Token> others = OtherFiles(vocabulary, infill.others);
   std::vector<Token> tokens;
   AddTokens(tokens, std::span(others).last(
-                        std::min(others.size(), Excess(model.info().context, near + 2 * infill.answer_tokens))));
+                        std::min(others.size(), SaturatingSub(model.info().context, near + 2 * infill.answer_tokens))));
   AddTokens(tokens, model.TokenizePrompt(""));
   AddTokens(tokens, infill.puts_suffix_first ? suffix : prefix);
   AddTokens(tokens, infill.puts_suffix_first ? prefix : suffix);

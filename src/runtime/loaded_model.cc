@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/machine.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "platform/machine.h"
 #include "runtime/mask_probe.h"
 #include "runtime/model_facts.h"
 #include "runtime/weights.h"

@@ -29,14 +29,19 @@ ThreadTeam::ThreadTeam(size_t threads)
   CpuFunction<decltype(ggml_backend_cpu_set_threadpool)>("ggml_backend_cpu_set_threadpool")(backend_.get(), pool());
 }
 
-void ThreadTeam::Together(const TeamJob& job) const {
-  const ggml_context_ptr context(
-      ggml_init({ggml_tensor_overhead() + ggml_graph_overhead_custom(1, false), nullptr, true}));
+void ThreadTeam::Compute(ggml_tensor node) const {
+  const ggml_context_ptr context(ggml_init({ggml_graph_overhead_custom(1, false), nullptr, true}));
   ggml_cgraph* graph = ggml_new_graph_custom(context.get(), 1, false);
-  const TeamJob* address = &job;
-  ggml_build_forward_expand(graph, ggml_custom_4d(context.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, RunTeamJob,
-                                                  GGML_N_TASKS_MAX, static_cast<void*>(&address)));
+  node.flags |= GGML_TENSOR_FLAG_COMPUTE;
+  ggml_graph_add_node(graph, &node);
   if (ggml_backend_graph_compute(backend_.get(), graph) != GGML_STATUS_SUCCESS) throw Error("ggml's threads failed.");
+}
+
+void ThreadTeam::Together(const TeamJob& job) const {
+  const ggml_context_ptr context(ggml_init({ggml_tensor_overhead(), nullptr, true}));
+  const TeamJob* address = &job;
+  Compute(*ggml_custom_4d(context.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, RunTeamJob, GGML_N_TASKS_MAX,
+                          static_cast<void*>(&address)));
 }
 
 void ThreadTeam::For(size_t count, const std::function<void(size_t)>& job) const {

@@ -23,6 +23,8 @@ class ThreadTeam {
   /// Calls `job(index, count)` on each of `count` threads at once, so that they may wait for each other. It must not
   /// throw.
   void Together(const std::function<void(size_t, size_t)>& job) const;
+  /// Runs one node of another graph, whose sources are ready.
+  void Compute(ggml_tensor node) const;
 
  private:
   size_t size_;

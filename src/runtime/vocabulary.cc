@@ -73,7 +73,7 @@ std::vector<Token> Vocabulary::Tokenize(std::string_view text, bool parse_contro
   for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
     CancelScope::Check();
     end = NextBreak(text, begin + kStretchBytes, parse_control);
-    const size_t lead = CharacterStart(text, Excess(begin, kNearBytes));
+    const size_t lead = CharacterStart(text, SaturatingSub(begin, kNearBytes));
     const std::vector<Token> stretch = TokenizeAtOnce(text.substr(lead, end - lead), parse_control);
     const size_t known = begin == 0 ? 0 : TokenizeAtOnce(text.substr(lead, begin - lead), parse_control).size();
     tokens.insert(tokens.end(), stretch.begin() + static_cast<ptrdiff_t>(std::min(known, stretch.size())),

@@ -3,15 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/digest.h"
-#include "base/strings.h"
-
 namespace kvsift {
-
-Scope::Scope(const Plan& plan, const std::string& owner, std::string pinning)
-    : pins(plan.method.scorer ? std::move(pinning) : "") {
-  id = Sha256(Cat(CacheIdentity(plan), '\n', pins, '\n', owner)).substr(0, kIdLength);
-}
 
 Checkpoint::Checkpoint(Scope scope, std::string text, const Sequence& sequence)
     : scope_(std::move(scope)),
@@ -27,29 +19,21 @@ Checkpoint::Checkpoint(Scope scope, std::string text, const CacheFile& file, con
   Index(model.engine().vocabulary(), saved.tokens, saved.images, file.rewind_limit());
 }
 
-void Checkpoint::Index(const Vocabulary& vocabulary, const std::vector<Token>& tokens, const ImageParts& images,
+void Checkpoint::Index(const Vocabulary& vocabulary, std::span<const Token> tokens, const ImageParts& images,
                        size_t rewind_limit) {
-  if (!scope_.is_only_chats()) tokens_ = tokens;
   text_.shrink_to_fit();
-  std::string_view left = text_;
-  ends_ = {static_cast<uint32_t>(left.size())};
-  for (size_t count = tokens.size(); count > rewind_limit; --count) {
-    const std::string bytes = Transcript::BytesOf(vocabulary, tokens[count - 1], images);
-    if (!left.ends_with(bytes)) break;
-    left.remove_suffix(bytes.size());
-    ends_.push_back(static_cast<uint32_t>(left.size()));
-  }
-  std::ranges::reverse(ends_);
+  const Transcript rest = scope_.Spell(vocabulary, tokens.subspan(rewind_limit), images);
+  const size_t size = rest.text().size();
+  for (size_t count = text_.ends_with(rest.text()) ? 0 : rest.tokens(); count <= rest.tokens(); ++count)
+    ends_.push_back(static_cast<uint32_t>(text_.size() - (size - rest.Offset(count))));
 }
 
-size_t Checkpoint::SharedBytes(const ServedPrompt& prompt) const {
-  if (!prompt.is_exact) return std::ranges::mismatch(text_, prompt.transcript.text()).in1 - text_.begin();
-  return prompt.transcript.Offset(std::ranges::mismatch(tokens_, prompt.tokens).in1 - tokens_.begin());
+size_t Checkpoint::SharedBytes(const Transcript& prompt) const {
+  return std::ranges::mismatch(text_, prompt.text()).in1 - text_.begin();
 }
 
-Reach Checkpoint::ReachIn(const ServedPrompt& prompt) const {
-  const Transcript& wanted = prompt.transcript;
-  for (auto end = std::ranges::upper_bound(ends_, SharedBytes(prompt)); end != ends_.begin();) {
+Reach Checkpoint::ReachIn(const Transcript& wanted) const {
+  for (auto end = std::ranges::upper_bound(ends_, SharedBytes(wanted)); end != ends_.begin();) {
     const size_t dropped = ends_.end() - end--;
     // Only the next pass could give the prediction that a whole prompt needs.
     const bool is_whole = *end == wanted.text().size();

@@ -1,119 +1,115 @@
 #include "service/checkpoint_cache.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <utility>
+#include <ranges>
 
-#include "base/files.h"
-#include "base/machine.h"
 #include "base/strings.h"
+#include "platform/machine.h"
+#include "session/residency.h"
+#include "store/document_store.h"
 
 namespace kvsift {
 namespace {
 
-/// Each may hold a file open, and a process may have only 1,024.
 constexpr size_t kMaxEntries = 512;
-/// Of the checkpoints that precede a new one: enough to regenerate a reply or edit the last turn without the disk.
+/// Of those that have evicted and precede a new one: enough to regenerate a reply or edit a turn without the disk.
 constexpr size_t kEarlierInMemory = 2;
-/// Of the same: the newest are never thinned out, nor are the oldest, which end a system prompt and a document.
-constexpr size_t kNewestKept = 6;
-constexpr size_t kOldestKept = 2;
 /// Fewer tokens are read sooner than they are fetched.
-constexpr size_t kLeastArchived = 16;
-/// A snapshot is written only if it adds this share of its text, since each holds the whole cache.
+constexpr size_t kLeastStored = 16;
+/// So many are read again sooner than a state is written.
+constexpr size_t kLeastMoved = 64;
+/// A cache that has evicted is stored whole, and so only if it adds this share of its text.
 constexpr size_t kLeastGrowth = 64;
+
+CacheLabel LabelOf(const Checkpoint& checkpoint) {
+  return {"conversation", checkpoint.scope().pins, Namer(checkpoint.scope().id, checkpoint.text()).State("").whole};
+}
+
+/// The bytes of its text that a stored state may lag behind. States then take no more writing than entries do, beside
+/// a few while the text is short.
+size_t Slack(const Checkpoint& checkpoint, const Plan& plan) {
+  const size_t size = checkpoint.text().size();
+  if (checkpoint.stats().saw_question) return 0;
+  return plan.shape.has_heads ? size / kLeastGrowth : std::min(size / 4, plan.StateTokens() * kKeyBytes);
+}
 
 }  // namespace
 
-/// All but `checkpoint`, `place` and `holds` is guarded by the cache's mutex.
-class CheckpointCache::Entry {
- public:
-  const Checkpoint checkpoint;
-  const Place place;
-  std::shared_ptr<const Sequence> sequence = nullptr;
-  std::shared_ptr<std::FILE> file = nullptr;
-  size_t file_bytes = 0;
-  uint64_t number = 0;
-  bool awaits_archive = false;
-  bool awaits_disk = false;
-  bool is_superseded = false;  // It goes once it is archived, and none holds it.
-  bool has_failed_to_save = false;
-  bool is_dropped = false;
-  std::atomic<size_t> holds = 0;
-
-  /// One that has spilled every entry would free nothing by being written again.
-  bool holds_memory() const { return sequence && sequence->cache.bytes() > 0; }
-};
-
-CheckpointCache::CheckpointCache(const ServiceOptions& options, const SharedRoom& room)
-    : on_warning_(options.on_warning),
+CheckpointCache::CheckpointCache(const ServiceOptions& options, std::shared_ptr<Ledger> ledger)
+    : warn_(options.on_warning ? options.on_warning : StoreOptions().warn),
       disk_bytes_(options.disk_bytes),
-      pool_(std::make_shared<PagePool>(room.memory, [this] { return Reclaim(); })),
-      spill_file_(room.spill_file) {
-  if (!options.store.empty())
-    archive_ =
-        std::make_unique<Archive>(options.store, options.disk_bytes, std::bind_front(&CheckpointCache::Warn, this),
-                                  std::bind_front(&CheckpointCache::NewFile, this));
-  saver_ = std::jthread([this](const std::stop_token& stop) { SaveInTurn(stop); });
-  mover_ = std::jthread([this](const std::stop_token& stop) { MoveInTurn(stop); });
-  spill_file_->ReclaimWith([this] {
-    const std::scoped_lock lock(mutex_);
-    return DropSpilled();
-  });
+      ledger_(std::move(ledger)) {
+  if (!options.store.empty()) store_.emplace(StoreOptions{options.store, options.disk_bytes, warn_}, ledger_);
+  try {
+    if (!store_ && options.shelf) store_.emplace(OpenShelf(*options.shelf), ledger_);
+  } catch (const Error& error) {
+    if (options.shelf && !options.shelf->folder.empty())
+      warn_(Cat("no document is kept for next time: ", error.what()));
+  }
+  ledger_->SetIdleCaches({[this] { return MoveIdlestDown(); }, [this] { return DropIdlest(&Entry::has_memory); },
+                          [this] { return DropIdlest(&Entry::has_disk); }});
+  worker_ = std::jthread([this](const std::stop_token& stop) { WorkInTurn(stop); });
 }
 
-CheckpointCache::~CheckpointCache() { Close(); }
-
-void CheckpointCache::Warn(const std::string& message) const {
-  if (on_warning_) on_warning_(message);
+CheckpointCache::~CheckpointCache() {
+  Close();
+  ledger_->SetIdleCaches({});
 }
 
 void CheckpointCache::WarnOnce(const std::string& message) {
   std::unique_lock lock(mutex_);
   if (message.empty() || !warnings_.insert(message).second) return;
   lock.unlock();
-  Warn(message);
+  warn_(message);
 }
 
-CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const ServedPrompt& prompt) const {
+CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const Transcript& prompt) const {
   const std::scoped_lock lock(mutex_);
   Match best;
   for (const Handle& entry : entries_) {
     const Checkpoint& checkpoint = entry->checkpoint;
     if (checkpoint.scope().id != scope.id) continue;
-    best.shared_tokens = std::max(best.shared_tokens, prompt.transcript.TokensWithin(checkpoint.SharedBytes(prompt)));
+    if (const size_t shared = prompt.TokensWithin(checkpoint.SharedBytes(prompt)); shared >= best.shared_tokens)
+      std::tie(best.shared_tokens, best.nearest) = std::pair(shared, entry);
     const Reach reach = checkpoint.ReachIn(prompt);
     // A file is read whole, which takes longer than a few tokens do.
     const auto worth = [](const Handle& one, Reach far) {
-      return one->sequence ? far.prompt_tokens : Excess(far.prompt_tokens, one->checkpoint.tokens() / 128);
+      return one->sequence ? far.prompt_tokens : SaturatingSub(far.prompt_tokens, one->checkpoint.tokens() / 128);
     };
     if (worth(entry, reach) <= (best.entry ? worth(best.entry, best.reach) : 0)) continue;
     best.entry = entry;
     best.reach = reach;
-    best.bytes = entry->sequence ? entry->sequence->cache.bytes() : 0;
+    best.is_in_memory = entry->sequence != nullptr;
     best.held_entries = static_cast<size_t>(std::ceil(checkpoint.stats().entries_mean));
-    if (entry->sequence) best.held_entries = Excess(best.held_entries, checkpoint.tokens() - reach.kept_tokens);
+    if (entry->sequence) best.held_entries = SaturatingSub(best.held_entries, checkpoint.tokens() - reach.kept_tokens);
   }
   return best;
 }
 
-void CheckpointCache::Retrieve(const Scope& scope, const ServedPrompt& prompt, const Model& model) {
-  if (!archive_) return;
-  const size_t size = prompt.tokens.size();
-  const size_t least = Find(scope, prompt).reach.prompt_tokens + std::max(kLeastArchived, size / kLeastGrowth) - 1;
-  if (least >= size) return;
-  try {
-    auto found = archive_->Find(scope, prompt.transcript, prompt.transcript.Offset(least));
-    if (!found) return;
-    Add(scope, std::move(found->text), found->file, model);
-    const std::scoped_lock lock(mutex_);
-    ++loaded_;
-  } catch (const Cancelled&) {
-    throw;
-  } catch (const std::exception& error) {
-    Warn(Cat("no snapshot could be fetched: ", error.what()));
+void CheckpointCache::Retrieve(const Scope& scope, const Transcript& prompt, const SavedText& tokens,
+                               const Plan& plan) try {
+  const size_t size = prompt.tokens();
+  const size_t least = Find(scope, prompt).reach.prompt_tokens + std::max(kLeastStored, size / kLeastGrowth);
+  if (!store_ || least > size) return;
+  const Store::Offer offer = store_->Find(scope, prompt, plan.shape, prompt.Offset(least));
+  if (offer.files.empty()) return;
+  SplitCache parts = store_->Fetch(offer, prompt.text(), plan.shape, false);
+  Label label{scope, prompt.text().substr(0, offer.bytes), offer.files.back().thread, Place::kDocument, false};
+  if (plan.shape.needs_state()) {
+    Add(std::move(label), CacheFile(parts.state, "a stored cache", Checks::kButCheckedPages), plan,
+        std::move(parts.extents));
+  } else {
+    Sequence sequence = Rejoin({parts.extents}, plan, ledger_, tokens);
+    if (scope.is_approximate) sequence.exact_tokens = 0;
+    Add(std::move(label), std::move(sequence));
   }
+  const std::scoped_lock lock(mutex_);
+  ++counts_.snapshots_loaded;
+} catch (const Cancelled&) {
+  throw;
+} catch (const std::exception& error) {
+  warn_(Cat("no stored cache could be fetched: ", error.what()));
 }
 
 std::optional<Sequence> CheckpointCache::Open(const Handle& entry, const Plan& plan) {
@@ -122,47 +118,57 @@ std::optional<Sequence> CheckpointCache::Open(const Handle& entry, const Plan& p
   entries_.splice(entries_.end(), entries_, std::ranges::find(entries_, entry));
   entry->awaits_disk = false;
   if (entry->sequence) return *entry->sequence;
-  const std::shared_ptr<std::FILE> file = entry->file;
+  const SplitCache parts = entry->parts;
   lock.unlock();
   try {
-    Sequence sequence = CacheFile(file, "a checkpoint").Load(plan, pool_);
+    Sequence sequence = Rejoin(parts, plan, ledger_, {});
     lock.lock();
     if (!entry->is_dropped) entry->sequence = std::make_shared<Sequence>(sequence);
     return sequence;
   } catch (const MemoryError&) {
     throw;
   } catch (const std::runtime_error& error) {
-    Warn(Cat("a checkpoint cannot be read back: ", error.what()));
+    warn_(Cat("a checkpoint cannot be read back: ", error.what()));
     lock.lock();
     Drop(entry);
     return std::nullopt;
   }
 }
 
-CheckpointCache::Handle CheckpointCache::Add(const Scope& scope, std::string text, Sequence sequence, Place place) {
+CheckpointCache::Handle CheckpointCache::Add(Label label, Sequence sequence) {
   // Only the same prompt again needs them, and they are as large as a short cache.
-  if (place != Place::kPrompt) sequence.logits = std::vector<float>();
+  if (label.place != Place::kPrompt) sequence.logits = std::vector<float>();
   // A prompt that can start from it brings them again.
   sequence.cache.images().ForgetAll();
-  const Handle entry(new Entry{{scope, std::move(text), sequence}, place});
-  entry->awaits_archive = archive_ && sequence.cache.tokens_seen() >= kLeastArchived;
+  sequence.DropWorkingSet();
+  const size_t tokens = sequence.cache.tokens_seen();
+  // A name promises the entries of a plain prefill, unless its scope says otherwise.
+  const bool may_be_stored = store_ && label.may_be_stored && tokens >= kLeastStored &&
+                             (label.scope.is_approximate || sequence.exact_tokens >= tokens);
+  const Handle entry(new Entry{{std::move(label.scope), std::move(label.text), sequence},
+                               std::move(label.thread),
+                               label.place,
+                               sequence.plan,
+                               may_be_stored});
+  entry->awaits_store = may_be_stored;
   entry->sequence = std::make_shared<Sequence>(std::move(sequence));
   const std::scoped_lock lock(mutex_);
-  Insert(entry);
-  return entry;
+  return Insert(entry);
 }
 
-CheckpointCache::Handle CheckpointCache::Add(const Scope& scope, std::string text, const CacheFile& file,
-                                             const Model& model) {
-  const Handle entry(new Entry{{scope, std::move(text), file, model}, Place::kDocument});
-  entry->file = file.file();
-  entry->file_bytes = file.info().file_bytes;
+CheckpointCache::Handle CheckpointCache::Add(Label label, const CacheFile& file, const Plan& plan,
+                                             std::vector<Extent> extents) {
+  const Handle entry(new Entry{{std::move(label.scope), std::move(label.text), file, plan.model},
+                               std::move(label.thread),
+                               label.place,
+                               std::make_shared<Plan>(plan),
+                               false});
+  entry->parts = {std::move(extents), file.file()};
   const std::scoped_lock lock(mutex_);
-  Insert(entry);
-  return entry;
+  return Insert(entry);
 }
 
-void CheckpointCache::Insert(const Handle& entry) {
+CheckpointCache::Handle CheckpointCache::Insert(const Handle& entry) {
   std::vector<Handle> earlier;
   std::ranges::copy_if(entries_, std::back_inserter(earlier), [&](const Handle& other) {
     return !other->is_superseded && other->checkpoint.Precedes(entry->checkpoint);
@@ -171,69 +177,57 @@ void CheckpointCache::Insert(const Handle& entry) {
   size_t nearer = 0;
   for (const Handle& other : earlier) {
     const bool is_covered = entry->checkpoint.Covers(other->checkpoint);
-    const bool is_old = !is_covered && ++nearer > kEarlierInMemory;
+    const bool is_old = !is_covered && other->plan->shape.has_heads && ++nearer > kEarlierInMemory;
     // An old reply can be regenerated from the one before it.
     other->is_superseded = is_covered || (is_old && other->place == Place::kPrompt);
-    other->awaits_disk = is_old && other->holds_memory();
+    other->awaits_disk = is_old && other->has_own_memory();
   }
+  // Each holds its whole text, so one for every turn would take memory as the square of a chat's length.
   std::erase_if(earlier, [](const Handle& other) { return other->is_superseded; });
-  ThinOut(earlier, entry->checkpoint.text().size());
+  std::vector<size_t> distances(earlier.size());
+  std::ranges::transform(earlier, distances.begin(), [&](const Handle& other) {
+    return entry->checkpoint.text().size() - other->checkpoint.text().size();
+  });
+  for (const size_t index : ThinnedOut(distances)) earlier[index]->is_superseded = true;
   entry->number = ++added_;
   entries_.push_back(entry);
   Trim();
   changed_.notify_all();
+  return entry;
 }
 
-void CheckpointCache::ThinOut(std::span<const Handle> earlier, size_t end) {
-  const auto distance = [&](size_t index) { return end - earlier[index]->checkpoint.text().size(); };
-  for (size_t index = kNewestKept, nearer = index - 1; index + kOldestKept < earlier.size(); ++index) {
-    if (distance(index + 1) > 2 * distance(nearer)) {
-      nearer = index;
-      continue;
-    }
-    earlier[index]->is_superseded = true;
-  }
-}
-
-bool CheckpointCache::EndsConversation(const Handle& entry) const {
-  const auto follows = [&](const Handle& other) {
+size_t CheckpointCache::Followers(const Handle& entry) const {
+  return std::ranges::count_if(entries_, [&](const Handle& other) {
     return other != entry && !other->is_superseded && entry->checkpoint.Precedes(other->checkpoint);
-  };
-  return entry->place == Place::kReply && !entry->is_superseded && std::ranges::none_of(entries_, follows);
+  });
 }
 
 void CheckpointCache::Drop(const Handle& entry) {
-  if (!entry->is_dropped && (entry->awaits_archive || entry->has_failed_to_save) && EndsConversation(entry)) ++lost_;
+  if (entry->is_dropped) return;
+  if ((entry->awaits_store || entry->has_failed_to_save) && entry->place == Place::kReply && !entry->is_superseded &&
+      Followers(entry) == 0)
+    ++counts_.lost_sessions;
   entry->sequence = nullptr;
-  entry->file = nullptr;
+  entry->parts = {};
+  entry->lease = nullptr;
   entry->is_dropped = true;
   entries_.remove(entry);
   changed_.notify_all();
 }
 
-bool CheckpointCache::DropSpilled(const Handle& spared) {
-  const auto idle = std::ranges::find_if(entries_, [&](const Handle& entry) {
-    return entry != spared && entry->sequence && entry->sequence->cache.spill() != nullptr;
-  });
-  if (idle == entries_.end()) return false;
-  Drop(Handle(*idle));
+bool CheckpointCache::DropIdlest(bool (Entry::*is_candidate)() const) {
+  const std::scoped_lock lock(mutex_);
+  const auto idlest = std::ranges::find_if(entries_, is_candidate);
+  if (idlest == entries_.end()) return false;
+  Drop(Handle(*idlest));
   return true;
 }
 
 void CheckpointCache::Trim() {
   for (const Handle& entry : std::vector(entries_.begin(), entries_.end())) {
-    if (entry->is_superseded && !entry->awaits_archive && entry->holds == 0) Drop(entry);
-  }
-  while (spill_file_->bytes() > disk_bytes_ && !entries_.empty() && DropSpilled(Handle(entries_.back()))) {
-  }
-  while (entries_.size() > kMaxEntries) Drop(Handle(entries_.front()));
-  size_t bytes = 0;
-  for (const Handle& entry : std::vector(entries_.rbegin(), entries_.rend())) {
-    bytes += entry->file_bytes;
-    if (bytes <= disk_bytes_ || entry->file_bytes == 0) continue;
-    entry->file = nullptr;
-    entry->file_bytes = 0;
-    if (!entry->sequence) Drop(entry);
+    const bool is_spare = entry->is_superseded && !entry->awaits_store && entry->holds == 0;
+    const bool crowds_disk = ledger_->disk_bytes() > disk_bytes_ && entry->needs_disk() && entry != entries_.back();
+    if (is_spare || crowds_disk || entries_.size() > kMaxEntries) Drop(entry);
   }
 }
 
@@ -246,184 +240,192 @@ CheckpointCache::Handle CheckpointCache::Hold(const Handle& entry) {
 void CheckpointCache::Forget(const Handle& entry) {
   const std::scoped_lock lock(mutex_);
   for (const Handle& other : std::vector(entries_.begin(), entries_.end())) {
-    if (other->checkpoint.Precedes(entry->checkpoint)) Drop(other);
+    if (other->thread == entry->thread || other->checkpoint.Precedes(entry->checkpoint)) Drop(other);
   }
 }
 
 size_t CheckpointCache::Erase(const Handle& entry) {
-  const std::scoped_lock archiving(archive_mutex_);
-  // First, so that its failure changes nothing here.
-  if (archive_) archive_->Erase(entry->checkpoint);
-  const std::scoped_lock lock(mutex_);
-  for (const Handle& other : std::vector(entries_.begin(), entries_.end())) {
-    if (!other->checkpoint.Precedes(entry->checkpoint)) continue;
-    other->awaits_archive = other->has_failed_to_save = false;
-    if (other == entry || other->holds == 0) Drop(other);
+  const std::scoped_lock storing(store_mutex_);
+  const Checkpoint& erased = entry->checkpoint;
+  std::unique_lock lock(mutex_);
+  std::vector<Handle> all(entries_.begin(), entries_.end());
+  lock.unlock();
+  std::erase_if(all, [&](const Handle& other) { return other->checkpoint.scope().id != erased.scope().id; });
+  const auto goes = [&](const Handle& other) {
+    return other == entry ||
+           (other->holds == 0 && (other->thread == entry->thread || other->checkpoint.Precedes(erased)));
+  };
+  std::vector<std::string_view> others;
+  for (const Handle& other : all) {
+    if (!goes(other)) others.push_back(other->checkpoint.text());
   }
-  return entry->checkpoint.tokens();
+  // First, so that its failure changes nothing here.
+  if (store_) store_->Erase(erased.scope(), erased.text(), entry->thread, others);
+  lock.lock();
+  for (const Handle& other : all | std::views::filter(goes)) {
+    other->awaits_store = other->has_failed_to_save = false;
+    Drop(other);
+  }
+  return erased.tokens();
 }
 
-std::shared_ptr<std::FILE> CheckpointCache::Write(const Handle& entry, const std::scoped_lock<std::mutex>& /*disk*/) {
+std::optional<SlotFile> CheckpointCache::Write(const Handle& entry, std::FILE* file, const std::string& note) {
+  const std::optional<Sequence> sequence = Open(entry, *entry->plan);
+  if (!sequence) return std::nullopt;
+  WriteCacheFile(file, *sequence, {"conversation", entry->checkpoint.scope().pins, "", note});
+  Compression compression = entry->plan->asked;
+  compression.method = entry->plan->name;
+  return SlotFile{entry->checkpoint.tokens(), FileSize(file), note, compression};
+}
+
+void CheckpointCache::MoveDown(const Handle& entry) {
+  const std::scoped_lock moving(moving_);
   std::unique_lock lock(mutex_);
-  if (entry->file || !entry->sequence) return entry->file;
+  entry->awaits_disk = false;
+  if (!entry->has_own_memory()) return;
+  const auto is_just_before = [&](const Handle& other) {
+    return other != entry && !other->is_superseded && other->checkpoint.Precedes(entry->checkpoint) &&
+           entry->checkpoint.tokens() < other->checkpoint.tokens() + kLeastMoved;
+  };
+  const CacheShape& shape = entry->plan->shape;
+  if (entry->parts.state) {
+    entry->sequence = nullptr;
+  } else if (!shape.needs_state() && entry->sequence->cache.full().is_on_host()) {
+    Sequence rested = *entry->sequence;
+    Residency(rested).Rest();
+    entry->sequence = std::make_shared<Sequence>(std::move(rested));
+  } else if (!shape.has_heads && entry->holds == 0 && std::ranges::any_of(entries_, is_just_before)) {
+    Drop(entry);
+  }
+  if (!entry->has_own_memory()) return;
   const std::shared_ptr<const Sequence> sequence = entry->sequence;
   lock.unlock();
-  const Scope& scope = entry->checkpoint.scope();
-  const std::shared_ptr<std::FILE> file = NewFile();
   try {
-    WriteCacheFile(file.get(), *sequence,
-                   {"conversation", scope.pins, Archive::NameOf(scope, entry->checkpoint.text())});
-  } catch (const std::system_error& error) {
-    throw Error(Cat("cannot write to the spill folder: ", error.code().message(), ". Give another --spill-dir."));
+    ledger_->RequireDisk(sequence->cache.own_bytes());
+    SplitCache parts = SplitCache::Of(*sequence, LabelOf(entry->checkpoint), ledger_->Folder());
+    lock.lock();
+    if (entry->is_dropped) return;
+    entry->lease = ledger_->ChargeDisk(FileSize(parts.state.get()));
+    entry->parts = std::move(parts);
+    entry->sequence = nullptr;
+    Trim();
+  } catch (const Error& error) {
+    WarnOnce(Cat("idle checkpoints are forgotten: ", error.what()));
+    lock.lock();
+    ++counts_.failed_saves;
+    Drop(entry);
+  }
+}
+
+bool CheckpointCache::MoveIdlestDown() {
+  std::unique_lock lock(mutex_);
+  const auto idlest = std::ranges::find_if(entries_, &Entry::has_own_memory);
+  const Handle entry = idlest != entries_.end() ? *idlest : nullptr;
+  lock.unlock();
+  if (entry) MoveDown(entry);
+  return entry != nullptr;
+}
+
+void CheckpointCache::Save(const Handle& entry, bool is_last) {
+  const std::scoped_lock storing(store_mutex_);
+  const Checkpoint& checkpoint = entry->checkpoint;
+  std::unique_lock lock(mutex_);
+  std::optional<Sequence> sequence = entry->sequence ? std::optional(*entry->sequence) : std::nullopt;
+  SplitCache parts = entry->parts;
+  if (!store_ || entry->is_dropped) return;
+  lock.unlock();
+  bool has_failed = false;
+  try {
+    const bool lacks_state =
+        entry->plan->shape.needs_state() &&
+        !store_->HasState(checkpoint.scope(), checkpoint.text(), is_last ? 0 : Slack(checkpoint, *entry->plan));
+    if (sequence && !parts.state) {
+      if (is_last) sequence->cache.Seal(checkpoint.tokens());
+      parts = lacks_state ? SplitCache::Of(*sequence, LabelOf(checkpoint), store_->catalog.Folder())
+                          : SplitCache{sequence->cache.full().extents()};
+    }
+    sequence.reset();
+    if (!lacks_state) parts.state = nullptr;
+    store_->Save(checkpoint.scope(), checkpoint.text(), entry->thread, parts);
+  } catch (const std::exception& error) {
+    warn_(Cat("a cache was not saved: ", error.what()));
+    has_failed = true;
   }
   lock.lock();
-  if (entry->is_dropped) return file;
-  entry->file = file;
-  entry->file_bytes = FileSize(file.get());
-  Trim();
-  return file;
-}
-
-std::shared_ptr<std::FILE> CheckpointCache::FileOf(const Handle& entry) {
-  return Write(entry, std::scoped_lock(disk_mutex_));
-}
-
-void CheckpointCache::MoveToDisk(const Handle& entry, const std::scoped_lock<std::mutex>& disk) {
-  bool has_failed = false;
-  try {
-    Write(entry, disk);
-  } catch (const std::exception& error) {
-    Warn(Cat("an idle checkpoint is forgotten: ", error.what()));
-    has_failed = true;
-  }
-  const std::scoped_lock lock(mutex_);
-  failed_saves_ += has_failed ? 1 : 0;
-  entry->sequence = nullptr;
-  entry->awaits_disk = false;
-  if (!entry->file) Drop(entry);
-}
-
-bool CheckpointCache::Reclaim() {
-  const size_t before = pool_->bytes();
-  const std::scoped_lock disk(disk_mutex_);
-  if (pool_->bytes() < before) return true;
-  std::unique_lock lock(mutex_);
-  const auto idle = std::ranges::find_if(entries_, &Entry::holds_memory);
-  if (idle == entries_.end()) return false;
-  const Handle entry = *idle;  // NOLINT(performance-unnecessary-copy-initialization): it outlives the lock.
-  lock.unlock();
-  MoveToDisk(entry, disk);
-  return true;
-}
-
-CheckpointCache::Handle CheckpointCache::NextForRoom() const {
-  if (pool_->limit() - pool_->bytes() >= wanted_room_) return nullptr;
-  const auto idle =
-      std::ranges::find_if(entries_, [&](const Handle& entry) { return entry != spared_ && entry->holds_memory(); });
-  return idle != entries_.end() ? *idle : nullptr;
-}
-
-bool CheckpointCache::AskForRoom(size_t bytes, const Handle& spared) {
-  const std::scoped_lock lock(mutex_);
-  wanted_room_ = bytes;
-  spared_ = spared;
-  if (!NextForRoom()) return true;
-  changed_.notify_all();
-  return false;
-}
-
-void CheckpointCache::MoveInTurn(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  Handle next;
-  const auto find_next = [&] {
-    const auto old = std::ranges::find_if(entries_, &Entry::awaits_disk);
-    next = old != entries_.end() ? *old : NextForRoom();
-    return next != nullptr;
-  };
-  for (; changed_.wait(lock, stop, find_next) && !stop.stop_requested(); lock.lock()) {
-    lock.unlock();
-    MoveToDisk(std::exchange(next, nullptr), std::scoped_lock(disk_mutex_));
-    TrimHeap();
-  }
-}
-
-void CheckpointCache::SaveToArchive(const Handle& entry, bool is_exact) {
-  const std::scoped_lock archiving(archive_mutex_);
-  const Checkpoint& checkpoint = entry->checkpoint;
-  bool has_failed = false;
-  try {
-    const bool may_be_near = !is_exact && !checkpoint.stats().saw_question;
-    if (archive_ && !archive_->Holds(checkpoint, may_be_near ? checkpoint.text().size() / kLeastGrowth : 0)) {
-      if (const std::shared_ptr<std::FILE> file = FileOf(entry)) archive_->Put(checkpoint, file.get());
-    }
-  } catch (const std::exception& error) {
-    Warn(Cat("a snapshot was not saved: ", error.what()));
-    has_failed = true;
-  }
-  const std::scoped_lock lock(mutex_);
-  failed_saves_ += has_failed ? 1 : 0;
+  counts_.failed_saves += has_failed ? 1 : 0;
   entry->has_failed_to_save = has_failed;
-  entry->awaits_archive = false;
+  entry->awaits_store = false;
   Trim();
   changed_.notify_all();
 }
 
-void CheckpointCache::SaveInTurn(const std::stop_token& stop) {
+void CheckpointCache::WorkInTurn(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   Handle next;
   const auto find_next = [&] {
     for (const Handle& entry : entries_) {
-      if (entry->awaits_archive && (!next || entry->number < next->number)) next = entry;
+      const bool is_due = entry->awaits_store || (entry->awaits_disk && !stop.stop_requested());
+      if (is_due && (!next || entry->number < next->number)) next = entry;
     }
     return next != nullptr;
   };
   for (; changed_.wait(lock, stop, find_next); lock.lock()) {
+    const bool saves = next->awaits_store;
     lock.unlock();
-    SaveToArchive(std::exchange(next, nullptr), false);
+    saves ? Save(std::exchange(next, nullptr), false) : MoveDown(std::exchange(next, nullptr));
     TrimHeap();
   }
 }
 
-void CheckpointCache::AwaitArchive(std::chrono::milliseconds patience) {
+void CheckpointCache::AwaitStore(std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   std::unique_lock lock(mutex_);
-  const auto is_due = [last = added_](const Handle& entry) { return entry->awaits_archive && entry->number <= last; };
+  const auto is_due = [last = added_](const Handle& entry) { return entry->awaits_store && entry->number <= last; };
   changed_.wait_until(lock, deadline, [&] { return std::ranges::none_of(entries_, is_due); });
   lock.unlock();
-  if (archive_) archive_->AwaitUploads(deadline);
+  if (store_ && store_->catalog.outbox() != nullptr) store_->catalog.outbox()->Await(deadline);
 }
 
 void CheckpointCache::Close() {
   std::unique_lock lock(mutex_);
   if (std::exchange(is_closing_, true)) return;
   lock.unlock();
-  mover_ = std::jthread();
-  saver_ = std::jthread();
-  if (!archive_) return;
+  worker_ = std::jthread();
   lock.lock();
   for (const Handle& entry : std::vector(entries_.begin(), entries_.end())) {
-    if (entry->is_dropped || entry->checkpoint.tokens() < kLeastArchived || !EndsConversation(entry)) continue;
+    // A reply may come back as other tokens, and then the end of its prompt is needed.
+    const size_t followers = Followers(entry);
+    const bool may_be_needed =
+        followers == 0 || (followers == 1 && entry->place == Place::kPrompt && entry->checkpoint.scope().is_by_tokens);
+    if (entry->is_dropped || !entry->may_be_stored || entry->is_superseded || !may_be_needed) continue;
     lock.unlock();
-    SaveToArchive(entry, true);
+    Save(entry, true);
     lock.lock();
-    if (!entry->is_dropped && std::exchange(entry->has_failed_to_save, false)) ++lost_;
+    if (std::exchange(entry->has_failed_to_save, false) && followers == 0) ++counts_.lost_sessions;
   }
   lock.unlock();
-  archive_->Close();
+  try {
+    if (store_) store_->catalog.Close();
+  } catch (const Error& error) {
+    warn_(error.what());
+  }
 }
 
-void CheckpointCache::FillIn(ServiceStats& stats) const {
+void CheckpointCache::FillIn(ServiceStats& stats) {
   const std::scoped_lock lock(mutex_);
   for (const Handle& entry : entries_)
-    ++(entry->holds_memory() ? stats.checkpoints_in_memory : stats.checkpoints_on_disk);
-  stats.memory_limit = pool_->limit();
-  stats.memory_bytes = pool_->bytes();
-  stats.peak_memory_bytes = pool_->peak_bytes();
-  stats.snapshots_loaded = loaded_;
-  stats.failed_saves = failed_saves_;
-  stats.spilled_bytes = spill_file_->bytes();
-  stats.lost_sessions = lost_;
-  if (archive_) archive_->AddCountsTo(stats);
+    ++(entry->has_memory() ? stats.checkpoints_in_memory : stats.checkpoints_on_disk);
+  stats.memory_limit = ledger_->limit();
+  stats.memory_bytes = ledger_->bytes();
+  stats.peak_memory_bytes = ledger_->peak_bytes();
+  stats.spilled_bytes = ledger_->disk_bytes();
+  stats.snapshots_loaded = counts_.snapshots_loaded;
+  stats.lost_sessions = counts_.lost_sessions;
+  const Outbox::Counts uploads =
+      store_ && store_->catalog.outbox() != nullptr ? store_->catalog.outbox()->counts() : Outbox::Counts();
+  stats.snapshots_saved = store_ ? store_->catalog.saved.load() : 0;
+  stats.snapshots_waiting = uploads.waiting;
+  stats.failed_saves = counts_.failed_saves + uploads.failures;
 }
 
 }  // namespace kvsift

@@ -6,13 +6,16 @@
 #include <utility>
 
 #include "base/strings.h"
-#include "service/prompt_reading.h"
 #include "session/citing/cite.h"
 #include "session/compressor.h"
-#include "session/exact/spiller.h"
+#include "session/prefiller.h"
+#include "session/residency.h"
 
 namespace kvsift {
 namespace {
+
+/// The tokens of a reply that there must be room for when a job starts.
+constexpr size_t kLaterSteps = 256;
 
 DrawnToken Weigh(const Vocabulary& vocabulary, Token token, std::span<const float> logits, size_t alternatives) {
   const float highest = std::ranges::max(logits);
@@ -58,80 +61,94 @@ Job::Job(CheckedRequest request, CheckpointCache& checkpoints, std::shared_ptr<E
 }
 
 CheckpointCache::Match Job::FindCheckpoint() const {
-  return request_.reuses_cache ? checkpoints_.Find(request_.scope, request_.prompt) : CheckpointCache::Match();
+  CheckpointCache::Match match = checkpoints_.Find(request_.scope, request_.key);
+  return request_.reuses_cache ? match
+                               : CheckpointCache::Match{.shared_tokens = match.shared_tokens, .nearest = match.nearest};
 }
 
-size_t Job::BytesFor(Work work) const {
-  // The replay for a cut starts this long before it, even if the reply will have ended by then.
-  if (plan().SpreadsReplays()) work.steps += plan().interval + (work.seen + work.tokens + work.steps) / 2;
-  const Peak peak = plan().PeakOf(work);
-  return plan().recalls() && peak.disk_bytes > 0 ? peak.least_bytes : peak.most_bytes;
+Job::Standing Job::StandingOf(Work work) const {
+  const Plan& plan = sequence_ ? *sequence_->plan : request_.plan;
+  const size_t left = SaturatingSub(request_.sampling.max_tokens.value_or(kMaxTokens), decoder_.tokens().size()) + 1;
+  const auto demand = [&](size_t steps) {
+    Work more = work;
+    more.steps += std::min(steps, left);
+    // The replay for a cut starts this long before it, even if the reply will have ended by then.
+    if (plan.SpreadsReplays()) more.steps += plan.interval + (more.seen + more.tokens + more.steps) / 2;
+    return plan.DemandOf(more);
+  };
+  return {demand(kRoundRoom), demand(kLaterSteps), sequence_ ? sequence_->cache.own_bytes() : 0, work.tokens};
 }
 
-size_t Job::lasting_bytes() const {
-  const bool may_cut = plan().method.scorer && (plan().CutsAfterPrompt() || unread_tokens() > 0);
-  return sequence_ && !may_cut ? sequence_->cache.bytes() : 0;
+Job::Standing Job::StandingFrom(const CheckpointCache::Match& match) const {
+  const size_t seen = match.reach.prompt_tokens;
+  return StandingOf({seen, request_.plan.method.scorer ? match.held_entries : seen, reply_.prompt_tokens - seen,
+                     decoder_.tokens().size()});
 }
 
-bool Job::is_elastic() const {
-  if (!plan().recalls()) return false;
-  const size_t steps = std::min(request_.sampling.max_tokens.value_or(kOpeningSteps), kOpeningSteps);
-  const size_t made = reply_.timings.predicted.tokens;
-  return (sequence_ && sequence_->cache.spill() != nullptr) ||
-         plan().PeakOf({.tokens = reply_.prompt_tokens, .steps = std::max(steps, made + 1)}).disk_bytes > 0;
+Job::Standing Job::standing() const {
+  if (replying_ && sequence_) return StandingOf({sequence_->cache.tokens_seen(), sequence_->held_entries()});
+  Standing standing = StandingFrom(origin_);
+  standing.unread_tokens = std::max<size_t>(SaturatingSub(standing.unread_tokens, reply_.timings.prompt.tokens), 1);
+  return standing;
 }
 
 void Job::Allow(size_t bytes) {
-  const bool shrinks = bytes < std::exchange(allowance_, bytes);
-  if (!sequence_) return;
-  sequence_->allowance = bytes;
-  if (shrinks) Spiller(*sequence_).Fit();
+  allowance_ = bytes;
+  if (sequence_) sequence_->allowance = bytes;
 }
 
-size_t Job::BytesToStart(const CheckpointCache::Match& match) const {
-  const size_t steps = std::min(request_.sampling.max_tokens.value_or(kOpeningSteps), kOpeningSteps);
-  const size_t seen = match.reach.prompt_tokens;
-  return BytesFor(
-      {seen, plan().method.scorer ? match.held_entries : seen, request_.prompt.tokens.size() - seen, steps});
-}
-
-void Job::Read(const CheckpointCache::Match& match, size_t slot, const std::function<void()>& after_pass) {
-  reply_.slot = slot;
-  origin_ = match.entry;
-  sequence_ = std::make_unique<Sequence>(StartPrompt(request_, match, checkpoints_, reply_));
-  sequence_->allowance = allowance_;
-  try {
-    ReadPrompt(request_, match.shared_tokens, checkpoints_, *sequence_, reply_, exchange_->stop(), [&](bool has_read) {
-      exchange_->Post(reply_, {});
-      if (has_read) after_pass();
-    });
-    if (const std::optional<Citation>& cited = request_.citation) {
-      Spiller(*sequence_).MakeRoomForForks();
-      reply_.sources = FindSources(*sequence_, cited->last, cited->answer, cited->layout, exchange_->stop());
-      decoder_.Abandon(StopReason::kEndOfText);
-    }
-  } catch (...) {
-    sequence_ = nullptr;
-    throw;
+Passes Job::Reopen(const PromptPrefill& prefill) {
+  const std::shared_ptr<Ledger>& ledger = checkpoints_.ledger();
+  const auto open = [&] { sequence_ = std::make_unique<Sequence>(prefill.Start(reply_)); };
+  if (origin_.is_in_memory) {
+    open();
+  } else {
+    co_yield open;
   }
-  reply_start_ = sequence_->cache.tokens_seen();
-  exchange_->Post(reply_, {});
+  sequence_->allowance = allowance_;
+  sequence_->user = priority_ =
+      std::make_shared<Priority>(request_.plan.spill ? Priority::kRunning : Priority::kResident);
+  sequence_->cache.full().Use(priority_);
+  // A cut copies what it shares, and could not wait for the disk then.
+  const size_t bytes = request_.plan.shape.has_heads ? standing().later.resident.memory : 0;
+  if (ledger->room() < bytes) co_yield [&] { ledger->MakeRoom(bytes, Priority::kRunning); };
 }
 
-size_t Job::BytesToGoOn(size_t steps) const {
-  const size_t made = reply_.timings.predicted.tokens;
-  steps = std::min(steps, Excess(request_.sampling.max_tokens.value_or(kKeepAll), made) + 1);
-  const size_t held = sequence_ ? sequence_->cache.mean_entries() : parked_entries_;
-  return BytesFor({reply_.prompt_tokens + made, held, 0, steps});
-}
-
-void Job::NoteStep(double seconds) {
-  reply_.timings.predicted.seconds += seconds;
-  reply_.timings.drafts = decoder_.drafts;
+Passes Job::Run(CheckpointCache::Match match, size_t slot, const bool& is_alone) {
+  reply_.slot = slot;
+  reply_.timings.prompt = {};
+  replying_.reset();
+  origin_ = std::move(match);
+  const PromptPrefill prefill(request_, checkpoints_, origin_);
+  co_yield Reopen(prefill);
+  const std::function<void()> post = [&] { exchange_->Post(reply_, {}); };
+  co_yield prefill.Read(*sequence_, reply_, post);
+  if (const std::optional<Citation>& cited = request_.citation) {
+    sequence_->DropWorkingSet();
+    co_yield FindSources(*sequence_, cited->last, cited->answer, cited->layout, reply_.sources);
+    decoder_.Abandon(StopReason::kEndOfText);
+  }
+  const size_t reply_start = sequence_->cache.tokens_seen();
+  decoder_.Restart(reply_start);
+  // A method that evicts takes an earlier run's tokens step by step, so that it cuts as it did then.
+  const std::span<const Token> owed = decoder_.Owed(reply_start);
+  if (request_.plan.IsLossless() && !owed.empty()) co_yield Prefiller(*sequence_).Append(owed.first(owed.size() - 1));
+  post();
+  replying_.emplace();
+  try {
+    co_yield Decode(*sequence_, decoder_, is_alone);
+  } catch (const MemoryError&) {
+    if (!is_alone) throw;
+    // It has all the memory that there is, so its reply ends as it would at the end of the context.
+    decoder_.Abandon(StopReason::kContextFull);
+  }
+  reply_.timings.predicted.seconds = replying_->seconds();
+  co_yield Finish(prefill, reply_start);
 }
 
 void Job::ForgetOrigin() {
-  if (origin_) checkpoints_.Forget(origin_);
+  if (const CheckpointCache::Handle entry = FindCheckpoint().entry) checkpoints_.Forget(entry);
+  if (origin_.entry) checkpoints_.Forget(origin_.entry);
 }
 
 void Job::Describe(SlotInfo& slot) const {
@@ -150,7 +167,8 @@ void Job::OnToken(Token token, std::span<const float> logits) {
     added.tokens[0] = request_.weighs_after_sampling ? WeighAsDrawn(vocabulary, token, decoder_.sampler(), *count)
                                                      : Weigh(vocabulary, token, logits, *count);
   }
-  ++reply_.timings.predicted.tokens;
+  reply_.timings.predicted = {reply_.timings.predicted.tokens + 1, replying_ ? replying_->seconds() : 0};
+  reply_.timings.drafts = decoder_.drafts;
   if (!decoder_.stop()) parser_.Add(token, added);
   if (parser_.stop_string()) decoder_.End(StopReason::kStopString);
   if (request_.line_limits.Ends(added.content, reply_.timings.predicted.seconds)) decoder_.End(StopReason::kTokenLimit);
@@ -158,60 +176,39 @@ void Job::OnToken(Token token, std::span<const float> logits) {
   exchange_->Post(reply_, std::move(added));
 }
 
-CheckpointCache::Handle Job::Finish() {
+Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
+  bool is_settled = true;
+  try {
+    co_yield Compressor(*sequence_).Settle();
+    co_yield Residency(*sequence_).SealForCheckpoint(checkpoints_.has_store());
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    is_settled = false;  // Only its checkpoint needed that.
+  }
   reply_.tool_calls = parser_.Finish(last_words_);
   reply_.stop = decoder_.stop().value_or(StopReason::kEndOfText);
   reply_.stop_string = parser_.stop_string().value_or("");
-  bool is_settled = true;
-  try {
-    Compressor(*sequence_, exchange_->stop()).Settle();
-  } catch (const MemoryError&) {
-    is_settled = false;  // Only its checkpoint needed that.
-  }
+  reply_.timings.drafts = decoder_.drafts;
   reply_.cache = sequence_->Stats();
   reply_.cache.peak_bytes = sequence_->OwnPeakBytes();
   checkpoints_.WarnOnce(reply_.cache.warning);
-  const std::unique_ptr<Sequence> sequence = std::move(sequence_);
-  if (!is_settled) return nullptr;
-  // What comes after its reply is another question.
-  if (request_.plan.TakesQuestion()) return checkpoints_.Find(request_.scope, request_.prompt).entry;
-  std::string text = request_.prompt.transcript.text();
-  for (const Token token : std::span(sequence->cache.tokens()).subspan(reply_start_))
-    text += Transcript::BytesOf(request_.plan.engine().vocabulary(), token);
-  try {
-    if (sequence->cache.spill() != nullptr) Spiller(*sequence).Rest();
-  } catch (const Error& error) {
-    checkpoints_.WarnOnce(Cat("a reply is not kept for reuse: ", error.what()));
-    return nullptr;
-  }
-  return checkpoints_.Add(request_.scope, std::move(text), std::move(*sequence), CheckpointCache::Place::kReply);
+  // What comes after such a reply is another question.
+  if (request_.plan.TakesQuestion()) last_checkpoint_ = FindCheckpoint().entry;
+  if (!is_settled || request_.plan.TakesQuestion()) co_return;
+  CheckpointCache::Label label = prefill.LabelAt(reply_.prompt_tokens, CheckpointCache::Place::kReply);
+  const auto reply = std::span(sequence_->cache.tokens()).subspan(reply_start);
+  label.text += request_.scope.Spell(request_.plan.engine().vocabulary(), reply, {}).text();
+  label.may_be_stored = reply_.prompt_tokens < request_.stored_tokens;
+  last_checkpoint_ = checkpoints_.Add(std::move(label), std::move(*std::exchange(sequence_, nullptr)));
+}
+
+CheckpointCache::Handle Job::Release() {
+  sequence_ = nullptr;
+  priority_ = nullptr;
+  return last_checkpoint_;
 }
 
 void Job::Deliver() { exchange_->Post(reply_, std::move(last_words_), true); }
-
-bool Job::Park() {
-  try {
-    File file = checkpoints_.NewFile();
-    WriteCacheFile(file.get(), *sequence_, {"conversation"});
-    parked_ = std::move(file);
-  } catch (const std::runtime_error& error) {
-    checkpoints_.WarnOnce(Cat("--kv-memory is full and a reply cannot wait on disk, so it ends: ", error.what()));
-    return false;
-  }
-  parked_entries_ = sequence_->cache.mean_entries();
-  parked_peak_ = sequence_->OwnPeakBytes();
-  sequence_ = nullptr;
-  return true;
-}
-
-void Job::Unpark(size_t slot) {
-  reply_.slot = slot;
-  const CacheFile file(parked_, "a waiting request's cache");
-  sequence_ = std::make_unique<Sequence>(file.Load(request_.plan, checkpoints_.pool()));
-  parked_ = nullptr;
-  sequence_->peak_bytes = parked_peak_;
-  sequence_->allowance = allowance_;
-  sequence_->cache.images().Expect(request_.prompt.images);
-}
 
 }  // namespace kvsift

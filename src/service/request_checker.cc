@@ -21,7 +21,8 @@ std::vector<TokenRange> PinnedRanges(const ServedPrompt& prompt, const Plan& pla
   const size_t framed = Pins{wanted}.CountIn();
   if (keep) {
     wanted.push_back({0, std::min(*keep, prompt.tokens.size())});
-  } else if (prompt.system.size() <= std::min(kLongestPinned, Excess(plan.budget.value_or(kKeepAll) / 2, framed))) {
+  } else if (prompt.system.size() <=
+             std::min(kLongestPinned, SaturatingSub(plan.budget.value_or(kKeepAll) / 2, framed))) {
     wanted.push_back(prompt.system);
   }
   std::ranges::sort(wanted, {}, &TokenRange::begin);
@@ -46,6 +47,12 @@ void RequireInContext(size_t tokens, const Plan& plan, std::string_view bound = 
       tokens, context);
 }
 
+/// The tokens that end within the first place where the prompt has this text; or 0.
+size_t TokensThrough(const Transcript& prompt, const std::string& text) {
+  const size_t at = prompt.text().find(text);
+  return at == std::string::npos ? 0 : prompt.TokensWithin(at + text.size());
+}
+
 void RequireCompatible(const Chat& chat, const Sampling& sampling) {
   const bool continues = Continues(chat) && !chat.messages.back().content.empty();
   if (continues && (chat.tool_choice == ToolChoice::kRequired || !(sampling.grammar + sampling.json_schema).empty())) {
@@ -58,27 +65,28 @@ void RequireCompatible(const Chat& chat, const Sampling& sampling) {
 
 }  // namespace
 
-RequestChecker::RequestChecker(Model model, const ServiceOptions& options, SharedRoom room)
-    : model_(std::move(model)),
+RequestChecker::RequestChecker(Model model, const ServiceOptions& options, const Ledger& ledger)
+    : has_shelf_(options.shelf && options.store.empty()),
+      model_(std::move(model)),
       format_(model_.engine(), {options.chat_template, options.jinja, options.template_arguments}),
       turn_end_(MakeChatFrame(model_.engine(), format_, "").suffix),
-      room_(std::move(room)),
-      plan_(MakePlan(model_, options.compression, true, room_)) {
+      ledger_(ledger),
+      plan_(MakePlan(model_, options.compression, true, &ledger_)) {
   // While the model's files are surely there.
   model_.engine().fingerprint();
-  if (const size_t bytes = plan_.PeakOf({.tokens = 1, .steps = 1}).most_bytes; bytes > room_.memory) {
-    throw InputError(Cat("--kv-memory ", FormatBytes(room_.memory), " is too little memory: one token needs ",
+  if (const size_t bytes = plan_.PeakOf({.tokens = 1, .steps = 1}).most_bytes; bytes > ledger_.limit()) {
+    throw InputError(Cat("--kv-memory ", FormatBytes(ledger_.limit()), " is too little memory: one token needs ",
                          FormatBytes(bytes), " on this model."));
   }
 }
 
 Plan RequestChecker::PlanOf(const Model& model, const Compression& compression) const {
   if (&model.engine() == &model_.engine() && compression == plan_.asked) return plan_;
-  return MakePlan(model, compression, compression.method == plan_.asked.method, room_);
+  return MakePlan(model, compression, compression.method == plan_.asked.method, &ledger_);
 }
 
 Plan RequestChecker::SavedPlan(const CacheFile& file) const {
-  return MakePlan(model_, file.info().compression, true, room_);
+  return MakePlan(model_, file.info().compression, true, &ledger_);
 }
 
 bool RequestChecker::CanStartFrom(const CacheFile& file, const Plan& plan) const {
@@ -157,19 +165,22 @@ ServedPrompt RequestChecker::PromptOf(const Request& request, std::optional<Repl
   return prompt;
 }
 
-void RequestChecker::RequireFitsMemory(const Plan& plan, const ServedPrompt& prompt) const {
-  const Work work{.tokens = prompt.tokens.size(), .steps = 1};
-  if (const size_t bytes = plan.PeakOf(work).most_bytes; bytes > room_.memory) {
-    throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes), " of cache with ",
-                         plan.name, ", and --kv-memory is ", FormatBytes(room_.memory),
+void RequestChecker::RequireFitsMemory(const Plan& plan, const ServedPrompt& prompt,
+                                       std::optional<size_t> max_tokens) const {
+  const size_t tokens = prompt.tokens.size();
+  const size_t steps = std::max<size_t>(std::min(max_tokens.value_or(1), SaturatingSub(plan.context(), tokens)), 1);
+  const Peak peak = plan.PeakOf({.tokens = tokens, .steps = steps});
+  const std::string need =
+      Cat("the request's ", tokens, " tokens", steps > 1 ? Cat(" and a reply of ", steps) : "", " need ");
+  if (peak.most_bytes > ledger_.limit()) {
+    throw InputError(Cat(need, FormatBytes(peak.most_bytes), " of cache with ", plan.name, ", and --kv-memory is ",
+                         FormatBytes(ledger_.limit()),
                          plan.method.scorer && plan.chunk == 0
                              ? ". Shorten it, or give --chunk 512 to cut while reading."
                              : ". Shorten it, or keep fewer entries."));
   }
-  if (const size_t bytes = plan.PeakOf(work).disk_bytes; bytes > room_.spill_file->limit().value_or(bytes)) {
-    throw InputError(Cat("the request's ", work.tokens, " tokens need ", FormatBytes(bytes),
-                         " on disk, and --spill-size is ", FormatBytes(room_.spill_file->limit().value_or(0)), "."));
-  }
+  if (const size_t most = ledger_.disk_limit().value_or(SIZE_MAX); peak.disk_bytes > most)
+    throw InputError(Cat(need, FormatBytes(peak.disk_bytes), " on disk, and --spill-size is ", FormatBytes(most), "."));
 }
 
 size_t RequestChecker::CountTokens(const Request& request) const {
@@ -199,6 +210,7 @@ CheckedRequest RequestChecker::CheckCitation(Request request) const {
   checked.citation = {prompt.tokens.back(), std::move(answer), request.start->layout};
   prompt.tokens.pop_back();
   prompt.transcript = Transcript(model_.engine().vocabulary(), prompt.tokens, prompt.images);
+  checked.key = checked.scope.Spell(model_.engine().vocabulary(), prompt.tokens, prompt.images);
   return checked;
 }
 
@@ -212,13 +224,21 @@ CheckedRequest RequestChecker::CheckStarted(const Request& request) const {
   RequireMayFit(request, plan);
   ServedPrompt prompt = PromptOf(request, format);
   RequireInContext(prompt.tokens.size(), plan);
-  RequireFitsMemory(plan, prompt);
+  RequireFitsMemory(plan, prompt, request.sampling.max_tokens);
   std::vector<TokenRange> pinned = PinnedRanges(prompt, plan, request.keep);
   if (plan.conventions.holds_pins) plan.RequireRoomFor(Pins{pinned}.CountIn());
-  Scope scope(plan, request.owner, Cat(prompt.is_chat ? "chat" : "text", request.keep ? Cat(' ', *request.keep) : ""));
+  Scope scope(plan, request.owner,
+              Cat(prompt.is_chat    ? "chat"
+                  : prompt.is_exact ? "tokens"
+                                    : "text",
+                  request.keep ? Cat(' ', *request.keep) : ""));
+  Transcript key = scope.Spell(model_.engine().vocabulary(), prompt.tokens, prompt.images);
+  const size_t stored_tokens = has_shelf_ ? TokensThrough(prompt.transcript, request.shelved_text) : SIZE_MAX;
   return {.prompt = std::move(prompt),
           .plan = std::move(plan),
           .scope = std::move(scope),
+          .key = std::move(key),
+          .stored_tokens = stored_tokens,
           .pinned = std::move(pinned),
           .sampling = request.sampling,
           .format = std::move(format),

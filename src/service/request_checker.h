@@ -3,10 +3,11 @@
 #include <vector>
 
 #include "chat/line_limits.h"
+#include "chat/prompt.h"
 #include "kvsift/service.h"
 #include "runtime/templates/chat_template.h"
-#include "service/checkpoint.h"
 #include "session/planner.h"
+#include "store/scope.h"
 
 namespace kvsift {
 
@@ -22,6 +23,8 @@ struct CheckedRequest {
   ServedPrompt prompt;
   Plan plan;
   Scope scope;
+  Transcript key;        // The prompt as its scope spells it.
+  size_t stored_tokens;  // No more of them may go to the store.
   std::vector<TokenRange> pinned;
   Sampling sampling;
   std::optional<ReplyFormat> format;  // A chat's.
@@ -39,7 +42,7 @@ struct CheckedRequest {
 class RequestChecker {
  public:
   /// Each throws InputError.
-  RequestChecker(Model model, const ServiceOptions& options, SharedRoom room);
+  RequestChecker(Model model, const ServiceOptions& options, const Ledger& ledger);
   CheckedRequest Check(const Request& request) const;
   size_t CountTokens(const Request& request) const;
 
@@ -58,12 +61,13 @@ class RequestChecker {
   Plan PlanOf(const Model& model, const Compression& compression) const;
   Plan PlanOf(const Request& request) const;
   Plan SavedPlan(const CacheFile& file) const;
-  void RequireFitsMemory(const Plan& plan, const ServedPrompt& prompt) const;
+  void RequireFitsMemory(const Plan& plan, const ServedPrompt& prompt, std::optional<size_t> max_tokens) const;
 
+  bool has_shelf_;
   Model model_;
   ChatTemplate format_;
   std::vector<Token> turn_end_;
-  SharedRoom room_;
+  const Ledger& ledger_;
   Plan plan_;
 };
 

@@ -4,35 +4,41 @@
 #include <limits>
 #include <utility>
 
-#include "base/machine.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
+#include "platform/machine.h"
 
 namespace kvsift {
 namespace {
 
-/// The share of a pass's time that the replies get after it, if one step does not take that much.
-constexpr double kDecodeShare = 0.125;
 /// The time that slow grammars get between them, as a share of the steps'.
 constexpr double kGrammarShare = 0.5;
 
-bool IsOfTheDisk(const std::exception_ptr& failure) try { std::rethrow_exception(failure); } catch (const DiskError&) {
-  return true;
-} catch (const DamagedData&) {
+template <typename Kind>
+bool IsA(const std::exception_ptr& failure) try {
+  if (failure) std::rethrow_exception(failure);
+  return false;
+} catch (const Kind&) {
   return true;
 } catch (...) {
   return false;
 }
 
+/// A disk that is full now may not be later, and the client should hear so.
+std::exception_ptr AsReported(const std::exception_ptr& failure) try {
+  std::rethrow_exception(failure);
+} catch (const DiskFull& error) {
+  return std::make_exception_ptr(Unavailable(error.what()));
+} catch (...) {
+  return failure;
+}
+
+size_t LeastMemory(const Demand& demand) { return std::min(demand.resident.memory, demand.spilled.memory); }
+
 }  // namespace
 
-Scheduler::Scheduler(const ServiceOptions& options, size_t step_size, CheckpointCache& checkpoints)
-    : queue_(options.queue),
-      step_size_(step_size),
-      checkpoints_(checkpoints),
-      memory_(checkpoints.pool()->limit()),
-      slots_(options.slots),
-      worker_([this] { Work(); }) {}
+Scheduler::Scheduler(const ServiceOptions& options, CheckpointCache& checkpoints)
+    : queue_(options.queue), checkpoints_(checkpoints), slots_(options.slots), worker_([this] { Work(); }) {}
 
 Scheduler::~Scheduler() { Close({}); }
 
@@ -50,13 +56,15 @@ void Scheduler::RequireRoom(size_t jobs) const {
 void Scheduler::Enqueue(std::vector<std::unique_ptr<Job>> jobs) {
   const std::scoped_lock lock(mutex_);
   RequireRoomLocked(jobs.size());
-  for (std::unique_ptr<Job>& job : jobs) waiting_.push_back({std::move(job)});
+  for (std::unique_ptr<Job>& job : jobs) waiting_.emplace_back().job = std::move(job);
+  has_news_ = true;
   changed_.notify_all();
 }
 
 void Scheduler::Close(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
   if (std::exchange(is_closing_, true)) return;
+  has_news_ = true;
   changed_.notify_all();
   is_out_of_time_ = !changed_.wait_for(lock, patience, [&] { return waiting_.empty() && running_.empty(); });
   for (const Tasks* tasks : {&waiting_, &running_}) {
@@ -68,13 +76,40 @@ void Scheduler::Close(std::chrono::milliseconds patience) {
 
 void Scheduler::Work() {
   while (true) {
-    {
-      std::unique_lock lock(mutex_);
-      changed_.wait(lock, [&] { return is_closing_ || !waiting_.empty() || !running_.empty(); });
-      if (waiting_.empty() && running_.empty()) return;
-    }
-    StartNext(nullptr);
-    if (!Step() && is_short_) Park(std::prev(running_.end()));
+    for (auto task = running_.begin(); task != running_.end();) Poll(task++);
+    const auto newest = running_.empty() ? running_.end() : std::prev(running_.end());
+    if (running_.size() > 1 && !newest->disk_work.valid() && !Fits(&Job::Standing::soon)) Requeue(newest);
+    Admit();
+    is_alone_ = running_.size() == 1;
+    ShareMemory();
+    if (Step()) continue;
+    std::unique_lock lock(mutex_);
+    if (is_closing_ && waiting_.empty() && running_.empty()) return;
+    changed_.wait(lock, [&] { return std::exchange(has_news_, false); });
+  }
+}
+
+void Scheduler::Poll(Tasks::iterator task) {
+  if (!task->strand) return;
+  Strand& strand = *task->strand;
+  if (task->disk_work.valid() && !task->has_left_disk.exchange(false)) return;
+  if (task->disk_work.valid()) strand.Resume(task->disk_work.get());
+  if (task->job->is_cancelled() && task->has_started && !strand.is_done)
+    strand.Resume(std::make_exception_ptr(Cancelled()));
+  if (strand.is_done) return End(task);
+  if (!task->has_started) return;
+  task->standing = task->job->standing();
+  if (strand.passes.disk_work() == nullptr) return;
+  try {
+    task->disk_work = std::async(std::launch::async, [this, &own = *task, &strand] {
+      const std::exception_ptr failure = strand.DoDiskWork();
+      const std::scoped_lock lock(mutex_);
+      own.has_left_disk = has_news_ = true;
+      changed_.notify_all();
+      return failure;
+    });
+  } catch (const std::system_error&) {
+    strand.Resume(std::current_exception());
   }
 }
 
@@ -90,166 +125,97 @@ std::optional<size_t> Scheduler::FreeSlot(const CheckedRequest& request,
   return best;
 }
 
-void Scheduler::DropCancelled() {
-  std::erase_if(waiting_, [&](const Task& task) {
-    if (!task.job->is_cancelled()) return false;
-    task.job->exchange().Fail(std::make_exception_ptr(Unavailable("the server is shutting down.")));
-    changed_.notify_all();
-    return true;
+bool Scheduler::Fits(Demand Job::Standing::* demand, const Job::Standing* added) const {
+  std::vector<Demand> demands;
+  for (const Task& task : running_) demands.push_back(task.standing.*demand);
+  if (added != nullptr) demands.push_back(added->*demand);
+  return checkpoints_.ledger()->Admits(demands);
+}
+
+bool Scheduler::IsNext(const Job& job, const CheckpointCache::Match& match) const {
+  const std::vector<Token>& tokens = job.request().prompt.tokens;
+  const size_t unread = tokens.size() - match.reach.prompt_tokens;
+  return std::ranges::all_of(running_, [&](const Task& task) {
+    const size_t others = task.standing.unread_tokens;
+    if (others == 0 || unread < others / 2) return true;
+    // It may fill up another prompt's pass, unless that is about to read what it would.
+    const size_t common = std::ranges::mismatch(tokens, task.job->request().prompt.tokens).in1 - tokens.begin();
+    return unread + others <= job.request().plan.engine().micro_batch() &&
+           common < std::min(tokens.size(), match.reach.prompt_tokens + kPageEntries);
   });
 }
 
-void Scheduler::StartNext(const Job* outer) {
-  awaits_room_ = false;
-  std::unique_lock lock(mutex_);
-  DropCancelled();
-  for (auto task = waiting_.begin(); task != waiting_.end() && !is_short_ && running_.size() < slots_.size(); ++task) {
+void Scheduler::Admit() {
+  const std::scoped_lock lock(mutex_);
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const auto task = next++;
+    if (!task->job->is_cancelled()) continue;
+    task->job->exchange().Fail(std::make_exception_ptr(Unavailable("the server is shutting down.")));
+    waiting_.erase(task);
+    changed_.notify_all();
+  }
+  for (auto next = waiting_.begin(); next != waiting_.end() && running_.size() < slots_.size();) {
+    const auto task = next++;
     Job& job = *task->job;
-    const CheckpointCache::Match match = job.is_parked() ? CheckpointCache::Match() : job.FindCheckpoint();
+    if (!running_.empty() && (task->runs_alone || running_.front().runs_alone)) return;
+    const CheckpointCache::Match match = job.FindCheckpoint();
     const std::optional<size_t> slot = FreeSlot(job.request(), match.entry);
-    const size_t unread = job.is_parked() ? 0 : job.request().prompt.tokens.size() - match.reach.prompt_tokens;
-    if (!slot || (outer != nullptr && unread >= outer->unread_tokens() / 2)) continue;
-    size_t bytes = job.is_parked() ? job.BytesToGoOn(Job::kOpeningSteps) : job.BytesToStart(match);
-    const size_t capacity = Capacity(job);
-    bytes = task->needs_all_memory ? capacity : std::min(bytes, capacity);
+    if (!slot || !IsNext(job, match)) continue;
+    task->standing = job.StandingFrom(match);
     // Smaller jobs wait behind it, or it might never start.
-    if (promised_ + bytes > capacity) return;
-    // Its reading would wait for idle checkpoints to reach the disk, and with it every reply.
-    const size_t needs = job.is_elastic() ? memory_ : Excess(bytes, job.request().plan.IsLossless() ? match.bytes : 0);
-    awaits_room_ = !checkpoints_.AskForRoom(BytesToCome(needs), match.entry) && !running_.empty();
-    if (awaits_room_) return;
-    promised_ += task->promised = bytes;
+    if (!running_.empty() && !Fits(&Job::Standing::later, &task->standing)) return;
     task->slot = *slot;
+    task->strand.emplace(job.Run(match, *slot, is_alone_), job.exchange().stop());
     slots_[*slot] = {
         {.is_busy = true, .task = ++tasks_, .sampling = job.request().sampling}, job.request().owner, nullptr, tasks_};
     running_.splice(running_.end(), waiting_, task);
-    lock.unlock();
-    ShareSpare();
-    Read(task, match);
-    return;
   }
 }
 
-void Scheduler::Read(Tasks::iterator task, const CheckpointCache::Match& match) {
-  Job& job = *task->job;
-  Stopwatch pass;
-  const auto after_pass = [&] {
-    const double share = kDecodeShare * pass.seconds();
-    StartNext(&job);
-    ShareSpare();
-    for (const Stopwatch steps; Step() && steps.seconds() < share;) {
-    }
-    pass = Stopwatch();
-  };
-  task->is_reading = true;
-  try {
-    job.is_parked() ? job.Unpark(task->slot) : job.Read(match, task->slot, after_pass);
-    task->is_reading = false;
-    if (task->needs_all_memory) return;
-    const size_t bytes = std::min(task->promised, job.BytesToGoOn(Job::kOpeningSteps));
-    promised_ -= std::exchange(task->promised, bytes) - bytes;
-  } catch (const MemoryError&) {
-    if (task->promised >= Capacity(job)) {
-      End(task, std::current_exception());
-      return;
-    }
-    NoteOverrun(*task);
-    Requeue(task);
-  } catch (...) {
-    End(task, std::current_exception());
-  }
-}
-
-size_t Scheduler::Capacity(const Job& job) const {
-  size_t passing = job.passing_bytes();
-  for (const Task& task : running_) passing = std::max(passing, task.job->passing_bytes());
-  return Excess(memory_, passing);
-}
-
-size_t Scheduler::BytesToCome(size_t needs) const {
-  size_t held = 0;
+void Scheduler::ShareMemory() {
+  size_t buffers = 0;
+  size_t needed = 0;
+  size_t taken = 0;
+  size_t sharers = 0;
   for (const Task& task : running_) {
-    const Job& job = *task.job;
-    const size_t own = job.lasting_bytes();
-    const size_t soon = job.is_elastic() ? memory_ : task.is_reading ? 0 : job.BytesToGoOn(Job::kOpeningSteps);
-    needs += Excess(std::min(memory_, std::max(task.promised, soon)), own);
-    held += own;
+    buffers = std::max(buffers, task.standing.later.buffers);
+    needed += LeastMemory(task.standing.later);
+    taken += std::max(LeastMemory(task.standing.later), task.standing.own_bytes);
+    sharers += task.standing.later.buffers > 0 ? 1 : 0;
   }
-  return std::min(needs, Excess(memory_, held));
-}
-
-void Scheduler::NoteOverrun(Task& task) {
-  task.needs_all_memory = true;
-  const std::scoped_lock lock(mutex_);
-  ++stats_.memory_overruns;
-}
-
-bool Scheduler::Promise(Task& task) {
-  if (task.needs_all_memory) return true;
-  const size_t capacity = Capacity(*task.job);
-  const size_t bytes = std::min(task.job->BytesToGoOn(1), capacity);
-  if (bytes <= task.promised && !task.job->is_elastic()) return true;
-  if (promised_ - task.promised + bytes > capacity) return task.job->is_elastic();
-  promised_ += bytes - std::exchange(task.promised, bytes);
-  return true;
-}
-
-void Scheduler::ShareSpare() {
-  const size_t sharers = std::ranges::count_if(running_, &Job::is_elastic, &Task::job);
-  for (const Task& task : running_) {
-    const bool shares = running_.size() > 1 && task.job->is_elastic();
-    try {
-      task.job->Allow(shares ? task.promised + Excess(Capacity(*task.job), promised_) / sharers : PagePool::kNoLimit);
-    } catch (const Error&) {
-      // Its own next pass meets the same fault, and ends it.
-      continue;
-    }
+  const size_t memory = SaturatingSub(checkpoints_.ledger()->limit(), buffers);
+  for (Task& task : running_) {
+    if (task.disk_work.valid()) continue;
+    const size_t least = LeastMemory(task.standing.later);
+    // Others give up what they hold beyond their shares only at their next passes.
+    const size_t left = SaturatingSub(memory, taken - std::max(least, task.standing.own_bytes));
+    task.job->Allow(is_alone_ ? PagePool::kNoLimit
+                              : std::min(left, least + SaturatingSub(memory, needed) / std::max<size_t>(sharers, 1)));
+    if (task.has_started || !task.strand || (left < least && taken > needed)) continue;
+    task.has_started = true;
+    task.strand->Resume();
   }
-}
-
-bool Scheduler::Prepare(Tasks::iterator task) {
-  Job& job = *task->job;
-  try {
-    if (job.is_cancelled()) throw Cancelled();
-    if (!job.NextToken()) {
-      End(task, nullptr, job.Finish());
-    } else if (Promise(*task)) {
-      return true;
-    } else {
-      is_short_ = true;
-    }
-  } catch (...) {
-    End(task, std::current_exception());
-  }
-  return false;
 }
 
 bool Scheduler::Step() {
-  std::vector<Tasks::iterator> steps;
-  std::vector<Tasks::iterator> rounds;
-  const size_t before = running_.size();
-  is_short_ = false;
-  bool sits_out = false;
-  for (auto next = running_.begin(); next != running_.end();) {
-    const auto task = next++;
-    if (task->is_reading) continue;
-    if (task->owed_seconds > 0 && !task->job->is_cancelled()) {
-      sits_out = true;
-    } else if (Prepare(task)) {
-      (GoesByRounds(*task->job->turn().sequence) ? rounds : steps).push_back(task);
-    }
+  std::vector<Strand*> ready;
+  bool has_work = false;
+  for (Task& task : running_) {
+    if (!task.strand || !task.has_started || task.disk_work.valid()) continue;
+    has_work = true;
+    if (!task.strand->is_done && task.strand->passes.disk_work() == nullptr && task.owed_seconds == 0)
+      ready.push_back(&*task.strand);
   }
-  ShareSpare();
-  if (!awaits_room_) checkpoints_.AskForRoom(BytesToCome());
-  // A round takes as long as dozens of steps, so the two kinds of reply get equal time rather than equal turns.
-  if (steps.empty() || rounds.empty()) rounds_lead_ = 0;
-  const bool takes_rounds = !rounds.empty() && rounds_lead_ <= 0;
   const Stopwatch watch;
-  StepBatches(takes_rounds ? rounds : steps);
-  rounds_lead_ += takes_rounds ? watch.seconds() : -watch.seconds();
-  const bool has_stepped = !steps.empty() || !rounds.empty();
-  RepayFrom(has_stepped ? watch.seconds() : std::numeric_limits<double>::infinity());
-  return has_stepped || sits_out || running_.size() < before;
+  const size_t stepped = batcher_.Step(ready);
+  RepayFrom(stepped > 0 ? watch.seconds() : std::numeric_limits<double>::infinity());
+  const std::scoped_lock lock(mutex_);
+  stats_.decode_steps += stepped > 0 ? 1 : 0;
+  stats_.stepped_requests += stepped;
+  for (const Task& task : running_) {
+    if (!task.disk_work.valid()) task.job->Describe(slots_[task.slot].info);
+  }
+  return has_work;
 }
 
 void Scheduler::RepayFrom(double seconds) {
@@ -259,78 +225,37 @@ void Scheduler::RepayFrom(double seconds) {
     debtors += task.owed_seconds > 0 ? 1 : 0;
   }
   double least = std::numeric_limits<double>::infinity();
-  for (const Task& task : running_) least = task.is_reading ? least : std::min(least, task.owed_seconds);
+  for (const Task& task : running_)
+    least = task.standing.unread_tokens > 0 ? least : std::min(least, task.owed_seconds);
   // If all owe some, that much is owed to nobody.
   const double repaid = std::max(least, kGrammarShare * seconds / std::max(debtors, 1.0));
   for (Task& task : running_) task.owed_seconds = std::max(0.0, task.owed_seconds - repaid);
 }
 
-void Scheduler::StepBatches(std::span<const Tasks::iterator> tasks) {
-  std::vector<Tasks::iterator> batch;
-  for (const auto task : tasks) std::exchange(task->steps_alone, false) ? StepBatch({&task, 1}) : batch.push_back(task);
-  // A pass has one scale for each adapter.
-  const auto scales = [](Tasks::iterator task) -> const auto& {
-    return task->job->request().plan.engine().adapter_scales();
-  };
-  std::ranges::stable_sort(batch, {}, scales);
-  for (size_t first = 0, end = 0; first < batch.size(); first = end) {
-    while (end < std::min(batch.size(), first + step_size_) && scales(batch[end]) == scales(batch[first])) ++end;
-    StepBatch(std::span(batch).subspan(first, end - first));
-  }
-}
-
-void Scheduler::StepBatch(std::span<const Tasks::iterator> tasks) {
-  std::vector<Turn> turns(tasks.size());
-  std::ranges::transform(tasks, turns.begin(), [](Tasks::iterator task) { return task->job->turn(); });
-  const Stopwatch watch;
-  std::exception_ptr failure;
-  try {
-    stepper_.Advance(turns, {});
-  } catch (const MemoryError&) {
-    // It has all the memory that there is, so its reply ends as it would at the end of the context.
-    if (tasks.size() == 1 && running_.size() == 1) {
-      tasks[0]->job->EndForLackOfRoom();
-    } else if (tasks.size() == 1) {
-      NoteOverrun(*tasks[0]);
-      return Park(tasks[0]);
-    } else {
-      failure = std::current_exception();
-    }
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  for (const auto task : tasks) {
-    task->job->NoteStep(watch.seconds());
-    task->steps_alone = failure != nullptr;
-  }
-  if (failure && tasks.size() == 1) {
-    End(tasks[0], failure);
-    return;
-  }
-  const std::scoped_lock lock(mutex_);
-  ++stats_.decode_steps;
-  stats_.stepped_requests += tasks.size();
-  for (const auto task : tasks) task->job->Describe(slots_[task->slot].info);
-}
-
-void Scheduler::Park(Tasks::iterator task) {
-  try {
-    task->job->Park() ? Requeue(task) : task->job->EndForLackOfRoom();
-  } catch (...) {
-    End(task, std::current_exception());
-  }
-}
-
 void Scheduler::Requeue(Tasks::iterator task) {
-  promised_ -= std::exchange(task->promised, 0);
+  task->strand.reset();
+  task->job->Release();
+  task->has_started = false;
+  task->runs_alone = true;
   const std::scoped_lock lock(mutex_);
   slots_[task->slot].info.is_busy = false;
   waiting_.splice(waiting_.begin(), running_, task);
 }
 
-void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, const CheckpointCache::Handle& checkpoint) {
-  promised_ -= task->promised;
-  if (failure && IsOfTheDisk(failure)) task->job->ForgetOrigin();
+void Scheduler::End(Tasks::iterator task) {
+  std::exception_ptr failure = task->strand ? task->strand->failure : nullptr;
+  if (IsA<MemoryError>(failure) || IsA<DiskFull>(failure)) {
+    if (std::unique_lock lock(mutex_); !is_alone_) {
+      stats_.memory_overruns += IsA<MemoryError>(failure) ? 1 : 0;
+      lock.unlock();
+      return Requeue(task);
+    }
+  } else if (IsA<DiskError>(failure) || IsA<DamagedData>(failure)) {
+    task->job->ForgetOrigin();
+    if (!std::exchange(task->has_met_damage, true)) return Requeue(task);
+  }
+  task->strand.reset();
+  const CheckpointCache::Handle checkpoint = task->job->Release();
   std::unique_lock lock(mutex_);
   std::unique_ptr<Job> job = std::move(task->job);
   const Reply& reply = job->reply();
@@ -343,7 +268,7 @@ void Scheduler::End(Tasks::iterator task, std::exception_ptr failure, const Chec
   stats_.most_tokens = std::max(stats_.most_tokens, reply.prompt_tokens + reply.timings.predicted.tokens);
   running_.erase(task);
   if (failure && is_out_of_time_) failure = std::make_exception_ptr(Unavailable("the server is shutting down."));
-  failure ? job->exchange().Fail(failure) : job->Deliver();
+  failure ? job->exchange().Fail(AsReported(failure)) : job->Deliver();
   changed_.notify_all();
   lock.unlock();
   job = nullptr;

@@ -1,24 +1,23 @@
 #pragma once
 #include <condition_variable>
+#include <future>
 #include <list>
-#include <memory>
-#include <mutex>
 #include <thread>
-#include <vector>
 
 #include "service/job.h"
+#include "session/batcher.h"
 
 namespace kvsift {
 
-/// Runs jobs on one thread, since each thread that calls ggml would get a team of its own. Replies share their decode
-/// steps. Between two passes over a long prompt come some of those steps, and prompts that are much shorter.
+/// Runs jobs in one loop on one thread, since each thread that calls ggml would get a team of its own. Each step takes
+/// the replies on, and a micro-batch of the prompts. Their work on the disk is done by other threads meanwhile.
 ///
-/// A job starts only when the memory that it may need is not promised to another. Those that recall are promised
-/// little, and share the rest. One that runs out all the same waits on disk until it can have everything, so no job
-/// fails for what others hold. Safe to use from several threads.
+/// A job starts when the ledger has the memory and the disk for it and the others to go on for a while. If their
+/// replies outgrow that, the newest starts again once it can run alone, so no job fails for what others hold.
+/// Safe to use from several threads.
 class Scheduler {
  public:
-  Scheduler(const ServiceOptions& options, size_t step_size, CheckpointCache& checkpoints);
+  Scheduler(const ServiceOptions& options, CheckpointCache& checkpoints);
   ~Scheduler();
 
   /// Throws Unavailable, as Enqueue would.
@@ -31,7 +30,6 @@ class Scheduler {
   CheckpointCache::Handle CheckpointOf(size_t slot, const std::string& owner) const;
   void SetCheckpoint(size_t slot, const std::string& owner, const CheckpointCache::Handle& checkpoint,
                      const CacheStats& cache);
-
   std::vector<SlotInfo> Slots(const std::string& owner) const;
   ServiceStats stats() const;
   void Close(std::chrono::milliseconds patience);
@@ -40,14 +38,16 @@ class Scheduler {
   struct Task {
     std::unique_ptr<Job> job;
     size_t slot = 0;
-    size_t promised = 0;
-    bool is_reading = true;
-    bool needs_all_memory = false;  // It ran out beside others.
-    bool steps_alone = false;       // A step that it shared has failed.
-    double owed_seconds = 0;        // That its grammar has kept the others waiting.
+    bool runs_alone = false;  // It has had to give way to others.
+    bool has_met_damage = false;
+    double owed_seconds = 0;      // That its grammar has kept the others waiting.
+    Job::Standing standing = {};  // As of when its sequence was last this thread's.
+    std::optional<Strand> strand = {};
+    bool has_started = false;
+    std::future<std::exception_ptr> disk_work = {};
+    std::atomic<bool> has_left_disk = false;
   };
   using Tasks = std::list<Task>;
-
   struct Slot {
     SlotInfo info;
     std::string owner;
@@ -56,46 +56,31 @@ class Scheduler {
   };
 
   void Work();
-  /// Of the waiting jobs. The mutex is held.
-  void DropCancelled();
-  /// Starts the first waiting job if it can; or, within the reading of `outer`, the first that is much shorter.
-  void StartNext(const Job* outer);
+  /// Takes a task on to its next pass or its end, as far as no disk is in the way.
+  void Poll(Tasks::iterator task);
+  void Admit();
+  /// Whether the running jobs leave it to start now.
+  bool IsNext(const Job& job, const CheckpointCache::Match& match) const;
   std::optional<size_t> FreeSlot(const CheckedRequest& request, const CheckpointCache::Handle& continued) const;
-  void Read(Tasks::iterator task, const CheckpointCache::Match& match);
-  /// Returns whether any reply went on.
+  /// Whether the ledger admits the running jobs, and any that is `added`.
+  bool Fits(Demand Job::Standing::* demand, const Job::Standing* added = nullptr) const;
+  /// Gives each job a share of what no other needs or holds, and starts those that wait for that.
+  void ShareMemory();
+  /// Returns whether any job went on.
   bool Step();
-  /// The bytes that can be promised in all, with `job` among those that run.
-  size_t Capacity(const Job& job) const;
-  /// What the running jobs, and one that `needs` so much to start, will soon take beyond what they hold.
-  size_t BytesToCome(size_t needs = 0) const;
-  bool Promise(Task& task);
   /// Those whose grammars have taken long sit out, until the others have had twice that time.
   void RepayFrom(double seconds);
-  /// Divides what is not promised between the elastic jobs.
-  void ShareSpare();
-  /// False if the task has ended, or must wait for memory.
-  bool Prepare(Tasks::iterator task);
-  void StepBatches(std::span<const Tasks::iterator> tasks);
-  void StepBatch(std::span<const Tasks::iterator> tasks);
-  void Park(Tasks::iterator task);
-  /// After it has needed more than its promise.
-  void NoteOverrun(Task& task);
   void Requeue(Tasks::iterator task);
-  void End(Tasks::iterator task, std::exception_ptr failure, const CheckpointCache::Handle& checkpoint = nullptr);
+  void End(Tasks::iterator task);
   void RequireRoomLocked(size_t jobs) const;
 
   const size_t queue_;
-  const size_t step_size_;
   CheckpointCache& checkpoints_;
-  const size_t memory_;
-  bool awaits_room_ = false;  // The next job does, and the checkpoints have been asked for that.
-  size_t promised_ = 0;       // Like `is_short_`, it is the thread's own.
-  bool is_short_ = false;     // A reply waits for memory, so no other job may start.
-  Stepper stepper_;
-  double rounds_lead_ = 0;  // The seconds by which rounds have had more than steps.
-
+  Batcher batcher_;           // Like the next, it is the thread's own.
+  bool is_alone_ = false;     // Only one job runs.
   mutable std::mutex mutex_;  // Guards all below. The thread alone changes `running_`, so it may read that freely.
   std::condition_variable changed_;
+  bool has_news_ = false;
   Tasks waiting_;
   Tasks running_;
   std::vector<Slot> slots_;

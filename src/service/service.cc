@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/atomic_file.h"
-#include "base/machine.h"
 #include "base/strings.h"
 #include "kvsift/cancel.h"
+#include "platform/atomic_file.h"
+#include "platform/machine.h"
 #include "service/scheduler.h"
 #include "session/planner.h"
 
@@ -16,8 +16,8 @@ namespace {
 constexpr size_t kDefaultMemory = size_t{8} << 30;
 constexpr size_t kMaxSlots = 256;
 constexpr size_t kMaxQueue = 512;
-/// A reply's end waits this long for its snapshot, so that a client that has it can count on another replica.
-constexpr std::chrono::seconds kSnapshotWait(1);
+/// A reply's end waits this long for the store, so that a client that has it can count on another replica.
+constexpr std::chrono::seconds kStoreWait(1);
 
 size_t MemoryFor(const ServiceOptions& options) {
   options.Validate();
@@ -35,23 +35,24 @@ void ServiceOptions::Validate() const {
 struct Service::Parts {
   Parts(const Model& served, const ServiceOptions& options, size_t memory)
       : model(served),
-        room{memory, std::make_shared<SpillFile>(options.compression.spill_dir, options.compression.spill_size)},
-        checker(served, options, room),
-        checkpoints(std::make_shared<CheckpointCache>(options, room)),
-        scheduler(options, served.engine().pass_sequences(), *checkpoints) {}
+        ledger(std::make_shared<Ledger>(memory,
+                                        SpillOptions{options.compression.spill_dir, options.compression.spill_size})),
+        checker(served, options, *ledger),
+        checkpoints(std::make_shared<CheckpointCache>(options, ledger)),
+        scheduler(options, *checkpoints) {}
 
   /// Makes the start's file a checkpoint for this request, unless there is one as good.
   void Offer(const ChatStart& start, const CacheFile& file, const CheckedRequest& request) const {
     const size_t tokens = start.text.tokens.size();
     if (!checker.CanStartFrom(file, request.plan) ||
-        checkpoints->Find(request.scope, request.prompt).reach.prompt_tokens >= tokens)
+        checkpoints->Find(request.scope, request.key).reach.prompt_tokens >= tokens)
       return;
-    const Transcript& transcript = request.prompt.transcript;
-    checkpoints->Add(request.scope, transcript.text().substr(0, transcript.Offset(tokens)), file, request.plan.model);
+    checkpoints->Add({request.scope, request.key.text().substr(0, request.key.Offset(tokens)), NewThread()}, file,
+                     request.plan);
   }
 
   Model model;
-  SharedRoom room;
+  std::shared_ptr<Ledger> ledger;
   RequestChecker checker;
   std::shared_ptr<CheckpointCache> checkpoints;
   Scheduler scheduler;
@@ -71,12 +72,14 @@ std::vector<Ticket> Service::SubmitAll(std::span<const Request> requests) {
   for (const Request& request : requests) {
     if (request.slot) parts_->scheduler.RequireSlot(*request.slot);
     const auto exchange = std::make_shared<Exchange>([weak = std::weak_ptr(parts_->checkpoints)] {
-      if (const std::shared_ptr<CheckpointCache> checkpoints = weak.lock()) checkpoints->AwaitArchive(kSnapshotWait);
+      if (const std::shared_ptr<CheckpointCache> checkpoints = weak.lock()) checkpoints->AwaitStore(kStoreWait);
     });
     tickets.emplace_back(exchange);
     jobs.push_back(std::make_unique<Job>(parts_->checker.Check(request), *parts_->checkpoints, exchange));
     const CheckedRequest& checked = jobs.back()->request();
-    if (request.reuses_cache) parts_->checkpoints->Retrieve(checked.scope, checked.prompt, checked.plan.model);
+    if (request.reuses_cache)
+      parts_->checkpoints->Retrieve(checked.scope, checked.key, {checked.prompt.tokens, checked.prompt.images},
+                                    checked.plan);
     if (request.start && request.start->file) parts_->Offer(*request.start, *request.start->file, checked);
     CancelScope::Check();
   }
@@ -103,15 +106,14 @@ std::vector<SlotInfo> Service::Slots(const std::string& owner) const { return pa
 SlotFile Service::SaveSlot(size_t slot, const std::string& owner, const std::string& path, const std::string& note) {
   const CheckpointCache::Handle checkpoint = parts_->scheduler.CheckpointOf(slot, owner);
   const AtomicFile output(path);
-  const std::shared_ptr<std::FILE> source = checkpoint ? parts_->checkpoints->FileOf(checkpoint) : nullptr;
-  if (!source) throw InputError(Cat("slot ", slot, " holds no cache to save."));
-  const CacheFile file(source, "a checkpoint");
-  size_t bytes = 0;
-  output.Commit([&](std::FILE* copy) {
-    file.CopyTo(copy, note);
-    bytes = FileSize(copy);
+  SlotFile saved;
+  output.Commit([&](std::FILE* file) {
+    const std::optional<SlotFile> written =
+        checkpoint ? parts_->checkpoints->Write(checkpoint, file, note) : std::nullopt;
+    if (!written) throw InputError(Cat("slot ", slot, " holds no cache to save."));
+    saved = *written;
   });
-  return {file.info().stats.tokens_seen, bytes, note, file.info().compression};
+  return saved;
 }
 
 SlotFile Service::RestoreSlot(size_t slot, const std::string& owner, const std::string& path) {
@@ -120,10 +122,14 @@ SlotFile Service::RestoreSlot(size_t slot, const std::string& owner, const std::
   const CacheFile file(path);
   const CacheFileInfo& info = file.info();
   const SavedText saved = file.Text(model);
-  const Transcript transcript(model.engine().vocabulary(), saved.tokens, saved.images);
   const std::string& pins = file.label().scope;
-  const Scope scope(MakePlan(model, info.compression, true, parts_->room), owner, pins.empty() ? "text" : pins);
-  parts_->scheduler.SetCheckpoint(slot, owner, parts_->checkpoints->Add(scope, transcript.text(), file, model),
+  const Plan plan = MakePlan(model, info.compression, true, parts_->ledger.get());
+  const Scope scope(plan, owner, pins.empty() ? "text" : pins);
+  const Transcript key = scope.Spell(model.engine().vocabulary(), saved.tokens, saved.images);
+  const CheckpointCache::Match match = parts_->checkpoints->Find(scope, key);
+  const std::string thread =
+      match.nearest && 2 * match.shared_tokens >= key.tokens() ? match.nearest->thread : NewThread();
+  parts_->scheduler.SetCheckpoint(slot, owner, parts_->checkpoints->Add({scope, key.text(), thread}, file, plan),
                                   info.stats);
   return {info.stats.tokens_seen, info.file_bytes, file.label().note, info.compression};
 }

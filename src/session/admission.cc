@@ -1,8 +1,8 @@
 #include "session/admission.h"
 
-#include "base/machine.h"
 #include "kvsift/bytes.h"
 #include "methods/advice.h"
+#include "platform/machine.h"
 #include "session/planner.h"
 
 namespace kvsift {
@@ -59,7 +59,7 @@ void RequireReadable(const Sequence& sequence, std::span<const Token> context, s
   if (is_document && plan.conventions.holds_pins) plan.RequireRoomFor(pinned + sequence.pins.CountIn());
 
   const size_t tokens = context.size() + question.size();
-  const Peak peak = plan.PeakOf({cache.tokens_seen(), cache.mean_entries(), tokens, 0, is_document});
+  const Peak peak = plan.PeakOf({cache.tokens_seen(), sequence.held_entries(), tokens, 0, is_document});
   RequireFits(sequence, tokens, peak.entries, plan.ExtendsContext());
   const bool cuts =
       is_document ? plan.KeepAfterReading(cache.tokens_seen() + tokens).has_value() : plan.budget.has_value();
@@ -73,11 +73,10 @@ void RequireReadable(const Sequence& sequence, std::span<const Token> context, s
                          plan.method.scorer && plan.chunk == 0 ? ", which it reads whole before it cuts." : "."));
   // The system would grant the pages, and kill the process when it came to touch them.
   if (const size_t available = AvailableBytes().value_or(peak.least_bytes);
-      Excess(peak.least_host_bytes, cache.host_bytes()) > available)
+      SaturatingSub(peak.least_host_bytes, cache.bytes(true)) > available)
     throw MemoryError(Cat("too little memory: the cache needs ", FormatBytes(peak.least_bytes), " and the machine has ",
                           FormatBytes(available), " free. Bound it with --kv-memory."));
-  if (peak.disk_bytes > 0)
-    plan.spill.file->RequireRoom(Excess(peak.disk_bytes, cache.spill() != nullptr ? cache.spill()->bytes() : 0));
+  if (peak.disk_bytes > 0) cache.ledger()->RequireDisk(SaturatingSub(peak.disk_bytes, cache.full().disk_bytes()));
 }
 
 void RequireDecodable(const Sequence& sequence, std::span<const Token> tokens) {
@@ -108,11 +107,9 @@ std::optional<size_t> RoomForAnswers(const Sequence& sequence) {
   const bool is_limited = plan.byte_limit != PagePool::kNoLimit;
   // A byte limit has room for the bounded layers of just one fork.
   if (is_limited && !plan.shape.bounded.empty()) return 0;
-  if (plan.budget) return Excess(*plan.budget + plan.answer_room, sequence.cache.mean_entries());
+  if (plan.budget) return SaturatingSub(*plan.budget + plan.answer_room, sequence.held_entries());
   if (!is_limited) return std::nullopt;
-  if (plan.recalls())
-    return Excess(plan.EntriesIn(plan.byte_limit - plan.PassingBytes(), 0), sequence.cache.tokens_seen());
-  return Excess(plan.byte_limit, sequence.cache.bytes()) / plan.shape.page_row_bytes() * kPageEntries;
+  return SaturatingSub(plan.byte_limit, sequence.cache.bytes()) / plan.shape.page_row_bytes() * kPageEntries;
 }
 
 }  // namespace kvsift

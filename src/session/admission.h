@@ -10,7 +10,7 @@ void RequireMayFit(const Plan& plan, size_t text_bytes);
 void RequireReadable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,
                      size_t pinned);
 void RequireDecodable(const Sequence& sequence, std::span<const Token> tokens);
-/// For Reader::ReadForAnswer.
+/// For Prefiller::ReadForAnswer.
 void RequireAnswerable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,
                        size_t pinned);
 

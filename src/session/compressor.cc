@@ -1,7 +1,7 @@
 #include "session/compressor.h"
 
 #include "methods/decide.h"
-#include "session/exact/spiller.h"
+#include "session/residency.h"
 
 namespace kvsift {
 namespace {
@@ -20,7 +20,7 @@ Cut Compressor::MakeCut(size_t keep, Moment moment) const {
   cut.passes = sequence_.cuts.passes;
   if (moment == Moment::kDecoding && conventions.holds_pins)
     cut.pinned.push_back({cache_.tokens_seen() - 1, cache_.tokens_seen()});
-  if (moment == Moment::kPromptEnd && conventions.rounds_like_kvpress && cache_.is_whole())
+  if (moment == Moment::kPromptEnd && conventions.rounds_like_kvpress && heads_.is_whole())
     cut.kvpress_ratio = plan().ratio;
   return cut;
 }
@@ -28,9 +28,9 @@ Cut Compressor::MakeCut(size_t keep, Moment moment) const {
 size_t Compressor::MeanScoredEntries(const Method& method) const {
   size_t entries = 0;
   size_t heads = 0;
-  for (const HeadId id : cache_.head_ids()) {
+  for (const HeadId id : heads_.head_ids()) {
     if (!plan().budget && method.protection.Skips(id.layer)) continue;
-    entries += cache_.Pages(id).size;
+    entries += heads_.Pages(id).size;
     ++heads;
   }
   return heads == 0 ? 0 : DivideUp(entries, heads);
@@ -42,40 +42,37 @@ bool Compressor::NeedsCut(size_t keep, Moment moment) const {
   return (entries > keep || method.HasOwnRule()) && entries >= method.schedule.prune_after;
 }
 
-bool Compressor::Evict(const Cut& cut, const Observer& observer) {
-  if (!NeedsCut(cut.keep, cut.moment)) return false;
+Passes Compressor::Evict(Cut cut, Progress on_progress, bool renumbers) {
+  if (!NeedsCut(cut.keep, cut.moment)) co_return;
   const Method& method = plan().method.At(cut.moment);
-  sequence_.collector.Gather(plan(), cache_, method.needs, cut, observer);
-  if (plan().spills()) cache_.SpillUpTo(cache_.tokens_seen(), plan().spill, plan().engine().Parallel());
-  Compress(method, cut, cache_, sequence_.gates, plan().engine().Parallel());
-  return true;
+  co_yield sequence_.collector.Gather(plan(), cache_, method.needs, cut, on_progress);
+  Compress(method, cut, heads_, sequence_.gates, plan().engine().Parallel());
+  if (renumbers) Renumber(cut.moment);
 }
 
-void Compressor::CutTo(size_t keep, Moment moment) {
-  const bool has_evicted = Evict(MakeCut(keep, moment), {.stop = stop_});
+Passes Compressor::CutTo(size_t keep, Moment moment) {
+  co_yield Evict(MakeCut(keep, moment), {}, true);
   sequence_.cuts = {};
-  if (has_evicted) Renumber(moment);
 }
 
-void Compressor::CutDocument(size_t keep, const std::function<void(size_t, size_t)>& on_progress) {
+Passes Compressor::CutDocument(size_t keep, Progress on_progress) {
   const Method& method = plan().method;
-  const Observer observer{.on_progress = on_progress, .stop = stop_};
   Cut cut = MakeCut(keep, Moment::kPromptEnd);
   if (method.restoration && NeedsCut(keep, cut.moment)) {
-    sequence_.collector.Gather(plan(), cache_, method.needs, cut, observer);
+    co_yield sequence_.collector.Gather(plan(), cache_, method.needs, cut, on_progress);
     const size_t restored = Restore(*method.restoration);
     cut = MakeCut(plan().KeepAfterReading(cache_.tokens_seen()).value_or(keep), Moment::kPromptEnd);
     cut.restored = restored;
   }
   sequence_.cuts = {};
-  if (Evict(cut, observer)) Renumber(Moment::kPromptEnd);
+  co_yield Evict(cut, on_progress, true);
 }
 
 size_t Compressor::Restore(const Restoration& restoration) {
   const size_t count = restoration.embeddings.rows();
   // They stand for no token, so the last one takes their places in the history.
-  sequence_.OpenPass(std::vector(count, std::max(Token{cache_.tokens().back()}, 0)), {});
-  plan().engine().ForwardAdapted(cache_, restoration, stop_);
+  sequence_.Append(std::vector(count, std::max(Token{cache_.tokens().back()}, 0)), {});
+  plan().engine().ForwardAdapted(cache_, restoration);
   sequence_.pins.ranges.push_back({cache_.tokens_seen() - count, cache_.tokens_seen()});
   SignalCollector::PassOverNewest(plan(), cache_);
   return count;
@@ -84,10 +81,10 @@ size_t Compressor::Restore(const Restoration& restoration) {
 void Compressor::Renumber(Moment moment) {
   if (!plan().method.Renumbers()) return;
   const size_t lasting = std::min(kPageEntries, std::max(plan().method.protection.sinks, sequence_.pins.prefix()));
-  const size_t longest = cache_.longest_head();
+  const size_t longest = heads_.longest_head();
   const size_t used = cache_.context_used();
   // RoPE sees only distances, so a run of the newest tokens can stay where it is while the sinks move up to it.
-  const bool moves_sinks = moment != Moment::kPromptEnd && std::ranges::all_of(cache_.head_ids(), [&](HeadId id) {
+  const bool moves_sinks = moment != Moment::kPromptEnd && std::ranges::all_of(heads_.head_ids(), [&](HeadId id) {
                              return cache_.layer(id.layer).EntriesToMove(id.head, cache_.next_position()) <= lasting;
                            });
   const bool has_room = used + plan().interval < plan().context();
@@ -113,26 +110,27 @@ std::optional<size_t> Compressor::KeepWhileDecoding() const {
   return std::nullopt;
 }
 
-void Compressor::AfterSteps(size_t steps) {
+Passes Compressor::AfterSteps(size_t steps) {
   const Plan& plan = this->plan();
   if (plan.decode_rule() == DecodeRule::kPeriodic) {
-    CountPeriodicPasses(steps, 1);
+    co_yield CountPeriodicPasses(steps, 1);
   } else if (plan.decode_rule() == DecodeRule::kRepeat && plan.ratio) {
-    CutTo(KeptCount(MeanScoredEntries(plan.method), *plan.ratio, plan.method.schedule.rounding), Moment::kDecoding);
+    co_yield CutTo(KeptCount(MeanScoredEntries(plan.method), *plan.ratio, plan.method.schedule.rounding),
+                   Moment::kDecoding);
   } else if (const std::optional<size_t> keep = KeepWhileDecoding()) {
     const size_t interval =
         plan.budget ? plan.interval : plan.IntervalFor(*keep == kKeepAll ? plan.method.protection.recent : *keep);
     sequence_.cuts.passes += steps;
     if (interval > 1 && plan.StaggersCuts() && !sequence_.IsFull()) {
-      CutNextLayers(*keep, interval);
+      co_yield CutNextLayers(*keep, interval);
     } else if (sequence_.cuts.passes >= interval || AwaitsVerdict() || sequence_.IsFull()) {
-      CutTo(*keep, Moment::kDecoding);
+      co_yield CutTo(*keep, Moment::kDecoding);
     }
   }
   MakeRoom();
 }
 
-void Compressor::CutNextLayers(size_t keep, size_t interval) {
+Passes Compressor::CutNextLayers(size_t keep, size_t interval) {
   CutProgress& cuts = sequence_.cuts;
   const size_t steps = std::min(cuts.round_steps + 1, interval);
   const LayerRange turn{cuts.round_layers,
@@ -143,35 +141,35 @@ void Compressor::CutNextLayers(size_t keep, size_t interval) {
     cut.passes = std::min(cut.passes, interval);
     const Method& method = plan().method.At(Moment::kDecoding);
     // Once a round: a recorder that was stopped at every step would see too few tokens at a time.
-    if (!cuts.has_gathered) sequence_.collector.Gather(plan(), cache_, method.needs, cut, {.stop = stop_});
+    if (!cuts.has_gathered) co_yield sequence_.collector.Gather(plan(), cache_, method.needs, cut, {});
     cuts.has_gathered = true;
-    Compress(method, cut, cache_, sequence_.gates, plan().engine().Parallel());
+    Compress(method, cut, heads_, sequence_.gates, plan().engine().Parallel());
   }
   cuts = steps < interval ? CutProgress{cuts.passes, steps, turn.end, cuts.has_gathered} : CutProgress{cuts.passes};
-  if (steps == interval && !cache_.is_whole()) Renumber(Moment::kDecoding);
+  if (steps == interval && !heads_.is_whole()) Renumber(Moment::kDecoding);
 }
 
-void Compressor::AfterQuestion(size_t tokens) {
-  if (plan().decode_rule() == DecodeRule::kPeriodic) CountPeriodicPasses(1, tokens);
+Passes Compressor::AfterQuestion(size_t tokens) {
+  if (plan().decode_rule() == DecodeRule::kPeriodic) co_yield CountPeriodicPasses(1, tokens);
   if (plan().decode_rule() == DecodeRule::kSlide && plan().method.schedule.has_own_rule)
-    CutTo(kKeepAll, Moment::kDecoding);
+    co_yield CutTo(kKeepAll, Moment::kDecoding);
 }
 
-void Compressor::CountPeriodicPasses(size_t passes, size_t tokens) {
+Passes Compressor::CountPeriodicPasses(size_t passes, size_t tokens) {
   const Schedule& schedule = plan().method.At(Moment::kDecoding).schedule;
   size_t target = schedule.target;
   if (schedule.target_ratio)
     target = std::max<size_t>(1, KeptCount(cache_.tokens_seen(), *schedule.target_ratio, schedule.rounding));
   const bool is_due = (sequence_.cuts.passes += passes) >= schedule.period &&
-                      (!schedule.waits_for_target || cache_.mean_entries() > target);
-  if (is_due || tokens >= target) CutTo(target, Moment::kDecoding);
+                      (!schedule.waits_for_target || heads_.mean_entries() > target);
+  if (is_due || tokens >= target) co_yield CutTo(target, Moment::kDecoding);
 }
 
-void Compressor::Settle() {
+Passes Compressor::Settle() {
   const std::optional<size_t> keep = KeepWhileDecoding();
-  if (keep && sequence_.cuts.passes > 0) CutTo(*keep, Moment::kDecoding);
+  if (keep && sequence_.cuts.passes > 0) co_yield CutTo(*keep, Moment::kDecoding);
   sequence_.collector.Interrupt();
-  Spiller(sequence_).Settle();
+  co_yield Residency(sequence_).Settle();
 }
 
 void Compressor::MakeRoom() {
@@ -181,11 +179,11 @@ void Compressor::MakeRoom() {
   sequence_.collector.Interrupt();
   sequence_.collector.Digest(plan(), cache_);
   // The recorded queries would be left behind at their positions.
-  cache_.signals().ForgetRings();
-  std::vector<HeadEdit> edits(cache_.head_ids().size());
-  for (const HeadId id : cache_.head_ids()) {
-    const PagedHead head = cache_.Pages(id);
-    size_t surplus = Excess(head.size, Excess(plan().context(), 3 * stride));
+  heads_.signals().ForgetRings();
+  std::vector<HeadEdit> edits(heads_.head_ids().size());
+  for (const HeadId id : heads_.head_ids()) {
+    const PagedHead head = heads_.Pages(id);
+    size_t surplus = SaturatingSub(head.size, SaturatingSub(plan().context(), 3 * stride));
     if (surplus == 0) continue;
     std::erase_if(edits[id.index].kept.emplace(SlotsIn({0, head.size})), [&](uint32_t slot) {
       const size_t source = head.tag(slot).source;
@@ -195,8 +193,8 @@ void Compressor::MakeRoom() {
       return goes;
     });
   }
-  cache_.Apply(edits, plan().engine().Parallel());
-  cache_.Renumber(static_cast<int32_t>(cache_.longest_head()), 0, plan().engine().Parallel());
+  heads_.Apply(edits, plan().engine().Parallel());
+  cache_.Renumber(static_cast<int32_t>(heads_.longest_head()), 0, plan().engine().Parallel());
 }
 
 }  // namespace kvsift

@@ -3,45 +3,13 @@
 #include <deque>
 #include <utility>
 
+#include "session/batcher.h"
 #include "session/compressor.h"
-#include "session/exact/draft.h"
-#include "session/exact/spiller.h"
+#include "session/drafting/drafter.h"
+#include "session/residency.h"
 
 namespace kvsift {
 namespace {
-
-/// For as many sequences as one pass holds. What room is left goes to their collectors.
-void StepInOnePass(std::span<Sequence* const> sequences, std::span<const Token> tokens, const std::stop_token& stop) {
-  Engine& engine = sequences.front()->plan->engine();
-  std::array<PassShare, kMaxPassSequences> shares{};
-  size_t count = 0;
-  size_t spare_shares = engine.needs_equal_shares() ? 0 : engine.pass_sequences() - sequences.size();
-  size_t spare_tokens = engine.micro_batch() - sequences.size();
-  try {
-    for (size_t index = 0; Sequence* sequence : sequences) {
-      const Plan& plan = *sequence->plan;
-      TokenCache& cache = sequence->cache;
-      const Recording recording = PrepareRecording(*sequence, 1);
-      std::optional<PassShare> extra;
-      if (spare_shares > 0 && spare_tokens > 0)
-        extra = sequence->collector.OpenShare(plan, cache, sequence->cuts.passes, spare_tokens);
-      const PassShare own = sequence->OpenPass(tokens.subspan(index++, 1), recording, Purpose::kStep);
-      shares[count++] = own;
-      if (!extra) continue;
-      shares[count++] = *extra;
-      --spare_shares;
-      spare_tokens -= extra->tokens;
-    }
-    // From here on, the engine takes the tokens back if it fails.
-    engine.Forward(std::span(shares).first(std::exchange(count, 0)), stop);
-    for (Sequence* sequence : sequences) sequence->collector.CloseShare(*sequence->plan, sequence->cache);
-  } catch (...) {
-    for (const PassShare& share : std::span(shares).first(count)) share.cache->Retract(share.tokens);
-    for (Sequence* sequence : sequences) sequence->collector.Interrupt();
-    throw;
-  }
-  for (Sequence* sequence : sequences) AfterSteps(*sequence, 1, stop);
-}
 
 /// Passes on each text as it grows, once those before it have ended.
 class Relay {
@@ -122,38 +90,47 @@ Recording PrepareRecording(Sequence& sequence, size_t tokens) {
   return {records, mass == MassOf::kAllQueries || (mass == MassOf::kLastQueries && sequence.cache.tokens_seen() > 0)};
 }
 
-void AfterSteps(Sequence& sequence, size_t steps, const std::stop_token& stop) {
-  Compressor(sequence, stop).AfterSteps(steps);
-  Spiller(sequence).AfterStep();
+Passes AfterSteps(Sequence& sequence, size_t steps) {
+  co_yield Compressor(sequence).AfterSteps(steps);
+  co_yield Residency(sequence).AfterStep();
+}
+
+Passes Step(Sequence& sequence, Token token) {
+  const Plan& plan = *sequence.plan;
+  Engine& engine = plan.engine();
+  std::array<BatchItem, 2> items = {BatchItem{&sequence.cache, 1, &sequence.logits}};
+  co_yield Residency(sequence).Prepare(items[0], Purpose::kStep);
+  const Recording recording = PrepareRecording(sequence, 1);
+  try {
+    // A replay that is due rides along.
+    std::optional<BatchItem> replay;
+    if (!engine.needs_equal_items() && engine.pass_sequences() > 1)
+      replay = sequence.collector.OpenItem(plan, sequence.cache, sequence.cuts.passes, engine.micro_batch() - 1);
+    items[1] = replay.value_or(BatchItem());
+    sequence.Append({&token, 1}, recording);
+    co_yield ForwardPass{&engine, std::span(items).first(replay ? 2 : 1), TokenRole::kReply};
+    co_yield sequence.collector.CloseItem(plan, sequence.cache);
+  } catch (...) {
+    sequence.collector.Interrupt();
+    throw;
+  }
+  co_yield AfterSteps(sequence, 1);
 }
 
 void StepTogether(std::span<Sequence* const> sequences, std::span<const Token> tokens, const std::stop_token& stop) {
-  for (size_t first = 0, count = 0; first < sequences.size(); first += count) {
-    if (stop.stop_requested()) throw Cancelled();
-    count = std::min(sequences[0]->plan->engine().pass_sequences(), sequences.size() - first);
-    StepInOnePass(sequences.subspan(first, count), tokens.subspan(first, count), stop);
-  }
+  std::vector<Strand> strands;
+  strands.reserve(sequences.size());
+  for (Sequence* sequence : sequences) strands.push_back({Step(*sequence, tokens[strands.size()]), stop});
+  RunTogether(strands);
 }
 
-void Stepper::Advance(std::span<const Turn> turns, const std::stop_token& stop) {
-  rounds_.clear();
-  sequences_.clear();
-  tokens_.clear();
-  for (const Turn& turn : turns) {
-    // Sequences that step together share the weights already, and would have to wait for one that quotes.
-    if (GoesByRounds(*turn.sequence) || (turns.size() == 1 && IsQuoting(turn))) {
-      rounds_.push_back(turn);
+Passes Decode(Sequence& sequence, Decoder& decoder, const bool& is_alone) {
+  while (const std::optional<Token> token = decoder.Next(sequence)) {
+    if (GainsByRound(sequence, decoder, is_alone)) {
+      co_yield Round(sequence, decoder);
     } else {
-      sequences_.push_back(turn.sequence);
-      tokens_.push_back(turn.decoder->Owed(turn.sequence->cache.tokens_seen()).front());
+      co_yield Step(sequence, *token);
     }
-  }
-  StepTogether(sequences_, tokens_, stop);
-  for (size_t first = 0, count = 0; first < rounds_.size(); first += count) {
-    if (stop.stop_requested()) throw Cancelled();
-    const Engine& engine = rounds_[0].sequence->plan->engine();
-    count = std::min(engine.needs_equal_shares() ? 1 : engine.pass_sequences(), rounds_.size() - first);
-    RunRound(std::span(rounds_).subspan(first, count), stop);
   }
 }
 
@@ -169,28 +146,32 @@ std::vector<Generation> Generate(std::span<Sequence* const> sequences, const Sam
     decoders.emplace_back(engine, sampling, sequence->cache.tokens());
   }
   Relay relay;
-  Stepper stepper;
-  std::vector<Turn> going;
-  std::vector<Sequence*> sharing;
-  do {
-    going.clear();
-    sharing.clear();
-    for (size_t i = 0; i < sequences.size(); ++i) {
-      if (!decoders[i].Next(*sequences[i])) continue;
-      going.push_back({sequences[i], &decoders[i]});
-      sharing.push_back(sequences[i]);
-    }
+  bool is_alone = sequences.size() == 1;
+  std::vector<Strand> strands;
+  strands.reserve(sequences.size());
+  for (Sequence* sequence : sequences)
+    strands.push_back({Decode(*sequence, decoders[strands.size()], is_alone), observer.stop});
+  std::vector<Sequence*> going(sequences.begin(), sequences.end());
+  ShareMemory(going);
+  RunTogether(strands, [&] {
+    // After a failure, the caller still gets all that was verified.
+    const bool has_failed =
+        std::ranges::any_of(strands, [](const Strand& strand) { return strand.failure != nullptr; });
+    for (size_t i = 0; has_failed && i < decoders.size(); ++i) decoders[i].End(StopReason::kContextFull);
     relay.Update(decoders, observer);
-    ShareMemory(sharing);
-    stepper.Advance(going, observer.stop);
-  } while (!going.empty());
-
+    going.clear();
+    for (size_t i = 0; i < strands.size(); ++i) {
+      if (!strands[i].is_done) going.push_back(sequences[i]);
+    }
+    is_alone = going.size() == 1;
+    if (is_alone) going[0]->allowance = PagePool::kNoLimit;
+  });
   std::vector<Generation> generations;
   for (const Decoder& decoder : decoders) {
     Sequence& sequence = *sequences[generations.size()];
     const bool is_exact = sequence.IsExact();
     sequence.allowance = PagePool::kNoLimit;
-    Compressor(sequence).Settle();
+    Drive(Compressor(sequence).Settle());
     generations.push_back({std::string(decoder.text()), decoder.tokens(),
                            decoder.stop().value_or(StopReason::kEndOfText), is_exact, decoder.drafts,
                            is_exact ? "" : sequence.Stats().warning});

@@ -2,7 +2,7 @@
 #include <array>
 
 #include "runtime/sampler.h"
-#include "session/exact/lookup.h"
+#include "session/drafting/lookup.h"
 #include "session/sequence.h"
 #include "session/text_stream.h"
 
@@ -31,6 +31,8 @@ class Decoder {
   /// The same, where the sequence cannot take the tokens that it lacks.
   void Abandon(StopReason reason);
 
+  /// Goes on with another sequence, which has `length` tokens and none that it has drawn.
+  void Restart(size_t length) { start_ = length; }
   /// The tokens that have been drawn for a sequence of `length` to take.
   std::span<const Token> Owed(size_t length) const;
   /// How many more it may draw, up to `most`.
@@ -59,37 +61,20 @@ class Decoder {
   std::optional<StopReason> stop_;
 };
 
-/// One decode step for sequences of one model, with a token each, in as few passes as can be.
+/// One decode step.
+Passes Step(Sequence& sequence, Token token);
+/// The same for sequences of one model, with a token each, in as few passes as can be. If one fails before the pass,
+/// none is changed.
 void StepTogether(std::span<Sequence* const> sequences, std::span<const Token> tokens,
                   const std::stop_token& stop = {});
-inline void Step(Sequence& sequence, Token token) { StepTogether(std::array{&sequence}, {&token, 1}); }
 
-/// A sequence, and the decoder that has a token for it.
-struct Turn {
-  Sequence* sequence;
-  Decoder* decoder;
-};
-
-/// Whether it goes on by rounds, which take far longer than a step.
-inline bool GoesByRounds(const Sequence& sequence) {
-  return sequence.plan->verifies && sequence.cache.spill() != nullptr;
-}
-
-/// Takes sequences of one model on together: by a step, or by a round that may draw many more tokens.
-class Stepper {
- public:
-  /// It reuses its lists, so that a step allocates nothing.
-  void Advance(std::span<const Turn> turns, const std::stop_token& stop);
-
- private:
-  std::vector<Turn> rounds_;
-  std::vector<Sequence*> sequences_;
-  std::vector<Token> tokens_;
-};
+/// Goes on to the end of the text: by steps, or by rounds that may each draw many tokens. `is_alone` says whether any
+/// other sequence shares them.
+Passes Decode(Sequence& sequence, Decoder& decoder, const bool& is_alone);
 
 /// What a pass of this many decoded tokens must record, for which it makes room; and what follows such a pass.
 Recording PrepareRecording(Sequence& sequence, size_t tokens);
-void AfterSteps(Sequence& sequence, size_t steps, const std::stop_token& stop);
+Passes AfterSteps(Sequence& sequence, size_t steps);
 
 /// Continues each sequence to the end of its text.
 std::vector<Generation> Generate(std::span<Sequence* const> sequences, const Sampling& sampling,

@@ -13,7 +13,7 @@ struct Pins {
   size_t CountIn(TokenRange tokens = {0, kMaxTokens}) const {
     size_t count = 0;
     for (const TokenRange range : ranges)
-      count += Excess(std::min(range.end, tokens.end), std::max(range.begin, tokens.begin));
+      count += SaturatingSub(std::min(range.end, tokens.end), std::max(range.begin, tokens.begin));
     return count;
   }
 

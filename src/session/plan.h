@@ -19,8 +19,7 @@ constexpr size_t LeastReplay(size_t keep) { return std::min(kLeastReplay, keep /
 /// An answer that cannot see this many of its own tokens loses its thread.
 inline constexpr size_t kLeastAnswerRoom = 16;
 
-/// Entries per head that a sequence which recalls holds beside its working set: those that wait for their page to
-/// fill, and a round's.
+/// The least room for a tail, in entries per head: those that wait for their page to fill, and a round's.
 inline constexpr size_t kRoundRoom = 2 * kPageEntries;
 
 /// What a Compat decides, beside the methods' own defaults.
@@ -47,7 +46,7 @@ struct Peak {
   size_t least_bytes;       // Entries alone. With less, it cannot succeed.
   size_t least_host_bytes;  // The part of those on the host.
   size_t most_bytes;        // With all that may come on top.
-  size_t disk_bytes;        // Above 0, it spills. If it recalls, it can then do with any memory from `least_bytes` on.
+  size_t disk_bytes;        // Above 0, it spills.
 };
 
 /// A user's Compression, resolved for one model: defaults filled in, and bytes turned into entries. planner.h makes
@@ -73,7 +72,8 @@ struct Plan {
   std::optional<size_t> answer_start = {};  // In a fork for one answer, the entries per head before that answer.
 
   // For a method that forgets nothing.
-  SpillSettings spill = {};
+  std::optional<SpillOptions> spill = {};  // Unset: it may not leave memory.
+  StreamBuffers buffers = {};
   bool verifies = false;
   size_t round_room = 0;                    // Entries above the budget that a round may reach.
   size_t memory = PagePool::kNoLimit;       // What one that recalls may fill, given or found available.
@@ -83,8 +83,12 @@ struct Plan {
   Engine& engine() const { return model.engine(); }
   size_t context() const { return model.info().context; }
   bool is_endless() const { return endless_stride > 0; }
-  bool spills() const { return spill.file != nullptr; }
-  bool recalls() const { return spills() && method.recall; }
+  bool recalls() const { return method.recall.has_value(); }
+  bool IsApproximate() const { return (recalls() && !verifies) || asked.sparse_prefill > 0; }
+  /// For a sequence and its forks.
+  std::shared_ptr<Ledger> MakeLedger() const;
+  /// Its ratio or its budget, to follow its name.
+  std::string SizeInWords() const;
   /// Whether a text that it has read is all there, and unchanged.
   bool IsLossless() const { return !method.scorer && !method.NarrowsKeys() && !CutsAfterPrompt(); }
   bool TakesQuestion() const { return method.schedule.question_tokens > 0; }
@@ -114,6 +118,8 @@ struct Plan {
   std::optional<size_t> KeepAfterReading(size_t tokens) const;
   /// Decode steps between cuts of heads of this size, so that the cuts cost little per token.
   size_t IntervalFor(size_t entries) const;
+  /// The same for an answer's fork, where a round must fit between two cuts.
+  size_t AnswerInterval(size_t entries) const { return verifies ? kPageEntries : IntervalFor(entries); }
   /// How many of a text's last tokens stand in for the question that a method needs, where there is none.
   size_t StandInTokens(size_t tokens, size_t pinned) const;
   /// The entries per head that no cut can remove.
@@ -122,17 +128,29 @@ struct Plan {
   void RequireRoomFor(size_t pinned) const;
 
   Peak PeakOf(const Work& work) const;
+  Demand DemandOf(const Work& work) const;
+  /// The tokens whose entries take as many bytes as the sliding windows and the recurrent state do.
+  size_t StateTokens() const;
+  /// Those states cannot go back, so a long text keeps them at each multiple of this. 0 if that would not help.
+  size_t StateInterval() const;
+  /// The files of a full cache of so many tokens.
+  size_t DiskBytes(size_t tokens) const;
   /// The most that a sequence of `tokens` allocates with these mean entries per head. `cuts`: and with what is
   /// gathered.
   size_t BytesFor(size_t entries, size_t tokens, bool cuts) const;
   size_t ReplayRingBytes() const;
 
   /// What a plan that spills takes only in passing: buffers while the disk is in use, or else a draft's copied pages.
-  size_t PassingBytes() const;
-  /// Beside that, what a sequence of `tokens` that recalls takes with these mean entries per head, up to
-  /// `pass` of which are in an exact pass; and the inverse.
-  size_t HeldBytes(size_t entries, size_t tokens, size_t pass = kRoundRoom) const;
-  size_t EntriesIn(size_t bytes, size_t tokens, size_t pass = kRoundRoom) const;
+  size_t BufferBytes() const;
+  /// Beside that, what a sequence of `tokens` that recalls takes with these entries per head in memory; and the
+  /// inverse.
+  size_t HeldBytes(size_t entries, size_t tokens) const;
+  size_t EntriesIn(size_t bytes, size_t tokens) const;
+  /// The most entries per head that the full cache of such a sequence and its working set have in memory. kKeepAll if
+  /// it all fits.
+  size_t ResidentEntries(size_t tokens) const;
+  /// The most entries per head in a tail, where no working set competes with it.
+  size_t OwnEntries() const;
   /// The entries per head that its ratio or its budget leaves in memory, or kKeepAll.
   size_t RecalledEntries(size_t tokens) const;
 };

@@ -10,7 +10,7 @@
 #include "methods/advice.h"
 #include "methods/registry.h"
 #include "methods/scorers/recency.h"
-#include "session/exact/spill_plan.h"
+#include "session/full_plan.h"
 
 namespace kvsift {
 namespace {
@@ -45,18 +45,18 @@ void ResolveShape(Plan& plan, size_t record_step) {
   const ModelFacts& model = plan.engine().facts();
   const Method& method = plan.method;
   const bool moves_keys = method.Renumbers() || plan.is_endless();
-  const Fate* fate = method.At(Moment::kDecoding).fate.get();
+  const MergePolicy* merge_policy = method.At(Moment::kDecoding).merge_policy.get();
   plan.record_step = std::max(record_step, model.image_block);
-  CacheShape& shape =
-      plan.shape = {.layers = model.layers,
-                    .key_type = plan.asked.key_type,
-                    .value_type = plan.asked.value_type,
-                    .query_ring = method.needs.queries,
-                    .has_notes = method.needs.mass != MassOf::kNone || method.StoresScores(),
-                    .ropes = model.ropes,
-                    .has_moves = moves_keys && IsQuantized(plan.asked.key_type),
-                    .has_residuals = fate != nullptr && fate->adds_to_values && IsQuantized(plan.asked.value_type),
-                    .bounded = model.bounded};
+  CacheShape& shape = plan.shape = {
+      .layers = model.layers,
+      .key_type = plan.asked.key_type,
+      .value_type = plan.asked.value_type,
+      .query_ring = method.needs.queries,
+      .has_notes = method.needs.mass != MassOf::kNone || method.StoresScores(),
+      .ropes = model.ropes,
+      .has_moves = moves_keys && IsQuantized(plan.asked.key_type),
+      .has_residuals = merge_policy != nullptr && merge_policy->adds_to_values && IsQuantized(plan.asked.value_type),
+      .bounded = model.bounded};
   for (const auto& recorder : method.needs.recorders) {
     if (recorder->reads_queries) shape.query_ring = std::max(shape.query_ring, recorder->lag + plan.record_step);
     if (recorder->reads_inputs) shape.input_ring = std::max(shape.input_ring, recorder->lag + plan.record_step);
@@ -93,7 +93,9 @@ void FitToBytes(size_t limit, std::optional<size_t> chunk, Plan& plan) {
   const auto room_in = [&](size_t entries) {
     return std::max(std::min(kAnswerRoom, entries / 2), chunk.value_or(std::min(entries / 4, kDefaultChunk)));
   };
-  const auto is_too_few = [&](size_t entries) { return Excess(entries, room_in(entries)) < plan.ProtectedEntries(0); };
+  const auto is_too_few = [&](size_t entries) {
+    return SaturatingSub(entries, room_in(entries)) < plan.ProtectedEntries(0);
+  };
   const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxCount});
   const size_t entries = *std::ranges::partition_point(sizes, [&](size_t n) { return bytes_for(n) <= limit; }) - 1;
   if (is_too_few(entries)) {
@@ -112,11 +114,12 @@ void ShareChunkWithReplay(Plan& plan) {
   if (plan.budget) {
     // A byte limit has counted the rest already.
     const size_t rings = plan.ReplayRingBytes() * kPageEntries / plan.shape.page_row_bytes();
-    const size_t room = Excess(plan.chunk, plan.asked.budget ? kReplayPromptRoom + rings : 0);
+    const size_t room = SaturatingSub(plan.chunk, plan.asked.budget ? kReplayPromptRoom + rings : 0);
     plan.chunk = std::max<size_t>({room / 2, plan.chunk / 4, 1});
   }
   // A tiny chunk would make pieces that are mostly the request to repeat them.
-  plan.replay_piece = std::max(plan.chunk, plan.asked.kv_memory ? Excess(plan.answer_room, plan.chunk) : kLeastReplay);
+  plan.replay_piece =
+      std::max(plan.chunk, plan.asked.kv_memory ? SaturatingSub(plan.answer_room, plan.chunk) : kLeastReplay);
 }
 
 /// Turns the size that was asked for into a ratio or a budget, a chunk and an interval.
@@ -143,7 +146,7 @@ void ResolveSize(Plan& plan) {
   plan.RequireRoomFor(0);
 }
 
-Plan PlanAsNamed(const Model& model, const Compression& compression, bool may_read_files, const SharedRoom& shared) {
+Plan PlanAsNamed(const Model& model, const Compression& compression, bool may_read_files, const Ledger* ledger) {
   const Expression expression = MethodExpression(compression);
   Plan plan{.model = model, .asked = compression, .name = ToString(expression)};
   ModelFacts facts = model.engine().facts();
@@ -165,11 +168,11 @@ Plan PlanAsNamed(const Model& model, const Compression& compression, bool may_re
     method.schedule.has_own_rule = false;
   }
   const bool is_bounded = compression.budget || compression.kv_memory;
-  if (compression.endless && is_bounded && method.scorer && !method.verifies && !facts.ropes.empty())
+  if (compression.endless && is_bounded && method.Forgets() && !facts.ropes.empty())
     plan.endless_stride = std::max(std::clamp<size_t>(plan.context() / 8, 1, kMaxEndlessStride), facts.image_block);
   ResolveShape(plan, is_bounded || method.schedule.decode != DecodeRule::kAppend ? kShortRecordStep : kRecordStep);
   RequireSuitsModel(plan);
-  if (method.Spills()) ResolveSpill(plan, shared);
+  ResolveFullCache(plan, ledger);
   ResolveSize(plan);
   return plan;
 }
@@ -185,7 +188,7 @@ void Compression::Validate() const { CheckedMethod(*this); }
 bool Compression::CanBeEndless() const {
   if (method.empty()) return !ratio;
   const Method named = CheckedMethod(*this);
-  return (budget || kv_memory) && named.scorer && !named.verifies;
+  return (budget || kv_memory) && named.Forgets();
 }
 
 Method CheckedMethod(const Compression& asked) {
@@ -197,7 +200,7 @@ Method CheckedMethod(const Compression& asked) {
     throw InputError(Cat("--budget must be from 1 to ", kMaxCount, " entries, got ", *asked.budget, "."));
   const bool share_is_valid = asked.sparse_prefill >= 0 && asked.sparse_prefill <= 1;
   if (!share_is_valid)
-    throw InputError(Cat("--sparse-prefill is a share of attention, from 0 to 1, got ", asked.sparse_prefill, "."));
+    throw InputError(Cat("--sparse-prefill is a share of a weight, from 0 to 1, got ", asked.sparse_prefill, "."));
   if (asked.chunk > kMaxCount) throw InputError(Cat("--chunk must be at most ", kMaxCount, " tokens."));
   if (asked.spill_dir.find('\0') != std::string::npos) throw InputError("--spill-dir cannot hold a NUL.");
   Method method = BuildMethod(MethodExpression(asked), asked.compat);
@@ -211,12 +214,12 @@ Method CheckedMethod(const Compression& asked) {
   return method;
 }
 
-Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files, const SharedRoom& shared) try {
+Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files, const Ledger* ledger) try {
   compression.Validate();
   Compression sized = compression;
   // Nothing is evicted then until the context is nearly full.
   if (sized.endless && sized.method.empty() && SizesGiven(sized) == 0) sized.budget = model.info().context;
-  return PlanAsNamed(model, sized, may_read_files, shared);
+  return PlanAsNamed(model, sized, may_read_files, ledger);
 } catch (const DiskError& error) {
   throw InputError(error.what());
 }
@@ -231,10 +234,10 @@ Plan PlanForQuestion(Plan plan, size_t tokens) {
 }
 
 Plan PlanForAnswer(Plan plan, size_t entries) {
-  const size_t room = std::max(Excess(plan.budget.value_or(0) + plan.answer_room, entries), kLeastAnswerRoom);
+  const size_t room = std::max(SaturatingSub(plan.budget.value_or(0) + plan.answer_room, entries), kLeastAnswerRoom);
   plan.answer_start = entries;
   plan.chunk = 0;
-  plan.round_room = plan.interval = std::min(plan.verifies ? kPageEntries : plan.IntervalFor(entries + room), room / 4);
+  plan.round_room = plan.interval = std::min(plan.AnswerInterval(entries + room), room / 4);
   plan.budget = entries + room - plan.interval;
   // With no places to give, every head keeps just what is protected, however ragged the document left it.
   plan.method = {.scorer = std::make_shared<Recency>(),

@@ -7,15 +7,9 @@ namespace kvsift {
 /// The method, as far as it shows without a model.
 Method CheckedMethod(const Compression& compression);
 
-/// What all the sessions of a service have between them.
-struct SharedRoom {
-  size_t memory = PagePool::kNoLimit;
-  std::shared_ptr<SpillFile> spill_file = nullptr;
-};
-
-/// `may_read_files` is false for an expression that comes from a server's client.
+/// `may_read_files` is false for an expression that comes from a server's client. `ledger` is a service's.
 Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files = true,
-              const SharedRoom& shared = {});
+              const Ledger* ledger = nullptr);
 
 /// The same plan, with the ring of queries and the protected tail sized to a question.
 Plan PlanForQuestion(Plan plan, size_t tokens);

@@ -1,6 +1,8 @@
 #pragma once
+#include "cache/drafting/working_set.h"
 #include "methods/budgets/gates.h"
-#include "session/exact/draft_pace.h"
+#include "session/drafting/draft_pace.h"
+#include "session/passes.h"
 #include "session/pins.h"
 #include "session/signal_collector.h"
 
@@ -18,22 +20,31 @@ struct CutProgress {
 /// What a forward pass is for. A sequence that recalls chooses its working set in the last before each token drawn.
 enum class Purpose : uint8_t { kWithinText, kBeforeAnswer, kStep };
 
-/// All the state of one text, which a Reader and a Decoder add to. A copy is a fork.
+/// All the state of one text, which a Prefiller and a Decoder add to. A copy is a fork.
 struct Sequence {
-  /// With no `pool`, the sequence and its forks have one of their own.
-  explicit Sequence(Plan made, std::shared_ptr<PagePool> pool = nullptr);
+  /// With no `ledger`, the sequence and its forks have one of their own.
+  explicit Sequence(Plan made, std::shared_ptr<Ledger> ledger = nullptr);
 
   CacheStats Stats() const;
-  /// The most that it has taken, with its replays and buffers. That of Stats is the whole pool's.
+  /// The most that it has taken, with its replays and buffers. That of Stats is the whole ledger's.
   size_t OwnPeakBytes() const;
   /// Whether every token so far has seen all the entries before it.
   bool IsExact() const;
+  /// Per head: what its method keeps, or else every entry.
+  size_t held_entries() const { return cache.shape().has_heads ? cache.heads().mean_entries() : cache.tokens_seen(); }
+  /// The tokens whose entries are in memory. A cache that is all on disk is shown as holding every token, which it
+  /// does.
+  KeptSets Kept() const;
   /// Each token as people should see it.
   std::vector<std::string> Pieces() const;
   bool IsFull() const { return cache.context_used() >= plan->context() || cache.tokens_seen() >= kMaxTokens; }
 
-  /// Adds tokens for a forward pass to run.
-  PassShare OpenPass(std::span<const Token> tokens, Recording recording, Purpose purpose = Purpose::kWithinText);
+  /// Runs one pass. Its two halves are Residency::Prepare and Append.
+  Passes Pass(std::span<const Token> tokens, Recording recording, Purpose purpose, TokenRole role = TokenRole::kPrompt,
+              float least_weight = 0);
+  void Append(std::span<const Token> tokens, Recording recording);
+  void DropWorkingSet();
+
   /// Protects the template's prefix and whatever else frames a conversation.
   void PinFrame(std::vector<TokenRange> ranges);
   /// Makes this a fork for one answer, and pins the `question` tokens still to come.
@@ -42,10 +53,10 @@ struct Sequence {
   size_t RewindLimit() const;
   void Rewind(size_t tokens);
 
+  /// All but the full cache.
   void Save(SectionWriter& out) const;
-  /// Fills an empty sequence that has the saved one's plan. It may go on reading the file, which it then calls `name`.
-  /// Throws DamagedData or MemoryError, and is then void.
-  void Load(const SectionReader& in, SavedText text, const std::string& name);
+  /// Fills an empty sequence that has the saved one's plan, as TokenCache::Load does.
+  void Load(const SectionReader& in, SavedText text, const std::string& name, std::vector<Extent> extents);
 
   std::shared_ptr<const Plan> plan;
   TokenCache cache;
@@ -56,17 +67,13 @@ struct Sequence {
   std::vector<float> logits;  // After the newest token, or none.
   size_t peak_bytes = 0;      // The most that the cache has held after a pass.
 
-  // For a plan that spills.
+  // For a full cache.
   WorkingSet working_set;
   DraftPace pace;
-  size_t allowance = PagePool::kNoLimit;  // Its share of the bytes, beside other sequences that recall.
-  size_t lent = 0;                        // The part of its memory that a sparse reading holds.
-  size_t guessed = 0;                     // The newest tokens, which have seen only the working set.
-
-  bool has_guessed = false;  // Some token has seen only a working set, or was read sparsely.
+  std::weak_ptr<const Priority> user;     // While this lives, its segments are not idle.
+  size_t allowance = PagePool::kNoLimit;  // Its share of the bytes outside segments, beside other sequences.
+  size_t unverified_tokens = 0;           // The newest, which have seen only the working set.
+  size_t exact_tokens = kMaxTokens;       // The entries before this one are those of a plain prefill.
 };
-
-/// A cache that is all on disk is shown as holding every token, which it does.
-void ShowAllIfNone(KeptSets& kept, size_t tokens);
 
 }  // namespace kvsift

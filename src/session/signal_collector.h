@@ -1,8 +1,11 @@
 #pragma once
 #include "kvsift/session.h"
+#include "session/passes.h"
 #include "session/replay/piece_replay.h"
 
 namespace kvsift {
+
+using Progress = std::function<void(size_t done, size_t total)>;
 
 /// Fills a cache's signal tables, as a plan's method needs them: by digesting the rings, and by replays.
 class SignalCollector {
@@ -11,7 +14,7 @@ class SignalCollector {
   size_t MakeRoomInRings(const Plan& plan, TokenCache& cache, size_t tokens) const;
   void Digest(const Plan& plan, TokenCache& cache, bool before_cut = true) const;
   /// Brings the tables of `needs` up to date for a cut.
-  void Gather(const Plan& plan, TokenCache& cache, const Needs& needs, const Cut& cut, const Observer& observer);
+  Passes Gather(const Plan& plan, TokenCache& cache, const Needs& needs, const Cut& cut, Progress on_progress);
   /// Frees what was gathered for later cuts. The tokens so far then count as not judged.
   void Forget(TokenCache& cache);
   /// Before a later text of a conversation. Returns the first token that its cut can judge.
@@ -23,9 +26,9 @@ class SignalCollector {
   /// The newest tokens stand for no text, so none is to be read again.
   static void PassOverNewest(const Plan& plan, TokenCache& cache);
 
-  /// The work that is due in the coming decode step, if any, `passes` after the last cut. CloseShare follows the pass.
-  std::optional<PassShare> OpenShare(const Plan& plan, TokenCache& cache, size_t passes, size_t most_tokens);
-  void CloseShare(const Plan& plan, TokenCache& cache);
+  /// The work that is due in the coming decode step, if any, `passes` after the last cut. CloseItem follows the pass.
+  std::optional<BatchItem> OpenItem(const Plan& plan, TokenCache& cache, size_t passes, size_t most_tokens);
+  Passes CloseItem(const Plan& plan, TokenCache& cache);
   /// Gives up such work.
   void Interrupt() { replaying_.reset(); }
   /// The sequence has gone back to this many tokens.
@@ -40,7 +43,7 @@ class SignalCollector {
  private:
   /// Its end is moved past any tokens that can no longer be recorded.
   SignalTable& TableOf(const Recorder& recorder, TokenCache& cache) const;
-  void Finish(const Plan& plan, TokenCache& cache, PieceReplay replaying, const Observer& observer);
+  Passes Finish(const Plan& plan, TokenCache& cache, PieceReplay& replaying, Progress on_progress);
   TokenRange Unreplayed(const Replay& replay, TokenCache& cache) const;
 
   size_t gathered_from_ = 0;              // No table covers the tokens before this one.

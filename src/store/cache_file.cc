@@ -2,12 +2,15 @@
 
 #include <utility>
 
+#include <ranges>
+
 #include "base/files.h"
 #include "base/json.h"
+#include "cache/full/full_sections.h"
 #include "cache/paged_head_file.h"
-#include "cache/spill/spill_sections.h"
 #include "methods/advice.h"
 #include "session/planner.h"
+#include "session/residency.h"
 #include "store/version1.h"
 
 namespace kvsift {
@@ -81,7 +84,7 @@ Json HeaderOf(const Sequence& sequence, const CacheLabel& label) {
   }
   CacheStats stats = sequence.Stats();
   // Its working set is not saved, and every entry is.
-  if (sequence.plan->method.recall) {
+  if (sequence.plan->IsLossless()) {
     stats.entries_mean = static_cast<double>(stats.tokens_seen);
     stats.ratio = 0;
   }
@@ -134,7 +137,7 @@ CacheStats ParseStats(const Json& json, const std::string& method) {
 
 }  // namespace
 
-void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label) {
+void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label, bool with_full) {
   std::vector<uint16_t> lengths;
   std::string text;
   for (const std::string& piece : sequence.Pieces()) {
@@ -142,18 +145,22 @@ void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel&
     text.append(piece, 0, lengths.back());
   }
   WriteContainer(file, [&](SectionWriter& out) {
-    out.Array("header", DumpJson(HeaderOf(sequence, label)));
+    Json header = HeaderOf(sequence, label);
+    if (!with_full && sequence.cache.full().size() > 0) header["in_segments"] = true;
+    out.Array("header", DumpJson(header));
     out.Array("pieces.lengths", lengths);
     out.Array("pieces.text", text);
     sequence.Save(out);
+    if (with_full) SaveFullSections(out, sequence.cache);
   });
 }
 
 std::string CacheIdentity(const Plan& plan) {
   Json compression = CompressionJson(plan);
-  // An exact cache that recalls is the same at any size.
-  if (plan.verifies && plan.method.recall)
-    compression.update({{"method", kDefaultMethod}, {"ratio", nullptr}, {"budget", nullptr}, {"kv_memory", nullptr}});
+  // A full cache is the same at any size.
+  if (plan.IsLossless())
+    compression = {plan.IsApproximate() ? plan.name : "", compression["key_type"], compression["value_type"],
+                   plan.asked.sparse_prefill};
   return DumpJson(Json::array({plan.engine().fingerprint(), plan.engine().rope_settings(), compression})) +
          plan.side_files;
 }
@@ -196,6 +203,7 @@ void CacheFile::ParseHeader() {
   rewind_limit_ = CountOf(header.at("rewind_limit"));
   RequireSound(rewind_limit_ <= info_.stats.tokens_seen, "the last cut");
   has_logits_ = header.at("has_logits");
+  lacks_full_ = header.value("in_segments", false);
 }
 
 template <typename Read>
@@ -260,7 +268,10 @@ CacheFileInfo CacheFile::Describe() const {
       while (layer.size() < heads)
         layer.push_back(LoadSources(in, HeadName(info.kept.size() - 1, layer.size()), info.pieces.size()));
     }
-    if (HasSpillSections(in)) ShowAllIfNone(info.kept, info.pieces.size());
+    // A cache that is all on disk is shown as holding every token, which it does.
+    auto heads = info.kept | std::views::join;
+    if ((HasFullSections(in) || lacks_full_) && std::ranges::all_of(heads, &Slots::empty))
+      std::ranges::fill(heads, SlotsIn({0, info.pieces.size()}));
     return info;
   });
 }
@@ -280,24 +291,22 @@ Sequence CacheFile::Load(const Model& model, const Compression& room) const {
     compression.budget = room.budget;
     compression.kv_memory = room.kv_memory;
   }
-  return Load(MakePlan(model, compression), nullptr);
+  Sequence sequence = Load(MakePlan(model, compression), nullptr);
+  Residency(sequence).LoadIfItFits();
+  return sequence;
 }
 
-Sequence CacheFile::Load(Plan plan, std::shared_ptr<PagePool> pool) const {
+Sequence CacheFile::Load(Plan plan, std::shared_ptr<Ledger> ledger, std::vector<Extent> extents) const {
   RequireMadeBy(plan.model);
+  if (lacks_full_ && extents.empty())
+    throw InputError(Cat(name_, " is only a part of a cache. Give its folder as --cache-dir."));
   if (plan.TakesQuestion() && question_tokens_ > 0) plan = PlanForQuestion(plan, question_tokens_);
   return ReadSections(&plan.shape, [&](const SectionReader& in) {
-    Sequence sequence(plan, pool);
-    sequence.Load(in, TextIn(in, &plan.model), name_);
+    Sequence sequence(plan, ledger);
+    sequence.Load(in, TextIn(in, &plan.model), name_, extents);
     RequireSound(sequence.RewindLimit() <= rewind_limit_ && sequence.logits.empty() != has_logits_, "its header");
     return sequence;
   });
-}
-
-void CacheFile::CopyTo(std::FILE* file, const std::string& note) const {
-  Json header = Json::parse(container_.sections().Text("header"));
-  header["note"] = note;
-  container_.CopyTo(file, DumpJson(header));
 }
 
 }  // namespace kvsift

@@ -19,12 +19,12 @@ inline constexpr std::string_view kDocumentKind = "document";
 struct CacheLabel {
   std::string kind;
   std::string scope = {};  // What besides the compression decides the prompts that a conversation may serve.
-  std::string name = {};   // Its name in a store.
+  std::string name = {};   // In a store, the digest in its name.
   std::string note = {};   // The caller's own.
 };
 
-/// `file` is empty, and open for reading too. Throws std::system_error.
-void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label);
+/// `file` is empty, and open for reading too. Without the full cache it is a *state*. Throws std::system_error.
+void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label, bool with_full = true);
 
 /// Equal for two sequences that hold the same for the same tokens.
 std::string CacheIdentity(const Plan& plan);
@@ -53,10 +53,8 @@ class CacheFile {
   SavedText Text(const Model& model) const;
   /// `room` is as in Session::Load.
   Sequence Load(const Model& model, const Compression& room = {}) const;
-  /// For a caller that has resolved the file's compression already.
-  Sequence Load(Plan plan, std::shared_ptr<PagePool> pool) const;
-  /// Writes it again with another note. Throws std::system_error.
-  void CopyTo(std::FILE* file, const std::string& note) const;
+  /// For a caller that has resolved the file's compression already. A state needs the `extents` of its full cache.
+  Sequence Load(Plan plan, std::shared_ptr<Ledger> ledger, std::vector<Extent> extents = {}) const;
 
  private:
   void ParseHeader();
@@ -75,6 +73,7 @@ class CacheFile {
   size_t question_tokens_ = 0;
   size_t rewind_limit_ = 0;
   bool has_logits_ = false;
+  bool lacks_full_ = false;
 };
 
 }  // namespace kvsift

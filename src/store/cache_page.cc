@@ -2,11 +2,11 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "base/atomic_file.h"
 #include "base/digest.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "kvsift/cache_file.h"
+#include "platform/atomic_file.h"
 #include "session/text_stream.h"
 
 namespace kvsift {

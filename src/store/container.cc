@@ -20,20 +20,6 @@ struct Preamble {
 };
 static_assert(sizeof(Preamble) == kPreambleBytes);
 
-/// Puts a preamble before what `fill` writes. Its checksum is of the bytes from the offset that `fill` returns.
-void WriteSealed(std::FILE* file, size_t version, const std::function<size_t(const ByteWriter&)>& fill) {
-  const ByteWriter out(file);
-  Preamble preamble{.version = version};
-  out.Bytes(&preamble, sizeof preamble);
-  const size_t sealed = fill(out);
-  out.Flush();
-  preamble.file_bytes = FileSize(file);
-  preamble.checksum = Checksum({file, sealed, preamble.file_bytes});
-  if (std::fseek(file, 0, SEEK_SET) != 0) throw std::system_error(errno, std::generic_category());
-  out.Bytes(&preamble, sizeof preamble);
-  out.Flush();
-}
-
 void RequireChecksum(std::FILE* file, size_t begin, size_t end, uint64_t checksum) {
   if (Checksum({file, begin, end}) != checksum) throw DamagedData("its checksum does not match");
 }
@@ -41,20 +27,26 @@ void RequireChecksum(std::FILE* file, size_t begin, size_t end, uint64_t checksu
 }  // namespace
 
 void WriteContainer(std::FILE* file, const std::function<void(SectionWriter&)>& fill) {
-  WriteSealed(file, kCacheFileVersion, [&](const ByteWriter& out) {
-    SectionWriter writer(file, kPreambleBytes);
-    fill(writer);
-    out.Flush();
-    Json directory = Json::array();
-    for (const auto& [name, section] : writer.sections())
-      directory.push_back({name, section.type, section.begin, section.end - section.begin,
-                           Checksum({file, section.begin, section.end})});
-    const std::string text = DumpJson(directory);
-    const uint64_t offset = FileSize(file);
-    out.Bytes(text.data(), text.size());
-    out.Bytes(&offset, sizeof offset);
-    return offset;
-  });
+  const ByteWriter out(file);
+  Preamble preamble{.version = kCacheFileVersion};
+  out.Bytes(&preamble, sizeof preamble);
+  SectionWriter writer(file, kPreambleBytes);
+  fill(writer);
+  out.Flush();
+  Json directory = Json::array();
+  for (const auto& [name, section] : writer.sections())
+    directory.push_back(
+        {name, section.type, section.begin, section.end - section.begin, Checksum({file, section.begin, section.end})});
+  const std::string text = DumpJson(directory);
+  const uint64_t offset = FileSize(file);
+  out.Bytes(text.data(), text.size());
+  out.Bytes(&offset, sizeof offset);
+  out.Flush();
+  preamble.file_bytes = FileSize(file);
+  preamble.checksum = Checksum({file, offset, preamble.file_bytes});
+  if (std::fseek(file, 0, SEEK_SET) != 0) throw std::system_error(errno, std::generic_category());
+  out.Bytes(&preamble, sizeof preamble);
+  out.Flush();
 }
 
 Container::Container(std::FILE* file, const std::string& name, Checks checks) : in_{file, {}}, bytes_(FileSize(file)) {
@@ -106,27 +98,6 @@ void Container::ReadDirectory(uint64_t checksum, Checks checks) {
     if (checks == Checks::kAll || row.at(1) != kCheckedPages) RequireChecksum(in_.file, begin, checked, row.at(4));
     RequireSound(in_.sections.emplace(row.at(0), Section{row.at(1), begin, checked}).second, "a section's name");
   }
-}
-
-void Container::CopyTo(std::FILE* file, const std::string& header) const {
-  if (version_ == 1) {
-    WriteSealed(file, 1, [&](const ByteWriter& out) {
-      const uint64_t length = header.size();
-      out.Bytes(&length, sizeof length);
-      out.Bytes(header.data(), length);
-      ByteReader(in_.file, in_.sections.at("header").end, bytes_).CopyTo(out);
-      return kPreambleBytes;
-    });
-    return;
-  }
-  WriteContainer(file, [&](SectionWriter& out) {
-    out.Array("header", header);
-    for (const auto& [name, section] : in_.sections) {
-      if (name != "header")
-        ByteReader(in_.file, section.begin, section.end)
-            .CopyTo(out.Open(name, section.type, section.end - section.begin));
-    }
-  });
 }
 
 }  // namespace kvsift

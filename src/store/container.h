@@ -25,8 +25,6 @@ class Container {
   size_t bytes() const { return bytes_; }
   /// Version 1 lists only its header.
   const SectionReader& sections() const { return in_; }
-  /// Writes it again, in its own version, with another header. Throws std::system_error.
-  void CopyTo(std::FILE* file, const std::string& header) const;
 
  private:
   void ReadDirectory(uint64_t checksum, Checks checks);

@@ -25,9 +25,7 @@ Outbox::Outbox(const std::string& folder, size_t most_bytes, Upload upload, Warn
 
 bool Outbox::Add(const std::string& name, std::FILE* content) {
   try {
-    size_t bytes = FileSize(content);
-    for (const StoredFile& file : files_->List("")) bytes += file.bytes;
-    if (bytes > most_bytes_) return false;
+    if (counts().bytes + FileSize(content) > most_bytes_) return false;
     files_->Put(name, content);
   } catch (const Error&) {
     return false;
@@ -35,31 +33,30 @@ bool Outbox::Add(const std::string& name, std::FILE* content) {
   const std::scoped_lock lock(mutex_);
   ++added_;
   ++counts_.waiting;
+  counts_.bytes += FileSize(content);
   changed_.notify_all();
   return true;
 }
 
 std::string Outbox::UploadAll() {
   std::string failure;
-  size_t left = 0;
+  Counts left;
   try {
-    std::vector<StoredFile> files = files_->List("");
-    std::ranges::sort(files, {}, &StoredFile::used);
-    for (const StoredFile& file : files) {
+    for (const auto& [name, use] : files_->List("")) {
       const std::scoped_lock lock(uploading_);
       try {
-        if (const File content = files_->Get(file.name)) upload_(file.name, content.get());
-        files_->Remove(file.name);
+        if (const File content = files_->Get(name)) upload_(name, content.get());
+        files_->Remove(name);
       } catch (const std::exception& error) {
         failure = error.what();
       }
     }
-    left = files_->List("").size();
+    for (const auto& [name, use] : files_->List("")) left = {left.waiting + 1, left.bytes + use.bytes};
   } catch (const std::exception& error) {
     failure = error.what();
   }
   const std::scoped_lock lock(mutex_);
-  counts_ = {left, counts_.failures + (failure.empty() ? 0 : 1)};
+  counts_ = {left.waiting, left.bytes, counts_.failures + (failure.empty() ? 0 : 1)};
   return failure;
 }
 
@@ -71,7 +68,7 @@ void Outbox::Work() {
     lock.unlock();
     const std::string failure = UploadAll();
     if (!failure.empty() && (is_last || retry == kFirstRetry))
-      warn_(Cat("snapshots wait in ", folder_, is_last ? " for the next start: " : " for another try: ", failure));
+      warn_(Cat("caches wait in ", folder_, is_last ? " for the next start: " : " for another try: ", failure));
     lock.lock();
     tried_ = added;
     changed_.notify_all();

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "store/snapshot_store.h"
+#include "store/file_store.h"
 
 namespace kvsift {
 
@@ -21,7 +21,7 @@ class Outbox {
   Outbox(const std::string& folder, size_t most_bytes, Upload upload, Warn warn);
   ~Outbox() { Close(); }
 
-  const SnapshotStore& files() const { return *files_; }
+  const FileStore& files() const { return *files_; }
   /// False if there is no room.
   bool Add(const std::string& name, std::FILE* content);
   /// Until all that were added so far have been tried.
@@ -33,6 +33,7 @@ class Outbox {
 
   struct Counts {
     size_t waiting = 0;
+    size_t bytes = 0;
     size_t failures = 0;
   };
   Counts counts() const;
@@ -43,7 +44,7 @@ class Outbox {
   std::string UploadAll();
 
   const std::string folder_;
-  const std::unique_ptr<SnapshotStore> files_;
+  const std::unique_ptr<FileStore> files_;
   const size_t most_bytes_;
   const Upload upload_;
   const Warn warn_;

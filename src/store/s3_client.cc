@@ -9,10 +9,10 @@
 #include <thread>
 #include <utility>
 
-#include "base/machine.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
 #include "kvsift/cancel.h"
+#include "platform/machine.h"
 
 namespace kvsift {
 namespace {

@@ -5,8 +5,8 @@
 #include "base/arithmetic.h"
 #include "base/byte_stream.h"
 #include "base/strings.h"
+#include "store/file_store.h"
 #include "store/s3_client.h"
-#include "store/snapshot_store.h"
 
 namespace kvsift {
 namespace {
@@ -15,13 +15,13 @@ namespace {
 constexpr size_t kPartBytes = size_t{8} << 20;
 constexpr size_t kMostParts = 10'000;
 
-class S3Store final : public SnapshotStore {
+class S3Store final : public FileStore {
  public:
   S3Store(const std::string& address, const std::string& bucket, std::string prefix, std::function<File()> new_file)
       : client_(address, bucket), prefix_(std::move(prefix)), new_file_(std::move(new_file)) {}
 
-  std::vector<StoredFile> List(const std::string& prefix) const override {
-    std::vector<StoredFile> files;
+  StoredFiles List(const std::string& prefix, const IsKnown& /*is_known*/) const override {
+    StoredFiles files;
     std::string next;
     do {
       const std::string query = Cat('?', next.empty() ? "" : Cat("continuation-token=", EscapeUrl(next), '&'),
@@ -31,8 +31,10 @@ class S3Store final : public SnapshotStore {
       for (const pugi::xml_node object : result.children("Contents")) {
         const std::string key = object.child_value("Key");
         if (!key.starts_with(prefix_)) continue;
-        files.push_back({key.substr(prefix_.size()), static_cast<size_t>(object.child("Size").text().as_ullong()),
-                         object.child_value("LastModified")});
+        std::tm time{};
+        strptime(object.child_value("LastModified"), "%Y-%m-%dT%T", &time);
+        files[key.substr(prefix_.size())] = {object.child("Size").text().as_ullong(),
+                                             std::chrono::system_clock::from_time_t(timegm(&time))};
       }
       next = result.child("IsTruncated").text().as_bool() ? result.child_value("NextContinuationToken") : "";
     } while (!next.empty());
@@ -104,10 +106,10 @@ class S3Store final : public SnapshotStore {
 
 }  // namespace
 
-std::unique_ptr<SnapshotStore> OpenS3Store(const std::string& address, std::function<File()> new_file) {
+std::unique_ptr<FileStore> OpenS3Store(const std::string& address, std::function<File()> new_file) {
   const std::string path = address.substr(address.find("//") + 2) + '/';
   const std::string bucket = path.substr(0, path.find('/'));
-  if (bucket.empty()) throw InputError("cannot keep snapshots in S3: it names no bucket.");
+  if (bucket.empty()) throw InputError("cannot keep caches in S3: it names no bucket.");
   std::string prefix = path.substr(bucket.size() + 1);
   while (prefix == "/" || prefix.ends_with("//")) prefix.pop_back();
   return std::make_unique<S3Store>(address, bucket, std::move(prefix), std::move(new_file));

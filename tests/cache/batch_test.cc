@@ -21,12 +21,12 @@ std::vector<TokenCache> Family(const LayerShape& shape, std::mt19937& random) {
   return caches;
 }
 
-RC_GTEST_PROP(CachePass, ABatchGivesWhatEachSequenceGetsAlone, (uint32_t seed)) {
+RC_GTEST_PROP(PagedAttention, ABatchGivesWhatEachSequenceGetsAlone, (uint32_t seed)) {
   std::mt19937 random(seed);
   const LayerShape shape{1 + random() % 2, 1 + random() % 7, 32, 16, 0.2F};
   std::vector<TokenCache> caches = Family(shape, random);
   std::vector<TokenCache> alone = caches;
-  std::vector<PassShare> shares;
+  std::vector<BatchItem> shares;
   LayerInput batch;
   std::vector<float> expected;
   for (size_t i = 0; i < caches.size(); ++i) {
@@ -44,12 +44,13 @@ RC_GTEST_PROP(CachePass, ABatchGivesWhatEachSequenceGetsAlone, (uint32_t seed)) 
   for (size_t i = 0; i < caches.size(); ++i) {
     std::array<float, 32> query{};
     std::array<float, 32> own_query{};
-    caches[i].signals().queries.Read(0, caches[i].tokens_seen() - 1, 0, query);
-    alone[i].signals().queries.Read(0, caches[i].tokens_seen() - 1, 0, own_query);
+    caches[i].heads().signals().queries.Read(0, caches[i].tokens_seen() - 1, 0, query);
+    alone[i].heads().signals().queries.Read(0, caches[i].tokens_seen() - 1, 0, own_query);
     RC_ASSERT(query == own_query);
-    const HeadId id = caches[i].head_ids().back();
+    const HeadId id = caches[i].heads().head_ids().back();
     if (caches[i].shape().has_notes)
-      RC_ASSERT(std::abs(caches[i].signals().notes(id, 0).mass - alone[i].signals().notes(id, 0).mass) < 1e-5);
+      RC_ASSERT(std::abs(caches[i].heads().signals().notes(id, 0).mass - alone[i].heads().signals().notes(id, 0).mass) <
+                1e-5);
   }
 }
 

@@ -21,7 +21,7 @@ TokenCache UnitKeys(size_t tokens, CacheType type, double frequency = 1) {
 }
 
 std::vector<float> Keys(const TokenCache& cache, size_t head) {
-  const PagedHead pages = cache.Pages(cache.Id(0, head));
+  const PagedHead pages = cache.heads().Pages(cache.heads().Id(0, head));
   std::vector<float> keys(2 * pages.size);
   for (size_t slot = 0; slot < pages.size; ++slot) ReadKey(pages, slot, &keys[2 * slot]);
   return keys;
@@ -29,7 +29,7 @@ std::vector<float> Keys(const TokenCache& cache, size_t head) {
 
 TEST(Renumbering, ClosesGapsAndAlignsRaggedHeadsOnTheRight) {
   TokenCache cache = UnitKeys(6, CacheType::kF32);
-  cache.Apply(std::vector<HeadEdit>{{Slots{0, 3, 5}}, {Slots{4}}}, Serially);
+  cache.heads().Apply(std::vector<HeadEdit>{{Slots{0, 3, 5}}, {Slots{4}}}, Serially);
   const TokenCache fork = cache;
   cache.Renumber(3, 0, Serially);
   EXPECT_THAT(Keys(cache, 0), Near({1, 0, 0.5403, 0.8415, -0.4161, 0.9093}));

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "cache/head_view.h"
+#include "cache/evicting/head_view.h"
 #include "support/caches.h"
 
 namespace kvsift {
@@ -30,10 +30,10 @@ RC_GTEST_PROP(NarrowKeys, AttendAsKeysWithZerosDoAndTakeLessMemory, (uint32_t se
   Forward(narrow, {prompt});
   const TokenCache fork = narrow;
   const std::vector<uint16_t> channels = SomeBelow<uint16_t>(kSideShape.key_size, random);
-  narrow.Narrow({&channels, 1}, Serially);
+  narrow.heads().Narrow({&channels, 1}, Serially);
   RC_ASSERT(fork.bytes() - narrow.bytes() ==
             RoundDown(tokens, kPageEntries) * (kSideShape.key_size - channels.size()) * ElementBytes(type));
-  RC_ASSERT(HeadView(fork, fork.Id(0, 0)).Keys({tokens - 1, tokens})[0].back() == prompt.keys.back());
+  RC_ASSERT(HeadView(fork.heads(), fork.heads().Id(0, 0)).Keys({tokens - 1, tokens})[0].back() == prompt.keys.back());
 
   for (size_t i = 0; i < prompt.keys.size(); ++i)
     prompt.keys[i] *= std::ranges::count(channels, i % kSideShape.key_size) > 0 ? 1 : 0;
@@ -43,7 +43,7 @@ RC_GTEST_PROP(NarrowKeys, AttendAsKeysWithZerosDoAndTakeLessMemory, (uint32_t se
     const LayerInput input = RandomInput(kSideShape, more, random);
     const std::vector<float> expected = Forward(zeroed, {input});
     RC_ASSERT(LargestDifference(Forward(narrow, {input}).data(), {expected.begin(), expected.end()}) < 1e-5);
-    if (more > 1) narrow.Widen();
+    if (more > 1) narrow.heads().Widen();
   }
   RC_ASSERT(narrow.bytes() == zeroed.bytes());
 }
@@ -59,7 +59,7 @@ TEST(NarrowKeys, QuantisedOnesShrinkByWholeBlocks) {
     TokenCache cache = EmptyCache({{shape}, type, type});
     Forward(cache, {prompt});
     const size_t wide = cache.bytes();
-    cache.Narrow({&channels, 1}, Serially);
+    cache.heads().Narrow({&channels, 1}, Serially);
     EXPECT_EQ(wide - cache.bytes(), 96 * saved);
     return Forward(cache, {step});
   };
@@ -69,7 +69,7 @@ TEST(NarrowKeys, QuantisedOnesShrinkByWholeBlocks) {
 RC_GTEST_PROP(SignalTables, FollowTheirEntriesThroughCutsForksAndSubsets, (uint32_t seed)) {
   std::mt19937 random(seed);
   TokenCache cache = EmptyCache({{kSideShape}});
-  const HeadId id = cache.Id(0, 0);
+  const HeadId id = cache.heads().Id(0, 0);
   const auto assert_each_has_its_source = [](const HeadView& head) {
     const std::vector<float> gathered = head.Gathered("source");
     RC_ASSERT(gathered.size() == head.size());
@@ -80,17 +80,17 @@ RC_GTEST_PROP(SignalTables, FollowTheirEntriesThroughCutsForksAndSubsets, (uint3
     std::vector<float> sources(1 + random() % 300);
     std::iota(sources.begin(), sources.end(), cache.tokens_seen());
     Forward(cache, {RandomInput(kSideShape, sources.size(), random)});
-    SignalTable& table = cache.signals().OpenTable("source", true);
-    RC_ASSERT(std::isnan(HeadView(cache, id).Gathered("source").back()));
-    table.Record(0, cache.entries() - sources.size(), sources);
+    SignalTable& table = cache.heads().signals().OpenTable("source", true);
+    RC_ASSERT(std::isnan(HeadView(cache.heads(), id).Gathered("source").back()));
+    table.Record(0, cache.heads().entries() - sources.size(), sources);
     const TokenCache fork = cache;
-    const std::vector<uint32_t> kept = SomeBelow<uint32_t>(cache.entries(), random);
-    cache.Apply(std::array{HeadEdit{kept}}, Serially);
-    assert_each_has_its_source(HeadView(cache, id));
-    assert_each_has_its_source(HeadView(fork, id));
-    assert_each_has_its_source(HeadView(fork, id).Subset(kept));
+    const std::vector<uint32_t> kept = SomeBelow<uint32_t>(cache.heads().entries(), random);
+    cache.heads().Apply(std::array{HeadEdit{kept}}, Serially);
+    assert_each_has_its_source(HeadView(cache.heads(), id));
+    assert_each_has_its_source(HeadView(fork.heads(), id));
+    assert_each_has_its_source(HeadView(fork.heads(), id).Subset(kept));
   }
-  RC_ASSERT(cache.bytes() == cache.pool().bytes());
+  RC_ASSERT(cache.bytes() == cache.ledger()->bytes());
 }
 
 }  // namespace

@@ -62,19 +62,19 @@ struct Mirrored {
       head = survivors;
       edits.push_back({kept});
     }
-    cache.Apply(edits, Serially);
+    cache.heads().Apply(edits, Serially);
   }
 
   bool Agrees() const {
     std::vector<float> key(kShape.key_size);
     std::vector<float> value(kShape.value_size);
     size_t pages = 0;
-    for (const HeadId id : cache.head_ids()) {
+    for (const HeadId id : cache.heads().head_ids()) {
       const Head& head = heads[id.head];
       if (Sources(cache, 0, id.head) != head.sources) return false;
       for (size_t slot = 0; slot < head.keys.size(); ++slot) {
-        ReadKey(cache.Pages(id), slot, key.data());
-        ReadValue(cache.Pages(id), slot, value.data());
+        ReadKey(cache.heads().Pages(id), slot, key.data());
+        ReadValue(cache.heads().Pages(id), slot, value.data());
         if (key != head.keys[slot] || value != head.values[slot]) return false;
       }
       pages += DivideUp(head.keys.size(), kPageEntries);
@@ -85,7 +85,7 @@ struct Mirrored {
 
 RC_GTEST_PROP(TokenCache, ForksStayIndependentUnderAnyMixOfOperations, (uint32_t seed)) {
   std::mt19937 random(seed);
-  const auto pool = std::make_shared<PagePool>();
+  const auto pool = std::make_shared<Ledger>();
   std::vector<Mirrored> forks = {{TokenCache({{kShape}}, pool)}};
   for (int step = 0; step < 25; ++step) {
     Mirrored& fork = forks[random() % forks.size()];
@@ -113,15 +113,15 @@ TEST(TokenCache, AForkCopiesOnlyThePageThatItWrites) {
   Mirrored original{EmptyCache({{kShape}})};
   original.Append(1000, 1, random);
   Mirrored fork = original;
-  EXPECT_EQ(fork.cache.pool().bytes(), original.cache.bytes());
+  EXPECT_EQ(fork.cache.ledger()->bytes(), original.cache.bytes());
   fork.Append(1, 1, random);
-  EXPECT_EQ(fork.cache.pool().bytes(), original.cache.bytes() + original.cache.shape().page_row_bytes());
+  EXPECT_EQ(fork.cache.ledger()->bytes(), original.cache.bytes() + original.cache.shape().page_row_bytes());
 }
 
 TEST(TokenCache, RunningOutOfMemoryChangesNothing) {
   std::mt19937 random(1);
   const CacheShape shape{{kShape}};
-  Mirrored mirrored{TokenCache(shape, std::make_shared<PagePool>(3 * shape.page_row_bytes()))};
+  Mirrored mirrored{TokenCache(shape, std::make_shared<Ledger>(3 * shape.page_row_bytes()))};
   mirrored.Append(40, 1, random);
   EXPECT_THROW(mirrored.cache.Append(std::vector<Token>(70)), MemoryError);
   EXPECT_TRUE(mirrored.Agrees());

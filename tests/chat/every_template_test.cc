@@ -121,7 +121,7 @@ TEST_P(EveryTemplate, FramesADocument) {
   const std::string expected = format_.Apply({{{Role::kSystem, "Be brief."}, {Role::kUser, "\x01"}}}).prompt.text;
   // The frame turns thinking off, which some templates say in their system prompt.
   const std::string opening = expected.substr(0, expected.find('\x01'));
-  EXPECT_THAT(Polyglot().Detokenize(frame.prefix), testing::EndsWith(opening.substr(Excess(opening.size(), 4))));
+  EXPECT_THAT(Polyglot().Detokenize(frame.prefix), testing::EndsWith(opening.substr(SaturatingSub(opening.size(), 4))));
   EXPECT_THAT(Polyglot().Detokenize(frame.suffix), testing::Not(testing::ContainsRegex("<think>\\s*$")));
 }
 

@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 
-#include "cache/head_view.h"
+#include "cache/evicting/head_view.h"
 #include "kvsift/document.h"
 #include "session/citing/glances.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
 #include "support/families.h"
 #include "support/files.h"
 #include "support/models.h"
@@ -19,18 +19,19 @@ TEST_P(CitingFamily, AGlanceIsTheAttentionKernelsHighestWeightInMemoryAndOnDisk)
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
   const auto read = [&](const Compression& compression) {
     Sequence sequence(MakePlan(model, InF32(compression)));
-    Reader(sequence, {}).Append(RandomTokens(model, 300, 1));
-    sequence.cache.signals().ResizeRings(3, 0);
-    model.engine().Forward(sequence.OpenPass(RandomTokens(model, 3, 2), {.rings = true}), {});
+    Drive(Prefiller(sequence).Append(RandomTokens(model, 300, 1)));
+    sequence.cache.heads().signals().ResizeRings(3, 0);
+    Drive(sequence.Pass(RandomTokens(model, 3, 2), {.rings = true}, Purpose::kWithinText));
     return sequence;
   };
-  const Sequence whole = read({.method = "none"});
+  const Sequence whole = read({.method = "knorm", .ratio = 0});
+  const Sequence resident = read({});
   const Sequence spilled = read({.method = "exact", .budget = 64});
   std::vector<bool> citable(290, true);
   std::fill_n(citable.begin(), 20, false);
-  for (const HeadId id : whole.cache.head_ids()) {
-    const HeadView head(whole.cache, id);
-    for (const Sequence* sequence : {&whole, &spilled}) {
+  for (const HeadId id : whole.cache.heads().head_ids()) {
+    const HeadView head(whole.cache.heads(), id);
+    for (const Sequence* sequence : {&whole, &resident, &spilled}) {
       const std::vector<Glance> glances = GlancesOf(sequence->cache, id, 3, citable);
       for (size_t member = 0; member < head.shape().group; ++member) {
         std::vector<float> weights(head.size());

@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include "base/child.h"
 #include "base/strings.h"
 #include "documents/passages.h"
+#include "platform/child.h"
 #include "support/errors.h"
 
 namespace kvsift {

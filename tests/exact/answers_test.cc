@@ -6,7 +6,7 @@
 #include "kvsift/document.h"
 #include "session/decoder.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
 #include "support/errors.h"
 #include "support/families.h"
 #include "support/files.h"
@@ -168,7 +168,7 @@ TEST(Exact, GoesBackToAnyToken) {
       tokens.resize(kept);
       const std::vector<Token> more = Tokens(kept == 9 ? 20 : 500, kept);
       tokens.insert(tokens.end(), more.begin(), more.end());
-      Reader(sequence, {}).Append(more);
+      Drive(Prefiller(sequence).Append(more));
       Session whole(TinyModel(), InF32({.method = "none"}));
       whole.Read(tokens);
       EXPECT_LT(RelativeDistance(sequence.logits, whole.logits()), 1e-4) << method << kept;
@@ -182,10 +182,10 @@ TEST(Recall, KeepsWhatTheLastTokensAttendTo) {
   Session recall(TinyModel(), InF32({.method = "recall(spread=0, recent=0, sinks=0)", .budget = 160}));
   Sequence whole(MakePlan(TinyModel(), InF32({.method = "snapkv(32)", .ratio = 0, .chunk = 0})));
   recall.Read(Tokens(512));
-  Reader(whole, {}).Run(Tokens(512), true);
-  for (const HeadId id : whole.cache.head_ids()) {
+  Drive(Prefiller(whole).RunBatches(Tokens(512), true));
+  for (const HeadId id : whole.cache.heads().head_ids()) {
     std::vector<float> weights(512);
-    HeadView(whole.cache, id).RecentAttention({.tokens = 32, .takes_maximum = true}, weights);
+    HeadView(whole.cache.heads(), id).RecentAttention({.tokens = 32, .takes_maximum = true}, weights);
     Slots best = SlotsIn({0, 480});
     std::ranges::sort(best, std::greater(), [&](size_t slot) { return weights[slot]; });
     EXPECT_THAT(Heads(recall)[id.index], testing::IsSupersetOf(std::span(best).first(12)));

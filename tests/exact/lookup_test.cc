@@ -1,5 +1,5 @@
 // Drafts that are taken from the text change the time of a reply, and nothing else.
-#include "session/exact/lookup.h"
+#include "session/drafting/lookup.h"
 
 #include <gmock/gmock.h>
 

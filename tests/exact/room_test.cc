@@ -19,14 +19,19 @@ namespace {
 
 const Sampling kForty{.max_tokens = 40, .temperature = 0, .ignore_eos = true};
 
-/// A path by which this process can reach the file that it has open in `folder`.
-std::string OpenFileIn(const std::string& folder) {
+/// Paths by which this process can reach the files that it has open in `folder`, the largest first.
+std::vector<std::string> OpenFilesIn(const std::string& folder) {
+  std::vector<std::string> paths;
   for (const auto& link : std::filesystem::directory_iterator("/proc/self/fd")) {
     if (std::error_code gone; std::filesystem::read_symlink(link, gone).string().starts_with(folder + '/'))
-      return link.path();
+      paths.push_back(link.path());
   }
-  return "";
+  std::ranges::sort(paths, std::greater(), [](const std::string& path) { return std::filesystem::file_size(path); });
+  return paths;
 }
+
+/// The last page of a segment's first head, which leaves memory first.
+size_t StreamedOffset(const std::string& path) { return std::filesystem::file_size(path) / 6 - 4000; }
 
 void FlipByte(const std::string& path, size_t offset) {
   std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
@@ -52,8 +57,23 @@ TEST(ExactRoom, NothingIsWrittenWhileEverythingFits) {
   EXPECT_EQ(Logits(session), Logits(whole));
   EXPECT_EQ(session.stats().disk_bytes, 0);
   for (Session* each : {&session, &whole}) each->Force(Tokens(240, 2));
-  EXPECT_GT(session.stats().disk_bytes, 0.9 * static_cast<double>(whole.stats().bytes));
+  EXPECT_GT(session.stats().disk_bytes, 0);
   EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), 3e-3);
+}
+
+TEST(ExactRoom, APassReadsOnlyWhatDoesNotFit) {
+  Session whole(LongTinyModel(), {.method = "none"});
+  whole.Read(Tokens(6000));
+  const size_t bytes = whole.stats().bytes;
+  for (const auto& [limit, most] : {std::pair(0.98, 0.2), {0.875, 0.3}, {0.5, 0.75}}) {
+    Session session(LongTinyModel(), {.kv_memory = static_cast<size_t>(limit * static_cast<double>(bytes))});
+    session.Read(Tokens(6000));
+    session.Force(Tokens(1));
+    const size_t before = session.stats().disk_read_bytes;
+    session.Force(Tokens(1));
+    EXPECT_GT(session.stats().disk_read_bytes, before) << limit;
+    EXPECT_LT(session.stats().disk_read_bytes - before, most * static_cast<double>(bytes)) << limit;
+  }
 }
 
 TEST(ExactRoom, TheLimitHoldsWhileReadingDraftingAndVerifying) {
@@ -115,7 +135,7 @@ class Spilled : public testing::Test {
   Session session_{TinyModel(),
                    InF32({.kv_memory = 500'000, .spill_dir = folder_.path + "/new", .spill_size = 3'000'000})};
   Session whole_{TinyModel(), InF32({.method = "none"})};
-  std::string file_ = OpenFileIn(folder_.path);
+  std::string file_ = OpenFilesIn(folder_.path).at(0);
 };
 
 TEST_F(Spilled, TheFileIsPrivateUnnamedAndDirect) {
@@ -125,7 +145,7 @@ TEST_F(Spilled, TheFileIsPrivateUnnamedAndDirect) {
   EXPECT_EQ(std::filesystem::status(file_).permissions(), perms::owner_read | perms::owner_write);
   EXPECT_NE(fcntl(std::stoi(std::filesystem::path(file_).filename()), F_GETFL) & O_DIRECT, 0);
   session_ = Session(TinyModel());
-  EXPECT_EQ(OpenFileIn(folder_.path), "");
+  EXPECT_THAT(OpenFilesIn(folder_.path), testing::IsEmpty());
 }
 
 TEST_F(Spilled, ATextPastTheSpillSizeChangesNothing) {
@@ -138,7 +158,7 @@ TEST_F(Spilled, AWriteThatFailsMidwayChangesNothing) {
   const std::vector<float> logits = Logits(session_);
   rlimit before{};
   getrlimit(RLIMIT_FSIZE, &before);
-  const rlimit tight{std::filesystem::file_size(file_) + 500'000, before.rlim_max};
+  const rlimit tight{100'000, before.rlim_max};
   std::signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &tight);
   EXPECT_THAT([&] { session_.Append(Tokens(900)); }, FailsWith<DiskError>("File too large"));
@@ -148,10 +168,10 @@ TEST_F(Spilled, AWriteThatFailsMidwayChangesNothing) {
 
 TEST_F(Spilled, ADamagedBlockChangesNothing) {
   const std::vector<float> logits = Logits(session_);
-  FlipByte(file_, 300'000);
+  FlipByte(file_, StreamedOffset(file_));
   EXPECT_THAT([&] { session_.Append(Tokens(5)); }, FailsWith<DiskError>("is damaged"));
   EXPECT_THAT([&] { session_.Force(Tokens(1)); }, FailsWith<DiskError>("is damaged"));
-  FlipByte(file_, 300'000);
+  FlipByte(file_, StreamedOffset(file_));
   ExpectUnharmed(logits);
 }
 
@@ -159,11 +179,11 @@ TEST_F(Spilled, ADamagedBlockStopsASparseReadingToo) {
   session_ =
       Session(TinyModel(), {.method = "exact", .budget = 100, .spill_dir = folder_.path, .sparse_prefill = 1e-9});
   session_.Read(Tokens(600));
-  const std::string file = OpenFileIn(folder_.path);
+  const std::string file = OpenFilesIn(folder_.path).at(0);
   Session unharmed = session_.Fork();
-  FlipByte(file, 100'000);
+  FlipByte(file, StreamedOffset(file));
   EXPECT_THAT([&] { session_.Append(Tokens(200)); }, FailsWith<DiskError>("is damaged"));
-  FlipByte(file, 100'000);
+  FlipByte(file, StreamedOffset(file));
   for (Session* each : {&session_, &unharmed}) each->Append(Tokens(200));
   EXPECT_EQ(Logits(session_), Logits(unharmed));
 }
@@ -172,7 +192,7 @@ TEST_F(Spilled, AShortReadChangesNothing) {
   const std::vector<float> logits = Logits(session_);
   session_.Fork();
   const std::string content = ContentOf(file_);
-  std::filesystem::resize_file(file_, 200'000);
+  std::filesystem::resize_file(file_, 20'000);
   EXPECT_THAT([&] { session_.Force(Tokens(1)); }, FailsWith<DiskError>("cut short"));
   std::ofstream(file_, std::ios::binary) << content;
   ExpectUnharmed(logits);

@@ -14,19 +14,19 @@ double ValueError(const Method& method, CacheType type, size_t rounds, bool has_
   std::mt19937 random(1);
   TokenCache exact = EmptyCache({{kShape}, CacheType::kF32, CacheType::kF32, 0, true});
   TokenCache rounded = EmptyCache({{kShape}, CacheType::kF32, type, 0, true, {}, 0, false, has_residuals});
-  const HeadId id = exact.Id(0, 0);
+  const HeadId id = exact.heads().Id(0, 0);
   for (size_t round = 0; round <= rounds; ++round) {
     const LayerInput input = RandomInput(kShape, round == 0 ? kBudget : kChunk, random);
     for (TokenCache* cache : {&exact, &rounded}) {
       Forward(*cache, {input});
       GateState gates;
       const Cut cut{.keep = kBudget, .moment = Moment::kDecoding, .passes = kChunk};
-      cache->Apply(Decide(method, *cache, cut, gates, Serially), Serially);
+      cache->heads().Apply(Decide(method, cache->heads(), cut, gates, Serially), Serially);
     }
   }
   EXPECT_EQ(Sources(rounded), Sources(exact));
-  const Matrix expected = HeadView(exact, id).Values({0, kBudget});
-  const Matrix got = HeadView(rounded, id).Values({0, kBudget});
+  const Matrix expected = HeadView(exact.heads(), id).Values({0, kBudget});
+  const Matrix got = HeadView(rounded.heads(), id).Values({0, kBudget});
   double error = 0;
   double size = 0;
   for (size_t i = 0; i < kBudget * kShape.value_size; ++i) {
@@ -41,11 +41,11 @@ Method Built(const char* expression) { return BuildMethod(ParseExpression(expres
 TEST(Merging, AThousandRoundsErrLikeAFew) {
   // With elastic's own scores, the oldest entries would stay and take no merges.
   Method anchors = Built("random");
-  anchors.fate = Built("elastic").fate;
+  anchors.merge_policy = Built("elastic").merge_policy;
   for (const Method& method : {anchors, Built("merging(random)"), Built("cam(random)")}) {
     for (const CacheType type : {CacheType::kQ8, CacheType::kQ4}) {
       const double once = ValueError(method, type, 0, false);
-      const double error = ValueError(method, type, 1000, method.fate->adds_to_values);
+      const double error = ValueError(method, type, 1000, method.merge_policy->adds_to_values);
 
       EXPECT_LT(error, 2 * once) << CacheTypeName(type);
     }

@@ -77,7 +77,7 @@ Toy TwoLayers(std::string_view expression, Compat compat = Compat::kNone) {
 }
 
 float Laziness(const Toy& toy, size_t layer) {
-  const Ranking ranking{HeadView(toy.cache, toy.cache.Id(layer, 0))};
+  const Ranking ranking{HeadView(toy.cache.heads(), toy.cache.heads().Id(layer, 0))};
   Gate::Verdict verdict;
   toy.method.gate->Judge({&ranking, 1}, false, {&verdict, 1});
   return verdict.laziness;
@@ -87,7 +87,7 @@ TEST(SimLayerKv, CutsOnlyTheLazyLayer) {
   Toy toy = TwoLayers("simlayerkv(0.8, n_recent=3, n_initial=1)");
   EXPECT_THAT((std::vector{Laziness(toy, 0), Laziness(toy, 1)}), Near({0.85, 0.30}));
   EXPECT_THAT(toy.Keep(kKeepAll), ElementsAre(0, 7, 8, 9));
-  EXPECT_EQ(toy.cache.entries(), 14);
+  EXPECT_EQ(toy.cache.heads().entries(), 14);
 }
 
 TEST(SimLayerKv, CompatScoresAndKeepsAsKvpressDoes) {
@@ -102,7 +102,7 @@ TEST(SimLayerKv, ARatioTakesTheLaziestLayersThatReachIt) {
   for (const auto& [ratio, entries] : {std::pair{0.3, 14}, std::pair{0.31, 8}}) {
     Toy toy = TwoLayers("simlayerkv(n_recent=3, n_initial=1)");
     EXPECT_THAT(toy.Remove(ratio), ElementsAre(0, 7, 8, 9));
-    EXPECT_EQ(toy.cache.entries(), entries);
+    EXPECT_EQ(toy.cache.heads().entries(), entries);
   }
 }
 
@@ -115,12 +115,12 @@ TEST(DuoAttention, TheLowestGatesOfAllLayersStream) {
   toy.Keep(kKeepAll);
   EXPECT_THAT(Sources(toy.cache, 0, 1), ElementsAre(0, 7, 8, 9));
   EXPECT_THAT(Sources(toy.cache, 1, 0), ElementsAre(0, 7, 8, 9));
-  EXPECT_EQ(toy.cache.entries(), 28);
+  EXPECT_EQ(toy.cache.heads().entries(), 28);
 }
 
 TEST(Finch, CarriesWhatTheQuestionAttendsToFromChunkToChunk) {
   Toy toy("finch", {{6, 1, 3, 2}});
-  toy.cache.signals().ResizeRings(toy.method.protection.recent = 2, 0);
+  toy.cache.heads().signals().ResizeRings(toy.method.protection.recent = 2, 0);
   const auto probe = [&](size_t quota, const std::vector<float>& expected) {
     Forward(toy.cache, {ToyInput({{1, 1}})});
     std::vector<float> scores = toy.Scores();
@@ -142,7 +142,7 @@ TEST(Finch, TheRowFactorCanChangeTheOrder) {
   const auto first_scores = [&](std::string_view expression) {
     Toy toy(expression, {1, 1, 2, 1, 1}, {input});
     toy.cache.Retract(6);
-    toy.cache.signals().ResizeRings(2, 0);
+    toy.cache.heads().signals().ResizeRings(2, 0);
     Forward(toy.cache, {input});
     return std::vector{toy.Scores()[0], toy.Scores()[1]};
   };

@@ -5,7 +5,7 @@
 #include "runtime/engine.h"
 #include "session/decoder.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
 #include "support/allocations.h"
 #include "support/errors.h"
 #include "support/models.h"
@@ -15,7 +15,7 @@ namespace {
 
 Sequence Started(const Compression& compression, size_t tokens) {
   Sequence sequence(MakePlan(TinyModel(), compression));
-  Reader(sequence, {}).Read(Tokens(tokens), {}, 0);
+  Drive(Prefiller(sequence).Read(Tokens(tokens), {}, 0));
   return sequence;
 }
 
@@ -52,7 +52,7 @@ TEST(DecodeStep, AllocatesNothingBeyondWhatLlamaCppDoes) {
         {.method = "snapkv", .budget = 900}}) {
     Sequence sequence = Started(compression, 600);
     // The rest are a new graph's first step, and those at which a list doubles.
-    EXPECT_LE(CountAllocations([&](Token token) { Step(sequence, token); })[194], llamas) << compression.method;
+    EXPECT_LE(CountAllocations([&](Token token) { Drive(Step(sequence, token)); })[194], llamas) << compression.method;
   }
 }
 
@@ -68,7 +68,7 @@ TEST(DecodeStep, SeveralAtOnceGiveWhatEachGivesAlone) {
                                     Started(f32({.method = "h2o", .budget = 90}), 200),
                                     Started(f32({.method = "kvzip", .budget = 90}), 200),
                                     Started(f32({}), 3)};
-  Reader(together[1], {}).Append(Tokens(50, 7));
+  Drive(Prefiller(together[1]).Append(Tokens(50, 7)));
   std::vector<Sequence> alone = together;
   std::vector<Sequence*> batch(together.size());
   std::ranges::transform(together, batch.begin(), [](Sequence& sequence) { return &sequence; });
@@ -76,7 +76,7 @@ TEST(DecodeStep, SeveralAtOnceGiveWhatEachGivesAlone) {
     const std::vector<Token> tokens = Tokens(batch.size(), step);
     StepTogether(batch, tokens, {});
     for (size_t i = 0; i < alone.size(); ++i) {
-      Step(alone[i], tokens[i]);
+      Drive(Step(alone[i], tokens[i]));
       ASSERT_THAT(together[i].logits, testing::Pointwise(testing::FloatNear(1e-3), alone[i].logits)) << i;
     }
   }
@@ -96,21 +96,22 @@ TEST(Eviction, LayersTakeTurnsAndTheBudgetHolds) {
   Sequence sequence = Started({.method = "snapkv", .budget = 256}, 400);
   const TokenCache& cache = sequence.cache;
   for (const Token token : Tokens(200)) {
-    const size_t before = cache.entries();
-    Step(sequence, token);
+    const size_t before = cache.heads().entries();
+    Drive(Step(sequence, token));
     // One layer of two heads loses at most the 16 steps of a round.
-    ASSERT_LE(before + cache.head_ids().size() - cache.entries(), 2 * 16);
-    ASSERT_LE(cache.longest_head(), 256 + 16);
+    ASSERT_LE(before + cache.heads().head_ids().size() - cache.heads().entries(), 2 * 16);
+    ASSERT_LE(cache.heads().longest_head(), 256 + 16);
   }
-  Compressor(sequence).Settle();
-  EXPECT_EQ(cache.entries(), 256 * cache.head_ids().size());
+  Drive(Compressor(sequence).Settle());
+  EXPECT_EQ(cache.heads().entries(), 256 * cache.heads().head_ids().size());
 }
 
 TEST(Eviction, TheFirstCutHasItsDigestWhicheverLayersTurnItIs) {
   for (size_t budget = 48; budget < 54; ++budget) {
     Sequence sequence = Started({.method = "expectedattention", .budget = budget}, 0);
-    for (const Token token : Tokens(budget + 1)) Step(sequence, token);
-    EXPECT_EQ(sequence.cache.signals().tables.at(sequence.plan->method.needs.recorders[0]->key).end, budget + 1);
+    for (const Token token : Tokens(budget + 1)) Drive(Step(sequence, token));
+    EXPECT_EQ(sequence.cache.heads().signals().tables.at(sequence.plan->method.needs.recorders[0]->key).end,
+              budget + 1);
   }
 }
 
@@ -130,27 +131,27 @@ TEST(Eviction, AReplaySpreadOverStepsScoresAsOneAtOnceDoes) {
   Sequence spread = Started(compression, 400);
   const std::string key = spread.plan->method.needs.replays[0]->key;
   const std::vector<Token> tokens = Tokens(200, 2);
-  const auto scored = [&](const Sequence& sequence) { return sequence.cache.signals().tables.at(key).end; };
+  const auto scored = [&](const Sequence& sequence) { return sequence.cache.heads().signals().tables.at(key).end; };
   // A replay starts with the first round, of 64 steps, at which 64 tokens wait.
   const size_t start = RoundUp(scored(spread) + 64 - 400, 64);
-  for (size_t i = 0; i < start; ++i) Step(spread, tokens[i]);
+  for (size_t i = 0; i < start; ++i) Drive(Step(spread, tokens[i]));
   Sequence at_once = spread;
   const size_t before = scored(spread);
-  const auto beside_the_cache = [&] { return spread.cache.pool().bytes() - spread.cache.bytes(); };
-  Step(spread, tokens[start]);
+  const auto beside_the_cache = [&] { return spread.cache.ledger()->bytes() - spread.cache.bytes(); };
+  Drive(Step(spread, tokens[start]));
   const size_t early = beside_the_cache();
-  for (size_t i = start + 1; i < start + 63; ++i) Step(spread, tokens[i]);
+  for (size_t i = start + 1; i < start + 63; ++i) Drive(Step(spread, tokens[i]));
   EXPECT_GE(beside_the_cache(), early + spread.cache.shape().page_row_bytes()) << "the replay has not advanced";
-  Step(spread, tokens[start + 63]);
+  Drive(Step(spread, tokens[start + 63]));
   ASSERT_EQ(scored(spread), 400 + start);
 
-  Step(at_once, tokens[start]);
-  Compressor(at_once).Settle();
+  Drive(Step(at_once, tokens[start]));
+  Drive(Compressor(at_once).Settle());
   ASSERT_EQ(scored(at_once), 400 + start);
   size_t compared = 0;
-  for (const HeadId id : spread.cache.head_ids()) {
-    const HeadView expected(at_once.cache, id);
-    const HeadView got(spread.cache, id);
+  for (const HeadId id : spread.cache.heads().head_ids()) {
+    const HeadView expected(at_once.cache.heads(), id);
+    const HeadView got(spread.cache.heads(), id);
     const SlotRange slots = expected.SlotsOf({before, 400 + start});
     for (size_t slot = slots.begin; slot < slots.end; ++slot) {
       const size_t source = expected.source(slot);

@@ -11,7 +11,7 @@
 #include "runtime/engine.h"
 #include "session/decoder.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
@@ -184,10 +184,10 @@ TEST_P(EveryMethod, ASharedReadingGivesWhatItsOwnDoes) {
   std::iota(context.begin(), context.end(), 0);
   const std::vector<Token> question = {250, 251, 252};
   Sequence shared(SharedPlan(plans));
-  Reader(shared, {}).Read(context, {}, 5);
-  Reader(shared, {}).ForkAs(plans[1]);
-  Sequence fork = Reader(shared, {}).ForkAs(plans[0]);
-  plans[0].TakesQuestion() ? Reader(fork, {}).Read({}, question, 0) : Reader(fork, {}).Append(question);
+  Drive(Prefiller(shared).Read(context, {}, 5));
+  Prefiller(shared).ForkAs(plans[1]);
+  Sequence fork = Prefiller(shared).ForkAs(plans[0]);
+  Drive(plans[0].TakesQuestion() ? Prefiller(fork).Read({}, question, 0) : Prefiller(fork).Append(question));
   const Session forked(std::make_unique<Sequence>(fork));
   Session own(TinyModel(), plans[0].asked);
   own.ReadWithQuestion(context, question, 5);

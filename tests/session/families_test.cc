@@ -6,7 +6,7 @@
 #include "runtime/stock_session.h"
 #include "session/decoder.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
 #include "support/errors.h"
 #include "support/families.h"
 #include "support/files.h"
@@ -87,11 +87,11 @@ TEST_P(Family, ForksDecodeTogetherAsTheyDoAlone) {
 TEST_P(Family, ARewindIsExactOrIsNotOffered) {
   const std::vector<Token> tokens = Text(200);
   Sequence sequence(MakePlan(model_, InF32()));
-  Reader(sequence, {}).Append(tokens);
+  Drive(Prefiller(sequence).Append(tokens));
   const size_t left = std::max<size_t>(sequence.RewindLimit(), 100);
   EXPECT_EQ(left == tokens.size(), IsHybrid());
   sequence.Rewind(left);
-  Reader(sequence, {}).Append(Text(2, 2));
+  Drive(Prefiller(sequence).Append(Text(2, 2)));
   StockSession stock(model_, 256, false, CacheType::kF32);
   stock.Feed(std::span(tokens).first(left));
   EXPECT_LT(RelativeDistance(sequence.logits, stock.Feed(Text(2, 2))), 1e-3);
@@ -100,7 +100,7 @@ TEST_P(Family, ARewindIsExactOrIsNotOffered) {
 TEST_P(Family, ACancelledBatchIsRolledBack) {
   const std::vector<Token> tokens = Text(120);
   std::vector<Sequence> forks(2, Sequence(MakePlan(model_, InF32())));
-  Reader(forks[0], {}).Append(tokens);
+  Drive(Prefiller(forks[0]).Append(tokens));
   forks[1] = forks[0];
   const std::array batch = {forks.data(), &forks[1]};
   StepTogether(batch, Text(2, 2), {});
@@ -108,10 +108,12 @@ TEST_P(Family, ACancelledBatchIsRolledBack) {
   std::stop_source source;
   source.request_stop();
   for (Sequence& fork : forks) {
-    EXPECT_THROW(model_.engine().Forward(fork.OpenPass(Text(1, 9), {}), source.get_token()), Cancelled);
+    Passes step = Step(fork, Text(1, 9)[0]);
+    ASSERT_TRUE(step.Resume());
+    EXPECT_THROW(model_.engine().Forward(step.forward().items, source.get_token()), Cancelled);
   }
   // A fork that goes on and is dropped leaves its state in llama.cpp's tensors.
-  Reader(*std::make_unique<Sequence>(forks[1]), {}).Append(Text(5, 9));
+  Drive(Prefiller(*std::make_unique<Sequence>(forks[1])).Append(Text(5, 9)));
   StepTogether(batch, Text(2, 3), {});
   for (size_t fork = 0; fork < forks.size(); ++fork) {
     StockSession stock(model_, 256, false, CacheType::kF32);

@@ -53,11 +53,11 @@ TEST(GpuFamilies, MatchStockOnTheSameDevice) {
 
 TEST(GpuFamilies, AChunkEndsWhereItDoesOnTheCpu) {
   const auto logits = [](const Model& model) {
-    TokenCache cache(MakePlan(model, {}).shape, std::make_shared<PagePool>(PagePool::kNoLimit));
+    TokenCache cache(MakePlan(model, {}).shape, std::make_shared<Ledger>());
     std::vector<float> last;
     cache.SkipPositions(8172);
     cache.Append(RandomTokens(model, 24));
-    model.engine().Forward({&cache, 24, &last}, {});
+    model.engine().Forward({.cache = &cache, .tokens = 24, .logits = &last, .attends_to_full = true}, {});
     return last;
   };
   EXPECT_LT(RelativeDistance(logits(OnGpu("llama4")), logits(Model(FamilyPath("llama4"), {.threads = 1}))), 5e-3);
@@ -156,7 +156,7 @@ TEST_F(Gpu, AByteLimitCountsTheDevice) {
     size_t most = 0;
     const auto measure = [&](size_t /*done*/, size_t /*total*/) {
       TrimHeap();
-      most = std::max(most, Excess(ResidentBytes(), before));
+      most = std::max(most, SaturatingSub(ResidentBytes(), before));
     };
     Session session(gpu_, {.method = "snapkv(16)", .kv_memory = 400'000, .endless = true});
     session.Read(Text(tokens), 0, {.on_progress = measure});

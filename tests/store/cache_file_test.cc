@@ -5,13 +5,13 @@
 #include <cstring>
 #include <random>
 
-#include "base/atomic_file.h"
 #include "base/digest.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "kvsift/document.h"
+#include "platform/atomic_file.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
 #include "store/cache_file.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -173,25 +173,22 @@ TEST(CacheFile, IsRefusedByCause) {
   EXPECT_THAT([&] { Document::Load(TinyModel(), file.path); }, FailsWith("no tokeniser"));
 }
 
-TEST(CacheFile, ASectionThatItDoesNotKnowIsSkippedAndCopied) {
+TEST(CacheFile, ASectionThatItDoesNotKnowIsSkipped) {
   const Session session = SessionOf({.method = "tova"});
   Parts parts(Saved(session));
   parts.sections["from.the.future"] = {"c128", "Anything at all."};
   const TemporaryFile file("future.kvs", parts.Sealed());
   EXPECT_EQ(Saved(Session::Load(TinyModel(), file.path)), Saved(session));
-  AtomicFile(file.path).Commit([&](std::FILE* copy) { CacheFile(file.path).CopyTo(copy, "A note."); });
-  EXPECT_EQ(Parts(ContentOf(file.path)).sections["from.the.future"].bytes, "Anything at all.");
-  EXPECT_EQ(CacheFile(file.path).label().note, "A note.");
 }
 
 TEST(CacheFile, PagesLieAsTheyDoInMemory) {
   Sequence sequence(MakePlan(TinyModel(), {.method = "adakv(snapkv(16))", .key_type = CacheType::kQ8}));
-  Reader(sequence, {}).Read(Tokens(300), 0);
+  Drive(Prefiller(sequence).Read(Tokens(300), 0));
   Parts parts(Saved(Session(std::make_unique<Sequence>(sequence))));
   for (const auto& [name, part] : parts.sections)
     EXPECT_EQ(part.offset % (part.type == "pages" ? 4096 : 64), 0) << name;
-  for (const HeadId id : sequence.cache.head_ids()) {
-    const PagedHead head = sequence.cache.Pages(id);
+  for (const HeadId id : sequence.cache.heads().head_ids()) {
+    const PagedHead head = sequence.cache.heads().Pages(id);
     const std::string& pages = parts.sections[Cat("layer.", id.layer, ".head.", id.head, ".pages")].bytes;
     const size_t bytes = Json::parse(parts.sections["header"].bytes)["pages"][id.layer]["bytes"];
     ASSERT_EQ(pages.size(), DivideUp(head.size, kPageEntries) * bytes);
@@ -223,14 +220,12 @@ TEST(CacheFile, AnIdentityCoversWhatSideFilesHold) {
 }
 
 // The samples were written when their versions were new. Never write them again: add one for each new version.
-TEST(CacheFile, EveryVersionOpensAndTakesANewNote) {
+TEST(CacheFile, EveryVersionOpens) {
   for (const size_t version : {1, 2}) {
     const std::string sample = Cat("tests/data/tiny-v", version, ".kvs");
-    const TemporaryFile copy("noted.kvs", "");
-    AtomicFile(copy.path).Commit([&](std::FILE* file) { CacheFile(sample).CopyTo(file, "A note."); });
-    EXPECT_EQ(CacheFile(copy.path).label().note, "A note.");
+    const TemporaryFile copy("again.kvs", Saved(Session::Load(TinyModel(), sample)));
+    EXPECT_EQ(InspectCacheFile(sample).version, version);
     for (const std::string& path : {sample, copy.path}) {
-      EXPECT_EQ(InspectCacheFile(path).version, version);
       Session fresh = SessionOf({.method = "adakv(h2o)", .budget = 24, .value_type = CacheType::kQ8}, 60);
       Session stored = Session::Load(TinyModel(), path);
       EXPECT_EQ(stored.stats().tokens_seen, 67);

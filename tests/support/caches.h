@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "cache/cache_pass.h"
+#include "cache/attention/paged_attention.h"
 #include "support/reference.h"
 
 namespace kvsift {
@@ -19,7 +19,7 @@ inline void OnThreads(size_t count, const std::function<void(size_t)>& job) {
   for (size_t i = 0; i < count; ++i) threads[i] = std::jthread(job, i);
 }
 
-inline TokenCache EmptyCache(CacheShape shape) { return {std::move(shape), std::make_shared<PagePool>()}; }
+inline TokenCache EmptyCache(CacheShape shape) { return {std::move(shape), std::make_shared<Ledger>()}; }
 
 /// A layer's input for some tokens, each as [token][head][channel].
 struct LayerInput {
@@ -38,11 +38,11 @@ using Team = std::function<void(size_t, const std::function<void(size_t)>&)>;
 
 /// Does what a model's forward pass does to caches that have been extended, and returns the last layer's attention
 /// output.
-inline std::vector<float> RunPass(std::span<const PassShare> shares, const std::vector<LayerInput>& inputs,
+inline std::vector<float> RunPass(std::span<const BatchItem> shares, const std::vector<LayerInput>& inputs,
                                   size_t threads = 1, const Team& team = Serially) {
   const auto& layers = shares[0].cache->shape().layers;
   const size_t tokens = inputs[0].keys.size() / (layers[0].kv_heads * layers[0].key_size);
-  CachePass pass;
+  PagedAttention pass;
   pass.Begin(shares, threads);
   std::vector<float> output;
   for (size_t layer = 0; layer < layers.size(); ++layer) {
@@ -67,7 +67,7 @@ inline std::vector<float> Forward(TokenCache& cache, const std::vector<LayerInpu
   const LayerShape& shape = cache.shape().layers[0];
   const size_t tokens = inputs[0].keys.size() / (shape.kv_heads * shape.key_size);
   cache.Append(std::vector<Token>(tokens), {true, cache.shape().has_notes});
-  return RunPass(std::array{PassShare{&cache, tokens}}, inputs, threads, team);
+  return RunPass(std::array{BatchItem{&cache, tokens}}, inputs, threads, team);
 }
 
 inline std::vector<uint32_t> Sources(const TokenCache& cache, size_t layer = 0, size_t head = 0) {

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "base/arithmetic.h"
-#include "base/machine.h"
 #include "kvsift/bytes.h"
+#include "platform/machine.h"
 
 namespace kvsift {
 
@@ -23,7 +23,7 @@ inline void ExpectResidentWithin(size_t bytes, const std::function<void()>& work
   const size_t before = ResidentBytes();
   ASSERT_GT(before, 0) << "the system does not say what is resident";
   work();
-  const size_t added = Excess(PeakResidentBytes(), before);
+  const size_t added = SaturatingSub(PeakResidentBytes(), before);
   // A sanitizer holds on to what is freed, so there the work only has to succeed.
   if (kIsSanitized) return;
   EXPECT_LE(added, bytes);

@@ -43,8 +43,8 @@ struct Toy {
       : Toy(expression, {1, weights.size(), weights.size(), 1, 1}, {ToyInput(weights)}) {}
 
   std::vector<uint32_t> Apply(const Cut& cut) {
-    cache.Apply(Decide(method, cache, cut, gates, Serially), Serially);
-    if (cut.moment == Moment::kPromptEnd) cache.signals().prompt_entries[0] = Sources(cache).size();
+    cache.heads().Apply(Decide(method, cache.heads(), cut, gates, Serially), Serially);
+    if (cut.moment == Moment::kPromptEnd) cache.heads().signals().prompt_entries[0] = Sources(cache).size();
     return Sources(cache);
   }
 
@@ -57,14 +57,14 @@ struct Toy {
   }
 
   std::vector<float> Values() const {
-    const PagedHead head = cache.Pages(cache.Id(0, 0));
+    const PagedHead head = cache.heads().Pages(cache.heads().Id(0, 0));
     std::vector<float> values(head.size);
     for (size_t slot = 0; slot < head.size; ++slot) ReadValue(head, slot, &values[slot]);
     return values;
   }
 
   std::vector<float> Scores() const {
-    const HeadView head(cache, cache.Id(0, 0));
+    const HeadView head(cache.heads(), cache.heads().Id(0, 0));
     Ranking ranking{head, std::vector<float>(head.size())};
     method.scorer->ScoreLayer({&ranking, 1}, {});
     return ranking.scores;

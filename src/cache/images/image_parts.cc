@@ -1,10 +1,12 @@
 #include "cache/images/image_parts.h"
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/digest.h"
 
 namespace kvsift {
 namespace {
@@ -39,6 +41,15 @@ size_t ImageParts::Boundary(std::span<const Token> tokens, size_t count) const {
   return patch < count ? count - patch : count + Batch(tokens.subspan(count), 0);
 }
 
+std::string ImageParts::Keys(std::span<const Token> tokens) const {
+  std::string keys(tokens.size() * kKeyBytes, '\0');
+  for (size_t index = 0; const Token token : tokens) {
+    const uint64_t key = IsPatch(token) ? Checksum(std::as_bytes(std::span(Of(token).id))) + PatchOf(token) : token;
+    std::memcpy(&keys[kKeyBytes * index++], &key, kKeyBytes);
+  }
+  return keys;
+}
+
 int32_t ImageParts::Positions(Token token) const {
   return IsPatch(token) ? Offset(Of(token), PatchOf(token) + 1) - Offset(Of(token), PatchOf(token)) : 1;
 }
@@ -48,7 +59,7 @@ void ImageParts::NoteRead(std::span<const Token> tokens) {
   const ImagePart& part = Of(tokens.back());
   if (PatchOf(tokens.back()) + 1 < part.tokens) return;
   for (const KeptTile& tile : part.content->tiles)
-    tiles_.emplace_back(tile).first_token += Excess(tokens.size(), part.tokens);
+    tiles_.emplace_back(tile).first_token += SaturatingSub(tokens.size(), part.tokens);
 }
 
 void ImageParts::TakeBack(size_t tokens) {
@@ -115,7 +126,7 @@ SavedText ImageParts::Load(const SectionReader& in, std::optional<size_t> width)
     const KeptTile tile{place[0], place[1], place[2],
                         std::make_shared<const std::string>(in.Text(Cat("tile.", index, ".bmp")))};
     RequireSound(tile.first_token >= end && tile.tokens > 0 && tile.columns <= tile.tokens &&
-                     tile.tokens <= std::min(Excess(text.tokens.size(), tile.first_token), kMaxPatches),
+                     tile.tokens <= std::min(SaturatingSub(text.tokens.size(), tile.first_token), kMaxPatches),
                  "a tile's place");
     end = tile.first_token + tile.tokens;
     text.images.tiles_.push_back(tile);

@@ -43,6 +43,8 @@ struct ImagePart {
 
 struct SavedText;
 
+inline constexpr size_t kKeyBytes = 8;
+
 /// The parts of a prompt or a sequence, in order. Among its tokens, a negative one names a part and a patch of it.
 class ImageParts {
  public:
@@ -69,6 +71,8 @@ class ImageParts {
   /// Moves a count of first tokens out of a part that sees ahead: to its start if that is above 0, or else to its end.
   size_t Boundary(std::span<const Token> tokens, size_t count) const;
   bool SeesAhead(Token token) const { return IsPatch(token) && Of(token).sees_ahead; }
+  /// kKeyBytes for each token, which are the same in any prompt: they tell a patch by its image, not by its number.
+  std::string Keys(std::span<const Token> tokens) const;
   /// The positions that a token takes.
   int32_t Positions(Token token) const;
   /// For patches that start at `position`, that at which their part does.

@@ -14,7 +14,7 @@ class SlidingStore final : public Store {
 
   std::unique_ptr<LayerStore> Fork() const override { return std::make_unique<SlidingStore>(*this); }
   void Commit(size_t tentative) override {
-    this->DropOldest(Excess(this->size(0), window() + tentative) / kPageEntries);
+    this->DropOldest(SaturatingSub(this->size(0), window() + tentative) / kPageEntries);
   }
   void DropNewest(size_t entries) override { Store::DropNewest(std::min(entries, this->size(0))); }
   size_t RetractLimit(size_t tokens) const override {

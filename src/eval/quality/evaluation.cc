@@ -3,7 +3,6 @@
 #include <set>
 #include <utility>
 
-#include "base/atomic_file.h"
 #include "base/json.h"
 #include "base/strings.h"
 #include "eval/quality/grading.h"
@@ -12,6 +11,7 @@
 #include "eval/tasks/dataset.h"
 #include "kvsift/system.h"
 #include "kvsift/text.h"
+#include "platform/atomic_file.h"
 
 namespace kvsift {
 namespace {

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <utility>
 
-#include "base/folders.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "platform/folders.h"
 
 namespace kvsift {
 namespace {

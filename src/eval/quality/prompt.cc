@@ -82,7 +82,7 @@ Prompt Prompter::Make(const Sample& sample) const {
   Prompt prompt = Tokenize(sample);
   for (Prompt::Turn& turn : prompt.turns) turn.max_tokens = max_tokens_.value_or(turn.max_tokens);
   if (prompt.turns.empty() && prompt.continuation.size() < 2) throw InputError("the task needs a greater --length.");
-  const size_t excess = Excess(prompt.Length(), model_.info().context);
+  const size_t excess = SaturatingSub(prompt.Length(), model_.info().context);
   if (excess == 0) return prompt;
   const size_t text = prompt.context.size() - prompt.text_start;
   if (!truncates_ || excess >= text) {

@@ -7,9 +7,9 @@
 #include "kvsift/error.h"
 #include "session/admission.h"
 #include "session/decoder.h"
-#include "session/exact/spiller.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
+#include "session/residency.h"
 
 namespace kvsift {
 namespace {
@@ -62,12 +62,13 @@ Sequence Responder::Start(const Plan& plan) const {
 Sequence Responder::Compressed(const Plan& plan) {
   if (Shares(plan)) {
     if (!shared_)
-      Reader(shared_.emplace(Start(SharedPlan(sharers_))), observer_).Read(prompt_->context, prompt_->pinned);
-    return Reader(*shared_, observer_).ForkAs(plan);
+      Drive(Prefiller(shared_.emplace(Start(SharedPlan(sharers_)))).Read(prompt_->context, prompt_->pinned),
+            observer_.stop);
+    return Prefiller(*shared_).ForkAs(plan, observer_.stop);
   }
   Sequence sequence = Start(plan);
   if (!plan.TakesQuestion() || prompt_->turns.empty())
-    Reader(sequence, observer_).Read(prompt_->context, prompt_->pinned);
+    Drive(Prefiller(sequence).Read(prompt_->context, prompt_->pinned), observer_.stop);
   return sequence;
 }
 
@@ -76,14 +77,15 @@ Response Responder::Respond(const Contender& contender) {
   Sequence compressed = Compressed(*contender.plan);
   if (contender.plan->budget && !prompt_->turns.empty()) compressed.collector.Forget(compressed.cache);
   Response response{UsageOf(compressed), {}, {}};
-  if (!prompt_->turns.empty()) Spiller(compressed).MakeRoomForForks();
+  if (!prompt_->turns.empty()) Residency(compressed).MakeRoomForForks();
   Drafts drafts;
   std::optional<Sequence> fork;
   for (const Prompt::Turn& turn : prompt_->turns) {
     if (fork && prompt_->is_dialogue) {
-      Reader(*fork, observer_).Append(turn.tokens);
+      Drive(Prefiller(*fork).Append(turn.tokens), observer_.stop);
     } else {
-      Reader(fork.emplace(compressed), observer_).ReadForAnswer(prompt_->context, turn.tokens, prompt_->pinned);
+      Drive(Prefiller(fork.emplace(compressed)).ReadForAnswer(prompt_->context, turn.tokens, prompt_->pinned),
+            observer_.stop);
       if (contender.plan->TakesQuestion()) response.usage = UsageOf(*fork);
     }
     const Generation answer = Generate(std::array{&*fork}, Greedy(turn), observer_)[0];
@@ -94,7 +96,7 @@ Response Responder::Respond(const Contender& contender) {
   // A shared reading holds what all its methods need, so there the plan says what this one would take alone.
   response.usage.peak_bytes = Shares(*contender.plan)
                                   ? contender.plan->PeakOf({.tokens = prompt_->context.size()}).most_bytes
-                                  : compressed.cache.pool().peak_bytes();
+                                  : compressed.cache.ledger()->peak_bytes();
   if (prompt_->turns.empty()) {
     const auto keep = [&](std::span<const float> logits) {
       response.logits.emplace_back(logits.begin(), logits.end());

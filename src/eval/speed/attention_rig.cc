@@ -38,18 +38,18 @@ AttentionRig::AttentionRig(const RigOptions& options, size_t threads, ParallelFo
     : options_(options),
       threads_(threads),
       parallel_(std::move(parallel)),
-      cache_(ShapeFor(options), std::make_shared<PagePool>()),
+      cache_(ShapeFor(options), std::make_shared<Ledger>()),
       queries_(options.tokens * options.layer.query_heads() * options.layer.key_size),
       output_(options.tokens * options.layer.query_heads() * options.layer.value_size) {
   // By chunks, so that the pages lie in memory as a prompt would leave them.
   while (cache_.tokens_seen() < HeadSize(options, 0)) {
     cache_.Append(std::vector<Token>(kPromptChunk));
-    std::vector<HeadEdit> edits(cache_.head_ids().size());
-    for (const HeadId id : cache_.head_ids()) {
-      if (cache_.Pages(id).size > HeadSize(options, id.head))
+    std::vector<HeadEdit> edits(cache_.heads().head_ids().size());
+    for (const HeadId id : cache_.heads().head_ids()) {
+      if (cache_.heads().Pages(id).size > HeadSize(options, id.head))
         edits[id.index].kept = SlotsIn({0, HeadSize(options, id.head)});
     }
-    cache_.Apply(edits, parallel_);
+    cache_.heads().Apply(edits, parallel_);
   }
   WriteNoise(cache_, cache_.tokens_seen(), parallel_);
   if (options.is_moved) cache_.Renumber(static_cast<int32_t>(2 * cache_.tokens_seen()), 0, parallel_);
@@ -61,7 +61,7 @@ void AttentionRig::Run() {
   const LayerShape& shape = options_.layer;
   const Rows<const float> queries{queries_.data(), shape.query_heads() * shape.key_size, shape.key_size};
   const Rows<float> output{output_.data(), shape.query_heads() * shape.value_size, shape.value_size};
-  const PassShare share{&cache_, options_.tokens};
+  const BatchItem share{&cache_, options_.tokens};
   pass_.Begin({&share, 1}, threads_);
   for (size_t layer = 0; layer < cache_.shape().layers.size(); ++layer) {
     parallel_(threads_, [&](size_t thread) { pass_.Attend(layer, queries, output, {thread, threads_}); });
@@ -75,7 +75,7 @@ size_t AttentionRig::bytes() const {
 
 size_t AttentionRig::operations() const {
   const LayerShape& shape = options_.layer;
-  const size_t unseen = cache_.head_ids().size() * options_.tokens * (options_.tokens - 1) / 2;
+  const size_t unseen = cache_.heads().head_ids().size() * options_.tokens * (options_.tokens - 1) / 2;
   return 2 * (entries() * options_.tokens - unseen) * shape.group * (shape.key_size + shape.value_size);
 }
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/parallel.h"
-#include "cache/cache_pass.h"
+#include "cache/attention/paged_attention.h"
 
 namespace kvsift {
 
@@ -23,7 +23,7 @@ class AttentionRig {
   void Run();
 
   /// Those of one run. The bytes are of keys, values and their scales.
-  size_t entries() const { return cache_.entries(); }
+  size_t entries() const { return cache_.heads().entries(); }
   size_t bytes() const;
   size_t operations() const;
 
@@ -32,7 +32,7 @@ class AttentionRig {
   size_t threads_;
   ParallelFor parallel_;
   TokenCache cache_;
-  CachePass pass_;
+  PagedAttention pass_;
   std::vector<float> queries_;
   std::vector<float> output_;
 };

@@ -5,8 +5,6 @@
 #include <iterator>
 #include <utility>
 
-#include "base/atomic_file.h"
-#include "base/machine.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
 #include "eval/random_tokens.h"
@@ -15,6 +13,8 @@
 #include "eval/speed/runners.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "platform/atomic_file.h"
+#include "platform/machine.h"
 #include "runtime/engine.h"
 #include "runtime/stock_session.h"
 
@@ -60,7 +60,7 @@ class Meter {
   double Stop(bool counts_peak = true) {
     const double seconds = watch_.seconds();
     contender_.held_bytes = InUse() - others_;
-    const size_t freed = counts_peak ? Excess(PeakResidentBytes(), ResidentBytes()) : 0;
+    const size_t freed = counts_peak ? SaturatingSub(PeakResidentBytes(), ResidentBytes()) : 0;
     contender_.peak_bytes = std::max(contender_.peak_bytes, contender_.held_bytes + static_cast<double>(freed));
     return seconds;
   }
@@ -210,7 +210,7 @@ Bases WarmUp(const Model& model, size_t tokens, const std::stop_token& stop) {
   const size_t loaded = ResidentBytes();
   Session(model).Read(RandomTokens(model, std::min(tokens, micro_batch)), 0, {.stop = stop});
   TrimHeap();
-  return {Excess(loaded, model.info().gpu_layers > 0 ? 0 : model.engine().facts().FullBytes(micro_batch)),
+  return {SaturatingSub(loaded, model.info().gpu_layers > 0 ? 0 : model.engine().facts().FullBytes(micro_batch)),
           ResidentBytes()};
 }
 

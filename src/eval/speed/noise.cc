@@ -10,15 +10,16 @@ void WriteNoise(const TokenCache& cache, size_t newest, const ParallelFor& paral
   std::mt19937 source(cache.tokens_seen());
   std::ranges::generate(noise, [&] { return std::normal_distribution<float>()(source); });
   parallel(cache.shape().stored_layers(), [&](size_t index) {
-    LayerStore& layer = cache.layer(index);
     std::minstd_rand random(index + 1);
-    for (size_t head = 0; head < layer.shape().kv_heads; ++head) {
-      const Slots slots = SlotsIn({Excess(layer.size(head), newest), layer.size(head)});
-      for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue}) {
-        Matrix rows(slots.size(), part == EntryPart::kKey ? layer.shape().key_size : layer.shape().value_size);
-        for (size_t row = 0; row < rows.rows(); ++row)
-          std::copy_n(&noise[random() % kMaxHeadSize], rows.columns(), rows[row].begin());
-        layer.Write(head, {part, slots, std::move(rows)});
+    for (LayerStore* layer : cache.StoresOf(index)) {
+      for (size_t head = 0; layer != nullptr && head < layer->shape().kv_heads; ++head) {
+        const Slots slots = SlotsIn({SaturatingSub(layer->size(head), newest), layer->size(head)});
+        for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue}) {
+          Matrix rows(slots.size(), part == EntryPart::kKey ? layer->shape().key_size : layer->shape().value_size);
+          for (size_t row = 0; row < rows.rows(); ++row)
+            std::copy_n(&noise[random() % kMaxHeadSize], rows.columns(), rows[row].begin());
+          layer->Write(head, {part, slots, std::move(rows)});
+        }
       }
     }
   });

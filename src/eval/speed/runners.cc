@@ -9,9 +9,9 @@
 #include "methods/advice.h"
 #include "runtime/stock_session.h"
 #include "session/decoder.h"
-#include "session/exact/spiller.h"
 #include "session/planner.h"
-#include "session/reader.h"
+#include "session/prefiller.h"
+#include "session/residency.h"
 
 namespace kvsift {
 namespace {
@@ -73,10 +73,7 @@ class Sifted final : public Runner {
 
   std::string name() const override {
     const Compression& asked = plan_.asked;
-    std::string name = Cat("kvsift, ", plan_.name);
-    if (const auto ratio = plan_.recalls() ? plan_.recall_ratio : plan_.ratio) name += Cat(", ratio ", *ratio);
-    if (const auto budget = plan_.recalls() ? asked.budget : plan_.budget) name += Cat(", budget ", *budget);
-    if (plan_.verifies) name += ", with no drafts";
+    std::string name = Cat("kvsift, ", plan_.name, plan_.SizeInWords());
     if (asked.key_type != CacheType::kF16 || asked.value_type != CacheType::kF16)
       name += Cat(", ", CacheTypeName(asked.key_type));
     return asked.value_type == asked.key_type ? name : Cat(name, '/', CacheTypeName(asked.value_type));
@@ -86,23 +83,25 @@ class Sifted final : public Runner {
     forks_.clear();
     sequence_ = Sequence(plan_);
     const std::optional<size_t> keep = plan_.KeepAfterReading(filled);
-    size_t size = plan_.chunk > 0 ? plan_.chunk : plan_.engine().micro_batch();
-    size = std::clamp<size_t>(RoundDown(Spiller(sequence_).ReadingLength(filled), kPageEntries),
-                              plan_.recalls() ? 1 : size, size);
-    Reader(sequence_, {}).InChunks(std::vector<Token>(filled), size, [&](Reader::Tokens chunk, size_t /*end*/) {
-      PassShare unused{};
-      Spiller(sequence_).Prepare(chunk.size(), Purpose::kWithinText, unused);
+    const std::vector<Token> tokens(filled);
+    const size_t size = plan_.chunk > 0 ? plan_.chunk : plan_.engine().micro_batch();
+    for (std::span<const Token> left = tokens; !left.empty();) {
+      const size_t most = Residency(sequence_).BatchTokens(left.size(), Purpose::kWithinText);
+      const std::span<const Token> chunk = Prefiller(sequence_).NextChunk(left, std::min(size, most));
+      BatchItem item{&sequence_.cache, chunk.size()};
+      Drive(Residency(sequence_).Prepare(item, Purpose::kWithinText));
       sequence_.cache.Append(chunk);
       WriteNoise(sequence_.cache, chunk.size(), plan_.engine().Parallel());
       sequence_.cache.Commit();
       // So that no replay reads them.
       sequence_.collector.Forget(sequence_.cache);
-      if (keep && plan_.chunk > 0) Compressor(sequence_).CutTo(*keep, Moment::kChunk);
-    });
+      if (keep && plan_.chunk > 0) Drive(Compressor(sequence_).CutTo(*keep, Moment::kChunk));
+      left = left.subspan(chunk.size());
+    }
   }
 
   void Read(std::span<const Token> tokens, const Observer& observer) override {
-    Reader(sequence_, observer).Read(tokens, 0);
+    Drive(Prefiller(sequence_, observer.on_progress).Read(tokens, 0), observer.stop);
   }
 
   size_t cache_bytes() const override { return sequence_.cache.bytes(); }
@@ -110,8 +109,8 @@ class Sifted final : public Runner {
   void PrepareDecode(size_t sequences) override {
     // Under a budget the cache keeps its size anyway, and a fork that evicts would double it.
     forks_.clear();
-    if (sequences > 1) Spiller(sequence_).MakeRoomForForks();
-    forks_.resize(sequences == 1 && (plan_.budget || plan_.recalls()) ? 0 : sequences, sequence_);
+    if (sequences > 1) Residency(sequence_).MakeRoomForForks();
+    forks_.resize(sequences == 1 && (plan_.budget || plan_.spill) ? 0 : sequences, sequence_);
     if (sequences == 1) return;
     for (Sequence& fork : forks_) fork.ReserveForAnswer(0);
   }
@@ -126,7 +125,7 @@ class Sifted final : public Runner {
       StepTogether(going, drawn);
       on_step();
     }
-    for (Sequence* sequence : going) Compressor(*sequence).Settle();
+    for (Sequence* sequence : going) Drive(Compressor(*sequence).Settle());
   }
 
  private:

@@ -28,7 +28,7 @@ void Apportion(std::span<const Ranking> heads, std::span<const double> wanted, c
   for (int bit = 40; bit > -40; --bit) {
     if (total_at(scale + std::ldexp(1, bit)) <= places) scale += std::ldexp(1, bit);
   }
-  size_t left = Excess(places, total_at(scale));
+  size_t left = SaturatingSub(places, total_at(scale));
   for (size_t i = 0; i < heads.size() && left > 0; ++i) {
     if (counts[i] == heads[i].head.size()) continue;
     ++counts[i];

@@ -19,9 +19,9 @@ class Competition final : public Budget {
     for (size_t head = 0; head < heads.size(); ++head) {
       std::vector<Candidate> candidates = Candidates(heads[head]);
       for (Candidate& candidate : candidates) candidate.head = static_cast<uint32_t>(head);
-      const auto safe = MoveBestToFront(candidates, Excess(floor, heads[head].protected_count));
+      const auto safe = MoveBestToFront(candidates, SaturatingSub(floor, heads[head].protected_count));
       counts[head] = heads[head].protected_count + safe.size();
-      places = Excess(places, counts[head]);
+      places = SaturatingSub(places, counts[head]);
       rivals.insert(rivals.end(), candidates.begin() + std::ssize(safe), candidates.end());
     }
     for (const Candidate& winner : MoveBestToFront(rivals, places)) ++counts[winner.head];

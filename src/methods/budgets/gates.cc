@@ -6,7 +6,7 @@
 
 namespace kvsift {
 
-void GateState::Update(const Method& method, const TokenCache& cache, std::span<const Ranking> heads, const Cut& cut,
+void GateState::Update(const Method& method, const EvictingCache& cache, std::span<const Ranking> heads, const Cut& cut,
                        const ParallelFor& parallel) {
   const Gate& gate = *method.gate;
   streams_.resize(heads.size());

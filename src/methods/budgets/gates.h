@@ -12,7 +12,7 @@ namespace kvsift {
 class GateState {
  public:
   /// Applies the gate's own rule once per prompt, and makes more heads stream until the cut's size is reached.
-  void Update(const Method& method, const TokenCache& cache, std::span<const Ranking> heads, const Cut& cut,
+  void Update(const Method& method, const EvictingCache& cache, std::span<const Ranking> heads, const Cut& cut,
               const ParallelFor& parallel);
 
   bool is_judged() const { return is_judged_; }

@@ -37,7 +37,7 @@ class LazyLayers final : public Gate {
   double AttentionAtTheEnds(const HeadView& head) const {
     std::vector<float> weights(head.size());
     head.RecentAttention({.tokens = params_.queries}, weights);
-    const size_t end = Excess(head.tokens_seen(), params_.unscored);
+    const size_t end = SaturatingSub(head.tokens_seen(), params_.unscored);
     double sum = 0;
     for (size_t slot = 0; slot < head.size(); ++slot) {
       const size_t source = head.source(slot);

@@ -104,7 +104,7 @@ class GatedScores final : public Scorer {
         text.size() < kLongText
             ? std::max<size_t>(1, static_cast<size_t>(static_cast<double>(text.size()) * window_share_))
             : window_;
-    std::ranges::fill(scores.last(head.SlotsOf({Excess(text.end, window), text.end}).size()), 1.0F);
+    std::ranges::fill(scores.last(head.SlotsOf({SaturatingSub(text.end, window), text.end}).size()), 1.0F);
   }
 
  private:

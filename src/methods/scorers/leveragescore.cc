@@ -17,7 +17,8 @@ KeyLeverage::KeyLeverage(Arguments& arguments, Margins margins)
 
 std::vector<float> KeyLeverage::OfHead(const HeadView& head) const {
   std::vector<float> scores(head.size(), std::numeric_limits<float>::quiet_NaN());
-  const SlotRange slots = head.SlotsOf({head.tokens().begin + margins_.start, Excess(head.tokens().end, margins_.end)});
+  const SlotRange slots =
+      head.SlotsOf({head.tokens().begin + margins_.start, SaturatingSub(head.tokens().end, margins_.end)});
   Matrix keys = Unrotated(head.Keys(slots), head, slots, ropes_[head.layer()]);
   const std::vector<float> sums = keys.ColumnSums();
   for (size_t row = 0; row < keys.rows(); ++row) {

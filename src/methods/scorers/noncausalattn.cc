@@ -20,7 +20,7 @@ TwoWayAttention::TwoWayAttention(Arguments& arguments, Margins margins)
 
 size_t TwoWayAttention::Reach(TokenRange pending, bool before_cut) const {
   const size_t begin = std::clamp(margins_.start, pending.begin, pending.end);
-  const size_t ready = Excess(pending.end, begin + margins_.end);
+  const size_t ready = SaturatingSub(pending.end, begin + margins_.end);
   return begin + (before_cut ? ready : RoundDown(ready, chunk_));
 }
 

@@ -14,7 +14,7 @@ class SnapKv final : public Scorer {
   void Score(const HeadView& head, std::span<float> scores) const override {
     std::ranges::fill(scores, 0.0F);
     std::vector<float> votes(head.size());
-    const size_t older = Excess(head.size(), window_);
+    const size_t older = SaturatingSub(head.size(), window_);
     // Averages commute, so the whole group can vote in one pass. Maxima need each query head apart.
     const size_t passes = max_pool_ ? head.shape().group : 1;
     for (size_t pass = 0; pass < passes; ++pass) {

@@ -71,8 +71,8 @@ class GatedChunks final : public LayerScorer, public Selector {
       const auto from = [&](size_t slot) { return std::ranges::lower_bound(open, slot, {}, &Candidate::slot); };
       std::vector<Candidate> members(from(chunk.slots.begin), from(chunk.slots.end));
       const bool is_spike = chunk.score >= usual_score && chunk.evenness < usual_evenness;
-      for (const Candidate& winner :
-           MoveBestToFront(members, std::min(is_spike ? spike_ : length_, Excess(count, chosen.protected_count)))) {
+      for (const Candidate& winner : MoveBestToFront(
+               members, std::min(is_spike ? spike_ : length_, SaturatingSub(count, chosen.protected_count)))) {
         chosen.is_protected[winner.slot] = 1;
         ++chosen.protected_count;
       }

@@ -13,7 +13,7 @@ class Segments final : public Selector {
 
   std::vector<uint32_t> Select(const Ranking& ranking, size_t count, const Cut& cut) const override {
     std::vector<Candidate> candidates = Candidates(ranking);
-    const size_t places = Excess(count, ranking.protected_count);
+    const size_t places = SaturatingSub(count, ranking.protected_count);
     std::vector<Candidate> winners;
     for (size_t begin = 0, end = 0; begin < candidates.size(); begin = end) {
       const size_t first_slot = RoundDown(candidates[begin].slot, length_);
@@ -21,7 +21,8 @@ class Segments final : public Selector {
       size_t share = places * end / candidates.size() - winners.size();
       if (rounds_each_ && cut.ratio) {
         const size_t slots = std::min(length_, ranking.head.size() - first_slot);
-        share = Excess(std::max<size_t>(1, KeptCount(slots, *cut.ratio, Rounding::kKvpress)), slots - (end - begin));
+        share =
+            SaturatingSub(std::max<size_t>(1, KeptCount(slots, *cut.ratio, Rounding::kKvpress)), slots - (end - begin));
       }
       const auto best = MoveBestToFront(std::span(candidates).subspan(begin, end - begin), share);
       winners.insert(winners.end(), best.begin(), best.end());

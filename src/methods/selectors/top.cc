@@ -33,7 +33,7 @@ std::span<Candidate> MoveBestToFront(std::span<Candidate> candidates, size_t cou
 
 std::vector<uint32_t> SelectTop(const Ranking& ranking, size_t count) {
   std::vector<Candidate> candidates = Candidates(ranking);
-  return SlotsWithProtected(ranking, MoveBestToFront(candidates, Excess(count, ranking.protected_count)));
+  return SlotsWithProtected(ranking, MoveBestToFront(candidates, SaturatingSub(count, ranking.protected_count)));
 }
 
 std::vector<uint32_t> SlotsWithProtected(const Ranking& ranking, std::span<const Candidate> winners) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "runtime/gpu/gpu_layer.h"
 #include "runtime/gpu/gpu_weights.h"
@@ -24,13 +25,14 @@ struct Call {
 /// One sequence's attention in one layer.
 class Attender {
  public:
-  Attender(const GpuAttention& work, CachePass& pass, size_t index, const PassShare& share, size_t first_token)
+  Attender(const GpuAttention& work, PagedAttention& pass, size_t index, const BatchItem& item, size_t first_token,
+           const LayerStore& store)
       : work_(work),
         pass_(pass),
         index_(index),
-        share_(share),
+        item_(item),
         first_token_(first_token),
-        tags_(share.cache->layer(work.layer)),
+        tags_(store),
         shape_(tags_.shape()),
         layer_(static_cast<const GpuLayer&>(tags_).rows()),
         lock_(layer_.block().gpu->mutex()),
@@ -42,10 +44,10 @@ class Attender {
     for (const Call& call : calls)
       widest = std::max(widest, call.rows * (NeedsWeights() ? call.heads * shape_.group : MaskHeads(call)));
     const size_t step = std::max<size_t>(kMostWeights / widest, 1);
-    for (size_t first = 0; first < share_.tokens; first += step) {
+    for (size_t first = 0; first < item_.tokens; first += step) {
       GpuGraph graph(*layer_.block().gpu, (calls.size() + 1) * kTensorsPerCall);
       if (first == 0 && !work_.borrows) Append(graph);
-      for (Call& call : calls) Attend(graph, {first, std::min(share_.tokens, first + step)}, call);
+      for (Call& call : calls) Attend(graph, {first, std::min(item_.tokens, first + step)}, call);
       graph.Run();
       for (const Call& call : calls) {
         if (call.mass != nullptr) ReportMass(call);
@@ -54,7 +56,9 @@ class Attender {
   }
 
  private:
-  bool RecordsMass() const { return pass_.RecordsMass(index_, work_.layer); }
+  bool RecordsMass() const {
+    return pass_.RecordsMass(index_, work_.layer) && &tags_ == &item_.cache->layer(work_.layer);
+  }
   /// Flash attention keeps its weights to itself, and its mask is too coarse for ALiBi.
   bool NeedsWeights() const { return RecordsMass() || !shape_.slopes.empty(); }
   size_t SizeOf(size_t head) const { return tags_.size(head); }
@@ -85,9 +89,9 @@ class Attender {
 
   void Append(GpuGraph& graph) const {
     std::vector<int32_t> rows;
-    for (size_t token = 0; token < share_.tokens; ++token) {
+    for (size_t token = 0; token < item_.tokens; ++token) {
       for (size_t head = 0; head < shape_.kv_heads; ++head)
-        rows.push_back(layer_.Row(head, SizeOf(head) - share_.tokens + token));
+        rows.push_back(layer_.Row(head, SizeOf(head) - item_.tokens + token));
     }
     ggml_tensor* places = graph.Indices(rows);
     const auto append = [&](EntryPart part, const ggml_tensor& scratch) {
@@ -111,14 +115,14 @@ class Attender {
         places[member * call.rows + RowIn(call, member, slot)] = -static_cast<float>(size - slot);
     }
     std::vector<float> own(tokens.size());
-    std::iota(own.begin(), own.end(), -static_cast<float>(share_.tokens - tokens.begin));
+    std::iota(own.begin(), own.end(), -static_cast<float>(item_.tokens - tokens.begin));
     const PagedHead head = tags_.Pages(call.first_head);
     std::vector<float> firsts;
     for (size_t token = tokens.begin; shape_.window > 0 && token < tokens.end; ++token) {
-      const size_t reach = shape_.RulesFrom(0).Reach(head.tag(head.size - share_.tokens + token).position);
+      const size_t reach = shape_.RulesFrom(0).Reach(head.tag(head.size - item_.tokens + token).position);
       firsts.push_back(own[token - tokens.begin] + 1 - static_cast<float>(reach));
     }
-    const size_t lead = pass_.SeesAhead(index_, shape_) ? share_.tokens : 0;
+    const size_t lead = pass_.SeesAhead(index_, shape_) ? item_.tokens : 0;
     ggml_tensor* mask = CausalMask(graph, call.rows, places, own, firsts, lead);
     return shape_.slopes.empty() ? mask : Biased(graph, mask, tokens, call);
   }
@@ -132,7 +136,7 @@ class Attender {
     for (size_t slot = 0; slot < head.size; ++slot) of_rows[RowIn(call, 0, slot)] = position(slot);
     std::vector<float> own;
     for (size_t token = tokens.begin; token < tokens.end; ++token)
-      own.push_back(position(head.size - share_.tokens + token));
+      own.push_back(position(head.size - item_.tokens + token));
     return WithBiases(graph, mask, of_rows, own,
                       std::span(shape_.slopes).subspan(call.first_head * shape_.group, shape_.group));
   }
@@ -204,14 +208,14 @@ class Attender {
       std::vector<float> mass(SizeOf(call.first_head + member));
       for (size_t slot = 0; slot < mass.size(); ++slot)
         mass[slot] = by_row[member * call.rows + RowIn(call, member, slot)];
-      pass_.AddMass(index_, share_.cache->Id(work_.layer, call.first_head + member), mass);
+      pass_.AddMass(index_, item_.cache->shape().Id(work_.layer, call.first_head + member), mass);
     }
   }
 
   const GpuAttention& work_;
-  CachePass& pass_;
+  PagedAttention& pass_;
   size_t index_;
-  const PassShare& share_;
+  const BatchItem& item_;
   size_t first_token_;
   const LayerStore& tags_;
   const LayerShape& shape_;
@@ -222,10 +226,16 @@ class Attender {
 
 }  // namespace
 
-void AttendOnGpu(const GpuAttention& work, std::span<const PassShare> shares, CachePass& pass) {
+void AttendOnGpu(const GpuAttention& work, std::span<const BatchItem> items, PagedAttention& pass) {
   size_t first_token = 0;
-  for (size_t index = 0; index < shares.size(); first_token += shares[index++].tokens)
-    Attender(work, pass, index, shares[index], first_token).Run();
+  for (size_t index = 0; index < items.size(); first_token += items[index++].tokens) {
+    // The last one's output stands.
+    std::array stores = items[index].cache->StoresOf(work.layer);
+    if (!pass.HasOutput(index, work.layer)) std::ranges::reverse(stores);
+    for (const LayerStore* store : stores | std::views::reverse) {
+      if (store != nullptr) Attender(work, pass, index, items[index], first_token, *store).Run();
+    }
+  }
 }
 
 void WipeNewest(LayerStore& layer, size_t tokens) {

@@ -1,7 +1,7 @@
 #pragma once
 #include <span>
 
-#include "cache/cache_pass.h"
+#include "cache/attention/paged_attention.h"
 #include "ggml.h"
 
 namespace kvsift {
@@ -16,8 +16,8 @@ struct GpuAttention {
   bool borrows;  // It reads what an earlier layer has appended.
 };
 
-/// Appends the new keys and values to the shares' caches, and writes the node's output. Throws Error.
-void AttendOnGpu(const GpuAttention& work, std::span<const PassShare> shares, CachePass& pass);
+/// Appends the new keys and values to the items' caches, and writes the node's output. Throws Error.
+void AttendOnGpu(const GpuAttention& work, std::span<const BatchItem> items, PagedAttention& pass);
 
 /// For a pass whose numbers were not finite. Its rows stay in memory that forks read, and a mask cannot hide a NaN.
 void WipeNewest(LayerStore& layer, size_t tokens);

@@ -197,7 +197,7 @@ class Restater {
     }
     const size_t least = Count(schema, "minItems", 0);
     if (rest == false && listed.size() < least) Refuse("allows no value");
-    meter_.AddCopies(rest, Excess(least, listed.size()));
+    meter_.AddCopies(rest, SaturatingSub(least, listed.size()));
     listed.resize(std::clamp(listed.size(), least, Count(schema, "maxItems", kMaxRepeats)), rest);
     schema["items"] = std::move(listed);
   }

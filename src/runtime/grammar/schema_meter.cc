@@ -103,7 +103,7 @@ void SchemaMeter::Visit(const Json& schema, size_t name_length, size_t depth, bo
   // It copies the schema for each of a list of types, and goes into it for each that has parts.
   const Json& types = PartsOf(schema, "type");
   if (!types.empty()) Spend(types.size() * DumpJson(schema).size() / kBytesPerMicrosecond);
-  const size_t repeats = 1 + Excess(types.size(), std::set<Json>(types.begin(), types.end()).size());
+  const size_t repeats = 1 + SaturatingSub(types.size(), std::set<Json>(types.begin(), types.end()).size());
   for (size_t repeat = 0; repeat < repeats; ++repeat) VisitParts(schema, name_length, depth);
 }
 

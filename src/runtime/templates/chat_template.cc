@@ -217,7 +217,8 @@ AppliedTemplate ChatTemplate::InGenericFormat(const Chat& chat, Chat for_reply, 
 
   PromptText prompt = Render(WithToolsSpelt(chat), {}, {});
   if (!chat.tools.empty() && prompt.system) {
-    prompt.system->end = std::max(prompt.system->begin, Excess(prompt.system->end, DescribeTools(chat.tools).size()));
+    prompt.system->end =
+        std::max(prompt.system->begin, SaturatingSub(prompt.system->end, DescribeTools(chat.tools).size()));
     prompt.tools = {prompt.system->end};
   }
   return {std::move(prompt), std::move(reply)};

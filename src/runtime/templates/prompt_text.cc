@@ -15,7 +15,7 @@ void AddPlain(const Vocabulary& vocabulary, std::string_view text, TokenRange by
   size_t end = bytes.end;
   for (size_t i = out.tokens.size(); i > out.tokens.size() - tokens.size(); --i) {
     out.ends[i - 1] = end;
-    end = std::max(bytes.begin, Excess(end, vocabulary.Piece(out.tokens[i - 1]).size()));
+    end = std::max(bytes.begin, SaturatingSub(end, vocabulary.Piece(out.tokens[i - 1]).size()));
   }
 }
 

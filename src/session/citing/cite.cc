@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "session/citing/glances.h"
-#include "session/exact/spiller.h"
+#include "session/residency.h"
 
 namespace kvsift {
 namespace {
@@ -37,11 +37,12 @@ std::vector<bool> CitableTokens(const Layout& layout, const PieceOf& piece_of) {
 size_t TokensThatFit(Sequence& fork, size_t remaining) {
   const Plan& plan = *fork.plan;
   size_t most = std::min(
-      {kCitedAtOnce, remaining, plan.engine().micro_batch(), Excess(plan.context(), fork.cache.context_used())});
-  most = std::min(most, Spiller(fork).ReadingLength(remaining + kCitedAtOnce));
+      {kCitedAtOnce, remaining, plan.engine().micro_batch(), SaturatingSub(plan.context(), fork.cache.context_used())});
+  most = std::min(most, Residency(fork).BatchTokens(remaining, Purpose::kWithinText));
   size_t query_bytes = 0;
   for (const LayerShape& layer : plan.shape.layers) query_bytes += layer.query_heads() * layer.key_size * sizeof(float);
-  const size_t room = Excess(fork.cache.pool().room(), plan.spills() ? plan.PassingBytes() : 0);
+  const size_t room =
+      SaturatingSub(std::min(fork.cache.ledger()->reclaimable_room(), fork.allowance), plan.BufferBytes());
   return std::min(most, std::max<size_t>(1, room / (query_bytes + 2 * plan.shape.page_row_bytes() / kPageEntries)));
 }
 
@@ -90,9 +91,9 @@ PieceOf PiecesIn(const Engine& engine, const std::vector<Token>& tokens) {
   };
 }
 
-std::vector<Source> FindSources(Sequence fork, Token last, std::span<const Token> answer, const Layout& layout,
-                                const std::stop_token& stop) {
-  if (layout.empty() || answer.empty()) return {};
+Passes FindSources(Sequence fork, Token last, std::span<const Token> answer, const Layout& layout,
+                   std::vector<Source>& sources) {
+  if (layout.empty() || answer.empty()) co_return;
   Engine& engine = fork.plan->engine();
   TokenCache& cache = fork.cache;
   const PieceOf piece_of = PiecesIn(engine, cache.tokens());
@@ -100,22 +101,23 @@ std::vector<Source> FindSources(Sequence fork, Token last, std::span<const Token
   answer = answer.first(std::min(answer.size(), kMostCitedTokens));
   std::vector<Token> fed = {last};
   fed.insert(fed.end(), answer.begin(), answer.end() - 1);
-  std::vector<std::vector<std::vector<Glance>>> heads(cache.head_ids().size());  // By KV head, query head and token.
-  cache.Widen();
+  std::vector<std::vector<std::vector<Glance>>> heads(
+      cache.heads().head_ids().size());  // By KV head, query head and token.
+  cache.heads().Widen();
+  fork.DropWorkingSet();
   for (size_t done = 0, count = 0; done < fed.size(); done += count) {
-    cache.signals().ResizeRings(0, 0);
-    Spiller(fork).MakeRoomForForks();
+    cache.heads().signals().ResizeRings(0, 0);
     count = TokensThatFit(fork, fed.size() - done);
     if (count == 0) break;
-    cache.signals().ResizeRings(count, 0);
+    cache.heads().signals().ResizeRings(count, 0);
     try {
-      engine.Forward(fork.OpenPass(std::span(fed).subspan(done, count), {.rings = true}), stop);
+      co_yield fork.Pass(std::span(fed).subspan(done, count), {.rings = true}, Purpose::kWithinText);
     } catch (const MemoryError&) {
       if (done == 0) throw;
       break;
     }
     engine.Parallel()(heads.size(), [&](size_t index) {
-      const std::vector<Glance> glances = GlancesOf(cache, cache.head_ids()[index], count, citable);
+      const std::vector<Glance> glances = GlancesOf(cache, cache.heads().head_ids()[index], count, citable);
       const size_t group = glances.size() / count;
       heads[index].resize(group);
       for (size_t row = 0; row < glances.size(); ++row) heads[index][row % group].push_back(glances[row]);
@@ -123,7 +125,7 @@ std::vector<Source> FindSources(Sequence fork, Token last, std::span<const Token
   }
   std::vector<Votes> votes(answer.size());
   for (const std::vector<Glance>& glances : heads | std::views::join) AddVotes(glances, cache.tokens(), answer, votes);
-  return BestPassages(layout, Summed(votes, answer, engine.vocabulary()), piece_of);
+  sources = BestPassages(layout, Summed(votes, answer, engine.vocabulary()), piece_of);
 }
 
 }  // namespace kvsift

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cache/head_view.h"
+#include "cache/evicting/head_view.h"
 #include "kernels/entries.h"
 
 namespace kvsift {
@@ -73,16 +73,16 @@ class Gaze {
   std::vector<Row> rows_;
 };
 
-void MeetSpilled(const Spill& spill, const PageLayout& layout, size_t head, Gaze& gaze) {
+void MeetFull(const FullCache& full, const PageLayout& layout, HeadId head, Gaze& gaze) {
   Matrix keys(kKeysAtOnce, layout.key_size);
   std::vector<uint32_t> sources;
   size_t token = 0;
-  spill.ForEachPage(head, [&](std::byte* page) {
-    for (size_t slot = 0; slot < kPageEntries && token < spill.size(); ++slot) {
+  full.ForEachPage(head, [&](std::byte* page) {
+    for (size_t slot = 0; slot < kPageEntries && token < full.size(); ++slot) {
       ReadKey({layout, &page, kPageEntries}, slot, keys[sources.size()].data());
       sources.push_back(static_cast<uint32_t>(token++));
     }
-    if (sources.size() < kKeysAtOnce && token < spill.size()) return;
+    if (sources.size() < kKeysAtOnce && token < full.size()) return;
     gaze.Meet(keys, sources);
     sources.clear();
   });
@@ -91,12 +91,10 @@ void MeetSpilled(const Spill& spill, const PageLayout& layout, size_t head, Gaze
 }  // namespace
 
 std::vector<Glance> GlancesOf(const TokenCache& cache, HeadId id, size_t tokens, const std::vector<bool>& citable) {
-  const HeadView head(cache, id);
+  const HeadView head(cache.heads(), id);
   Gaze gaze(head, tokens, citable);
-  const Spill* spill = cache.spill();
-  if (spill != nullptr) MeetSpilled(*spill, cache.shape().layout(id.layer), id.index, gaze);
-  for (size_t begin = spill != nullptr ? head.size() - cache.unspilled() : 0; begin < head.size();
-       begin += kKeysAtOnce) {
+  MeetFull(cache.full(), cache.shape().layout(id.layer), id, gaze);
+  for (size_t begin = 0; cache.full().size() == 0 && begin < head.size(); begin += kKeysAtOnce) {
     const SlotRange slots{begin, std::min(head.size(), begin + kKeysAtOnce)};
     std::vector<uint32_t> sources = SlotsIn(slots);
     for (uint32_t& source : sources) source = static_cast<uint32_t>(head.source(source));

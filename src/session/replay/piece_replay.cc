@@ -32,15 +32,16 @@ std::vector<Token> RequestToRepeat(const Plan& plan, const Replay& replay, std::
 }
 
 size_t PieceLength(const Plan& plan, const Replay& replay, size_t tokens, size_t prompt, size_t context_used) {
-  size_t most =
-      std::min(replay.piece, std::max<size_t>(1, Excess(plan.replay_piece, Excess(prompt, kReplayPromptRoom))));
+  size_t most = std::min(
+      replay.piece, std::max<size_t>(1, SaturatingSub(plan.replay_piece, SaturatingSub(prompt, kReplayPromptRoom))));
   const size_t trained = plan.model.info().trained_context;
   if (plan.shape.ropes.empty()) {
-    most = std::min(most, Excess(trained, context_used + prompt));
+    most = std::min(most, SaturatingSub(trained, context_used + prompt));
     if (most == 0)
       throw Error(Cat("the context has no room left for ", plan.name, " to repeat the text. Use another method."));
   } else if (plan.conventions.evens_out_work) {
-    most = std::min(most, std::max(kShortestPiece, Excess(std::max(plan.context(), trained), context_used + prompt)));
+    most = std::min(most,
+                    std::max(kShortestPiece, SaturatingSub(std::max(plan.context(), trained), context_used + prompt)));
   }
   // Scores are higher in a shorter piece, so the pieces are made equal.
   return plan.conventions.evens_out_work ? DivideUp(tokens, DivideUp(tokens, most)) : std::min(tokens, most);
@@ -57,24 +58,22 @@ HeadView Rivals(const Replay& replay, TokenRange piece, TokenRange copy, const H
 
 }  // namespace
 
-PieceReplay::PieceReplay(const Plan& plan, TokenCache fork, std::shared_ptr<const Replay> replay, TokenRange waiting,
-                         const TextFrame& frame)
+PieceReplay::PieceReplay(const Plan& plan, const TokenCache& cache, std::shared_ptr<const Replay> replay,
+                         TokenRange waiting, const TextFrame& frame)
     : replay_(std::move(replay)),
-      fork_(std::move(fork)),
+      fork_(cache.WithoutFull()),
       tokens_(RequestToRepeat(plan, *replay_, std::span(fork_.tokens()).first(waiting.begin), frame)),
       piece_{waiting.begin,
              waiting.begin + PieceLength(plan, *replay_, waiting.size(), tokens_.size(), fork_.context_used())} {
   tokens_.insert(tokens_.end(), &fork_.tokens()[piece_.begin], fork_.tokens().data() + piece_.end);
   const size_t batch = std::min(plan.record_step, plan.engine().micro_batch());
-  fork_.signals().ResizeRings(batch, replay_->weight == QueryWeight::kOverInputNorm ? batch : 0);
-  // Or the sequence, which goes on, would have to copy them.
-  fork_.signals().DropNotes();
-  for (const HeadId id : fork_.head_ids())
-    attention_.emplace_back(fork_.shape().layers[id.layer].group, HeadView(fork_, id).SlotsOf(piece_).size());
+  fork_.heads().signals().ResizeRings(batch, replay_->weight == QueryWeight::kOverInputNorm ? batch : 0);
+  for (const HeadId id : fork_.heads().head_ids())
+    attention_.emplace_back(fork_.shape().layers[id.layer].group, HeadView(fork_.heads(), id).SlotsOf(piece_).size());
 }
 
-PassShare PieceReplay::Open(size_t most) {
-  most = std::min({most, remaining(), fork_.signals().queries.capacity()});
+BatchItem PieceReplay::Open(size_t most) {
+  most = std::min({most, remaining(), fork_.heads().signals().queries.capacity()});
   open_ = fork_.images().Batch(std::span(tokens_).subspan(done_, most), most);
   fork_.Append(std::span(tokens_).subspan(done_, open_), {.rings = true});
   return {&fork_, open_};
@@ -84,7 +83,8 @@ void PieceReplay::Tally(const ParallelFor& parallel) {
   const size_t first = fork_.tokens_seen() - done_ - open_;
   const float share = static_cast<float>(open_) / static_cast<float>(tokens_.size());
   parallel(attention_.size(), [&](size_t index) {
-    const HeadView rivals = Rivals(*replay_, piece_, {first, first + tokens_.size()}, {fork_, fork_.head_ids()[index]});
+    const HeadView rivals =
+        Rivals(*replay_, piece_, {first, first + tokens_.size()}, {fork_.heads(), fork_.heads().head_ids()[index]});
     const SlotRange piece = rivals.SlotsOf(piece_);
     std::vector<float> weights(rivals.size());
     for (size_t member = 0; member < attention_[index].rows(); ++member) {

@@ -14,7 +14,7 @@ struct TextFrame {
 class PieceReplay {
  public:
   /// For as many of the first `waiting` tokens as there is room for.
-  PieceReplay(const Plan& plan, TokenCache fork, std::shared_ptr<const Replay> replay, TokenRange waiting,
+  PieceReplay(const Plan& plan, const TokenCache& cache, std::shared_ptr<const Replay> replay, TokenRange waiting,
               const TextFrame& frame);
 
   const Replay& replay() const { return *replay_; }
@@ -25,7 +25,7 @@ class PieceReplay {
   size_t remaining() const { return tokens_.size() - done_; }
 
   /// Takes up to `most` tokens for a forward pass, after which Tally must be called.
-  PassShare Open(size_t most);
+  BatchItem Open(size_t most);
   void Tally(const ParallelFor& parallel);
   /// Patches cannot share a pass with tokens.
   bool can_share_pass() const { return remaining() == 0 || !ImageParts::IsPatch(tokens_[done_]); }

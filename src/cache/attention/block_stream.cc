@@ -1,0 +1,88 @@
+#include "cache/attention/block_stream.h"
+
+#include <thread>
+#include <utility>
+
+#include "base/stopwatch.h"
+
+namespace kvsift {
+namespace {
+
+using std::chrono::microseconds;
+
+/// Waking a thread can take as long as an SSD takes for a block, so one sleeps only after waiting this long.
+constexpr double kSpinSeconds = 0.002;
+constexpr microseconds kNap(500);
+
+}  // namespace
+
+void BlockStream::Start(size_t blocks, std::span<std::byte* const> buffers, std::function<Block(size_t)> locate) {
+  const std::scoped_lock lock(queue_mutex_);
+  for (Slot& slot : slots_) slot.arrived = SIZE_MAX;
+  buffers_ = buffers;
+  locate_ = std::move(locate);
+  blocks_ = blocks;
+  for (size_t index = 0; index < buffers.size(); ++index) Submit(index);
+}
+
+void BlockStream::Submit(size_t index) try {
+  if (index >= blocks_ || has_failed_) return;
+  const size_t tag = index % buffers_.size();
+  Slot& slot = slots_[tag];
+  const Block block = locate_(slot.reading = index);
+  slot.rows_done = 0;
+  slot.is_checked.clear();
+  if (!queue_.Submit(tag, block.segment->Locate(block.head, block.pages, buffers_[tag]))) slot.arrived = index;
+} catch (...) {
+  Fail(std::current_exception());
+}
+
+void BlockStream::Collect(microseconds patience) try {
+  queue_.Collect(patience, [this](size_t tag) { slots_[tag].arrived = slots_[tag].reading; });
+} catch (...) {
+  Fail(std::current_exception());
+}
+
+std::byte* BlockStream::Await(size_t index) {
+  Slot& slot = slots_[index % buffers_.size()];
+  for (const Stopwatch watch; slot.arrived != index && !has_failed_;) {
+    const bool naps = watch.seconds() > kSpinSeconds;
+    if (const std::unique_lock lock(queue_mutex_, std::try_to_lock); lock && queue_.pending() > 0) {
+      Collect(naps ? kNap : microseconds(0));
+    } else if (naps) {
+      std::this_thread::sleep_for(kNap);
+    }
+    if (slot.arrived != index) std::this_thread::yield();
+  }
+  if (has_failed_) return nullptr;
+  const Block block = locate_(index);
+  const DiskRead read = block.segment->Locate(block.head, block.pages, buffers_[index % buffers_.size()]);
+  std::byte* pages = &read.sectors[read.needed - block.pages.size() * block.segment->page_bytes(block.head)];
+  try {
+    if (!slot.is_checked.test_and_set()) block.segment->Check(block.head, block.pages, pages);
+  } catch (...) {
+    Fail(std::current_exception());
+  }
+  return pages;
+}
+
+void BlockStream::Release(size_t index, size_t done, size_t rows) {
+  if ((slots_[index % buffers_.size()].rows_done += done) < rows) return;
+  // The holder is only polling, unless the disk is slow.
+  std::unique_lock lock(queue_mutex_, std::defer_lock);
+  while (!lock.try_lock()) std::this_thread::yield();
+  Submit(index + buffers_.size());
+}
+
+void BlockStream::Fail(std::exception_ptr failure) {
+  if (!has_failed_.exchange(true)) failure_ = std::move(failure);
+}
+
+std::exception_ptr BlockStream::Stop() {
+  const std::scoped_lock lock(queue_mutex_);
+  while (queue_.pending() > 0) Collect(kNap);
+  has_failed_ = false;
+  return std::exchange(failure_, nullptr);
+}
+
+}  // namespace kvsift

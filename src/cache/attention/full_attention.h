@@ -1,0 +1,118 @@
+#pragma once
+#include <array>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cache/attention/batch_item.h"
+#include "cache/attention/block_stream.h"
+#include "hwy/aligned_allocator.h"
+
+namespace kvsift {
+
+/// The newest tokens of a pass, whose attention chooses a working set.
+inline constexpr size_t kVoters = 32;
+
+/// A forward pass's attention over full caches, on the host, wherever their entries are. Neighbours that have a segment
+/// in common go over it once.
+///
+/// A task is some rows of one head over one *piece* of a span, so threads divide rows, heads and entries. Each span is
+/// summed in the order of its entries, and the spans are added up in theirs, whatever the threads and the homes.
+class FullAttention {
+ public:
+  /// An attention of the model's graph.
+  struct Step {
+    size_t layer;
+    bool borrows;           // It reads what an earlier one has written, and has items of its own.
+    bool is_final = false;  // Nothing but logits comes of its output.
+  };
+
+  /// `steps` are those whose layers grow, in the graph's order. Starts reading. Throws MemoryError or DiskError.
+  void Begin(std::span<const Step> steps, std::span<const BatchItem> items, std::span<const BatchItem> borrowing,
+             size_t threads);
+  /// For a layer that is not on the host: copies the tails of the items that have more than a tail, and returns whether
+  /// there are any. Attend leaves the others to the device.
+  bool Fetch(size_t step);
+  /// The whole team calls it at once, for each step in turn. It does not throw.
+  void Attend(size_t step, Rows<const float> queries, Rows<float> output, Worker worker);
+  /// For a step that will not run, so that no later one waits for it.
+  void Abandon();
+  /// Frees the buffers, whatever became of the pass. Returns what made its results void, if anything.
+  std::exception_ptr End();
+
+ private:
+  struct Member {
+    const BatchItem* item;
+    std::array<TokenRange, 2> tokens;  // Among the pass's; and among those of the steps that borrow.
+    std::vector<PageList> fetched = {};
+
+    const FullCache& full() const { return item->cache->full(); }
+  };
+  /// Some entries of one span, for some neighbours among the members.
+  struct Piece {
+    SlotRange members;
+    TokenRange tokens;
+    const Segment* segment = nullptr;  // Null in a tail.
+    std::shared_ptr<const Segment::Pages> resident = nullptr;
+    std::optional<size_t> streamed = {};  // Its number among those that are.
+
+    SlotRange pages() const;
+  };
+  /// What a thread knows of the step that it is in.
+  struct Context {
+    size_t index;
+    const Step& step;
+    Rows<const float> queries;
+    Rows<float> output;
+    float* memory;
+    size_t tile_rows;
+  };
+  struct Task {
+    const Piece& piece;
+    HeadId head;
+    size_t member;  // Of its first row.
+    SlotRange rows;
+    bool votes;
+  };
+
+  void ListPieces();
+  void ListSegment(SlotRange members, const Extent& extent);
+  void TakeMemory(size_t threads);
+  BlockStream::Block Locate(size_t block) const;
+  /// Those that attend in a step, counted through all the pass's; and where the voters start among them.
+  std::pair<SlotRange, size_t> RowsOf(const Step& step, const Member& member) const;
+  template <typename Visit>
+  void ForEachTask(const Context& context, const Piece& piece, HeadId head, const Visit& visit) const;
+  /// Over the whole tail.
+  AttendJob JobOf(const Context& context, const Task& task) const;
+  size_t StateOffset(const Context& context, const Task& task) const;
+  /// Until its rows are done with the entries before token `end`.
+  void AwaitRows(const Context& context, const Task& task, size_t end);
+  void Run(const Context& context, const Task& task, std::byte* const* pages);
+  void RunOrSkip(const Context& context, const Task& task);
+
+  std::span<const Step> steps_;
+  std::vector<Member> members_;
+  std::vector<Piece> pieces_;
+  std::vector<size_t> streamed_;      // Indices of pieces.
+  std::vector<size_t> heads_before_;  // For each step, and after the last.
+  std::vector<size_t> next_tasks_;    // For each step.
+  size_t pass_tokens_ = 0;
+  /// By head and row: the number of its latest step, and the token up to which it is done there.
+  std::vector<uint64_t> progress_;
+  uint64_t steps_before_ = 0;
+  /// By head and row: the sum of the spans so far, the span under way, and what a voter's weights are shares of.
+  /// The system backs only the parts that are used.
+  hwy::AlignedFreeUniquePtr<float[]> states_;
+  size_t state_floats_ = 0;
+  size_t local_floats_ = 0;
+  size_t worker_floats_ = 0;
+  hwy::AlignedVector<float> worker_memory_;
+  StreamBuffers ring_;
+  std::optional<PageList> buffers_;
+  BlockStream stream_;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,170 @@
+#include "platform/child.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <filesystem>
+#include <future>
+#include <thread>
+
+#include "base/byte_stream.h"
+#include "base/files.h"
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "platform/machine.h"
+
+namespace kvsift {
+namespace {
+
+constexpr size_t kMostErrorBytes = 4096;
+constexpr int kPollMilliseconds = 50;
+
+struct Pipe {
+  Pipe() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
+    reading.reset(fdopen(ends[0], "r"));
+    writing.reset(fdopen(ends[1], "w"));
+    if (!reading || !writing) throw std::bad_alloc();
+  }
+
+  File reading;
+  File writing;
+};
+
+/// For the calling thread and all that it starts.
+void ForbidSockets() {
+  std::array<sock_filter, 4> rules = {{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 1),
+                                       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
+                                       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{rules.size(), rules.data()};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0) prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+pid_t Spawn(std::vector<std::string>& command, const std::array<std::FILE*, 3>& streams) {
+  ForbidSockets();
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int number = 0; std::FILE* stream : streams)
+    posix_spawn_file_actions_adddup2(&actions, fileno(stream), number++);
+  pid_t id = 0;
+  const int fault = posix_spawn(&id, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (fault != 0) throw std::system_error(fault, std::generic_category());
+  return id;
+}
+
+/// It is killed if it has not ended by then.
+class Child {
+ public:
+  Child(pid_t id, const ChildLimits& limits) : id_(id) {
+    // The first also ends one that outlives this process.
+    const rlim_t seconds = std::chrono::ceil<std::chrono::seconds>(limits.time).count() + 1;
+    for (const auto& [resource, most] : {std::pair{RLIMIT_CPU, seconds}, {RLIMIT_DATA, limits.memory_bytes}}) {
+      const rlimit limit{most, most};
+      prlimit(id, resource, &limit, nullptr);
+    }
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    if (id_ == 0) return;
+    kill(id_, SIGKILL);
+    waitpid(id_, nullptr, 0);
+  }
+
+  /// None while it runs.
+  std::optional<bool> Succeeded() {
+    int status = 0;
+    if (waitpid(id_, &status, WNOHANG) == 0) return std::nullopt;
+    id_ = 0;
+    return status == 0;
+  }
+
+ private:
+  pid_t id_;
+};
+
+ChildResult Collect(Child& child, std::array<pollfd, 2> streams, const ChildLimits& limits,
+                    const std::stop_token& stop) {
+  using End = ChildResult::End;
+  ChildResult result;
+  std::vector<char> block(size_t{1} << 16);
+  for (const auto end = std::chrono::steady_clock::now() + limits.time; std::chrono::steady_clock::now() < end;) {
+    if (stop.stop_requested()) throw Cancelled();
+    const bool is_silent = streams[0].fd < 0 && streams[1].fd < 0;
+    if (const std::optional<bool> succeeded = is_silent ? child.Succeeded() : std::nullopt) {
+      result.end = *succeeded ? End::kSucceeded : End::kFailed;
+      return result;
+    }
+    if (poll(streams.data(), streams.size(), is_silent ? 1 : kPollMilliseconds) <= 0) continue;
+    for (pollfd& stream : streams) {
+      if (stream.revents == 0) continue;
+      const ssize_t count = read(stream.fd, block.data(), block.size());
+      if (count <= 0) {
+        stream.fd = -1;
+      } else if (&stream == streams.data()) {
+        result.output.append(block.data(), count);
+      } else if (result.errors.size() < kMostErrorBytes) {
+        result.errors.append(block.data(), count);
+      }
+    }
+    if (result.output.size() > limits.output_bytes) return {End::kWroteTooMuch};
+  }
+  return {End::kTookTooLong};
+}
+
+}  // namespace
+
+std::optional<std::string> FindProgram(const std::string& name) {
+  std::error_code ignored;
+  const std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  std::istringstream folders(Cat(Environment({"PATH"}).value_or(""), ':', (own / "converters/bin").string()));
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::string path = Cat(folder, '/', name);
+    // The current folder may be the one that is being read.
+    if (folder.starts_with('/') && std::filesystem::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0)
+      return path;
+  }
+  return std::nullopt;
+}
+
+ChildResult RunChild(std::vector<std::string> command, std::string_view input, const ChildLimits& limits,
+                     const std::stop_token& stop) try {
+  // A converter may seek in its input, which must reach no disk.
+  const File given(fdopen(memfd_create("input", MFD_CLOEXEC), "w+b"));
+  if (!given) throw std::system_error(errno, std::generic_category());
+  ByteWriter(given.get()).Bytes(input.data(), input.size());
+  if (std::fseek(given.get(), 0, SEEK_SET) != 0) throw std::system_error(errno, std::generic_category());
+  Pipe output;
+  Pipe errors;
+  // On a thread of its own, whose filter ends with it.
+  const std::array streams = {given.get(), output.writing.get(), errors.writing.get()};
+  Child child(std::async(std::launch::async, [&] { return Spawn(command, streams); }).get(), limits);
+  output.writing.reset();
+  errors.writing.reset();
+  return Collect(child, {{{fileno(output.reading.get()), POLLIN}, {fileno(errors.reading.get()), POLLIN}}}, limits,
+                 stop);
+} catch (const std::system_error& error) {
+  throw Error(Cat("cannot run ", Quote(command[0]), ": ", error.code().message(), "."));
+}
+
+}  // namespace kvsift

@@ -1,0 +1,42 @@
+#pragma once
+#include <chrono>
+#include <functional>
+#include <vector>
+
+#include "platform/disk_file.h"
+
+namespace kvsift {
+
+/// Some sectors of a file, which may end after the first `needed` bytes.
+struct DiskRead {
+  const DiskFile* file;
+  size_t offset;
+  std::span<std::byte> sectors;
+  size_t needed;
+};
+
+/// Reads that go on while the caller computes. They are the kernel's, since threads of our own would have to push
+/// ggml's off the cores for each one. Not for concurrent use.
+class ReadQueue {
+ public:
+  static constexpr size_t kMostReads = 128;
+
+  ReadQueue() = default;
+  ReadQueue(const ReadQueue&) = delete;
+  ReadQueue& operator=(const ReadQueue&) = delete;
+  ~ReadQueue();
+
+  size_t pending() const { return pending_; }
+  /// Returns false if the read is done already, as it is where the kernel takes none to do later. `tag` is below
+  /// kMostReads, and no pending read has it. Throws DiskError.
+  bool Submit(size_t tag, const DiskRead& read);
+  /// Reports the reads that have ended, after waiting up to `patience` for one. Throws DiskError if any has failed.
+  void Collect(std::chrono::microseconds patience, const std::function<void(size_t tag)>& on_done);
+
+ private:
+  unsigned long context_ = 0;
+  std::vector<DiskRead> reads_ = std::vector<DiskRead>(kMostReads);
+  size_t pending_ = 0;
+};
+
+}  // namespace kvsift

@@ -1,0 +1,31 @@
+// Files that have no name until they are given one, and so go however the process ends.
+#pragma once
+#include <string>
+
+#include "base/files.h"
+#include "kvsift/error.h"
+
+namespace kvsift {
+
+/// A write has found no room. The same write may succeed later.
+class DiskFull : public DiskError {
+ public:
+  using DiskError::DiskError;
+};
+
+/// Throws DiskFull or DiskError, as `cause` has it.
+[[noreturn]] void FailOnDisk(const std::string& action, int cause);
+
+/// An empty one that only its owner can open. Throws DiskError.
+File UnnamedFile(const std::string& folder);
+
+/// Makes any file such a one.
+void MakePrivate(std::FILE* file);
+
+/// Names it, without copying it. False if it lies on another file system, has lost a name already, or `path` is taken.
+bool GiveName(std::FILE* file, const std::string& path);
+
+/// Another descriptor of the same file, which shares no flags with the first. Throws DiskError.
+int Reopen(int descriptor, int flags);
+
+}  // namespace kvsift

@@ -1,0 +1,137 @@
+#include "session/batcher.h"
+
+#include <algorithm>
+
+#include "base/stopwatch.h"
+
+namespace kvsift {
+namespace {
+
+/// The share of a prompt's time that steps get after it.
+constexpr double kStepShare = 0.125;
+
+const ForwardPass& WantOf(const Strand* strand) { return strand->passes.forward(); }
+
+bool IsPrompt(const Strand* strand) { return WantOf(strand).role == TokenRole::kPrompt; }
+
+bool IsSlow(const Strand* strand) { return IsPrompt(strand) || WantOf(strand).items[0].cache->full().streamed() > 0; }
+
+size_t TokensOf(const Strand* strand) {
+  size_t tokens = 0;
+  for (const BatchItem& item : WantOf(strand).items) tokens += item.tokens;
+  return tokens;
+}
+
+/// Apart from the room that they take.
+bool MayShare(const Strand* first, const Strand* other) {
+  const Engine& engine = *WantOf(first).engine;
+  const auto has_patches = [](const Strand* strand) {
+    return ImageParts::IsPatch(WantOf(strand).items[0].cache->tokens().back());
+  };
+  return IsPrompt(first) == IsPrompt(other) && !has_patches(first) && !has_patches(other) &&
+         engine.adapter_scales() == WantOf(other).engine->adapter_scales() &&
+         (!engine.needs_equal_items() || TokensOf(first) == TokensOf(other));
+}
+
+}  // namespace
+
+void Strand::Resume(std::exception_ptr last_failure) try {
+  is_done = !passes.Resume(std::move(last_failure));
+} catch (...) {
+  is_done = true;
+  failure = std::current_exception();
+}
+
+std::exception_ptr Strand::DoDiskWork() const try {
+  (*passes.disk_work())();
+  return nullptr;
+} catch (...) {
+  return std::current_exception();
+}
+
+void Batcher::Serve(std::span<Strand* const> strands) {
+  std::array<BatchItem, kMaxPassSequences> items{};
+  auto* end = items.begin();
+  for (const Strand* strand : strands) end = std::ranges::copy(WantOf(strand).items, end).out;
+  std::exception_ptr failure = nullptr;
+  const Stopwatch watch;
+  try {
+    if (strands[0]->stop.stop_requested()) throw Cancelled();
+    WantOf(strands[0]).engine->Forward({items.begin(), end}, strands[0]->stop);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  for (const double seconds = watch.seconds(); Strand* const& strand : strands) {
+    // Alone, each shows whether the fault is its own.
+    if (failure && strands.size() > 1) {
+      Serve({&strand, 1});
+      continue;
+    }
+    if (WantOf(strand).seconds != nullptr) *WantOf(strand).seconds += seconds;
+    strand->Resume(failure);
+  }
+}
+
+void Batcher::RunPass() {
+  const Strand* first = chosen_.front();
+  const Engine& engine = *WantOf(first).engine;
+  std::array<Strand*, kMaxPassSequences> strands{};
+  size_t count = 0;
+  size_t items = 0;
+  size_t tokens = 0;
+  std::erase_if(chosen_, [&](Strand* strand) {
+    const bool fits = items + WantOf(strand).items.size() <= engine.pass_sequences() &&
+                      tokens + TokensOf(strand) <= engine.micro_batch();
+    if (strand != first && (!fits || !MayShare(first, strand))) return IsPrompt(strand) && IsPrompt(first);
+    items += WantOf(strand).items.size();
+    tokens += TokensOf(strand);
+    strands.at(count++) = strand;
+    return true;
+  });
+  Serve(std::span(strands).first(count));
+}
+
+size_t Batcher::Step(std::span<Strand* const> ready) {
+  const auto is_draft = [](const Strand* strand) { return WantOf(strand).role == TokenRole::kDraft; };
+  const bool has_drafts = std::ranges::any_of(ready, is_draft);
+  if (std::ranges::all_of(ready, IsSlow)) owed_seconds_ = 0;
+  // Passes over the disk wait for each other's drafts, so that they share the reading.
+  chosen_.clear();
+  std::ranges::copy_if(ready, std::back_inserter(chosen_), [&](const Strand* strand) {
+    return !IsSlow(strand) || (owed_seconds_ <= 0 && (IsPrompt(strand) || !has_drafts));
+  });
+  const size_t generating = chosen_.size() - std::ranges::count_if(chosen_, IsPrompt);
+  const double share = std::ranges::any_of(chosen_, IsPrompt) ? kStepShare
+                       : std::ranges::any_of(chosen_, IsSlow) ? 1
+                                                              : -1;
+  // The prompts go last, and take turns at being the first of those.
+  const auto prompts = std::ranges::partition(chosen_, std::not_fn(IsPrompt));
+  if (!prompts.empty())
+    std::ranges::rotate(prompts, prompts.begin() + static_cast<ptrdiff_t>(prompt_steps_++ % prompts.size()));
+  const Stopwatch watch;
+  while (!chosen_.empty()) RunPass();
+  owed_seconds_ = std::max(0.0, owed_seconds_ + share * watch.seconds());
+  return generating;
+}
+
+void RunTogether(std::span<Strand> strands, const std::function<void()>& on_step) {
+  Batcher batcher;
+  std::array<std::byte, 256> memory;
+  std::pmr::monotonic_buffer_resource arena(memory.data(), memory.size());
+  std::pmr::vector<Strand*> ready(&arena);
+  for (Strand& strand : strands) strand.Resume();
+  do {
+    ready.clear();
+    for (Strand& strand : strands) {
+      while (!strand.is_done && strand.passes.disk_work() != nullptr) strand.Resume(strand.DoDiskWork());
+      if (!strand.is_done) ready.push_back(&strand);
+    }
+    if (on_step) on_step();
+    for (const Strand& strand : strands) {
+      if (strand.failure) std::rethrow_exception(strand.failure);
+    }
+    batcher.Step(ready);
+  } while (!ready.empty());
+}
+
+}  // namespace kvsift

@@ -1,0 +1,228 @@
+#include "session/residency.h"
+
+#include <algorithm>
+#include <map>
+
+#include "cache/attention/full_attention.h"
+
+namespace kvsift {
+namespace {
+
+/// Entries per head that a cache which stays in memory leaves free for questions and answers.
+constexpr size_t kForkRoom = 256;
+/// Enough unverified tokens to choose a working set by, and about as many as a pass over the disk has time for.
+constexpr size_t kRunAgain = 16;
+/// Where less than this share of a cache is streamed, the disk hides behind a plain step, and drafts gain nothing.
+constexpr size_t kHiddenShare = 24;
+/// A tail may take this share of the room.
+constexpr size_t kTailShare = 16;
+/// Sealing a shorter one would write more of its pages twice than once.
+constexpr size_t kLeastSealed = 48;
+
+}  // namespace
+
+size_t Residency::SharedBytes() const {
+  const size_t room = std::min(plan_.memory, cache_.ledger()->reclaimable_room());
+  return SaturatingSub(room + std::min(cache_.own_bytes(), plan_.memory - room), plan_.BufferBytes());
+}
+
+size_t Residency::OwnRoom(size_t coming) const {
+  if (!plan_.recalls()) return plan_.OwnEntries();
+  const size_t bytes = std::min(SharedBytes(), sequence_.allowance);
+  return std::max(kRoundRoom, plan_.EntriesIn(bytes, cache_.tokens_seen() + coming));
+}
+
+bool Residency::Overflows(size_t coming) const {
+  return plan_.ResidentEntries(cache_.tokens_seen() + coming) != kKeepAll || full_.streamed() > 0;
+}
+
+size_t Residency::BatchTokens(size_t remaining, Purpose last) const {
+  const size_t room = RoundDown(OwnRoom(remaining), kPageEntries) - full_.size() % kPageEntries;
+  if (!plan_.recalls() || last == Purpose::kWithinText || !Overflows(remaining)) return std::min(room, remaining);
+  // The last pass chooses the working set, and must leave room for that.
+  const size_t keep = plan_.RecalledEntries(cache_.tokens_seen() + remaining);
+  return remaining <= std::max(kVoters, std::min(room, keep) / 6) ? remaining : std::min(room, remaining - kVoters);
+}
+
+size_t Residency::Interval() const {
+  const size_t room = RoundDown(std::min(OwnRoom(0), plan_.RecalledEntries(cache_.tokens_seen())) / 4, kPageEntries);
+  return std::min({plan_.method.recall.value_or(RecallRules{}).interval, std::max(room, kPageEntries),
+                   plan_.engine().micro_batch()});
+}
+
+Residency::Shares Residency::SharesFor(size_t tokens, Purpose purpose) const {
+  const size_t total = cache_.tokens_seen() + tokens;
+  const size_t room = OwnRoom(tokens);
+  const size_t keep = plan_.RecalledEntries(total);
+  const size_t resident = plan_.ResidentEntries(total);
+  Shares shares{std::clamp(RoundDown(std::min(room, keep) / kTailShare, kPageEntries), kPageEntries, kSpanTokens), 0,
+                resident};
+  // Only a whole cache is attended to on a device, so there it stays in the tail while it fits.
+  if (!full_.is_on_host() && resident == kKeepAll && total <= room &&
+      (full_.tail_start() == 0 || full_.tail_size() == 0 || purpose != Purpose::kStep))
+    return {kKeepAll, 0, 0};
+  size_t reserved = RoundUp(std::max(shares.tail, tokens) + kPageEntries, kPageEntries);
+  if (plan_.recalls() && purpose != Purpose::kWithinText && Overflows(tokens)) {
+    const size_t newest = RoundUp(std::max(tokens, plan_.verifies ? kPageEntries : Interval()), kPageEntries);
+    // The more a pass reads, the more it pays to draft well. So the working set is a quarter as large as that.
+    const size_t wanted = std::max(SaturatingSub(total, resident) / 3, resident == kKeepAll ? full_.streamed() / 4 : 0);
+    if (!plan_.verifies || 3 * wanted * kHiddenShare >= total) {
+      shares.working = std::min(
+          {SaturatingSub(room, reserved + newest), keep, plan_.verifies ? std::max(wanted, kRoundRoom) : total});
+      if (shares.working < std::min(keep, 2 * kPageEntries)) shares.working = RoundDown(shares.working, kPageEntries);
+      reserved += shares.working > 0 ? shares.working + newest : 0;
+    }
+  }
+  if (resident != kKeepAll) shares.resident = RoundDown(SaturatingSub(resident, reserved), kPageEntries);
+  return shares;
+}
+
+size_t Residency::BytesToCome(size_t tokens, const Shares& shares) const {
+  const size_t size = cache_.tokens_seen();
+  size_t entries = RoundUp(size + tokens, kPageEntries) - RoundUp(size, kPageEntries);
+  if (shares.working > 0)
+    entries += SaturatingSub(shares.working + tokens + kPageEntries, cache_.heads().mean_entries());
+  return DivideUp(entries, kPageEntries) * plan_.shape.page_row_bytes() + (Overflows(tokens) ? plan_.BufferBytes() : 0);
+}
+
+void Residency::Move(size_t tokens, const Shares& shares, bool seals) {
+  const bool goes_to_device = shares.tail == kKeepAll && full_.tail_start() > 0;
+  if (!full_.is_on_host() && (seals || goes_to_device)) {
+    cache_.Seal(full_.size());
+    full_.DropTail();
+  }
+  full_.Evict(shares.resident);
+  if (goes_to_device || full_.tail_start() % kPageEntries > 0) full_.Reopen(goes_to_device ? 0 : full_.tail_start());
+  const size_t bytes = BytesToCome(tokens, shares);
+  // A draft copies a page of every head.
+  full_.Load(shares.resident, Overflows(tokens) ? bytes + 2 * plan_.shape.page_row_bytes() : bytes);
+  cache_.ledger()->MakeRoom(bytes, Priority::kRunning);
+}
+
+Passes Residency::Prepare(BatchItem& item, Purpose purpose) {
+  WorkingSet& working_set = sequence_.working_set;
+  const Shares shares = SharesFor(item.tokens, purpose);
+  const bool is_unverified = purpose == Purpose::kStep && !plan_.verifies && shares.working > 0 &&
+                             working_set.is_chosen() && sequence_.unverified_tokens < Interval();
+  if (shares.working == 0) {
+    sequence_.DropWorkingSet();
+  } else {
+    if (!is_unverified) working_set.Absorb(cache_.heads());
+    working_set.Shrink(cache_.heads(), shares.working, plan_.engine().Parallel());
+  }
+
+  const bool seals = shares.tail != kKeepAll && full_.tail_size() + item.tokens > shares.tail + kPageEntries;
+  // In memory, a tail waits for the end of its span.
+  const bool has_room = shares.tail == kSpanTokens && shares.resident == kKeepAll;
+  if (full_.is_on_host()) cache_.Seal(RoundDown(full_.size(), seals && !has_room ? kPageEntries : kSpanTokens));
+  full_.Use(sequence_.user);
+  const size_t resident = full_.tail_start() - full_.streamed();
+  const bool may_load = full_.streamed() > 0 && resident + resident / kTailShare < shares.resident;
+  if (resident > shares.resident || may_load || full_.tail_start() % kPageEntries > 0 ||
+      (!full_.is_on_host() && (seals || (shares.tail == kKeepAll && full_.tail_start() > 0))) ||
+      cache_.ledger()->room() < BytesToCome(item.tokens, shares))
+    co_yield [&] { Move(item.tokens, shares, seals); };
+
+  item.attends_to_full = cache_.shape().has_full && !is_unverified;
+  item.buffers = plan_.buffers;
+  item.tentative = sequence_.unverified_tokens = is_unverified ? sequence_.unverified_tokens + item.tokens : 0;
+  if (is_unverified) sequence_.exact_tokens = std::min(sequence_.exact_tokens, cache_.tokens_seen());
+  if (shares.working == 0 || is_unverified) co_return;
+  working_set.Grow(cache_.heads(), plan_.method.recall.value_or(RecallRules{}), shares.working,
+                   std::min(full_.tail_size(), shares.working / 2), plan_.engine().Parallel());
+  item.working_set = &working_set;
+}
+
+Passes Residency::AfterStep() {
+  if (sequence_.unverified_tokens == 0 || sequence_.unverified_tokens < Interval()) co_return;
+  // A recurrent state cannot go back, so a hybrid's next step is the exact one.
+  const size_t count = std::min({sequence_.unverified_tokens, kRunAgain, cache_.tokens_seen() - cache_.RewindLimit()});
+  if (count == 0) co_return;
+  const std::vector<Token> tokens(cache_.tokens().end() - static_cast<ptrdiff_t>(count), cache_.tokens().end());
+  cache_.Retract(count);
+  sequence_.logits.clear();
+  sequence_.unverified_tokens = 0;
+  co_yield sequence_.Pass(tokens, {}, Purpose::kBeforeAnswer, TokenRole::kReply);
+}
+
+Passes Residency::Settle() {
+  // Beside a method's entries, all of the full cache is on disk.
+  const size_t keep = plan_.recalls() ? plan_.RecalledEntries(full_.size()) : plan_.ResidentEntries(full_.size());
+  if (full_.size() - full_.streamed() + (plan_.recalls() ? cache_.heads().mean_entries() : 0) <= keep) co_return;
+  size_t working = 0;
+  if (plan_.recalls()) {
+    sequence_.unverified_tokens = 0;
+    sequence_.working_set.Absorb(cache_.heads());
+    sequence_.working_set.Shrink(cache_.heads(), keep, plan_.engine().Parallel());
+    working = cache_.heads().mean_entries();
+  }
+  co_yield [&] {
+    if (working + full_.tail_size() > keep) {
+      cache_.Seal(full_.size());
+      full_.DropTail();
+    }
+    full_.Evict(SaturatingSub(keep, working + full_.tail_size()));
+  };
+}
+
+Passes Residency::SealForCheckpoint(bool will_be_stored) {
+  if (full_.size() < full_.sealed() + kLeastSealed) co_return;
+  if (full_.is_on_host()) {
+    cache_.Seal(full_.size());
+  } else if (will_be_stored) {
+    co_yield [&] { cache_.Seal(full_.size()); };
+  }
+  full_.Use(sequence_.user);
+}
+
+void Residency::LoadIfItFits() {
+  if (plan_.ResidentEntries(full_.size()) != kKeepAll) return;
+  full_.is_on_host() ? full_.Load(kKeepAll, 0) : Move(0, {kKeepAll, 0, 0}, false);
+  if (!plan_.spill && cache_.ledger()->room() < full_.streamed() / kPageEntries * plan_.shape.page_row_bytes())
+    throw MemoryError("the cache needs more than its limit. Raise --kv-memory, or leave out --method.");
+}
+
+void Residency::Rest() {
+  sequence_.DropWorkingSet();
+  cache_.Seal(full_.size());
+  full_.DropTail();
+}
+
+void Residency::MakeRoomForForks() {
+  if (!plan_.recalls() || !Overflows(kForkRoom)) return;
+  sequence_.DropWorkingSet();
+  if (full_.is_on_host() || Overflows(0)) Rest();
+}
+
+std::optional<size_t> Residency::ForksAtOnce(size_t most) const {
+  constexpr size_t kSmall = 6 * kPageEntries;
+  constexpr size_t kAmple = 1024;
+  if (!plan_.recalls() || !Overflows(0)) return std::nullopt;
+  // More drafts fail with a smaller working set, so sharing pays only where the disk takes most of the time.
+  const size_t tokens = cache_.tokens_seen();
+  const bool is_disk_bound = tokens / kPageEntries * plan_.shape.page_row_bytes() > 2 * plan_.model.info().weight_bytes;
+  const size_t working =
+      is_disk_bound ? kSmall : std::clamp(std::min(tokens / 4, plan_.RecalledEntries(tokens)), kSmall, kAmple);
+  return std::clamp<size_t>(SharedBytes() / plan_.HeldBytes(working + kRoundRoom, tokens), 1, most);
+}
+
+void ShareMemory(std::span<Sequence* const> sequences) {
+  std::map<const Ledger*, std::vector<Sequence*>> by_ledger;
+  for (Sequence* sequence : sequences) {
+    if (sequence->plan->recalls()) by_ledger[sequence->cache.ledger().get()].push_back(sequence);
+  }
+  for (const auto& [ledger, sharers] : by_ledger) {
+    const Plan& plan = *sharers[0]->plan;
+    size_t bytes = Residency(*sharers[0]).SharedBytes();
+    for (const Sequence* other : std::span(sharers).subspan(1)) bytes += other->cache.own_bytes();
+    bytes = std::min(bytes, plan.memory - plan.BufferBytes()) / sharers.size();
+    for (Sequence* sequence : sharers) {
+      // They draft at the same time, and each draft copies a page of every head.
+      sequence->allowance = sharers.size() > 1 ? SaturatingSub(bytes, plan.shape.page_row_bytes()) : PagePool::kNoLimit;
+      const size_t entries = SaturatingSub(plan.EntriesIn(bytes, sequence->cache.tokens_seen()), 2 * kRoundRoom);
+      if (sharers.size() > 1) sequence->working_set.Shrink(sequence->cache.heads(), entries, plan.engine().Parallel());
+    }
+  }
+}
+
+}  // namespace kvsift

@@ -1,0 +1,63 @@
+#pragma once
+#include <span>
+
+#include "session/sequence.h"
+
+namespace kvsift {
+
+/// Divides a sequence's memory between its tail, its working set and its segments, of which it keeps as many there as
+/// fit. It lasts for one call. DiskError leaves the tokens as they were.
+class Residency {
+ public:
+  explicit Residency(Sequence& sequence)
+      : sequence_(sequence), plan_(*sequence.plan), cache_(sequence.cache), full_(sequence.cache.full()) {}
+
+  /// The most of a text's `remaining` tokens that the next pass may take.
+  size_t BatchTokens(size_t remaining, Purpose last = Purpose::kBeforeAnswer) const;
+  /// Makes room for a pass of the item's tokens, and says how it is to attend.
+  Passes Prepare(BatchItem& item, Purpose purpose);
+  /// Where drafts are not verified, runs the newest of them again over the full cache when that is due.
+  Passes AfterStep();
+  /// Comes within a ratio or a budget, which passes may go over by some entries.
+  Passes Settle();
+  /// Seals the tail unless it is short, so that checkpoints share it and it is written once.
+  Passes SealForCheckpoint(bool will_be_stored);
+
+  /// For a cache that has just been opened. Otherwise its first pass loads what fits.
+  void LoadIfItFits();
+  /// Gives up all the memory that can be had back from the segments.
+  void Rest();
+  /// The same, unless forks have room beside it.
+  void MakeRoomForForks();
+  /// How many forks should answer at once, up to `most`. Unset if it need not leave memory for them.
+  std::optional<size_t> ForksAtOnce(size_t most) const;
+  /// The bytes that it and its forks may hold outside segments.
+  size_t SharedBytes() const;
+
+ private:
+  /// Entries per head.
+  struct Shares {
+    size_t tail;      // Past this, it is sealed.
+    size_t working;   // 0 for no drafts.
+    size_t resident;  // In segments.
+  };
+
+  Shares SharesFor(size_t tokens, Purpose purpose) const;
+  /// The entries per head that it may hold outside segments, with `coming` more tokens.
+  size_t OwnRoom(size_t coming) const;
+  bool Overflows(size_t coming) const;
+  size_t Interval() const;
+  /// What a pass of so many tokens will allocate.
+  size_t BytesToCome(size_t tokens, const Shares& shares) const;
+  void Move(size_t tokens, const Shares& shares, bool seals);
+
+  Sequence& sequence_;
+  const Plan& plan_;
+  TokenCache& cache_;
+  FullCache& full_;
+};
+
+/// Divides their memory evenly between sequences that go on together.
+void ShareMemory(std::span<Sequence* const> sequences);
+
+}  // namespace kvsift

@@ -1,0 +1,38 @@
+#pragma once
+#include <optional>
+
+#include "kvsift/shelf.h"
+#include "store/store.h"
+
+namespace kvsift {
+
+/// The store in a Shelf's folder, once what has expired there is gone. Throws Error.
+StoreOptions OpenShelf(const Shelf& shelf);
+
+/// A Shelf's caches for one document and the settings that it is read with. Its faults cost only the reuse.
+class DocumentStore {
+ public:
+  /// `unread` is the empty sequence that would read `tokens`, the first `pinned` of which stay.
+  DocumentStore(const Shelf& shelf, const Sequence& unread, std::span<const Token> tokens, size_t pinned);
+
+  /// How many of the tokens the store has, as far as shows without reading a cache.
+  size_t reach() const { return offer_.bytes / kKeyBytes; }
+  /// A sequence that has read some or all of them.
+  std::optional<Sequence> Take(const Sequence& unread);
+  /// Where a reading that has come so far should stop next, to be kept.
+  size_t NextStop(const Sequence& read) const;
+  /// For a sequence that has read some or all of them.
+  void Keep(Sequence& read, const std::string& note);
+
+  std::string fault;  // Why it is not kept, or "".
+
+ private:
+  std::vector<Token> tokens_;
+  Scope scope_;
+  Transcript text_;
+  std::optional<Store> store_;
+  Store::Offer offer_;
+  std::string thread_ = NewThread();
+};
+
+}  // namespace kvsift
