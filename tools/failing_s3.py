@@ -1,12 +1,12 @@
-"""A bucket in memory on loopback, which fails as real services do. It checks no signature."""
+"""A bucket in memory on loopback, which fails as real services do. It checks only the payload's hash."""
 
 import hashlib
 import random
 import re
 import threading
-import time
 from collections import Counter
 from contextlib import suppress
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -20,10 +20,11 @@ class FailingS3(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.failing, self.faults = failing, faults
         self.draws = random.Random(1)
-        self.objects: dict[str, tuple[bytes, float]] = {}
+        self.objects: dict[str, tuple[bytes, datetime]] = {}
         self.parts: dict[tuple[str, int], bytes] = {}
         self.calls: Counter[str] = Counter()
         self.environment = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}", "no_proxy": "127.0.0.1"}
+        self.environment |= {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
@@ -33,7 +34,7 @@ class FailingS3(ThreadingHTTPServer):
     def answer(self, method: str, key: str, query: dict[str, str], body: bytes) -> tuple[int, bytes]:
         if "list-type" in query:
             listed = "".join(
-                f"<Contents><Key>{name}</Key><Size>{len(data)}</Size><LastModified>{made:f}</LastModified></Contents>"
+                f"<Contents><Key>{name}</Key><Size>{len(data)}</Size><LastModified>{made.isoformat()}</LastModified></Contents>"
                 for name, (data, made) in self.objects.copy().items()
                 if name.startswith(query["prefix"])
             )
@@ -48,9 +49,9 @@ class FailingS3(ThreadingHTTPServer):
             self.objects.pop(key, None)
         elif method == "POST":
             numbers = map(int, re.findall(rb"<PartNumber>(\d+)", body))
-            self.objects[key] = b"".join(self.parts[key, number] for number in numbers), time.time()
+            self.objects[key] = b"".join(self.parts[key, number] for number in numbers), datetime.now(UTC)
         elif method == "PUT":
-            self.objects[key] = body, time.time()
+            self.objects[key] = body, datetime.now(UTC)
         return 200, b""
 
 
@@ -75,6 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.calls["failed" if fails else "served"] += 1
         if fails or len(body) < length:
             status, reply = self.server.draws.choice(self.server.faults), b"<Error><Code>Failed</Code></Error>"
+        elif self.headers.get("x-amz-content-sha256") != hashlib.sha256(body).hexdigest():
+            status, reply = 400, b"<Error><Code>XAmzContentSHA256Mismatch</Code></Error>"
         else:
             status, reply = self.server.answer(self.command, address.path[1:].partition("/")[2], query, body)
         self.close_connection = True

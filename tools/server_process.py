@@ -80,6 +80,10 @@ class ServerProcess:
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field + ":"))
 
+    def written_bytes(self) -> int:
+        """To files, pipes and sockets."""
+        return int(Path(f"/proc/{self.process.pid}/io").read_text().split("wchar:")[1].split()[0])
+
     def stop(self) -> int:
         self.process.terminate()
         return self.process.wait(120)
@@ -87,6 +91,13 @@ class ServerProcess:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+def with_small_disk(folder: Path, size: int) -> list[object]:
+    """What to put before a command, so that it alone finds a file system of this size at `folder`."""
+    folder.mkdir(exist_ok=True)
+    script = 'mount -t tmpfs -o "size=$1" none "$2" && shift 2 && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", size, folder]
 
 
 def start_peer(command: Sequence[object]) -> ServerProcess:

@@ -1,10 +1,12 @@
 """Holds many chats with a server that is killed again and again, while its store fails a third of its calls.
 
-Some clients hang up. Every reply must be the one that an undisturbed server gives, every snapshot that had reached
-the disk must reach the store, and a chat that was saved just before each kill must go on from its snapshot.
+Some clients hang up, and the disk that it spills to keeps filling up. Every reply must be the one that an undisturbed
+server gives, every segment that had reached the disk must reach the store, and a chat that was saved just before each
+kill must go on from there.
 """
 
 import argparse
+import errno
 import json
 import os
 import random
@@ -14,6 +16,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,14 +25,16 @@ import httpx
 
 from tools.demo import DOCUMENT
 from tools.failing_s3 import FailingS3
-from tools.server_process import ServerProcess, wait_until
+from tools.server_process import ServerProcess, wait_until, with_small_disk
 
 CHAT = "/v1/chat/completions"
 # In f32, batches hardly change the rounding. Digits come back in a prompt as the very tokens that were drawn.
 EXACT = ["-t", 1, "-ctk", "f32", "-ctv", "f32", "-n", 12, "--temp", 0, "--grammar", "root ::= [0-9] root"]
-CACHE_MIB, REQUEST_MIB = 8, 32
+CACHE_MIB, REQUEST_MIB, DISK_MIB = 8, 32, 24
+# A file's name says where in a text it ends, at so many bytes to a token.
+KEY_BYTES = 8
 TURNS = 5
-# A snapshot may end with the message, before the template closes it.
+# What is saved may end with the message, before the template closes it.
 TURN_END_TOKENS = 16
 
 
@@ -48,18 +53,31 @@ class Soak:
     def start(self) -> ServerProcess:
         limits = ["--kv-memory", f"{CACHE_MIB}MiB", "--request-memory", f"{REQUEST_MIB}MiB", "--cache-dir", "s3://b"]
         places = self.bucket.environment | {"XDG_CACHE_HOME": str(self.folder)}
-        return ServerProcess([*self.command, *limits], os.environ | places)
+        disk = with_small_disk(self.folder / "spill", DISK_MIB << 20)
+        return ServerProcess([*disk, *self.command, *limits, "--spill-dir", self.folder / "spill"], os.environ | places)
+
+    def fill_disk(self) -> None:
+        """Takes all the room that there is for a second, in every three."""
+        while not self.ends.wait(2):
+            filler = Path(f"/proc/{self.server.process.pid}/root{self.folder}/spill/filler")
+            try:
+                filler.write_bytes(bytes(DISK_MIB << 20))
+            except OSError as error:
+                self.counts["full disks"] += error.errno == errno.ENOSPC
+            time.sleep(1)
+            with suppress(OSError):
+                filler.unlink()
 
     def waiting(self) -> set[str]:
-        return {path.name for path in self.folder.rglob("*.kvs")}
+        return {path.name for path in self.folder.rglob("*.seg")}
 
-    def snapshots(self) -> set[str]:
+    def segments(self) -> set[str]:
         return self.waiting() | set(self.bucket.objects.copy())
 
     def restart(self) -> None:
         self.peak_bytes = max(self.peak_bytes, self.server.memory("VmHWM"))
         self.counts["overruns"] += int(self.server.metric("kvsift:memory_overruns_total"))
-        self.seen |= self.snapshots()
+        self.seen |= self.segments()
         self.server.kill()
         self.server = self.start()
 
@@ -102,18 +120,23 @@ class Soak:
             messages = [*messages, {"role": "assistant", "content": text}]
 
     def save_a_chat(self) -> None:
-        """It is longer than all others so far, which is how its snapshot is known."""
+        """It is longer than all others so far, which is how its last segment is known."""
         length = 4000 + 200 * len(self.saved)
         self.saved.append([{"role": "user", "content": DOCUMENT.read_text()[length : 2 * length]}])
-        reply = self.ask(self.saved[-1], random.Random(0))
-        self.asked.append((self.saved[-1], reply["choices"][0]["message"]["content"]))
-        wait_until(lambda: any(int(name.split("-")[1]) >= length for name in self.snapshots()))
+
+        def is_saved() -> bool:
+            reply = self.ask(self.saved[-1], random.Random(0))
+            self.asked.append((self.saved[-1], reply["choices"][0]["message"]["content"]))
+            end = reply["usage"]["prompt_tokens"] * KEY_BYTES
+            return any(int(name.split("-")[2]) >= end for name in self.segments())
+
+        wait_until(is_saved)
 
     def check(self) -> None:
         wait_until(lambda: not self.waiting(), 600)
-        self.counts["snapshots"] = len(self.seen)
+        self.counts["segments"] = len(self.seen)
         self.counts["different replies"] = len({text for _, text in self.asked})
-        self.counts["lost snapshots"] = len(self.seen - set(self.bucket.objects))
+        self.counts["lost segments"] = len(self.seen - set(self.bucket.objects))
         for messages in self.saved:
             self.counts["lost sessions"] += self.server.chat(messages)["timings"]["prompt_n"] > TURN_END_TOKENS
         with ServerProcess([*self.command, "--method", "none"]) as calm:
@@ -123,9 +146,9 @@ class Soak:
 
 
 def soak(program: str, model: str, clients: int, kills: int, seconds: float = 0) -> Counter[str]:
-    with FailingS3(1 / 3) as bucket, TemporaryDirectory() as folder, ThreadPoolExecutor(clients) as pool:
+    with FailingS3(1 / 3) as bucket, TemporaryDirectory() as folder, ThreadPoolExecutor(clients + 1) as pool:
         run = Soak(program, model, bucket, folder)
-        talks = [pool.submit(run.talk, client) for client in range(clients)]
+        talks = [pool.submit(run.talk, client) for client in range(clients)] + [pool.submit(run.fill_disk)]
         try:
             for _ in range(kills):
                 time.sleep(seconds)
@@ -145,7 +168,7 @@ def soak(program: str, model: str, clients: int, kills: int, seconds: float = 0)
 
 
 def faults(counts: Counter[str]) -> list[str]:
-    return [name for name in ("wrong replies", "status 500", "lost snapshots", "lost sessions") if counts[name]]
+    return [name for name in ("wrong replies", "status 500", "lost segments", "lost sessions") if counts[name]]
 
 
 def main() -> None:

@@ -93,9 +93,7 @@ class Conversation {
   void Say(const std::string& text) {
     std::vector<Message> messages = messages_;
     messages.emplace_back(attached_).content += text;
-    if (!Answer(std::move(messages))) return;
-    attached_ = {};
-    request_.shelved_text.clear();
+    if (Answer(std::move(messages))) attached_ = {};
   }
 
   void Regenerate() {
@@ -106,26 +104,30 @@ class Conversation {
   }
 
   void Undo() {
-    const bool is_bare = attached_.content.empty() && attached_.images.empty();
+    const bool is_bare =
+        attached_.content.empty() && attached_.images.empty() && (HasTurn() || request_.documents.empty());
     if (is_bare) {
       RequireTurn("undo");
       messages_.resize(messages_.size() - 2);
     }
     Note(is_bare ? "took back the last message" : "took back what was read");
-    request_.shelved_text.clear();
+    if (!HasTurn()) request_.documents.clear();
     attached_ = {};
   }
 
   void Attach(const std::vector<std::string>& paths) {
     if (std::ranges::count(paths, "-") > 0)
       throw InputError("/read takes a file, since standard input is the conversation.");
-    const Files files = ReadFiles(paths, filter_);
+    Files files = ReadFiles(paths, filter_);
     NoteUnread(files);
-    // What was typed before it, or piped in, is never kept.
-    const bool opens_chat =
-        attached_.content.empty() && attached_.images.empty() && messages_.size() < 2 && !request_.start;
-    if (opens_chat && std::ranges::none_of(files.read, &TextFile::is_piped)) request_.shelved_text = files.Text();
-    attached_.content += files.Text() + "\n\n";
+    // Files that open a chat are set out as in `ask`, so that each reuses what the other has read.
+    if (attached_.images.empty() && !HasTurn() && !request_.start && request_.documents.empty() &&
+        attached_.content.empty()) {
+      if (!files.shows_names) files.read.at(0).name.clear();
+      request_.documents = std::move(files.read);
+    } else {
+      attached_.content += files.Text() + "\n\n";
+    }
     Note("it goes before your next message");
   }
 
@@ -141,9 +143,12 @@ class Conversation {
     Request request = request_;
     request.prompt = kvsift::Chat{.messages = messages_, .opens_reply = false};
     request.sampling = {.max_tokens = 0};
+    if (!HasTurn()) request.documents.clear();
     service_.Submit(request).Finish();
     Json note = {{"messages", Json::array()}, {"attached", MessageJson(attached_)}};
     for (const Message& message : messages_) note["messages"].push_back(MessageJson(message));
+    for (const TextFile& file : request_.documents)
+      note["documents"].push_back({{"name", file.name}, {"text", file.text}, {"is_piped", file.is_piped}});
     // What it started from has no messages, so the whole is saved as such a start.
     if (request_.start) note = Json::object();
     Note("saved " + std::to_string(service_.SaveSlot(0, "", path, apps::Dump(note)).tokens) + " tokens");
@@ -152,18 +157,22 @@ class Conversation {
   void Load(const std::string& path) {
     const SlotFile file = service_.RestoreSlot(0, "", path);
     std::vector<Message> messages;
+    std::vector<TextFile> documents;
     try {
       const Json note = apps::Parse(file.note, "its note", 5);
       for (const Json& message : note.at("messages")) messages.push_back(MessageOf(message));
       attached_ = MessageOf(note.at("attached"));
+      for (const Json& one : note.value("documents", Json::array()))
+        documents.push_back({.name = one.at("name"), .text = one.at("text"), .is_piped = one.at("is_piped")});
       request_.start = nullptr;
     } catch (const std::exception&) {
       request_.start = service_.Open(path);
       messages.clear();
+      documents.clear();
       attached_ = {};
     }
     messages_ = std::move(messages);
-    request_.shelved_text.clear();
+    request_.documents = std::move(documents);
     // It goes on as it was made, unless that would undo --context-shift.
     const bool is_exact = file.compression.method == DefaultMethod();
     request_.compression =
@@ -180,8 +189,9 @@ class Conversation {
   }
 
  private:
+  bool HasTurn() const { return messages_.size() >= 2; }
   void RequireTurn(const std::string& action) const {
-    if (messages_.size() < 2) throw InputError("there is nothing to " + action + ".");
+    if (!HasTurn()) throw InputError("there is nothing to " + action + ".");
   }
 
   /// Returns false if it was stopped before the answer began.

@@ -34,7 +34,7 @@ struct ServiceOptions {
   /// thinking to a template that has none.
   std::optional<bool> jinja = {};
   std::string template_arguments = {};  ///< A JSON object of variables for the template.
-  /// In place of a store: it reuses all that is there, and keeps only each request's `shelved_text`.
+  /// In place of a store: it reuses all that is there, and keeps only each request's `documents`.
   std::optional<Shelf> shelf = {};
 
   /// Throws InputError for any fault that shows without a model.
@@ -60,7 +60,7 @@ struct Request {
   std::optional<size_t> reasoning_budget = {};  ///< The tokens after which the model is made to end its reasoning.
   /// From Service::Open. A chat then goes on from that cache, and unless it has a `compression`, under the cache's.
   std::shared_ptr<const ChatStart> start = {};
-  std::vector<TextFile> documents = {};  ///< For a chat. They go before its first message, each under its name.
+  std::vector<TextFile> documents = {};  ///< For a chat. They go before its first message, each under any name.
   /// For a chat that ends with the assistant's answer: nothing is generated, and the reply has that answer's `sources`.
   bool cites = false;
   std::optional<std::vector<float>> adapter_scales = {};  ///< One for each of the model's adapters.
@@ -68,7 +68,6 @@ struct Request {
   size_t least_indent = 0;                                ///< A later line with less ends the reply.
   std::optional<double> most_seconds = {};                ///< Of generating, after which a line's end ends the reply.
   bool has_strict_schema = false;  ///< RequireValidReply checks the reply against `sampling.json_schema`.
-  std::string shelved_text = {};   ///< A document in the prompt. All up to its end may be kept on the service's shelf.
 };
 
 struct WeighedToken {

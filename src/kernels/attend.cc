@@ -161,14 +161,14 @@ class BlockWalk {
   }
 
   bool may_skip(const Panel& panel) const {
-    return least_logit_ != kNoLogit && Visible(panel.entry_ends[0]) == block_entries_;
+    return least_logit_ != kNoLogit && Visible(panel.entry_ends[0]) == RoundUp(Visible(job_.entry_end), kPageEntries);
   }
 
-  /// The same for a block that all its rows see. Every logit is true, but a page of low ones goes no further.
+  /// The same for whole pages that all its rows see. Every logit is true, but a page of low ones goes no further.
   void AttendSparsely(const Panel& panel, const float* queries, float* weights, float* states) const {
     const Floats d;
     const PageLayout& layout = job_.head.layout;
-    for (size_t entry = 0; entry < block_entries_; entry += kPageEntries) {
+    for (size_t entry = 0; entry < Visible(job_.entry_end); entry += kPageEntries) {
       ComputeLogits(panel, queries, entry, weights);
       Vector lead = hn::Set(d, kNoLogit);
       for (size_t row = 0; row < panel.rows; ++row) {

@@ -26,12 +26,12 @@ CacheLabel LabelOf(const Checkpoint& checkpoint) {
   return {"conversation", checkpoint.scope().pins, Namer(checkpoint.scope().id, checkpoint.text()).State("").whole};
 }
 
-/// The bytes of its text that a stored state may lag behind. States then take no more writing than entries do, beside
+/// The bytes of its text that a stored state may lag behind. States then take half the writing that entries do, beside
 /// a few while the text is short.
 size_t Slack(const Checkpoint& checkpoint, const Plan& plan) {
   const size_t size = checkpoint.text().size();
   if (checkpoint.stats().saw_question) return 0;
-  return plan.shape.has_heads ? size / kLeastGrowth : std::min(size / 4, plan.StateTokens() * kKeyBytes);
+  return plan.shape.has_heads ? size / kLeastGrowth : std::min(size / 4, 2 * plan.StateTokens() * kKeyBytes);
 }
 
 }  // namespace
@@ -117,6 +117,7 @@ std::optional<Sequence> CheckpointCache::Open(const Handle& entry, const Plan& p
   if (entry->is_dropped) return std::nullopt;
   entries_.splice(entries_.end(), entries_, std::ranges::find(entries_, entry));
   entry->awaits_disk = false;
+  entry->was_opened = true;
   if (entry->sequence) return *entry->sequence;
   const SplitCache parts = entry->parts;
   lock.unlock();
@@ -260,7 +261,11 @@ size_t CheckpointCache::Erase(const Handle& entry) {
     if (!goes(other)) others.push_back(other->checkpoint.text());
   }
   // First, so that its failure changes nothing here.
-  if (store_) store_->Erase(erased.scope(), erased.text(), entry->thread, others);
+  const auto spelled = [&] {
+    const std::optional<Sequence> held = Open(entry, *entry->plan);
+    return held ? Transcript(held->plan->engine().vocabulary(), held->cache.tokens(), held->cache.images()).text() : "";
+  };
+  if (store_) store_->Erase(erased.scope(), erased.text(), entry->thread, others, spelled);
   lock.lock();
   for (const Handle& other : all | std::views::filter(goes)) {
     other->awaits_store = other->has_failed_to_save = false;
@@ -283,9 +288,12 @@ void CheckpointCache::MoveDown(const Handle& entry) {
   std::unique_lock lock(mutex_);
   entry->awaits_disk = false;
   if (!entry->has_own_memory()) return;
+  // A turn that the chat has gone on from is needed only for an edit.
+  const bool is_passed = entry->place != Place::kDocument && (entry->was_opened || Followers(entry) > 0);
+  const size_t slack = std::max(kLeastMoved, is_passed ? Slack(entry->checkpoint, *entry->plan) / kKeyBytes : 0);
   const auto is_just_before = [&](const Handle& other) {
     return other != entry && !other->is_superseded && other->checkpoint.Precedes(entry->checkpoint) &&
-           entry->checkpoint.tokens() < other->checkpoint.tokens() + kLeastMoved;
+           entry->checkpoint.tokens() < other->checkpoint.tokens() + slack;
   };
   const CacheShape& shape = entry->plan->shape;
   if (entry->parts.state) {
@@ -414,7 +422,7 @@ void CheckpointCache::Close() {
 void CheckpointCache::FillIn(ServiceStats& stats) {
   const std::scoped_lock lock(mutex_);
   for (const Handle& entry : entries_)
-    ++(entry->has_memory() ? stats.checkpoints_in_memory : stats.checkpoints_on_disk);
+    ++(entry->needs_disk() ? stats.checkpoints_on_disk : stats.checkpoints_in_memory);
   stats.memory_limit = ledger_->limit();
   stats.memory_bytes = ledger_->bytes();
   stats.peak_memory_bytes = ledger_->peak_bytes();

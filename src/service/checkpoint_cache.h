@@ -116,6 +116,7 @@ struct CheckpointCache::Entry {
   uint64_t number = 0;
   bool awaits_store = false;
   bool awaits_disk = false;
+  bool was_opened = false;
   bool is_superseded = false;  // It goes once it is stored, and none holds it.
   bool has_failed_to_save = false;
   bool is_dropped = false;

@@ -106,9 +106,7 @@ Passes Job::Reopen(const PromptPrefill& prefill) {
     co_yield open;
   }
   sequence_->allowance = allowance_;
-  sequence_->user = priority_ =
-      std::make_shared<Priority>(request_.plan.spill ? Priority::kRunning : Priority::kResident);
-  sequence_->cache.full().Use(priority_);
+  priority_ = Residency(*sequence_).Claim();
   // A cut copies what it shares, and could not wait for the disk then.
   const size_t bytes = request_.plan.shape.has_heads ? standing().later.resident.memory : 0;
   if (ledger->room() < bytes) co_yield [&] { ledger->MakeRoom(bytes, Priority::kRunning); };
@@ -180,7 +178,7 @@ Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
   bool is_settled = true;
   try {
     co_yield Compressor(*sequence_).Settle();
-    co_yield Residency(*sequence_).SealForCheckpoint(checkpoints_.has_store());
+    co_yield Residency(*sequence_).SealForCheckpoint(decoder_.tokens().size(), checkpoints_.has_store());
   } catch (const Cancelled&) {
     throw;
   } catch (const Error&) {

@@ -36,7 +36,7 @@ PromptPrefill::PromptPrefill(const CheckedRequest& request, CheckpointCache& che
 
 std::vector<size_t> PromptPrefill::Stops() const {
   const ServedPrompt& prompt = request_.prompt;
-  std::vector<size_t> wanted = {request_.stored_tokens};
+  std::vector<size_t> wanted = {request_.document_end};
   // A full cache alone can go back to any token.
   if (request_.plan.shape.needs_state()) {
     wanted.insert(wanted.end(), {prompt.system.end, prompt.question_start});
@@ -75,7 +75,8 @@ Sequence PromptPrefill::Start(Reply& reply) const {
 }
 
 Passes PromptPrefill::LeaveCheckpoint(Sequence& sequence, size_t tokens, CheckpointCache::Place place) const {
-  co_yield Residency(sequence).SealForCheckpoint(checkpoints_.has_store());
+  co_yield Residency(sequence).SealForCheckpoint(SaturatingSub(tokens, match_.reach.prompt_tokens),
+                                                 checkpoints_.has_store());
   checkpoints_.Add(LabelAt(tokens, place), sequence);
 }
 

@@ -47,12 +47,6 @@ void RequireInContext(size_t tokens, const Plan& plan, std::string_view bound = 
       tokens, context);
 }
 
-/// The tokens that end within the first place where the prompt has this text; or 0.
-size_t TokensThrough(const Transcript& prompt, const std::string& text) {
-  const size_t at = prompt.text().find(text);
-  return at == std::string::npos ? 0 : prompt.TokensWithin(at + text.size());
-}
-
 void RequireCompatible(const Chat& chat, const Sampling& sampling) {
   const bool continues = Continues(chat) && !chat.messages.back().content.empty();
   if (continues && (chat.tool_choice == ToolChoice::kRequired || !(sampling.grammar + sampling.json_schema).empty())) {
@@ -138,7 +132,9 @@ Request RequestChecker::WithStart(Request request) const {
   }
   ChatStart start{{MakeChatFrame(model_.engine(), format_, system).prefix}};
   start.pinned = start.text.tokens.size();
-  PlaceFiles(model_, {std::move(request.documents)}, false, start.text.tokens, start.layout);
+  const bool shows_names = request.documents.size() > 1 || !request.documents[0].name.empty();
+  PlaceFiles(model_, {.read = std::move(request.documents), .shows_names = shows_names}, false, start.text.tokens,
+             start.layout);
   start.sequel = SequelOf(model_.engine(), format_, start.text.tokens, start.ending);
   request.start = std::make_shared<ChatStart>(std::move(start));
   return request;
@@ -194,7 +190,10 @@ CheckedRequest RequestChecker::Check(const Request& request) const {
     return CheckStarted(request);
   }
   RequireMayFit(request, PlanOf(request));
-  return request.cites ? CheckCitation(WithStart(request)) : CheckStarted(WithStart(request));
+  CheckedRequest checked = request.cites ? CheckCitation(WithStart(request)) : CheckStarted(WithStart(request));
+  if (has_shelf_ && !request.start && std::ranges::none_of(request.documents, &TextFile::is_piped))
+    checked.stored_tokens = checked.document_end;
+  return checked;
 }
 
 CheckedRequest RequestChecker::CheckCitation(Request request) const {
@@ -233,12 +232,12 @@ CheckedRequest RequestChecker::CheckStarted(const Request& request) const {
                                     : "text",
                   request.keep ? Cat(' ', *request.keep) : ""));
   Transcript key = scope.Spell(model_.engine().vocabulary(), prompt.tokens, prompt.images);
-  const size_t stored_tokens = has_shelf_ ? TokensThrough(prompt.transcript, request.shelved_text) : SIZE_MAX;
   return {.prompt = std::move(prompt),
           .plan = std::move(plan),
           .scope = std::move(scope),
           .key = std::move(key),
-          .stored_tokens = stored_tokens,
+          .document_end = request.start ? request.start->text.tokens.size() : 0,
+          .stored_tokens = has_shelf_ ? 0 : SIZE_MAX,
           .pinned = std::move(pinned),
           .sampling = request.sampling,
           .format = std::move(format),

@@ -24,6 +24,7 @@ struct CheckedRequest {
   Plan plan;
   Scope scope;
   Transcript key;        // The prompt as its scope spells it.
+  size_t document_end;   // Of the tokens of its documents, or 0.
   size_t stored_tokens;  // No more of them may go to the store.
   std::vector<TokenRange> pinned;
   Sampling sampling;

@@ -1,6 +1,7 @@
 #include "session/full_plan.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "kvsift/bytes.h"
 #include "platform/folders.h"
@@ -10,7 +11,7 @@ namespace kvsift {
 namespace {
 
 /// The buffers' share of the memory. They let the disk run on while the weights are multiplied.
-constexpr size_t kBufferShare = 8;
+constexpr size_t kBufferShare = 16;
 constexpr size_t kMostBufferBytes = size_t{16} << 20;
 /// Where a ratio gives no bytes to take a share of.
 constexpr size_t kRatioBufferEntries = 512;
@@ -24,6 +25,11 @@ constexpr size_t kLogitShare = 16;
 size_t AvailableForCache(const Model& model) {
   const std::optional<size_t> ram = AvailableRam();
   return ram ? std::max(SaturatingSub(*ram, model.info().weight_bytes) / 4 * 3, *ram / 8) : PagePool::kNoLimit;
+}
+
+/// Of a full cache that is all in memory. Its tail has a copy of the page that ends its last segment.
+size_t WholeBytes(const Plan& plan, size_t tokens) {
+  return plan.shape.BytesAtMost(RoundUp(tokens, kPageEntries) + 1, tokens);
 }
 
 void SizeBuffers(Plan& plan) {
@@ -64,8 +70,12 @@ void ResolveFullCache(Plan& plan, const Ledger* ledger) {
   const Method& method = plan.method;
   plan.shape.has_heads = !plan.IsLossless();
   plan.shape.has_full = method.Spills() || plan.IsLossless();
+  plan.is_approximate = (method.recall && !method.verifies) || asked.sparse_prefill > 0;
   if (!method.Spills()) return;
   plan.verifies = method.verifies;
+  // A round takes many steps at once, and the full cache has no gaps.
+  plan.conventions.spreads_cuts = false;
+  plan.conventions.question_gap = 0;
   plan.memory =
       std::min(asked.kv_memory.value_or(PagePool::kNoLimit), ledger != nullptr ? ledger->limit() : PagePool::kNoLimit);
   if (method.recall) {
@@ -82,6 +92,105 @@ void ResolveFullCache(Plan& plan, const Ledger* ledger) {
   // Otherwise the disk is needed only by a text that outgrows the machine's memory, and the fault shows then.
   if (method.scorer || plan.recall_ratio || asked.budget || asked.kv_memory || !asked.spill_dir.empty())
     UnnamedFile(ledger != nullptr ? ledger->Folder() : SpillFolder(asked.spill_dir));
+}
+
+std::shared_ptr<Ledger> Plan::MakeLedger() const {
+  return std::make_shared<Ledger>(recalls() ? memory : byte_limit, spill);
+}
+
+std::string Plan::SizeInWords() const {
+  const std::optional<double> share = recalls() ? recall_ratio : ratio;
+  const std::optional<size_t> entries = recalls() ? asked.budget : budget;
+  return Cat(share ? Cat(", ratio ", *share) : "", entries ? Cat(", budget ", *entries) : "");
+}
+
+size_t Plan::BufferBytes() const {
+  return std::max(buffers.count * Segment::BufferBytes(buffers.pages, shape.largest_page_bytes()),
+                  shape.page_row_bytes());
+}
+
+size_t Plan::HeldBytes(size_t entries, size_t tokens) const {
+  // Its heads fill their pages. Each entry of a working set has a score.
+  size_t bytes = shape.BytesAtMost(SaturatingSub(entries, kPageEntries - 1), tokens) + draft_bytes;
+  for (const LayerShape& layer : shape.layers) bytes += layer.kv_heads * entries * sizeof(float);
+  return bytes;
+}
+
+size_t Plan::EntriesIn(size_t bytes, size_t tokens) const {
+  const size_t fixed = HeldBytes(kPageEntries - 1, tokens);
+  // On the host the bytes grow evenly.
+  if (shape.page_row_bytes(true) == shape.page_row_bytes() && bytes >= fixed)
+    return std::min(kMaxTokens,
+                    (bytes - fixed) / (HeldBytes(2 * kPageEntries - 1, tokens) - fixed) * kPageEntries + kPageEntries);
+  const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxTokens});
+  return *std::ranges::partition_point(sizes, [&](size_t entries) { return HeldBytes(entries, tokens) <= bytes; }) - 1;
+}
+
+size_t Plan::ResidentEntries(size_t tokens) const {
+  if (!recalls()) return spill ? 0 : kKeepAll;
+  const size_t keep = RecalledEntries(tokens);
+  if (tokens <= keep && WholeBytes(*this, tokens) <= memory) return kKeepAll;
+  return std::min(keep, EntriesIn(SaturatingSub(memory, BufferBytes()), tokens));
+}
+
+size_t Plan::OwnEntries() const {
+  if (spill && asked.kv_memory) return std::max(budget.value_or(0) / 4, kRoundRoom);
+  return spill ? RoundUp(engine().micro_batch(), kPageEntries) + kPageEntries : kMaxTokens;
+}
+
+size_t Plan::RecalledEntries(size_t tokens) const {
+  if (!recall_ratio || tokens < conventions.min_tokens) return asked.budget.value_or(kKeepAll);
+  return KeptCount(tokens, *recall_ratio, method.schedule.rounding);
+}
+
+size_t Plan::DiskBytes(size_t tokens) const {
+  // Each page may be a segment of its own, and one that was not full is written again.
+  return (DivideUp(tokens, kPageEntries) + 1) * Segment::FileBytes(shape, kPageEntries);
+}
+
+size_t Plan::StateTokens() const {
+  return FullBytes({}, kMaxTokens, shape.bounded) * kPageEntries / shape.page_row_bytes();
+}
+
+size_t Plan::StateInterval() const {
+  return IsLossless() && !shape.bounded.empty() ? RoundUp(std::max(2 * kSpanTokens, 2 * StateTokens()), kSpanTokens)
+                                                : 0;
+}
+
+Demand Plan::DemandOf(const Work& work) const {
+  const Peak peak = PeakOf(work);
+  const Footprint most{peak.most_bytes, peak.disk_bytes};
+  if (!recalls()) return {most, most};
+  const size_t total = work.seen + work.tokens + work.steps;
+  const Footprint least{std::min(memory - BufferBytes(), HeldBytes(kRoundRoom + kPageEntries, total)),
+                        DiskBytes(total)};
+  return {peak.disk_bytes > 0 ? Footprint{least.memory + BufferBytes(), least.disk} : most, least, BufferBytes()};
+}
+
+size_t Plan::BytesBesideHeads(size_t entries) const {
+  const size_t tail = asked.kv_memory ? std::max(entries / 4, kRoundRoom) : OwnEntries();
+  return spill ? BufferBytes() + DivideUp(tail, kPageEntries) * shape.page_row_bytes() : 0;
+}
+
+size_t Plan::AnswerInterval(size_t entries) const { return verifies ? kPageEntries : IntervalFor(entries); }
+
+bool Plan::CanShareReading() const {
+  return chunk == 0 && !spill && !shape.has_moves && !shape.has_residuals &&
+         !(WaitsForDecode() && shape.query_ring + shape.input_ring > 0);
+}
+
+Peak Plan::PeakOf(const Work& work) const {
+  const size_t total = work.seen + work.tokens + work.steps;
+  if (!recalls()) {
+    Peak peak = PeakOfHeads(work);
+    peak.disk_bytes = spill ? DiskBytes(total) : 0;
+    return peak;
+  }
+  const size_t resident = ResidentEntries(total);
+  if (resident == kKeepAll) return {total, 0, 0, WholeBytes(*this, total), 0};
+  // Beside what a budget or a ratio keeps, it holds one pass.
+  const size_t sized = resident + engine().micro_batch() + kRoundRoom;
+  return {kRoundRoom, 0, 0, std::min(memory, HeldBytes(sized, total) + BufferBytes()), DiskBytes(total)};
 }
 
 }  // namespace kvsift

@@ -1,6 +1,6 @@
 #include "session/plan.h"
 
-#include <ranges>
+#include <algorithm>
 
 #include "base/strings.h"
 #include "kvsift/error.h"
@@ -10,32 +10,11 @@ namespace {
 
 constexpr size_t kMaxDecodeInterval = 64;
 
-/// Of a full cache that is all in memory. Its tail has a copy of the page that ends its last segment.
-size_t WholeBytes(const Plan& plan, size_t tokens) {
-  return plan.shape.BytesAtMost(RoundUp(tokens, kPageEntries) + 1, tokens);
-}
-
 }  // namespace
-
-std::shared_ptr<Ledger> Plan::MakeLedger() const {
-  return std::make_shared<Ledger>(recalls() ? memory : byte_limit, spill);
-}
-
-std::string Plan::SizeInWords() const {
-  const std::optional<double> share = recalls() ? recall_ratio : ratio;
-  const std::optional<size_t> entries = recalls() ? asked.budget : budget;
-  return Cat(share ? Cat(", ratio ", *share) : "", entries ? Cat(", budget ", *entries) : "");
-}
 
 bool Plan::StaggersCuts() const {
   // A replay's fork lives from cut to cut; one in between would make it keep a copy of the cache.
-  return conventions.evens_out_work && !verifies && method.At(Moment::kDecoding).CutsLayersApart() &&
-         !Rereads(Moment::kDecoding);
-}
-
-bool Plan::CanShareReading() const {
-  return chunk == 0 && !spill && !shape.has_moves && !shape.has_residuals &&
-         !(WaitsForDecode() && shape.query_ring + shape.input_ring > 0);
+  return conventions.spreads_cuts && method.At(Moment::kDecoding).CutsLayersApart() && !Rereads(Moment::kDecoding);
 }
 
 bool Plan::ExtendsContext() const {
@@ -96,11 +75,7 @@ size_t Plan::ReplayRingBytes() const {
 }
 
 size_t Plan::BytesFor(size_t entries, size_t tokens, bool cuts) const {
-  size_t bytes = shape.BytesAtMost(entries, tokens);
-  if (spill)
-    bytes +=
-        BufferBytes() + DivideUp(asked.kv_memory ? std::max(entries / 4, kRoundRoom) : OwnEntries(), kPageEntries) *
-                            shape.page_row_bytes();
+  size_t bytes = shape.BytesAtMost(entries, tokens) + BytesBesideHeads(entries);
   if (!cuts) return bytes;
   for (const LayerShape& layer : shape.layers) {
     size_t floats = method.needs.replays.size() * (entries + kTableFloatsPerPage);
@@ -112,79 +87,8 @@ size_t Plan::BytesFor(size_t entries, size_t tokens, bool cuts) const {
   return bytes;
 }
 
-size_t Plan::BufferBytes() const {
-  return std::max(buffers.count * Segment::BufferBytes(buffers.pages, shape.largest_page_bytes()),
-                  shape.page_row_bytes());
-}
-
-size_t Plan::HeldBytes(size_t entries, size_t tokens) const {
-  // Its heads fill their pages. Each entry of a working set has a score.
-  size_t bytes = shape.BytesAtMost(SaturatingSub(entries, kPageEntries - 1), tokens) + draft_bytes;
-  for (const LayerShape& layer : shape.layers) bytes += layer.kv_heads * entries * sizeof(float);
-  return bytes;
-}
-
-size_t Plan::EntriesIn(size_t bytes, size_t tokens) const {
-  const size_t fixed = HeldBytes(kPageEntries - 1, tokens);
-  // On the host the bytes grow evenly.
-  if (shape.page_row_bytes(true) == shape.page_row_bytes() && bytes >= fixed)
-    return std::min(kMaxTokens,
-                    (bytes - fixed) / (HeldBytes(2 * kPageEntries - 1, tokens) - fixed) * kPageEntries + kPageEntries);
-  const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxTokens});
-  return *std::ranges::partition_point(sizes, [&](size_t entries) { return HeldBytes(entries, tokens) <= bytes; }) - 1;
-}
-
-size_t Plan::ResidentEntries(size_t tokens) const {
-  if (!recalls()) return spill ? 0 : kKeepAll;
-  const size_t keep = RecalledEntries(tokens);
-  if (tokens <= keep && WholeBytes(*this, tokens) <= memory) return kKeepAll;
-  return std::min(keep, EntriesIn(SaturatingSub(memory, BufferBytes()), tokens));
-}
-
-size_t Plan::OwnEntries() const {
-  if (spill && asked.kv_memory) return std::max(budget.value_or(0) / 4, kRoundRoom);
-  return spill ? RoundUp(engine().micro_batch(), kPageEntries) + kPageEntries : kMaxTokens;
-}
-
-size_t Plan::DiskBytes(size_t tokens) const {
-  // Each page may be a segment of its own, and one that was not full is written again.
-  return (DivideUp(tokens, kPageEntries) + 1) * Segment::FileBytes(shape, kPageEntries);
-}
-
-size_t Plan::StateTokens() const {
-  return FullBytes({}, kMaxTokens, shape.bounded) * kPageEntries / shape.page_row_bytes();
-}
-
-size_t Plan::StateInterval() const {
-  return IsLossless() && !shape.bounded.empty() ? RoundUp(std::max(2 * kSpanTokens, 2 * StateTokens()), kSpanTokens)
-                                                : 0;
-}
-
-Demand Plan::DemandOf(const Work& work) const {
-  const Peak peak = PeakOf(work);
-  const Footprint most{peak.most_bytes, peak.disk_bytes};
-  if (!recalls()) return {most, most};
-  const size_t total = work.seen + work.tokens + work.steps;
-  const Footprint least{std::min(memory - BufferBytes(), HeldBytes(kRoundRoom + kPageEntries, total)),
-                        DiskBytes(total)};
-  return {peak.disk_bytes > 0 ? Footprint{least.memory + BufferBytes(), least.disk} : most, least, BufferBytes()};
-}
-
-size_t Plan::RecalledEntries(size_t tokens) const {
-  if (!recall_ratio || tokens < conventions.min_tokens) return asked.budget.value_or(kKeepAll);
-  return KeptCount(tokens, *recall_ratio, method.schedule.rounding);
-}
-
-Peak Plan::PeakOf(const Work& work) const {
+Peak Plan::PeakOfHeads(const Work& work) const {
   const auto [seen, held, tokens, steps, is_document] = work;
-  const size_t total = seen + tokens + steps;
-  if (recalls()) {
-    const size_t resident = ResidentEntries(total);
-    if (resident == kKeepAll) return {total, 0, 0, WholeBytes(*this, total), 0};
-    // Beside what a budget or a ratio keeps, it holds one pass.
-    const size_t sized = resident + engine().micro_batch() + kRoundRoom;
-    return {kRoundRoom, 0, 0, std::min(memory, HeldBytes(sized, total) + BufferBytes()), DiskBytes(total)};
-  }
   std::optional<size_t> keep = is_document ? KeepAfterReading(seen + tokens) : budget;
   if (budget ? held + tokens + steps <= *budget : tokens == 0) keep.reset();
   size_t piece = 0;
@@ -201,7 +105,7 @@ Peak Plan::PeakOf(const Work& work) const {
   const size_t most = BytesFor(entries + kPageEntries, seen + tokens + steps + replayed, keep.has_value());
   // A budget was sized to fit the limit.
   return {own, entries * shape.page_row_bytes() / kPageEntries, entries * shape.page_row_bytes(true) / kPageEntries,
-          budget ? std::min(most, byte_limit) : most, spill ? DiskBytes(total) : 0};
+          budget ? std::min(most, byte_limit) : most, 0};
 }
 
 }  // namespace kvsift

@@ -26,7 +26,8 @@ inline constexpr size_t kRoundRoom = 2 * kPageEntries;
 struct Conventions {
   bool holds_pins = true;
   size_t min_tokens = 0;             // A ratio leaves a shorter sequence alone.
-  bool evens_out_work = true;        // Cuts and replays are spread over decode steps, and pieces are made equal.
+  bool evens_out_work = true;        // Cuts come at intervals, and a replay's pieces are made equal.
+  bool spreads_cuts = true;          // Over decode steps, and their replays too.
   bool rounds_like_kvpress = false;  // In the first cut of a whole prompt.
   size_t question_gap = 0;           // Positions left out after a question that guided a cut.
 };
@@ -75,6 +76,7 @@ struct Plan {
   std::optional<SpillOptions> spill = {};  // Unset: it may not leave memory.
   StreamBuffers buffers = {};
   bool verifies = false;
+  bool is_approximate = false;              // Its full cache may get entries that were never verified.
   size_t round_room = 0;                    // Entries above the budget that a round may reach.
   size_t memory = PagePool::kNoLimit;       // What one that recalls may fill, given or found available.
   std::optional<double> recall_ratio = {};  // It is no `ratio`, since nothing is cut.
@@ -84,7 +86,6 @@ struct Plan {
   size_t context() const { return model.info().context; }
   bool is_endless() const { return endless_stride > 0; }
   bool recalls() const { return method.recall.has_value(); }
-  bool IsApproximate() const { return (recalls() && !verifies) || asked.sparse_prefill > 0; }
   /// For a sequence and its forks.
   std::shared_ptr<Ledger> MakeLedger() const;
   /// Its ratio or its budget, to follow its name.
@@ -102,9 +103,7 @@ struct Plan {
   /// Whether a cut has the model read the text again.
   bool Rereads(Moment moment = Moment::kPromptEnd) const { return !method.At(moment).needs.replays.empty(); }
   /// Whether replays ride along with decode steps, a few tokens in each pass, so that no step waits for a whole one.
-  bool SpreadsReplays() const {
-    return conventions.evens_out_work && !verifies && budget && Rereads(Moment::kDecoding);
-  }
+  bool SpreadsReplays() const { return conventions.spreads_cuts && budget && Rereads(Moment::kDecoding); }
   /// Whether the layers take turns at being cut while decoding, for the same reason.
   bool StaggersCuts() const;
   /// Whether a text that was read whole, for several methods, can be compressed as this plan would have.
@@ -119,7 +118,7 @@ struct Plan {
   /// Decode steps between cuts of heads of this size, so that the cuts cost little per token.
   size_t IntervalFor(size_t entries) const;
   /// The same for an answer's fork, where a round must fit between two cuts.
-  size_t AnswerInterval(size_t entries) const { return verifies ? kPageEntries : IntervalFor(entries); }
+  size_t AnswerInterval(size_t entries) const;
   /// How many of a text's last tokens stand in for the question that a method needs, where there is none.
   size_t StandInTokens(size_t tokens, size_t pinned) const;
   /// The entries per head that no cut can remove.
@@ -128,6 +127,7 @@ struct Plan {
   void RequireRoomFor(size_t pinned) const;
 
   Peak PeakOf(const Work& work) const;
+  Peak PeakOfHeads(const Work& work) const;
   Demand DemandOf(const Work& work) const;
   /// The tokens whose entries take as many bytes as the sliding windows and the recurrent state do.
   size_t StateTokens() const;
@@ -138,6 +138,7 @@ struct Plan {
   /// The most that a sequence of `tokens` allocates with these mean entries per head. `cuts`: and with what is
   /// gathered.
   size_t BytesFor(size_t entries, size_t tokens, bool cuts) const;
+  size_t BytesBesideHeads(size_t entries) const;
   size_t ReplayRingBytes() const;
 
   /// What a plan that spills takes only in passing: buffers while the disk is in use, or else a draft's copied pages.

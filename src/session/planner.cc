@@ -159,8 +159,9 @@ Plan PlanAsNamed(const Model& model, const Compression& compression, bool may_re
   if (compression.compat == Compat::kKvpress) {
     plan.conventions = {.holds_pins = false,
                         .evens_out_work = false,
+                        .spreads_cuts = false,
                         .rounds_like_kvpress = true,
-                        .question_gap = method.Renumbers() || method.verifies ? 0U : 1U};
+                        .question_gap = method.Renumbers() ? 0U : 1U};
     method.schedule.default_ratio = 0;
   }
   if (compression.ratio == 0) {

@@ -165,14 +165,20 @@ Passes Residency::Settle() {
   };
 }
 
-Passes Residency::SealForCheckpoint(bool will_be_stored) {
-  if (full_.size() < full_.sealed() + kLeastSealed) co_return;
+Passes Residency::SealForCheckpoint(size_t added, bool will_be_stored) {
+  if (std::max(added, full_.size() - full_.sealed()) < kLeastSealed) co_return;
   if (full_.is_on_host()) {
     cache_.Seal(full_.size());
   } else if (will_be_stored) {
     co_yield [&] { cache_.Seal(full_.size()); };
   }
   full_.Use(sequence_.user);
+}
+
+std::shared_ptr<const Priority> Residency::Claim() {
+  const auto priority = std::make_shared<const Priority>(plan_.spill ? Priority::kRunning : Priority::kResident);
+  full_.Use(sequence_.user = priority);
+  return priority;
 }
 
 void Residency::LoadIfItFits() {

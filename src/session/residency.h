@@ -20,9 +20,12 @@ class Residency {
   Passes AfterStep();
   /// Comes within a ratio or a budget, which passes may go over by some entries.
   Passes Settle();
-  /// Seals the tail unless it is short, so that checkpoints share it and it is written once.
-  Passes SealForCheckpoint(bool will_be_stored);
+  /// Seals the tail unless it is short, so that checkpoints share it and it is written once. `added`: the tokens since
+  /// the last checkpoint.
+  Passes SealForCheckpoint(size_t added, bool will_be_stored);
 
+  /// Its segments are not idle while the result lives.
+  std::shared_ptr<const Priority> Claim();
   /// For a cache that has just been opened. Otherwise its first pass loads what fits.
   void LoadIfItFits();
   /// Gives up all the memory that can be had back from the segments.

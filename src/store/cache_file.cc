@@ -159,7 +159,7 @@ std::string CacheIdentity(const Plan& plan) {
   Json compression = CompressionJson(plan);
   // A full cache is the same at any size.
   if (plan.IsLossless())
-    compression = {plan.IsApproximate() ? plan.name : "", compression["key_type"], compression["value_type"],
+    compression = {plan.is_approximate ? plan.name : "", compression["key_type"], compression["value_type"],
                    plan.asked.sparse_prefill};
   return DumpJson(Json::array({plan.engine().fingerprint(), plan.engine().rope_settings(), compression})) +
          plan.side_files;

@@ -49,7 +49,6 @@ void Catalog::OpenS3() {
 }
 
 std::string Catalog::OwnerOf(const std::string& name) {
-  constexpr size_t kOldScopeDigits = 32;
   static const std::string nobody = Scope::OwnerId("");
   if (StoredName::Parse(name)) return name.substr(0, Scope::kOwnerDigits);
   const bool is_old = name.starts_with("document-") ||
@@ -85,11 +84,18 @@ void Catalog::Refresh(const std::string& prefix, bool must_answer, bool with_tim
   }
 }
 
-std::vector<StoredName> Catalog::Known(const std::string& prefix) const {
+std::vector<std::string> Catalog::Names(const std::string& prefix) const {
   const std::scoped_lock lock(mutex_);
+  std::vector<std::string> names;
+  for (auto file = known_.lower_bound(prefix); file != known_.end() && file->first.starts_with(prefix); ++file)
+    names.push_back(file->first);
+  return names;
+}
+
+std::vector<StoredName> Catalog::Known(const std::string& prefix) const {
   std::vector<StoredName> names;
-  for (auto file = known_.lower_bound(prefix); file != known_.end() && file->first.starts_with(prefix); ++file) {
-    if (std::optional<StoredName> name = StoredName::Parse(file->first)) names.push_back(std::move(*name));
+  for (const std::string& name : Names(prefix)) {
+    if (std::optional<StoredName> parsed = StoredName::Parse(name)) names.push_back(std::move(*parsed));
   }
   return names;
 }

@@ -22,6 +22,9 @@ class Catalog {
  public:
   using Time = std::chrono::system_clock::time_point;
 
+  /// A file of a release before 0.3.0 is named by so many digits, and the length and the digest of its text.
+  static constexpr size_t kOldScopeDigits = 32;
+
   /// A store that is only down is reported. Downloads go to the ledger's folder.
   Catalog(StoreOptions options, std::shared_ptr<Ledger> ledger);
 
@@ -33,6 +36,7 @@ class Catalog {
   /// Learns what others have done to the files with this prefix. Unless it `must_answer`, a store that fails is left
   /// to the outbox.
   void Refresh(const std::string& prefix, bool must_answer = false, bool with_times = false);
+  std::vector<std::string> Names(const std::string& prefix) const;
   std::vector<StoredName> Known(const std::string& prefix) const;
   /// Null if it has gone.
   File Get(const std::string& name) const;

@@ -11,7 +11,7 @@ namespace kvsift {
 Scope::Scope(const Plan& plan, const std::string& owner, std::string pinning)
     : pins(plan.method.scorer ? std::move(pinning) : ""),
       is_by_tokens(plan.shape.has_full || !(pins.starts_with("chat") || pins.starts_with("text"))),
-      is_approximate(plan.IsApproximate()) {
+      is_approximate(plan.is_approximate) {
   const std::string all = Cat(CacheIdentity(plan), '\n', plan.engine().arithmetic(), '\n', pins, '\n', owner);
   id = (OwnerId(owner) + Sha256(all)).substr(0, kDigits);
 }

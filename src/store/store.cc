@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/digest.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 
@@ -207,10 +208,10 @@ void Store::Save(const Scope& scope, std::string_view text, const std::string& t
 }
 
 void Store::Erase(const Scope& scope, std::string_view text, const std::string& thread,
-                  std::span<const std::string_view> others) {
+                  std::span<const std::string_view> others, const std::function<std::string()>& spelled) {
   const std::unique_lock pause =
       catalog.outbox() != nullptr ? catalog.outbox()->Pause() : std::unique_lock<std::mutex>();
-  catalog.Refresh(scope.id, true);
+  catalog.Refresh("", true);
   std::vector<StoredName> names = catalog.Known(scope.id);
   std::set<std::string> threads = {thread.substr(0, StoredName::kThreadDigits)};
   for (const Namer namer(scope.id, text); const StoredName& name : names) {
@@ -220,6 +221,13 @@ void Store::Erase(const Scope& scope, std::string_view text, const std::string& 
   for (const std::string_view other : others)
     std::erase_if(names, std::bind_front(&Namer::HasWhole, Namer(scope.id, other)));
   for (const StoredName& name : names) catalog.Remove(name.Text());
+  std::string bytes;
+  for (const std::string& name : catalog.Names("")) {
+    if (name.find('-') != Catalog::kOldScopeDigits) continue;
+    if (bytes.empty()) bytes = spelled();
+    const std::string start = bytes.substr(0, std::strtoull(&name[Catalog::kOldScopeDigits + 1], nullptr, 10));
+    if (name.ends_with(Cat('-', QuickDigest(start), ".kvs"))) catalog.Remove(name);
+  }
 }
 
 }  // namespace kvsift

@@ -40,8 +40,9 @@ class Store {
   /// Writes what it lacks, and thins out the text's earlier states.
   void Save(const Scope& scope, std::string_view text, const std::string& thread, const SplitCache& cache);
   /// Removes all that was saved for this text's conversation, but for what the `others` start with.
+  /// `spelled` gives its bytes, by which earlier releases named their files.
   void Erase(const Scope& scope, std::string_view text, const std::string& thread,
-             std::span<const std::string_view> others);
+             std::span<const std::string_view> others, const std::function<std::string()>& spelled);
 
   Catalog catalog;
 

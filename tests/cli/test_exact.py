@@ -166,3 +166,19 @@ def test_bench_measures_exact_passes_within_the_limit(kvsift):
     ]
     row = kvsift.json(*command, "--against", "none", "--method", "exact", "--kv-memory", "600KB")["results"][-1]
     assert 0 < row["cache_bytes"] <= 600_000
+
+
+@pytest.mark.parametrize("limit", ["300KiB", "500KiB", "900KiB"])
+def test_the_estimate_of_the_disk_holds(kvsift, asking, limit):
+    command = [*asking, "--kv-memory", limit, "--no-cache"]
+    estimate = float(re.search(r"and ([\d.]+) MiB of disk", kvsift.run(*command).stderr)[1])
+    assert kvsift.json(*command, "--spill-size", int((estimate + 0.05) * 2**20))["answers"][0]["exact"]
+
+
+def test_an_answer_that_outgrows_the_disk_gives_its_verified_text_and_the_error(kvsift, asking):
+    command = [*asking[:7], "--ignore-eos", "--temp", 0, *F32, "--no-cache"]
+    result = kvsift.run(*command, "--kv-memory", "600KB", "--spill-size", "2600KiB", "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, "--spill-size" in report["error"]) == (1, True)
+    text = report["answers"][0]["text"]
+    assert len(text) > 100 and kvsift.json(*command, "-n", 1000)["answers"][0]["text"].startswith(text[:-1])

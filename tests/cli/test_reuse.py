@@ -2,7 +2,9 @@
 
 import os
 import re
+import signal
 import stat
+import subprocess
 import time
 
 import pytest
@@ -92,7 +94,7 @@ def test_the_shelf_keeps_to_its_size_and_can_be_listed_and_cleared(kvsift, ask, 
 
 def test_a_damaged_cache_or_a_folder_that_cannot_be_written_costs_only_the_reuse(kvsift, ask, folder, shelf):
     expected = text_of(ask("-f", folder))
-    (path,) = shelf.iterdir()
+    path = max(shelf.iterdir(), key=lambda each: each.stat().st_size)
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
@@ -114,11 +116,12 @@ def test_piped_text_is_kept_only_by_compress(kvsift, shelf, tmp_path):
 
 
 @pytest.mark.parametrize(("days", "left"), [(29, 2), (31, 1)])
-def test_a_cache_expires_after_thirty_days_unused(ask, folder, shelf, days, left):
+def test_a_cache_expires_after_thirty_days_unused(kvsift, ask, folder, shelf, days, left):
     ask("-f", folder / "0.txt")
-    os.utime(next(shelf.iterdir()), (time.time() - days * 86400,) * 2)
+    for path in shelf.iterdir():
+        os.utime(path, (time.time() - days * 86400,) * 2)
     ask("-f", folder / "1.txt")
-    assert len(os.listdir(shelf)) == left
+    assert len(list(shelf.glob("*.seg"))) == len(kvsift.json("cache", "list", "--cache-dir", shelf)["caches"]) == left
 
 
 @pytest.mark.parametrize(
@@ -166,3 +169,17 @@ def test_any_saved_cache_answers_alike_in_ask_chat_and_serve(kvsift, ask, folder
         reply = server.chat([question], grammar=WORDS[-1])
         assert (reply["choices"][0]["message"]["content"], reply["timings"]["cache_n"]) == (expected, tokens)
         assert server.chat([{"role": "system", "content": "Be brief."}, question])["timings"]["cache_n"] >= tokens
+
+
+def test_what_was_read_before_ctrl_c_is_kept(kvsift, shelf, tmp_path):
+    (tmp_path / "a.txt").write_text(kvsift.prose(0, 5000))
+    flags = ("ask", "-m", kvsift.demo, "-f", tmp_path / "a.txt", "-q", "Who?", "-n", 1, "--cache-dir", shelf, "-ub", 64)
+    terminal, screen = os.openpty()
+    with subprocess.Popen(kvsift.command(*flags), stderr=screen) as process:
+        shown = b""
+        while not any(2 * int(done) > int(total) for done, total in re.findall(rb"(\d+)/(\d+) ", shown)):
+            shown += os.read(terminal, 4096)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode in (130, -signal.SIGINT)
+    report = kvsift.json(*flags)
+    assert 0.4 <= cached(report) / report["cache"]["tokens_seen"] < 1

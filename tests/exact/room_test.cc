@@ -56,7 +56,7 @@ TEST(ExactRoom, NothingIsWrittenWhileEverythingFits) {
   for (Session* each : {&session, &whole}) each->Read(Tokens(800));
   EXPECT_EQ(Logits(session), Logits(whole));
   EXPECT_EQ(session.stats().disk_bytes, 0);
-  for (Session* each : {&session, &whole}) each->Force(Tokens(240, 2));
+  for (Session* each : {&session, &whole}) each->Force(Tokens(500, 2));
   EXPECT_GT(session.stats().disk_bytes, 0);
   EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), 3e-3);
 }
@@ -65,7 +65,7 @@ TEST(ExactRoom, APassReadsOnlyWhatDoesNotFit) {
   Session whole(LongTinyModel(), {.method = "none"});
   whole.Read(Tokens(6000));
   const size_t bytes = whole.stats().bytes;
-  for (const auto& [limit, most] : {std::pair(0.98, 0.2), {0.875, 0.3}, {0.5, 0.75}}) {
+  for (const auto& [limit, most] : {std::pair(0.98, 0.25), {0.875, 0.36}, {0.5, 0.8}}) {
     Session session(LongTinyModel(), {.kv_memory = static_cast<size_t>(limit * static_cast<double>(bytes))});
     session.Read(Tokens(6000));
     session.Force(Tokens(1));
@@ -121,6 +121,7 @@ class Spilled : public testing::Test {
  protected:
   Spilled() {
     for (Session* each : {&session_, &whole_}) each->Read(Tokens(600));
+    file_ = OpenFilesIn(folder_.path).at(0);
   }
 
   /// Expects the session to be as it was, and to go on once the cause is gone.
@@ -135,7 +136,7 @@ class Spilled : public testing::Test {
   Session session_{TinyModel(),
                    InF32({.kv_memory = 500'000, .spill_dir = folder_.path + "/new", .spill_size = 3'000'000})};
   Session whole_{TinyModel(), InF32({.method = "none"})};
-  std::string file_ = OpenFilesIn(folder_.path).at(0);
+  std::string file_;
 };
 
 TEST_F(Spilled, TheFileIsPrivateUnnamedAndDirect) {

@@ -11,9 +11,9 @@ def serve(kvsift):
     """Starts servers. Each that the test has not killed must end cleanly, which is where a sanitizer reports leaks."""
     servers, expected = [], []
 
-    def start(*flags, model=kvsift.babbler, environment=None, ends_with=0):
+    def start(*flags, model=kvsift.babbler, environment=None, ends_with=0, within=()):
         command = kvsift.command("serve", "-m", model, "--port", 0, "-t", 1, *flags)
-        servers.append(ServerProcess(command, os.environ | (environment or {})))
+        servers.append(ServerProcess([*within, *command], os.environ | (environment or {})))
         expected.append(ends_with)
         return servers[-1]
 

@@ -33,7 +33,7 @@ def test_a_session_stays_on_its_replica_and_outlives_it(kvsift, converse, tmp_pa
         for text in (kvsift.prose(0, 3000), "And then?", "Why?"):
             chat.say(cluster, text)
         (home,) = set(served_by[-3:])
-        wait_until(lambda: len(list(tmp_path.glob("*.kvs"))) >= 3)
+        wait_until(lambda: len(list(tmp_path.glob("*.seg"))) >= 3)
         os.kill(int(replicas[home]), signal.SIGKILL)
         chat.say(cluster, "Who cooks?")
         assert served_by[-1] != home

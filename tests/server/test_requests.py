@@ -70,7 +70,7 @@ def test_a_server_that_cannot_do_as_asked_does_not_start(kvsift, serve, tmp_path
     command = ("serve", "-m", kvsift.babbler, "--port")
     kvsift.refuses(*command, serve().url.rpartition(":")[2], saying="the port is taken", code=1)
     kvsift.refuses(*command, 0, "--api-key", " ", saying="gives no key")
-    kvsift.refuses(*command, 0, "--cache-dir", kvsift.handbook, saying="cannot keep snapshots")
+    kvsift.refuses(*command, 0, "--cache-dir", kvsift.handbook, saying="cannot keep caches")
     kvsift.refuses(*command, 0, "--slot-save-path", tmp_path / "missing", saying="--slot-save-path")
     kvsift.refuses(*command, 0, "--kv-memory", "1KiB", saying="too little")
 

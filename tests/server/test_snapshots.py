@@ -125,7 +125,7 @@ def test_snapshots_and_slots_never_cross_keys(kvsift, serve, converse, tmp_path)
     server = serve(*flags)
     assert converse(key="alpha").say(server, text)["timings"]["cache_n"] > 400
     assert converse(key="bravo").say(server, text)["timings"]["cache_n"] == 0
-    assert not any(b"alpha" in path.read_bytes() + bytes(path) for path in tmp_path.rglob("*.kvs"))
+    assert not any(b"alpha" in path.read_bytes() + bytes(path) for path in tmp_path.rglob("*") if path.is_file())
 
 
 def test_a_slot_is_saved_erased_and_restored(kvsift, serve, converse, tmp_path):
@@ -154,7 +154,7 @@ def test_two_processes_keep_one_folder_under_its_cap(kvsift, serve, converse, tm
     assert [server.stop() for server in servers] == [0, 0]
     snapshots = list(tmp_path.glob("*-*"))
     assert 1 << 19 < sum(path.stat().st_size for path in snapshots) <= 1 << 20
-    assert all(kvsift.json("inspect", path)["kind"] == "conversation" for path in snapshots)
+    assert {path.suffix for path in snapshots} == {".seg"}
     assert (tmp_path / "notes.kvs").exists()
 
 
@@ -163,7 +163,7 @@ def test_a_damaged_snapshot_costs_only_the_reading(kvsift, serve, converse, tmp_
     expected = converse().say(server, kvsift.prose(0, 1500))
     server.stop()
     for path in tmp_path.iterdir():
-        path.write_bytes(path.read_bytes()[:-100] + bytes(range(100)))
+        path.write_bytes(bytes(range(100)) + path.read_bytes()[100:])
     server = serve("--cache-dir", tmp_path)
     reply = converse().say(server, kvsift.prose(0, 1500))
     assert (reply["choices"], reply["timings"]["cache_n"]) == (expected["choices"], 0)
@@ -174,7 +174,7 @@ def test_a_kill_during_a_save_loses_no_earlier_snapshot(kvsift, serve, converse,
     server = serve("--cache-dir", tmp_path)
     chat = converse()
     chat.say(server, kvsift.prose(0, 3000))
-    await_snapshots(server, 1)
+    await_snapshots(server, 2)
     earlier = {path: path.read_bytes() for path in tmp_path.iterdir()}
 
     with ThreadPoolExecutor(1) as pool:
@@ -182,11 +182,14 @@ def test_a_kill_during_a_save_loses_no_earlier_snapshot(kvsift, serve, converse,
         was_saving = kvsift.freeze_while_writing(server.process, tmp_path, talk.done)
         server.kill()
     assert was_saving
-    assert {path.suffix for path in tmp_path.iterdir()} == {".kvs"}
+    assert {path.suffix for path in tmp_path.iterdir()} == {".seg"}
     assert all(path.read_bytes() == content for path, content in earlier.items())
-    assert all(kvsift.run("inspect", path).returncode == 0 for path in tmp_path.glob("*.kvs"))
-    chat.say(serve("--cache-dir", tmp_path), "Who cooks?")
+    server = serve("--cache-dir", tmp_path)
+    chat.say(server, "Who cooks?")
     assert chat.cached_share > 0.9
+    for n in range(len(list(tmp_path.iterdir())) // 2):
+        converse().say(server, f"{n} {kvsift.prose(n, 3000)}")
+    assert "damaged" not in server.log()
 
 
 def test_a_full_disk_fails_only_the_save(kvsift, serve, converse, tmp_path):

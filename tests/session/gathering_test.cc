@@ -32,7 +32,7 @@ TEST(Gathering, ACancelledReplayLeavesTheTextWholeAndUsable) {
   };
   EXPECT_THROW(session.Read(Tokens(1000), 0, {.on_progress = follow, .stop = source.get_token()}), Cancelled);
   EXPECT_TRUE(std::ranges::is_sorted(progress));
-  Session plain(TinyModel(), Exact("none"));
+  Session plain(TinyModel(), InF32({.method = "knorm", .ratio = 0}));
   plain.Read(Tokens(1000));
   for (Session* one : {&session, &plain}) one->Force(Tokens(2));
   EXPECT_EQ(session.kept(), plain.kept());

@@ -38,7 +38,7 @@ size_t FullCache::bytes(bool only_host) const {
 
 size_t FullCache::disk_bytes() const {
   size_t pages = 0;
-  for (const Extent& extent : extents_) pages += extent.segment->is_on_disk() ? extent.pages() : 0;
+  for (const Extent& extent : extents_) pages += extent.segment->is_on_disk() ? extent.segment->pages() : 0;
   return pages * shape_->page_row_bytes();
 }
 
@@ -121,6 +121,8 @@ void FullCache::Reopen(size_t first) {
     }
   }
   tail_ = std::move(tail);
+  // The last page is going to change.
+  TruncateExtents(extents_, RoundDown(tail_start_, kPageEntries));
   tail_start_ = first;
 }
 

@@ -110,7 +110,9 @@ class Sifted final : public Runner {
     // Under a budget the cache keeps its size anyway, and a fork that evicts would double it.
     forks_.clear();
     if (sequences > 1) Residency(sequence_).MakeRoomForForks();
-    forks_.resize(sequences == 1 && (plan_.budget || plan_.spill) ? 0 : sequences, sequence_);
+    forks_.resize(
+        sequences == 1 && (plan_.budget || sequence_.cache.ledger()->limit() != PagePool::kNoLimit) ? 0 : sequences,
+        sequence_);
     if (sequences == 1) return;
     for (Sequence& fork : forks_) fork.ReserveForAnswer(0);
   }

@@ -62,6 +62,10 @@ ChatFrame MakeChatFrame(const Engine& engine, const ChatTemplate& format, const 
     std::ranges::copy(TokenizeText(engine, sample, {done, end}).tokens, std::back_inserter(frame.prefix));
     done = end;
   }
+  try {
+    if (auto bare = system.empty() ? BareOpening(engine, format) : std::nullopt) frame.prefix = std::move(*bare);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it takes no system prompt alone, so its own stays.
+  }
   engine.vocabulary().AddStart(frame.prefix);
   return frame;
 }
@@ -75,14 +79,7 @@ ChatFrame MakeChatFrame(const Engine& engine, const PromptOptions& options) {
     return frame;
   }
   const ChatTemplate format(engine, {options.chat_template, options.jinja, options.template_arguments});
-  ChatFrame frame = MakeChatFrame(engine, format, options.system);
-  try {
-    if (auto bare = options.system.empty() ? BareOpening(engine, format) : std::nullopt)
-      frame.prefix = std::move(*bare);
-  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it takes no system prompt alone, so its own stays.
-  }
-  vocabulary.AddStart(frame.prefix);
-  return frame;
+  return MakeChatFrame(engine, format, options.system);
 }
 
 DocumentPrompt PromptForDocument(const Model& model, const ChatFrame& frame, std::string_view text,

@@ -14,10 +14,9 @@ struct ChatFrame {
   std::vector<Token> suffix;
 };
 
-/// Each throws InputError.
+/// For a document. It leaves out a system prompt that the template would make up. Each throws InputError.
 ChatFrame MakeChatFrame(const Engine& engine, const ChatTemplate& format, const std::string& system);
-/// For a document. It leaves out a system prompt that the template would make up, and a model without a template gets
-/// plain text.
+/// Here a model without a template gets plain text.
 ChatFrame MakeChatFrame(const Engine& engine, const PromptOptions& options);
 
 /// What is read before any question.
