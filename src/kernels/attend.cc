@@ -203,7 +203,7 @@ class BlockWalk {
 
   /// While a page is read, a later one is fetched in address order.
   const std::byte* Upcoming(size_t entry) const {
-    return job_.head.page(std::min(first_ + entry + std::max(block_entries_, kFetchAhead), job_.entry_end - 1));
+    return job_.head.page(std::min(first_ + entry + std::max(block_entries_, kFetchAhead), job_.head.size - 1));
   }
 
   HWY_INLINE void ComputeLogits(const Panel& panel, const float* queries, size_t entry, float* logits) const {

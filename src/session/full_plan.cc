@@ -12,7 +12,7 @@ namespace {
 
 /// The buffers' share of the memory. They let the disk run on while the weights are multiplied.
 constexpr size_t kBufferShare = 16;
-constexpr size_t kMostBufferBytes = size_t{16} << 20;
+constexpr size_t kMostBufferBytes = size_t{8} << 20;
 /// Where a ratio gives no bytes to take a share of.
 constexpr size_t kRatioBufferEntries = 512;
 constexpr size_t kLeastBuffers = 3;

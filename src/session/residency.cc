@@ -14,6 +14,8 @@ constexpr size_t kForkRoom = 256;
 constexpr size_t kRunAgain = 16;
 /// Where less than this share of a cache is streamed, the disk hides behind a plain step, and drafts gain nothing.
 constexpr size_t kHiddenShare = 24;
+/// Choosing takes as long as verifying a few tokens. Unless the disk hides that, a choice serves for this many.
+constexpr size_t kChoiceTokens = 16;
 /// A tail may take this share of the room.
 constexpr size_t kTailShare = 16;
 /// Sealing a shorter one would write more of its pages twice than once.
@@ -55,8 +57,8 @@ Residency::Shares Residency::SharesFor(size_t tokens, Purpose purpose) const {
   const size_t room = OwnRoom(tokens);
   const size_t keep = plan_.RecalledEntries(total);
   const size_t resident = plan_.ResidentEntries(total);
-  Shares shares{std::clamp(RoundDown(std::min(room, keep) / kTailShare, kPageEntries), kPageEntries, kSpanTokens), 0,
-                resident};
+  const size_t longest = resident == kKeepAll ? kSpanTokens : kSpanTokens / 4;
+  Shares shares{std::clamp(RoundDown(std::min(room, keep) / kTailShare, kPageEntries), kPageEntries, longest), 0, resident};
   // Only a whole cache is attended to on a device, so there it stays in the tail while it fits.
   if (!full_.is_on_host() && resident == kKeepAll && total <= room &&
       (full_.tail_start() == 0 || full_.tail_size() == 0 || purpose != Purpose::kStep))
@@ -113,7 +115,7 @@ Passes Residency::Prepare(BatchItem& item, Purpose purpose) {
 
   const bool seals = shares.tail != kKeepAll && full_.tail_size() + item.tokens > shares.tail + kPageEntries;
   // In memory, a tail waits for the end of its span.
-  const bool has_room = shares.tail == kSpanTokens && shares.resident == kKeepAll;
+  const bool has_room = shares.tail == kSpanTokens;
   if (full_.is_on_host()) cache_.Seal(RoundDown(full_.size(), seals && !has_room ? kPageEntries : kSpanTokens));
   full_.Use(sequence_.user);
   const size_t resident = full_.tail_start() - full_.streamed();
@@ -127,7 +129,9 @@ Passes Residency::Prepare(BatchItem& item, Purpose purpose) {
   item.buffers = plan_.buffers;
   item.tentative = sequence_.unverified_tokens = is_unverified ? sequence_.unverified_tokens + item.tokens : 0;
   if (is_unverified) sequence_.exact_tokens = std::min(sequence_.exact_tokens, cache_.tokens_seen());
-  if (shares.working == 0 || is_unverified) co_return;
+  const bool keeps_choice = purpose == Purpose::kStep && plan_.verifies && working_set.is_chosen() &&
+                            2 * full_.streamed() < full_.size() && full_.size() < working_set.chosen_at() + kChoiceTokens;
+  if (shares.working == 0 || is_unverified || keeps_choice) co_return;
   working_set.Grow(cache_.heads(), plan_.method.recall.value_or(RecallRules{}), shares.working,
                    std::min(full_.tail_size(), shares.working / 2), plan_.engine().Parallel());
   item.working_set = &working_set;

@@ -11,6 +11,8 @@ namespace kvsift {
 namespace {
 
 constexpr size_t kSpanPages = kSpanTokens / kPageEntries;
+/// With few rows, a span is over before the memory is streaming at full speed.
+constexpr size_t kMostPieceSpans = 16;
 /// Fewer rows than this leave the registers idle.
 constexpr size_t kLeastTileRows = 12;
 
@@ -34,16 +36,26 @@ void FullAttention::ListSegment(SlotRange members, const Extent& extent) {
   const size_t end = std::min(extent.end(), members_[members.begin].full().tail_start());
   const std::shared_ptr<const Segment::Pages> resident = segment.Pin();
   size_t begin = std::min(end, segment.first() + Segment::Count(*resident) * kPageEntries);
-  if (begin > segment.first()) pieces_.push_back({members, {segment.first(), begin}, &segment, resident});
+  if (begin > segment.first()) {
+    Piece* last = pieces_.empty() ? nullptr : &pieces_.back();
+    const bool joins = last != nullptr && last->members.begin == members.begin && last->members.end == members.end &&
+                       last->tokens.end == segment.first() && last->pins.size() < piece_spans_ &&
+                       last->tokens.size() == last->pins.size() * kSpanTokens && begin == segment.first() + kSpanTokens;
+    if (!joins) last = &pieces_.emplace_back(Piece{members, {segment.first(), begin}, &segment, {pins_.size(), 0}});
+    pins_.push_back(resident);
+    last->tokens.end = begin;
+    last->pins.end = pins_.size();
+  }
   for (; begin < end; begin += ring_.pages * kPageEntries) {
     pieces_.push_back(
-        {members, {begin, std::min(end, begin + ring_.pages * kPageEntries)}, &segment, nullptr, streamed_.size()});
+        {members, {begin, std::min(end, begin + ring_.pages * kPageEntries)}, &segment, {}, streamed_.size()});
     streamed_.push_back(pieces_.size() - 1);
   }
 }
 
 void FullAttention::ListPieces() {
   pieces_.clear();
+  pins_.clear();
   streamed_.clear();
   // Which entries of which segment a member reads at this place in its list.
   const auto read_at = [&](size_t member, size_t place) -> std::pair<const Segment*, size_t> {
@@ -70,10 +82,15 @@ void FullAttention::TakeMemory(size_t threads) {
   size_t rows = 0;
   size_t stride = 0;
   size_t scratch = 0;
+  piece_spans_ = kMostPieceSpans;
   for (const Member& member : members_) {
     const CacheShape& shape = member.item->cache->shape();
+    // Votes and skips go by the spans before.
+    if (member.item->working_set != nullptr || member.item->least_weight > 0) piece_spans_ = 1;
     for (size_t layer = 0; layer < shape.layers.size(); ++layer) {
       const PageLayout layout = shape.layout(layer);
+      piece_spans_ = std::min({piece_spans_, kMaxJobRows / (pass_tokens_ * shape.layers[layer].group),
+                               member.full().size() / kSpanTokens * shape.layers[layer].kv_heads / (8 * threads)});
       rows = std::max(rows, pass_tokens_ * shape.layers[layer].query_heads());
       stride = std::max(stride, StateStride(layout));
       local_floats_ = std::max(local_floats_, std::max(kMaxJobRows, kVoters * shape.layers[layer].group) * stride);
@@ -85,7 +102,7 @@ void FullAttention::TakeMemory(size_t threads) {
   progress_.resize(std::max(progress_.size(), rows));
   if (rows * stride <= state_floats_) return;
   state_floats_ = 0;
-  states_ = hwy::AllocateAligned<float>(3 * rows * stride);
+  states_ = hwy::AllocateAligned<float>(4 * rows * stride);
   if (!states_) throw std::bad_alloc();
   state_floats_ = rows * stride;
 }
@@ -118,7 +135,7 @@ void FullAttention::Begin(std::span<const Step> steps, std::span<const BatchItem
   ListPieces();
   if (streamed_.empty()) return;
   // The buffers may move more segments to disk, so nothing is pinned while they are made.
-  pieces_.clear();
+  pins_.clear();
   buffers_.emplace(cache.ledger(), Segment::BufferBytes(ring_.pages, page_bytes)).PrepareWrite(0, ring_.count);
   ListPieces();
   for (const size_t index : streamed_) {
@@ -234,38 +251,42 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
   const bool starts_span = tokens.begin % kSpanTokens == 0;
   float* sum = &states_[StateOffset(context, task)];
   float* open = sum + state_floats_;
-  float* prior = open + state_floats_;
+  float* newest = open + state_floats_;
+  float* prior = newest + state_floats_;
   float* states = starts_span ? context.memory : open;
-  const std::span weights(context.memory + local_floats_, tokens.size());
+  const std::span weights(context.memory + local_floats_, std::min(tokens.size(), kSpanTokens));
+  const size_t floats = task.rows.size() * StateStride(layout);
+  const size_t spans = DivideUp(tokens.size(), kSpanTokens);
   float* scratch = weights.data() + kSpanTokens;
 
   AttendJob job = near;
   job.resumes = !starts_span;
   if (pages != nullptr) {
-    job.head = {layout, pages, job.entry_end = tokens.size()};
+    job.head = {layout, pages, tokens.size()};
+    job.entry_end = weights.size();
     job.own_head = &near.head;
     job.rules.sees_ahead = true;
   } else {
     job.entry_begin = tokens.begin - tail_start;
     job.entry_end = std::clamp(near.seen_end(task.rows.end - 1), job.entry_begin + 1, tokens.end - tail_start);
   }
-  // A weight is taken as a share of its own span, the first piece and the tail, so none is below its final value.
+  // A weight is taken as a share of the tail, its own span and the waves before, so none is below its final value.
   const bool votes = task.votes && pages != nullptr;
   const bool skips = job.rules.least_weight > 0 && tokens.begin >= kSpanTokens;
-  AwaitRows(context, task, starts_span && !skips ? std::min<size_t>(votes, tokens.begin) : tokens.begin);
+  const size_t wave_start = votes && tokens.begin > 0 ? RoundDown(tokens.begin - kSpanTokens, context.wave) + kSpanTokens : 0;
+  AwaitRows(context, task, starts_span && !skips ? wave_start : tokens.begin);
   if (skips) job.priors = sum;
   if (votes) {
-    if (tokens.begin == 0) AttendRows(near, scratch, prior);
-    job.priors = prior;
+    if (tokens.begin == 0) AttendRows(near, scratch, newest);
+    job.priors = tokens.begin < kSpanTokens ? newest : prior;
     std::ranges::fill(weights, 0.0F);
     AttendWithMass(job, nullptr, scratch, states, weights.data(), Tally::kMaximum);
-    if (tokens.begin == 0) MergeStates(layout, job.rows(), states, prior);
   } else {
-    AttendRows(job, scratch, states);
+    for (size_t span = 0; span < spans; ++span, job.entry_begin += kSpanTokens, job.entry_end += kSpanTokens)
+      AttendRows(job, scratch, states + span * floats);
   }
 
   AwaitRows(context, task, tokens.begin);
-  const size_t floats = job.rows() * StateStride(layout);
   if (!is_last && tokens.end % kSpanTokens > 0) {
     if (starts_span) std::copy_n(states, floats, open);
   } else if (tokens.begin < kSpanTokens) {
@@ -273,6 +294,9 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
   } else {
     MergeStates(layout, job.rows(), states, sum);
   }
+  for (size_t span = 1; span < spans; ++span) MergeStates(layout, job.rows(), states + span * floats, sum);
+  if (votes && tokens.end >= kSpanTokens && (tokens.end - kSpanTokens) % context.wave == 0)
+    MergeStates(layout, job.rows(), sum, std::copy_n(newest, floats, prior) - floats);
   if (is_last) FinishAttention(near, sum, 1, context.output.From(0, task.head.head * job.group));
 
   const EvictingCache& heads = member.item->cache->heads();
@@ -286,8 +310,12 @@ void FullAttention::RunOrSkip(const Context& context, const Task& task) {
   const LayerShape& shape = members_[0].full().tail(task.head.layer).shape();
   const size_t block =
       heads_before_[context.index] * streamed_.size() + piece.streamed.value_or(0) * shape.kv_heads + task.head.head;
-  std::array<std::byte*, kSpanPages> buffered{};
-  std::byte* const* pages = piece.resident ? (*piece.resident)[task.head.index].data() : nullptr;
+  std::array<std::byte*, kMostPieceSpans * kSpanPages> buffered;
+  std::byte* const* pages = piece.pins.size() > 0 ? buffered.data() : nullptr;
+  for (size_t pin = 0; pin < piece.pins.size(); ++pin) {
+    const PageList& held = (*pins_[piece.pins.begin + pin])[task.head.index];
+    std::copy_n(held.data(), held.size(), &buffered[pin * kSpanPages]);
+  }
   if (std::byte* first = piece.streamed ? stream_.Await(block) : nullptr) {
     for (size_t page = 0; page < piece.pages().size(); ++page)
       buffered[page] = first + page * piece.segment->page_bytes(task.head);
@@ -319,7 +347,7 @@ void FullAttention::Attend(size_t index, Rows<const float> queries, Rows<float> 
   const size_t tasks = layer.kv_heads * (ring_.pages < kSpanPages && buffers_ ? 1 : pieces_.size());
   const size_t rows = RoundUp(DivideUp(pass_tokens_ * layer.group, DivideUp(2 * worker.count, tasks)), kLeastTileRows);
   const Context context{
-      index, step, queries, output, &worker_memory_[worker.index * worker_floats_], std::min(rows, kMaxJobRows)};
+      index, step, queries, output, &worker_memory_[worker.index * worker_floats_], std::min(rows, kMaxJobRows), DivideUp(worker.count, layer.kv_heads) * kSpanTokens};
   // Some models multiply the other rows before they drop them, and stray bits could be slow denormals.
   for (size_t member = worker.index; step.is_final && member < members_.size(); member += worker.count) {
     const SlotRange attending = RowsOf(step, members_[member]).first;
@@ -346,7 +374,7 @@ void FullAttention::Attend(size_t index, Rows<const float> queries, Rows<float> 
 
 std::exception_ptr FullAttention::End() {
   std::exception_ptr failure = stream_.Stop();
-  pieces_.clear();
+  pins_.clear();
   buffers_.reset();
   members_.clear();
   return failure;

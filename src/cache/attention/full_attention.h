@@ -18,7 +18,7 @@ inline constexpr size_t kVoters = 32;
 /// A forward pass's attention over full caches, on the host, wherever their entries are. Neighbours that have a segment
 /// in common go over it once.
 ///
-/// A task is some rows of one head over one *piece* of a span, so threads divide rows, heads and entries. Each span is
+/// A task is some rows of one head over one *piece* of the entries, so threads divide all three. Each span is
 /// summed in the order of its entries, and the spans are added up in theirs, whatever the threads and the homes.
 class FullAttention {
  public:
@@ -50,12 +50,12 @@ class FullAttention {
 
     const FullCache& full() const { return item->cache->full(); }
   };
-  /// Some entries of one span, for some neighbours among the members.
+  /// Some entries of one span, or a few whole spans in memory, for some neighbours among the members.
   struct Piece {
     SlotRange members;
     TokenRange tokens;
     const Segment* segment = nullptr;  // Null in a tail.
-    std::shared_ptr<const Segment::Pages> resident = nullptr;
+    SlotRange pins = {};  // Those that hold its pages, if it is in memory.
     std::optional<size_t> streamed = {};  // Its number among those that are.
 
     SlotRange pages() const;
@@ -68,6 +68,7 @@ class FullAttention {
     Rows<float> output;
     float* memory;
     size_t tile_rows;
+    size_t wave;  // The tokens of one head that are voted on at once.
   };
   struct Task {
     const Piece& piece;
@@ -96,6 +97,8 @@ class FullAttention {
   std::span<const Step> steps_;
   std::vector<Member> members_;
   std::vector<Piece> pieces_;
+  std::vector<std::shared_ptr<const Segment::Pages>> pins_;
+  size_t piece_spans_ = 1;
   std::vector<size_t> streamed_;      // Indices of pieces.
   std::vector<size_t> heads_before_;  // For each step, and after the last.
   std::vector<size_t> next_tasks_;    // For each step.
@@ -103,7 +106,7 @@ class FullAttention {
   /// By head and row: the number of its latest step, and the token up to which it is done there.
   std::vector<uint64_t> progress_;
   uint64_t steps_before_ = 0;
-  /// By head and row: the sum of the spans so far, the span under way, and what a voter's weights are shares of.
+  /// By head and row: the sum of the spans so far, and the span under way. For a voter, also the tail, and that with the waves so far.
   /// The system backs only the parts that are used.
   hwy::AlignedFreeUniquePtr<float[]> states_;
   size_t state_floats_ = 0;

@@ -21,8 +21,9 @@ constexpr float kFresh = 0.01F;
 /// What is spread to later entries halves in about 23 of them.
 constexpr float kFade = 0.97F;
 
+constexpr int kBelowQuarters = 21;
+
 size_t BinOf(float score, size_t bins) {
-  constexpr int kBelowQuarters = 21;
   return std::min(bins - 1,
                   SaturatingSub(std::bit_cast<uint32_t>(1.0F), std::bit_cast<uint32_t>(score)) >> kBelowQuarters);
 }
@@ -119,6 +120,7 @@ void WorkingSet::Grow(EvictingCache& cache, const RecallRules& rules, size_t ent
   rules_.recent = std::max(rules.recent, recent);
   cache.Open();
   Absorb(cache);
+  chosen_at_ = tokens_;
   std::vector<Histogram> histograms(heads_.size());
   std::ranges::transform(heads_, histograms.begin(), &Head::histogram);
   const std::vector<size_t> shares = Shares(cache, entries, histograms);
@@ -141,7 +143,11 @@ void WorkingSet::Grow(EvictingCache& cache, const RecallRules& rules, size_t ent
 }
 
 void WorkingSet::OpenHead(const PagedHead& pages, Head& head) const {
-  head = {std::move(head.scores)};
+  // Otherwise each early entry would be copied in, only to be displaced by a later one.
+  uint32_t bin = 0;
+  for (size_t above = 0; bin < head.histogram.size() && 2 * above < 3 * head.scores.size();) above += head.histogram[bin++];
+  const float floor = bin < head.histogram.size() ? std::bit_cast<float>(std::bit_cast<uint32_t>(1.0F) - (bin << kBelowQuarters)) : 0;
+  head = {.scores = std::move(head.scores), .floor = floor};
   for (uint32_t slot = 0; slot < head.scores.size(); ++slot) {
     head.scores[slot] *= rules_.decay;
     head.residents.emplace_back(pages.tag(slot).source, slot);
@@ -153,7 +159,7 @@ void WorkingSet::OpenHead(const PagedHead& pages, Head& head) const {
 
 std::optional<uint32_t> WorkingSet::Displace(const PagedHead& pages, Head& head, float priority) const {
   auto& heap = head.weakest;
-  while (!heap.empty() && heap.front().first < priority) {
+  while (!heap.empty() && heap.front().first < (priority < head.floor ? 0 : priority)) {
     std::ranges::pop_heap(heap, std::greater());
     const auto [noted, slot] = heap.back();
     const float present = Priority(pages.tag(slot).source, head.scores[slot]);

@@ -25,6 +25,8 @@ class WorkingSet {
  public:
   /// Whether a pass has chosen since any slot was left blank.
   bool is_chosen() const { return !heads_.empty() && std::ranges::all_of(heads_, &Head::is_chosen); }
+  /// The tokens before that pass.
+  size_t chosen_at() const { return chosen_at_; }
 
   /// Counts the tokens since the last pass among the chosen.
   void Absorb(const EvictingCache& cache);
@@ -53,6 +55,7 @@ class WorkingSet {
     std::vector<std::pair<uint32_t, uint32_t>> residents;  // Tokens and slots, the latest token first.
     std::vector<std::pair<float, uint32_t>> weakest;       // A heap of priorities, which may since have risen.
     float carried = 0;
+    float floor = 0;  // An entry below it takes only a blank.
   };
 
   std::vector<size_t> Shares(const EvictingCache& cache, size_t entries, std::span<const Histogram> histograms) const;
@@ -65,6 +68,7 @@ class WorkingSet {
 
   RecallRules rules_{};
   size_t tokens_ = 0;
+  size_t chosen_at_ = 0;
   std::vector<Head> heads_;
 };
 

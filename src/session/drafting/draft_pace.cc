@@ -1,6 +1,7 @@
 #include "session/drafting/draft_pace.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -11,10 +12,11 @@ namespace {
 constexpr std::array kLeads = {0.25F, 0.5F, 1.0F, 2.0F, 4.0F};
 constexpr double kRoundFade = 0.85;
 constexpr double kVerdictFade = 0.98;
-/// A drafted token costs its own step, and its part of the exact pass.
-constexpr double kTokenCost = 1.4;
+/// What a token adds to an exact pass, in draft steps: for the weights, and for as many bytes of entries.
+constexpr double kWeightsCost = 0.25;
+constexpr double kEntriesCost = 0.45;
 /// How much faster memory streams than an SSD.
-constexpr double kMemoryOverDisk = 10;
+constexpr double kMemoryOverDisk = 14;
 constexpr double kFarOut = 4;
 
 }  // namespace
@@ -28,17 +30,23 @@ size_t DraftPace::KindOf(Token token, std::span<const float> logits) {
   return std::ranges::upper_bound(kLeads, logits[token] - rival) - kLeads.begin();
 }
 
-double DraftPace::EntriesCost(PassBytes pass) const {
-  const double reckoned = std::max(kMemoryOverDisk * pass.streamed, pass.all);
-  if (timed_rounds_ == 0) return reckoned;
-  const double measured = (pass_seconds_ / draft_seconds_ - (kTokenCost - 1)) * timed_steps_ / timed_rounds_;
-  return measured > kFarOut * (reckoned + 1) || measured < reckoned / kFarOut - 1 ? std::max(measured, 0.0) : reckoned;
+double DraftPace::PassCost(PassBytes pass, double steps) const {
+  const auto reckoned = [&](double disk, double tokens) {
+    return std::hypot(disk, 1 + pass.all + tokens * (kWeightsCost + kEntriesCost * pass.all));
+  };
+  const double disk = kMemoryOverDisk * pass.streamed;
+  if (timed_rounds_ == 0) return reckoned(disk, steps);
+  const double usual_steps = timed_steps_ / timed_rounds_;
+  const double measured = pass_seconds_ / draft_seconds_ * usual_steps;
+  const double error = measured / reckoned(disk, usual_steps);
+  return reckoned(error > kFarOut || error < 1 / kFarOut ? measured : disk, steps);
 }
 
-bool DraftPace::GoesOn(double survival, PassBytes pass) const {
+bool DraftPace::GoesOn(size_t steps, double survival, PassBytes pass) const {
   const double usual = std::reduce(accepted_.begin(), accepted_.end()) / std::reduce(judged_.begin(), judged_.end());
-  const double verified_cost = (rounds_ * (EntriesCost(pass) + 1) + steps_ * kTokenCost) / tokens_;
-  return survival * usual * verified_cost > kTokenCost;
+  const double verified_cost = (rounds_ * PassCost(pass, steps_ / rounds_) + steps_) / tokens_;
+  const auto so_far = static_cast<double>(steps);
+  return survival * usual * verified_cost > 1 + PassCost(pass, so_far + 1) - PassCost(pass, so_far);
 }
 
 void DraftPace::NoteVerdict(size_t kind, bool is_accepted) {

@@ -23,8 +23,8 @@ class DraftPace {
   /// Sorts a drafted token by its lead over the best other. The larger that is, the likelier it is accepted.
   static size_t KindOf(Token token, std::span<const float> logits);
   double Acceptance(size_t kind) const { return accepted_[kind] / judged_[kind]; }
-  /// `survival` is the chance that all of the draft so far is accepted.
-  bool GoesOn(double survival, PassBytes pass) const;
+  /// `survival` is the chance that all of the `steps` so far are accepted.
+  bool GoesOn(size_t steps, double survival, PassBytes pass) const;
 
   void NoteVerdict(size_t kind, bool is_accepted);
   void NoteRound(size_t steps, size_t tokens, double draft_seconds, double pass_seconds);
@@ -32,8 +32,8 @@ class DraftPace {
  private:
   static constexpr size_t kKinds = 6;
 
-  /// What going over the entries once costs, in draft steps.
-  double EntriesCost(PassBytes pass) const;
+  /// In draft steps. The disk works while the pass computes, but not quite all the time.
+  double PassCost(PassBytes pass, double steps) const;
 
   // They start as four verdicts like those of a real model.
   std::array<double, kKinds> accepted_ = {2.2, 3.0, 3.5, 3.8, 3.9, 3.96};

@@ -82,7 +82,7 @@ class Draft {
       tokens_.push_back(token);
       kinds_.push_back(DraftPace::KindOf(token, logits));
       survival_ *= sequence_.pace.Acceptance(kinds_.back());
-      if (tokens_.size() == most_ || Quote() || !sequence_.pace.GoesOn(survival_, pass)) co_return;
+      if (tokens_.size() == most_ || Quote() || !sequence_.pace.GoesOn(kinds_.size(), survival_, pass)) co_return;
     }
   }
 
