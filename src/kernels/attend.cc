@@ -260,9 +260,18 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   float* weights = scratch;
   float* moved_keys = weights + kBlockFloats;
   float* queries = moved_keys + MovedFloats(layout);
-  if (!job.resumes) ClearStates(layout, job.rows(), states);
+  const size_t spans = 1 + SaturatingSub(job.entry_end, job.entry_begin + 1) / job.span;
+  const size_t span_states = job.rows() * StateStride(layout);
+  if (!job.resumes) ClearStates(layout, spans * job.rows(), states);
 #if HWY_TARGET == HWY_AVX3
-  if (SuitsTiles(job)) return TileAttention(job, scratch).Run(states);
+  if (SuitsTiles(job)) {
+    AttendJob part = job;
+    for (size_t span = 0; span < spans; ++span, part.entry_begin = part.entry_end) {
+      part.entry_end = part.entry_begin + std::min(job.span, job.entry_end - part.entry_begin);
+      TileAttention(part, scratch).Run(states + span * span_states);
+    }
+    return;
+  }
 #endif
   Panel panels[kMaxJobRows / kPanelRows];
   const size_t count = DivideUp(job.rows(), kPanelRows);
@@ -277,8 +286,13 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
   const size_t panel_states = kPanelRows * StateStride(layout);
   BlockWalk walk(job, block_entries, moved_keys);
   const size_t begin = RoundDown(job.first_seen(job.row_begin), kPageEntries);
+  size_t next_span = spans > 1 ? begin + job.span : SIZE_MAX;
   for (size_t first = begin; first < job.entry_end; first += block_entries) {
     walk.Open(first, true);
+    if (first == next_span) {
+      states += span_states;
+      next_span += job.span;
+    }
     for (size_t i = 0; i < count; ++i) {
       if (HWY_UNLIKELY(walk.may_skip(panels[i]))) {
         walk.AttendSparsely(panels[i], queries + i * panel_queries, weights, states + i * panel_states);
@@ -339,7 +353,7 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
     for (size_t block = 0; block < panel.entry_end(); block += kBlockEntries) {
       float* factors = weights_of(block) + kBlockFloats;
       for (size_t row = 0; row < panel.rows; ++row) {
-        const float rebase = hn::GetLane(Exp2NonPositive(hn::Set(Floats(), factors[row] - highest(row))));
+        const float rebase = hn::GetLane(Exp2(hn::Set(Floats(), factors[row] - highest(row))));
         factors[row] = rebase / totals[row];
         if (token_factors != nullptr) factors[row] *= token_factors[(first + row) / job.group];
       }
@@ -378,8 +392,8 @@ void MergeStatesImpl(const PageLayout& layout, size_t rows, const float* states,
   for (size_t row = 0; row < rows; ++row, states += StateStride(layout), into += StateStride(layout)) {
     if (HighestLogit(layout, states) == kNoLogit) continue;
     const float highest = std::max(HighestLogit(layout, states), HighestLogit(layout, into));
-    const Vector own = Exp2NonPositive(hn::Set(d, HighestLogit(layout, into) - highest));
-    const Vector added = Exp2NonPositive(hn::Set(d, HighestLogit(layout, states) - highest));
+    const Vector own = Exp2(hn::Set(d, HighestLogit(layout, into) - highest));
+    const Vector added = Exp2(hn::Set(d, HighestLogit(layout, states) - highest));
     for (size_t c = 0; c <= layout.value_stride(); c += kLanes)
       StoreFloats(hn::MulAdd(LoadFloats(states + c), added, hn::Mul(LoadFloats(into + c), own)), into + c);
     into[layout.value_stride() + kWidestVector] = highest;

@@ -52,6 +52,7 @@ struct AttendJob {
   bool resumes = false;                 // The states hold the rows' attention over other entries already.
   const PagedHead* own_head = nullptr;  // Where the tokens' own slots are, if not in `head`.
   const float* priors = nullptr;  // States over other entries, which count in a mass's total and the highest weight.
+  size_t span = SIZE_MAX;         // Attend gives states for each so many entries, which are whole blocks.
 
   size_t rows() const { return row_end - row_begin; }
   size_t own_slot(size_t row) const { return first_visible + row / group - 1; }

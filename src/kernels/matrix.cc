@@ -59,7 +59,7 @@ void SoftmaxImpl(float* logits, size_t count) {
   Vector sum = hn::Zero(d);
   for (size_t i = 0; i < count; i += kLanes) {
     const Vector gap = hn::Sub(hn::LoadNOr(lowest, d, logits + i, count - i), highest);
-    const Vector weight = Exp2NonPositive(hn::Mul(gap, hn::Set(d, std::numbers::log2e_v<float>)));
+    const Vector weight = Exp2(hn::Mul(gap, hn::Set(d, std::numbers::log2e_v<float>)));
     hn::StoreN(weight, d, logits + i, count - i);
     sum = hn::Add(sum, weight);
   }

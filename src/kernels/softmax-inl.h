@@ -25,7 +25,7 @@ inline void CapLogits(float soft_cap, size_t count, float* logits) {
   const Vector cap = hn::Set(d, soft_cap * std::numbers::log2e_v<float>);
   for (size_t j = 0; j < count; j += kLanes) {
     const Vector logit = LoadFloats(logits + j);
-    const Vector fall = Exp2NonPositive(hn::Mul(hn::Abs(logit), hn::Set(d, -2 / soft_cap)));
+    const Vector fall = Exp2(hn::Mul(hn::Abs(logit), hn::Set(d, -2 / soft_cap)));
     StoreFloats(hn::CopySign(hn::Div(hn::Mul(cap, hn::Sub(one, fall)), hn::Add(one, fall)), logit), logits + j);
   }
 }
@@ -43,11 +43,12 @@ class OnlineSoftmax {
       : job_(job),
         value_channels_(job.head.layout.value_stride()),
         has_rules_(job.rules.window > 0 || job.rules.soft_cap > 0 || job.rules.slopes != nullptr ||
-                   job.entry_begin % kPageEntries > 0) {}
+                   job.entry_begin % kPageEntries > 0),
+        slack_(job.rules.least_weight > 0 ? 0 : 8) {}
 
   /// One step of the online softmax. Turns a row's logits of the entries from `first` into weights relative to its
-  /// highest logit so far. That seldom rises, so most steps need nothing across the lanes. `store` takes two vectors of
-  /// weights, and the place of their logits.
+  /// highest logit so far, which may lag by `slack_`. So it seldom rises, and most steps need nothing across the lanes.
+  /// `store` takes two vectors of weights, and the place of their logits.
   template <typename Store>
   HWY_INLINE void Weigh(size_t row, size_t first, size_t visible, size_t padded, float* logits, float* state,
                         Store store) const {
@@ -61,9 +62,9 @@ class OnlineSoftmax {
     Vector most = base;
     for (size_t j = 0; j < padded; j += 2 * kLanes)
       most = hn::Max(most, hn::Max(LoadFloats(logits + j), LoadFloats(logits + j + kLanes)));
-    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(most, base)))) {
+    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(most, hn::Set(d, highest + slack_))))) {
       most = hn::MaxOfLanes(d, most);
-      const Vector factor = Exp2NonPositive(hn::Sub(base, most));
+      const Vector factor = Exp2(hn::Sub(base, most));
       for (size_t c = 0; c <= value_channels_; c += kLanes)
         StoreFloats(hn::Mul(LoadFloats(state + c), factor), state + c);
       base = most;
@@ -71,8 +72,8 @@ class OnlineSoftmax {
     }
     Vector sum = LoadFloats(totals);
     for (size_t j = 0; j < padded; j += 2 * kLanes) {
-      const Vector even = Exp2NonPositive(hn::Sub(LoadFloats(logits + j), base));
-      const Vector odd = Exp2NonPositive(hn::Sub(LoadFloats(logits + j + kLanes), base));
+      const Vector even = Exp2(hn::Sub(LoadFloats(logits + j), base));
+      const Vector odd = Exp2(hn::Sub(LoadFloats(logits + j + kLanes), base));
       store(even, odd, logits + j);
       sum = hn::Add(sum, hn::Add(even, odd));
     }
@@ -102,6 +103,7 @@ class OnlineSoftmax {
   const AttendJob& job_;
   size_t value_channels_;
   bool has_rules_;
+  float slack_;
 };
 
 }  // namespace kvsift::HWY_NAMESPACE

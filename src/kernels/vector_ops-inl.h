@@ -39,8 +39,8 @@ HWY_INLINE void StoreFloats(Vector values, hwy::float16_t* to) {
   hn::StoreU(hn::DemoteTo(Halves(), values), Halves(), to);
 }
 
-/// 2^x for x <= 0, within 4e-6. Far below, the result is exactly 0, which keeps slow denormals out of the sums.
-HWY_INLINE Vector Exp2NonPositive(Vector x) {
+/// 2^x for x up to 100, within 4e-6. Far below, the result is exactly 0, which keeps slow denormals out of the sums.
+HWY_INLINE Vector Exp2(Vector x) {
   const Floats d;
   const hn::RebindToUnsigned<Floats> bits;
   // Adding 1.5 * 2^23 rounds x to a whole number and leaves it, biased as an exponent, in the low bits.

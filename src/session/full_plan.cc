@@ -98,10 +98,11 @@ std::shared_ptr<Ledger> Plan::MakeLedger() const {
   return std::make_shared<Ledger>(recalls() ? memory : byte_limit, spill);
 }
 
-std::string Plan::SizeInWords() const {
+std::string Plan::NameOfSteps() const {
   const std::optional<double> share = recalls() ? recall_ratio : ratio;
   const std::optional<size_t> entries = recalls() ? asked.budget : budget;
-  return Cat(share ? Cat(", ratio ", *share) : "", entries ? Cat(", budget ", *entries) : "");
+  return Cat(name, share ? Cat(", ratio ", *share) : "", entries ? Cat(", budget ", *entries) : "",
+             verifies ? ", with no drafts" : "");
 }
 
 size_t Plan::BufferBytes() const {

@@ -88,8 +88,8 @@ struct Plan {
   bool recalls() const { return method.recall.has_value(); }
   /// For a sequence and its forks.
   std::shared_ptr<Ledger> MakeLedger() const;
-  /// Its ratio or its budget, to follow its name.
-  std::string SizeInWords() const;
+  /// For a benchmark of single steps: its name, and its ratio or its budget.
+  std::string NameOfSteps() const;
   /// Whether a text that it has read is all there, and unchanged.
   bool IsLossless() const { return !method.scorer && !method.NarrowsKeys() && !CutsAfterPrompt(); }
   bool TakesQuestion() const { return method.schedule.question_tokens > 0; }

@@ -58,7 +58,8 @@ Residency::Shares Residency::SharesFor(size_t tokens, Purpose purpose) const {
   const size_t keep = plan_.RecalledEntries(total);
   const size_t resident = plan_.ResidentEntries(total);
   const size_t longest = resident == kKeepAll ? kSpanTokens : kSpanTokens / 4;
-  Shares shares{std::clamp(RoundDown(std::min(room, keep) / kTailShare, kPageEntries), kPageEntries, longest), 0, resident};
+  Shares shares{std::clamp(RoundDown(std::min(room, keep) / kTailShare, kPageEntries), kPageEntries, longest), 0,
+                resident};
   // Only a whole cache is attended to on a device, so there it stays in the tail while it fits.
   if (!full_.is_on_host() && resident == kKeepAll && total <= room &&
       (full_.tail_start() == 0 || full_.tail_size() == 0 || purpose != Purpose::kStep))
@@ -130,7 +131,8 @@ Passes Residency::Prepare(BatchItem& item, Purpose purpose) {
   item.tentative = sequence_.unverified_tokens = is_unverified ? sequence_.unverified_tokens + item.tokens : 0;
   if (is_unverified) sequence_.exact_tokens = std::min(sequence_.exact_tokens, cache_.tokens_seen());
   const bool keeps_choice = purpose == Purpose::kStep && plan_.verifies && working_set.is_chosen() &&
-                            2 * full_.streamed() < full_.size() && full_.size() < working_set.chosen_at() + kChoiceTokens;
+                            2 * full_.streamed() < full_.size() &&
+                            full_.size() < working_set.chosen_at() + kChoiceTokens;
   if (shares.working == 0 || is_unverified || keeps_choice) co_return;
   working_set.Grow(cache_.heads(), plan_.method.recall.value_or(RecallRules{}), shares.working,
                    std::min(full_.tail_size(), shares.working / 2), plan_.engine().Parallel());

@@ -11,8 +11,9 @@ namespace kvsift {
 namespace {
 
 constexpr size_t kSpanPages = kSpanTokens / kPageEntries;
-/// With few rows, a span is over before the memory is streaming at full speed.
+/// A span alone is over before the memory streams at full speed, and before packing the queries has paid.
 constexpr size_t kMostPieceSpans = 16;
+constexpr size_t kPieceRows = 6 * kMaxJobRows;  // Counted for each span.
 /// Fewer rows than this leave the registers idle.
 constexpr size_t kLeastTileRows = 12;
 
@@ -89,11 +90,12 @@ void FullAttention::TakeMemory(size_t threads) {
     if (member.item->working_set != nullptr || member.item->least_weight > 0) piece_spans_ = 1;
     for (size_t layer = 0; layer < shape.layers.size(); ++layer) {
       const PageLayout layout = shape.layout(layer);
-      piece_spans_ = std::min({piece_spans_, kMaxJobRows / (pass_tokens_ * shape.layers[layer].group),
-                               member.full().size() / kSpanTokens * shape.layers[layer].kv_heads / (8 * threads)});
+      piece_spans_ =
+          std::min({piece_spans_, kPieceRows / std::min(kMaxJobRows, pass_tokens_ * shape.layers[layer].group),
+                    member.full().size() / kSpanTokens * shape.layers[layer].kv_heads / (8 * threads)});
       rows = std::max(rows, pass_tokens_ * shape.layers[layer].query_heads());
       stride = std::max(stride, StateStride(layout));
-      local_floats_ = std::max(local_floats_, std::max(kMaxJobRows, kVoters * shape.layers[layer].group) * stride);
+      local_floats_ = std::max(local_floats_, std::max(kPieceRows, kVoters * shape.layers[layer].group) * stride);
       scratch = std::max({scratch, AttendScratchFloats(layout), MassScratchFloats(layout, kSpanTokens)});
     }
   }
@@ -262,8 +264,8 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
   AttendJob job = near;
   job.resumes = !starts_span;
   if (pages != nullptr) {
-    job.head = {layout, pages, tokens.size()};
-    job.entry_end = weights.size();
+    job.head = {layout, pages, job.entry_end = tokens.size()};
+    job.span = kSpanTokens;
     job.own_head = &near.head;
     job.rules.sees_ahead = true;
   } else {
@@ -273,7 +275,8 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
   // A weight is taken as a share of the tail, its own span and the waves before, so none is below its final value.
   const bool votes = task.votes && pages != nullptr;
   const bool skips = job.rules.least_weight > 0 && tokens.begin >= kSpanTokens;
-  const size_t wave_start = votes && tokens.begin > 0 ? RoundDown(tokens.begin - kSpanTokens, context.wave) + kSpanTokens : 0;
+  const size_t wave_start =
+      votes && tokens.begin > 0 ? RoundDown(tokens.begin - kSpanTokens, context.wave) + kSpanTokens : 0;
   AwaitRows(context, task, starts_span && !skips ? wave_start : tokens.begin);
   if (skips) job.priors = sum;
   if (votes) {
@@ -282,8 +285,7 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
     std::ranges::fill(weights, 0.0F);
     AttendWithMass(job, nullptr, scratch, states, weights.data(), Tally::kMaximum);
   } else {
-    for (size_t span = 0; span < spans; ++span, job.entry_begin += kSpanTokens, job.entry_end += kSpanTokens)
-      AttendRows(job, scratch, states + span * floats);
+    AttendRows(job, scratch, states);
   }
 
   AwaitRows(context, task, tokens.begin);
@@ -346,8 +348,13 @@ void FullAttention::Attend(size_t index, Rows<const float> queries, Rows<float> 
   // Where entries are few, or come a little at a time, the rows must keep the threads busy.
   const size_t tasks = layer.kv_heads * (ring_.pages < kSpanPages && buffers_ ? 1 : pieces_.size());
   const size_t rows = RoundUp(DivideUp(pass_tokens_ * layer.group, DivideUp(2 * worker.count, tasks)), kLeastTileRows);
-  const Context context{
-      index, step, queries, output, &worker_memory_[worker.index * worker_floats_], std::min(rows, kMaxJobRows), DivideUp(worker.count, layer.kv_heads) * kSpanTokens};
+  const Context context{index,
+                        step,
+                        queries,
+                        output,
+                        &worker_memory_[worker.index * worker_floats_],
+                        std::min(rows, kMaxJobRows),
+                        DivideUp(worker.count, layer.kv_heads) * kSpanTokens};
   // Some models multiply the other rows before they drop them, and stray bits could be slow denormals.
   for (size_t member = worker.index; step.is_final && member < members_.size(); member += worker.count) {
     const SlotRange attending = RowsOf(step, members_[member]).first;

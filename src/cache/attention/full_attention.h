@@ -54,8 +54,8 @@ class FullAttention {
   struct Piece {
     SlotRange members;
     TokenRange tokens;
-    const Segment* segment = nullptr;  // Null in a tail.
-    SlotRange pins = {};  // Those that hold its pages, if it is in memory.
+    const Segment* segment = nullptr;     // Null in a tail.
+    SlotRange pins = {};                  // Those that hold its pages, if it is in memory.
     std::optional<size_t> streamed = {};  // Its number among those that are.
 
     SlotRange pages() const;
@@ -106,8 +106,8 @@ class FullAttention {
   /// By head and row: the number of its latest step, and the token up to which it is done there.
   std::vector<uint64_t> progress_;
   uint64_t steps_before_ = 0;
-  /// By head and row: the sum of the spans so far, and the span under way. For a voter, also the tail, and that with the waves so far.
-  /// The system backs only the parts that are used.
+  /// By head and row: the sum of the spans so far, and the span under way. For a voter, also the tail, and that with
+  /// the waves so far. The system backs only the parts that are used.
   hwy::AlignedFreeUniquePtr<float[]> states_;
   size_t state_floats_ = 0;
   size_t local_floats_ = 0;

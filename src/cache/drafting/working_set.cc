@@ -145,8 +145,10 @@ void WorkingSet::Grow(EvictingCache& cache, const RecallRules& rules, size_t ent
 void WorkingSet::OpenHead(const PagedHead& pages, Head& head) const {
   // Otherwise each early entry would be copied in, only to be displaced by a later one.
   uint32_t bin = 0;
-  for (size_t above = 0; bin < head.histogram.size() && 2 * above < 3 * head.scores.size();) above += head.histogram[bin++];
-  const float floor = bin < head.histogram.size() ? std::bit_cast<float>(std::bit_cast<uint32_t>(1.0F) - (bin << kBelowQuarters)) : 0;
+  for (size_t above = 0; bin < head.histogram.size() && 2 * above < 3 * head.scores.size();)
+    above += head.histogram[bin++];
+  const float floor =
+      bin < head.histogram.size() ? std::bit_cast<float>(std::bit_cast<uint32_t>(1.0F) - (bin << kBelowQuarters)) : 0;
   head = {.scores = std::move(head.scores), .floor = floor};
   for (uint32_t slot = 0; slot < head.scores.size(); ++slot) {
     head.scores[slot] *= rules_.decay;

@@ -73,7 +73,7 @@ class Sifted final : public Runner {
 
   std::string name() const override {
     const Compression& asked = plan_.asked;
-    std::string name = Cat("kvsift, ", plan_.name, plan_.SizeInWords());
+    std::string name = Cat("kvsift, ", plan_.NameOfSteps());
     if (asked.key_type != CacheType::kF16 || asked.value_type != CacheType::kF16)
       name += Cat(", ", CacheTypeName(asked.key_type));
     return asked.value_type == asked.key_type ? name : Cat(name, '/', CacheTypeName(asked.value_type));
