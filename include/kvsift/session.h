@@ -28,7 +28,7 @@ struct Rate {
   Rate operator+(const Rate& other) const { return {tokens + other.tokens, seconds + other.seconds}; }
 };
 
-/// Tokens guessed from the entries in memory or looked up in the text, and then verified against all the entries.
+/// Tokens drafted from the entries in memory or looked up in the text, and then verified against all the entries.
 /// Those after a rejected one are not judged.
 struct Drafts {
   size_t drafted = 0;

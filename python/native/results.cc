@@ -57,7 +57,7 @@ void BindResults(nb::module_& module) {
       .def_ro("disk_read_bytes", &CacheStats::disk_read_bytes)
       .def_ro("warning", &CacheStats::warning);
 
-  Record<Drafts>(module, "Drafts", "Tokens guessed from memory, and then verified against the whole cache.")
+  Record<Drafts>(module, "Drafts", "Tokens drafted from memory, and then verified against the whole cache.")
       .def_ro("drafted", &Drafts::drafted)
       .def_ro("accepted", &Drafts::accepted)
       .def_ro("rejected", &Drafts::rejected)

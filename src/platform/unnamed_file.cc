@@ -50,6 +50,11 @@ File UnnamedFile(const std::string& folder) {
   return file;
 }
 
+size_t MostOpenFiles() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_max : SIZE_MAX;
+}
+
 void MakePrivate(std::FILE* file) { fchmod(fileno(file), S_IRUSR | S_IWUSR); }
 
 bool GiveName(std::FILE* file, const std::string& path) {

@@ -19,6 +19,9 @@ class DiskFull : public DiskError {
 /// An empty one that only its owner can open. Throws DiskError.
 File UnnamedFile(const std::string& folder);
 
+/// How many files the process could have open.
+size_t MostOpenFiles();
+
 /// Makes any file such a one.
 void MakePrivate(std::FILE* file);
 

@@ -227,7 +227,9 @@ bool CheckpointCache::DropIdlest(bool (Entry::*is_candidate)() const) {
 void CheckpointCache::Trim() {
   for (const Handle& entry : std::vector(entries_.begin(), entries_.end())) {
     const bool is_spare = entry->is_superseded && !entry->awaits_store && entry->holds == 0;
-    const bool crowds_disk = ledger_->disk_bytes() > disk_bytes_ && entry->needs_disk() && entry != entries_.back();
+    const bool crowds_disk =
+        entry != entries_.back() && ((ledger_->disk_bytes() > disk_bytes_ && entry->needs_disk()) ||
+                                     (ledger_->has_too_many_files() && entry->has_disk()));
     if (is_spare || crowds_disk || entries_.size() > kMaxEntries) Drop(entry);
   }
 }

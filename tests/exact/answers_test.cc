@@ -76,7 +76,7 @@ TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
   for (Session* each : {&session, &whole}) each->Force(RandomTokens(model, 64, 2));
   EXPECT_FALSE(session.stats().exact);
   EXPECT_LE(session.stats().entries_mean, 256);
-  // The pass that is then due runs all the guessed tokens again, where they can be taken back.
+  // The pass that is then due runs all the drafted tokens again, where they can be taken back.
   EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), model.info().recurrent_bytes > 0 ? 0.1 : 1e-3);
   if (model.info().recurrent_bytes == 0) return;
   // A state keeps what the guesses made of it. They missed a third of the entries here, and would miss most there.

@@ -29,7 +29,7 @@ std::vector<float> AttendToFull(std::span<const BatchItem> items, const LayerInp
     const size_t width = items[0].cache->shape().layers[0].query_heads() * 32;
     attention.Attend(0, {input.queries.data(), width, 32}, {output.data(), width, 32}, {index, threads});
   });
-  RC_ASSERT(!attention.End());
+  if (const std::exception_ptr failure = attention.End()) std::rethrow_exception(failure);
   return output;
 }
 
@@ -94,6 +94,27 @@ RC_GTEST_PROP(FullAttention, GivesForksWhatTheirWholeCachesGetOnAnyThreads, (uin
   const std::vector<float> output = AttendToFull(items, batch, 1 + random() % 4);
   RC_ASSERT(LargestDifference(output.data(), {expected.begin(), expected.end()}) < 1e-5);
   for (const Twins& fork : forks) AssertChosenAreCopies(fork);
+}
+
+TEST(FullAttention, GivesTheSameBitsOnAnyThreadsWhereverWholeSpansLie) {
+  std::mt19937 random(1);
+  const LayerShape shape{2, 4, 32, 32, 0.2F};
+  TokenCache cache({.layers = {shape}, .has_full = true, .has_heads = false},
+                   std::make_shared<Ledger>(PagePool::kNoLimit, SpillOptions{testing::TempDir()}));
+  const size_t tokens = 32 * kSpanTokens;
+  cache.Append(std::vector<Token>(tokens));
+  RunPass(std::array{BatchItem{.cache = &cache, .tokens = tokens, .attends_to_full = true}},
+          {RandomInput(shape, tokens, random)});
+  cache.Seal(tokens);
+  cache.Append(std::vector<Token>(30));
+  const LayerInput input = RandomInput(shape, 30, random);
+  const std::array items = {BatchItem{&cache, 30, nullptr, true, {kSpanTokens / kPageEntries, 12}}};
+  // With so many threads, a task has a single span.
+  const std::vector<float> expected = AttendToFull(items, input, 8);
+  for (const size_t resident : {tokens, tokens / 4 * 3, size_t{0}}) {
+    cache.full().Evict(resident);
+    for (const size_t threads : {1, 3}) EXPECT_EQ(AttendToFull(items, input, threads), expected) << resident;
+  }
 }
 
 }  // namespace

@@ -50,6 +50,15 @@ def test_idle_caches_leave_a_small_disk_its_headroom(kvsift, serve, tmp_path):
     assert server.metric("kvsift:spilled_bytes") > 5 * MIB
 
 
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_idle_caches_leave_descriptors_for_the_rest(kvsift, serve, tmp_path, is_stored):
+    flags = ("--cache-dir", tmp_path) if is_stored else ("--kv-memory", "400KiB")
+    server = serve(*flags, within=("prlimit", "--nofile=64"))
+    for n in range(40):
+        at_once(server, [{"prompt": f"{n} {kvsift.prose(200 * n, 3000)}", "n_predict": 2}])
+    assert server.metric("kvsift:failed_saves_total") == 0
+
+
 def test_a_prompt_that_is_cut_off_keeps_what_was_read(kvsift, serve):
     server = serve("-ub", 32, model=kvsift.demo)
     request = {"prompt": kvsift.prose(0, 4000), "n_predict": 1}

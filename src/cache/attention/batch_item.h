@@ -30,7 +30,7 @@ struct BatchItem {
   StreamBuffers buffers = {};
   WorkingSet* working_set = nullptr;  // If set, that attention chooses it anew.
   size_t tentative = 0;               // So many of the newest tokens may be taken back afterwards.
-  size_t drafted = 0;                 // The last tokens, which are guesses.
+  size_t drafted = 0;                 // The last tokens, which are drafts.
   /// Is shown the logits before each of those in turn, until it returns false; `logits` then gets the ones that it
   /// saw last. It must not throw.
   const std::function<bool(std::span<const float>)>* accepts = nullptr;

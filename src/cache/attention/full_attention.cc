@@ -28,29 +28,32 @@ void AttendRows(AttendJob job, float* scratch, float* states) {
 
 }  // namespace
 
-SlotRange FullAttention::Piece::pages() const {
-  return {(tokens.begin - segment->first()) / kPageEntries, DivideUp(tokens.end - segment->first(), kPageEntries)};
+void FullAttention::ListPiece(SlotRange members, TokenRange tokens, bool is_streamed) {
+  const size_t part = is_streamed ? streamed_.size() : pins_.size();
+  const Piece last = pieces_.empty() ? Piece() : pieces_.back();
+  const bool joins = last.members.begin == members.begin && last.members.end == members.end &&
+                     last.is_streamed == is_streamed && last.tokens.end == tokens.begin &&
+                     last.tokens.size() == last.parts.size() * kSpanTokens && tokens.size() == kSpanTokens &&
+                     last.parts.size() < (is_streamed ? std::min(piece_spans_, ring_.count / 4) : piece_spans_);
+  if (!joins) pieces_.push_back({members, tokens, is_streamed, {part, part}});
+  pieces_.back().tokens.end = tokens.end;
+  ++pieces_.back().parts.end;
 }
 
 void FullAttention::ListSegment(SlotRange members, const Extent& extent) {
   const Segment& segment = *extent.segment;
   const size_t end = std::min(extent.end(), members_[members.begin].full().tail_start());
   const std::shared_ptr<const Segment::Pages> resident = segment.Pin();
-  size_t begin = std::min(end, segment.first() + Segment::Count(*resident) * kPageEntries);
-  if (begin > segment.first()) {
-    Piece* last = pieces_.empty() ? nullptr : &pieces_.back();
-    const bool joins = last != nullptr && last->members.begin == members.begin && last->members.end == members.end &&
-                       last->tokens.end == segment.first() && last->pins.size() < piece_spans_ &&
-                       last->tokens.size() == last->pins.size() * kSpanTokens && begin == segment.first() + kSpanTokens;
-    if (!joins) last = &pieces_.emplace_back(Piece{members, {segment.first(), begin}, &segment, {pins_.size(), 0}});
+  const size_t resident_end = std::min(end, segment.first() + Segment::Count(*resident) * kPageEntries);
+  if (resident_end > segment.first()) {
+    ListPiece(members, {segment.first(), resident_end}, false);
     pins_.push_back(resident);
-    last->tokens.end = begin;
-    last->pins.end = pins_.size();
   }
-  for (; begin < end; begin += ring_.pages * kPageEntries) {
-    pieces_.push_back(
-        {members, {begin, std::min(end, begin + ring_.pages * kPageEntries)}, &segment, {}, streamed_.size()});
-    streamed_.push_back(pieces_.size() - 1);
+  for (size_t begin = resident_end; begin < end; begin = pieces_.back().tokens.end) {
+    const TokenRange tokens{begin, std::min(end, begin + ring_.pages * kPageEntries)};
+    ListPiece(members, tokens, true);
+    const size_t page = (begin - segment.first()) / kPageEntries;
+    streamed_.push_back({pieces_.size() - 1, &segment, {page, page + DivideUp(tokens.size(), kPageEntries)}});
   }
 }
 
@@ -140,25 +143,27 @@ void FullAttention::Begin(std::span<const Step> steps, std::span<const BatchItem
   pins_.clear();
   buffers_.emplace(cache.ledger(), Segment::BufferBytes(ring_.pages, page_bytes)).PrepareWrite(0, ring_.count);
   ListPieces();
-  for (const size_t index : streamed_) {
-    const Piece& piece = pieces_[index];
+  for (const StreamedPart& part : streamed_) {
+    const Piece& piece = pieces_[part.piece];
     size_t bytes = 0;
     for (const Step& step : steps)
-      bytes += cache.shape().layers[step.layer].kv_heads * piece.segment->shape().layout(step.layer).bytes();
+      bytes += cache.shape().layers[step.layer].kv_heads * part.segment->shape().layout(step.layer).bytes();
     for (const Member& member : std::span(members_).subspan(piece.members.begin, piece.members.size()))
-      member.item->cache->disk_read_bytes += piece.pages().size() * bytes / piece.members.size();
+      member.item->cache->disk_read_bytes += part.pages.size() * bytes / piece.members.size();
   }
   stream_.Start(heads_before_.back() * streamed_.size(), {buffers_->data(), ring_.count},
                 std::bind_front(&FullAttention::Locate, this));
 }
 
-// Blocks go by step, then by piece, and then by head.
+// Blocks go by step, then by piece, by head, and then by part.
 BlockStream::Block FullAttention::Locate(size_t block) const {
   const size_t step = std::ranges::upper_bound(heads_before_, block / streamed_.size()) - heads_before_.begin() - 1;
   const size_t heads = heads_before_[step + 1] - heads_before_[step];
   const size_t own = block - heads_before_[step] * streamed_.size();
-  const Piece& piece = pieces_[streamed_[own / heads]];
-  return {piece.segment, piece.segment->shape().Id(steps_[step].layer, own % heads), piece.pages()};
+  const SlotRange parts = pieces_[streamed_[own / heads].piece].parts;
+  const size_t within = own - parts.begin * heads;
+  const StreamedPart& part = streamed_[parts.begin + within % parts.size()];
+  return {part.segment, part.segment->shape().Id(steps_[step].layer, within / parts.size()), part.pages};
 }
 
 bool FullAttention::Fetch(size_t step) {
@@ -310,21 +315,21 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
 void FullAttention::RunOrSkip(const Context& context, const Task& task) {
   const Piece& piece = task.piece;
   const LayerShape& shape = members_[0].full().tail(task.head.layer).shape();
-  const size_t block =
-      heads_before_[context.index] * streamed_.size() + piece.streamed.value_or(0) * shape.kv_heads + task.head.head;
-  std::array<std::byte*, kMostPieceSpans * kSpanPages> buffered;
-  std::byte* const* pages = piece.pins.size() > 0 ? buffered.data() : nullptr;
-  for (size_t pin = 0; pin < piece.pins.size(); ++pin) {
-    const PageList& held = (*pins_[piece.pins.begin + pin])[task.head.index];
-    std::copy_n(held.data(), held.size(), &buffered[pin * kSpanPages]);
-  }
-  if (std::byte* first = piece.streamed ? stream_.Await(block) : nullptr) {
-    for (size_t page = 0; page < piece.pages().size(); ++page)
-      buffered[page] = first + page * piece.segment->page_bytes(task.head);
-    pages = buffered.data();
+  const size_t block = heads_before_[context.index] * streamed_.size() + piece.parts.begin * shape.kv_heads +
+                       task.head.head * piece.parts.size();
+  std::array<std::byte*, kMostPieceSpans * kSpanPages> pages;
+  for (size_t index = 0; index < piece.parts.size(); ++index) {
+    if (!piece.is_streamed) {
+      const PageList& held = (*pins_[piece.parts.begin + index])[task.head.index];
+      std::copy_n(held.data(), held.size(), &pages[index * kSpanPages]);
+    } else if (std::byte* first = stream_.Await(block + index)) {
+      const StreamedPart& part = streamed_[piece.parts.begin + index];
+      for (size_t page = 0; page < part.pages.size(); ++page)
+        pages[index * kSpanPages + page] = first + page * part.segment->page_bytes(task.head);
+    }
   }
   try {
-    if (!stream_.has_failed()) Run(context, task, pages);
+    if (!stream_.has_failed()) Run(context, task, piece.parts.size() > 0 ? pages.data() : nullptr);
   } catch (...) {
     stream_.Fail(std::current_exception());
   }
@@ -333,11 +338,11 @@ void FullAttention::RunOrSkip(const Context& context, const Task& task) {
     std::atomic_ref(progress_[task.head.head * pass_tokens_ * shape.group + row])
         .store((steps_before_ + context.index) << 32 | piece.tokens.end, std::memory_order_release);
   }
-  if (!piece.streamed) return;
+  if (!piece.is_streamed) return;
   size_t rows = 0;
   for (size_t member = piece.members.begin; member < piece.members.end; ++member)
     rows += RowsOf(context.step, members_[member]).first.size();
-  stream_.Release(block, task.rows.size(), rows);
+  for (size_t index = 0; index < piece.parts.size(); ++index) stream_.Release(block + index, task.rows.size(), rows);
 }
 
 void FullAttention::Attend(size_t index, Rows<const float> queries, Rows<float> output, Worker worker) {

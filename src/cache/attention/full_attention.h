@@ -50,15 +50,18 @@ class FullAttention {
 
     const FullCache& full() const { return item->cache->full(); }
   };
-  /// Some entries of one span, or a few whole spans in memory, for some neighbours among the members.
+  /// Some entries of one span, or a few whole spans, for some neighbours among the members.
   struct Piece {
     SlotRange members;
     TokenRange tokens;
-    const Segment* segment = nullptr;     // Null in a tail.
-    SlotRange pins = {};                  // Those that hold its pages, if it is in memory.
-    std::optional<size_t> streamed = {};  // Its number among those that are.
-
-    SlotRange pages() const;
+    bool is_streamed = false;
+    SlotRange parts = {};  // Among those that are streamed, or else among the pins. None in a tail.
+  };
+  /// Each of its heads is a block.
+  struct StreamedPart {
+    size_t piece;
+    const Segment* segment;
+    SlotRange pages;
   };
   /// What a thread knows of the step that it is in.
   struct Context {
@@ -79,6 +82,8 @@ class FullAttention {
   };
 
   void ListPieces();
+  /// Of a part that is about to be listed.
+  void ListPiece(SlotRange members, TokenRange tokens, bool is_streamed);
   void ListSegment(SlotRange members, const Extent& extent);
   void TakeMemory(size_t threads);
   BlockStream::Block Locate(size_t block) const;
@@ -99,7 +104,7 @@ class FullAttention {
   std::vector<Piece> pieces_;
   std::vector<std::shared_ptr<const Segment::Pages>> pins_;
   size_t piece_spans_ = 1;
-  std::vector<size_t> streamed_;      // Indices of pieces.
+  std::vector<StreamedPart> streamed_;
   std::vector<size_t> heads_before_;  // For each step, and after the last.
   std::vector<size_t> next_tasks_;    // For each step.
   size_t pass_tokens_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "base/strings.h"
 #include "cache/full/segment.h"
@@ -73,7 +74,7 @@ size_t Ledger::DiskRoom() const try {
 
 void Ledger::RequireDisk(size_t bytes) const {
   const std::string folder = Folder();
-  while (bytes > DiskRoom() && idle_.drop_from_disk && idle_.drop_from_disk()) {
+  while ((bytes > DiskRoom() || has_too_many_files()) && idle_.drop_from_disk && idle_.drop_from_disk()) {
   }
   if (const size_t most = disk_limit().value_or(SIZE_MAX); disk_bytes() + bytes > most) {
     throw DiskFull(Cat("the cache needs ", FormatBytes(disk_bytes() + bytes), " on disk, and --spill-size is ",
@@ -84,6 +85,8 @@ void Ledger::RequireDisk(size_t bytes) const {
                        FormatBytes(free), " are free. Give another --spill-dir."));
   }
 }
+
+bool Ledger::has_too_many_files() const { return std::cmp_greater(disk_bytes_.use_count(), MostOpenFiles() / 2); }
 
 PagePool::Lease Ledger::ChargeDisk(size_t bytes) const {
   *disk_bytes_ += bytes;

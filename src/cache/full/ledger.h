@@ -67,6 +67,8 @@ class Ledger final : public PagePool {
   /// Counts a file for as long as the result lives.
   Lease ChargeDisk(size_t bytes) const;
   size_t disk_bytes() const { return *disk_bytes_; }
+  /// Each is open, and half of the descriptors are left for sockets.
+  bool has_too_many_files() const;
   std::optional<size_t> disk_limit() const { return spill_ ? spill_->size : std::nullopt; }
   /// What can still be written there and leave the headroom.
   size_t DiskRoom() const;

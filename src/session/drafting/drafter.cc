@@ -9,15 +9,15 @@ namespace {
 
 /// With the entries that wait for their page to fill, a round stays within kRoundRoom.
 constexpr size_t kLongestRound = kRoundRoom - kPageEntries;
-/// Each of a hybrid's rounds that ends in a wrong guess is run again in the next, until this many tokens are owed.
+/// Each of a hybrid's rounds that ends in a rejected token is run again in the next, until this many tokens are owed.
 constexpr size_t kMostOwed = kLongestRound / 2;
 /// A token adds about this share of a step to a pass, so a quoted one that is less likely to count is not worth it.
 constexpr double kLeastQuoteChance = 0.4;
-/// Where a fork could guess instead, a quotation must be about as good.
+/// Where a fork could draft instead, a quotation must be about as good.
 constexpr double kLeastChanceOverFork = 0.85;
 
-/// Whether the heads hold a part of the full cache to guess from.
-bool CanGuess(const Sequence& sequence) {
+/// Whether the heads hold a part of the full cache to draft from.
+bool CanDraft(const Sequence& sequence) {
   const Plan& plan = *sequence.plan;
   const EvictingCache& heads = sequence.cache.heads();
   return plan.verifies &&
@@ -25,7 +25,7 @@ bool CanGuess(const Sequence& sequence) {
 }
 
 /// Not for exact(METHOD), whose share of accepted drafts is METHOD's quality; nor for a hybrid, which would have to run
-/// its tokens again after each wrong guess.
+/// its tokens again after each rejected token.
 bool MayQuote(const Sequence& sequence) {
   const Plan& plan = *sequence.plan;
   return plan.shape.bounded.recurrent_bytes == 0 && plan.IsLossless() && plan.verifies == plan.recalls();
@@ -35,7 +35,7 @@ size_t RoomForRound(const Sequence& sequence) {
   const Plan& plan = *sequence.plan;
   const TokenCache& cache = sequence.cache;
   // In memory, it stays within the page that a step would write, and so needs no more bytes.
-  const bool has_room = CanGuess(sequence) || cache.full().streamed() > 0;
+  const bool has_room = CanDraft(sequence) || cache.full().streamed() > 0;
   size_t room = std::min({has_room ? kLongestRound : kPageEntries - cache.tokens_seen() % kPageEntries,
                           plan.engine().micro_batch(), SaturatingSub(plan.context(), cache.context_used())});
   if (plan.budget) room = std::min(room, SaturatingSub(*plan.budget + plan.round_room, cache.heads().mean_entries()));
@@ -46,11 +46,11 @@ size_t RoomForRound(const Sequence& sequence) {
 Lookup::Match MatchToQuote(const Sequence& sequence, const Decoder& decoder, std::span<const Token> newest) {
   if (!decoder.lookup || !MayQuote(sequence)) return {};
   const Lookup::Match match = Lookup::Find(sequence.cache.tokens(), newest);
-  const double least = CanGuess(sequence) ? kLeastChanceOverFork : kLeastQuoteChance;
+  const double least = CanDraft(sequence) ? kLeastChanceOverFork : kLeastQuoteChance;
   return decoder.lookup->Chance(match.length) >= least ? match : Lookup::Match();
 }
 
-/// The tokens that the decoder has drawn and the sequence lacks, and then guesses.
+/// The tokens that the decoder has drawn and the sequence lacks, and then drafted ones.
 class Draft {
  public:
   Draft(Sequence& sequence, Decoder& decoder)
@@ -61,8 +61,8 @@ class Draft {
     most_ = owed_ >= kMostOwed ? owed_ : std::min(most_, owed_ + decoder_.TokensLeft(most_));
   }
 
-  Passes Guess() {
-    if (tokens_.size() == most_ || Quote() || !CanGuess(sequence_)) co_return;
+  Passes Propose() {
+    if (tokens_.size() == most_ || Quote() || !CanDraft(sequence_)) co_return;
     Engine& engine = sequence_.plan->engine();
     const FullCache& full = sequence_.cache.full();
     const auto bytes = [&](size_t entries) {
@@ -86,7 +86,7 @@ class Draft {
     }
   }
 
-  /// Draws the real tokens, and takes back what was guessed wrongly.
+  /// Draws the real tokens, and takes back what was drafted wrongly.
   Passes Verify() {
     TokenCache& cache = sequence_.cache;
     std::optional<TokenCache::Bounded> before;  // A hybrid's state, to go back to.
@@ -98,13 +98,13 @@ class Draft {
     const std::function<bool(std::span<const float>)> accepts = std::bind_front(&Draft::Accepts, this);
     BatchItem item{&cache, tokens_.size(), &sequence_.logits};
     co_yield Residency(sequence_).Prepare(item, Purpose::kStep);
-    item.tentative = item.drafted = guesses();
+    item.tentative = item.drafted = drafted();
     item.accepts = &accepts;
     sequence_.Append(tokens_, PrepareRecording(sequence_, tokens_.size()));
     double seconds = 0;
     co_yield ForwardPass{&sequence_.plan->engine(), {&item, 1}, TokenRole::kReply, &seconds};
 
-    decoder_.drafts.drafted += guesses();
+    decoder_.drafts.drafted += drafted();
     sequence_.pace.NoteRound(kinds_.size(), std::min(accepted_, kinds_.size()) + 1, draft_seconds_, seconds);
     if (before && accepted_ < kinds_.size()) {
       cache.Retract(tokens_.size());
@@ -113,13 +113,13 @@ class Draft {
       co_return;
     }
     before.reset();
-    cache.Retract(guesses() - accepted_);
-    cache.Commit();  // A window may have kept an old page for the guesses' sake.
+    cache.Retract(drafted() - accepted_);
+    cache.Commit();  // A window may have kept an old page for the draft's sake.
     co_yield AfterSteps(sequence_, owed_ + accepted_);
   }
 
  private:
-  size_t guesses() const { return tokens_.size() - owed_; }
+  size_t drafted() const { return tokens_.size() - owed_; }
 
   /// Ends the draft with what followed an earlier match of its tokens, if that is likely enough.
   bool Quote() {
@@ -134,13 +134,13 @@ class Draft {
       if (survival < kLeastQuoteChance) break;
       tokens_.push_back(token);
     }
-    return guesses() > kinds_.size();
+    return drafted() > kinds_.size();
   }
 
   bool Accepts(std::span<const float> logits) {
     const std::optional<Token> token = decoder_.NextWithinPass(logits, start_ + owed_ + accepted_);
     const bool is_accepted = token == tokens_[owed_ + accepted_];
-    // A stop string says nothing of the guess.
+    // A stop string says nothing of the draft.
     if (token || decoder_.stop() == StopReason::kEndOfText) {
       if (accepted_ < kinds_.size()) {
         sequence_.pace.NoteVerdict(kinds_[accepted_], is_accepted);
@@ -159,7 +159,7 @@ class Draft {
   size_t most_;
   std::vector<Token> tokens_;
   size_t owed_;
-  std::vector<size_t> kinds_;  // Of the fork's guesses. Any later ones are quoted.
+  std::vector<size_t> kinds_;  // Of the fork's tokens. Any later ones are quoted.
   size_t matched_ = 0;         // The length of the match before the first of those.
   size_t accepted_ = 0;
   double survival_ = 1;
@@ -169,7 +169,7 @@ class Draft {
 }  // namespace
 
 bool GainsByRound(const Sequence& sequence, const Decoder& decoder, bool is_alone) {
-  if (CanGuess(sequence)) return true;
+  if (CanDraft(sequence)) return true;
   const std::span<const Token> owed = decoder.Owed(sequence.cache.tokens_seen());
   return (is_alone || sequence.cache.full().streamed() > 0) && MatchToQuote(sequence, decoder, owed).length > 0;
 }
@@ -177,10 +177,10 @@ bool GainsByRound(const Sequence& sequence, const Decoder& decoder, bool is_alon
 Passes Round(Sequence& sequence, Decoder& decoder) {
   Draft draft(sequence, decoder);
   try {
-    co_yield draft.Guess();
+    co_yield draft.Propose();
   } catch (const Cancelled&) {
     throw;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a draft only saves time, so its failure ends the guessing.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a draft only saves time, so its failure ends the draft.
   }
   co_yield draft.Verify();
 }

@@ -8,7 +8,7 @@ namespace kvsift {
 /// one that `is_alone` quotes while it is all in memory. Allocates nothing.
 bool GainsByRound(const Sequence& sequence, const Decoder& decoder, bool is_alone);
 
-/// Guesses tokens from the heads alone or quotes them from the text, and verifies them all in one pass.
+/// Drafts tokens from the heads alone or quotes them from the text, and verifies them all in one pass.
 Passes Round(Sequence& sequence, Decoder& decoder);
 
 }  // namespace kvsift
