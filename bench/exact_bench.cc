@@ -27,7 +27,6 @@ namespace {
 constexpr size_t kAnswerTokens = 80;
 constexpr size_t kStockSteps = 12;
 constexpr size_t kLongDraft = 30;
-constexpr double kSparseShare = 0.03;
 constexpr std::array kQuestions = {"Summarise this text in detail.",
                                    "Summarise the last third of this text.",
                                    "Explain why this text was written, and for whom.",
@@ -145,22 +144,6 @@ void MeasureReading(const Model& model, const std::string& text, size_t limit, c
   std::printf("reading %zu tokens: %.0f a second, %.2fx none; resident peak %.2fx the limit of %s\n", tokens,
               Over(tokens, seconds), whole_seconds / seconds, Over(peak.Pause(), limit), FormatBytes(limit).c_str());
   document.Save(path);
-}
-
-/// Reads the text sparsely, and between its passes densely.
-void MeasureSparse(const Model& model, const std::string& text) {
-  const std::vector<Token> tokens = model.Tokenize(text);
-  Session dense(model);
-  Session sparse(model, {.sparse_prefill = kSparseShare});
-  double dense_seconds = 0;
-  const auto catch_up = [&](size_t done, size_t total) {
-    const size_t seen = dense.stats().tokens_seen;
-    const size_t end = done == total ? done : RoundDown(done, model.engine().micro_batch());
-    dense_seconds += Seconds([&] { dense.Append(std::span(tokens).first(end).subspan(seen)); });
-  };
-  const double seconds = Seconds([&] { sparse.Read(tokens, 0, {.on_progress = catch_up}); }) - dense_seconds;
-  std::printf("--sparse-prefill %g: %.0f tokens a second, %.2fx dense\n", kSparseShare, Over(tokens.size(), seconds),
-              dense_seconds / seconds);
 }
 
 void MeasureFirstToken(const Model& model, const std::string& path) {
@@ -329,8 +312,6 @@ void Run(const std::vector<std::string>& arguments) {
       MeasureFirstToken(model, path);
     } else if (part == "quote") {
       MeasureLookup(model, text, path, limit);
-    } else if (part == "sparse") {
-      MeasureSparse(model, text);
     } else if (part == "near") {
       MeasureNearlyResident(model, path);
     } else if (part == "same") {
@@ -350,7 +331,7 @@ int main(int argc, char** argv) try {
     std::fputs(
         "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
         "A part is `read`, which writes the cache; N, to decode in 1/N of the full cache; `quote`; `same`;\n"
-        "`near`, to decode just under the cache's size; or `sparse`.\n",
+        "or `near`, to decode just under the cache's size.\n",
         stderr);
     return 2;
   }

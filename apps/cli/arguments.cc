@@ -170,9 +170,6 @@ void AddSchedule(CLI::App& app, Compression& compression) {
   AddChoice(app, "--compat", compression.compat, {{"kvpress", Compat::kKvpress}, {"none", Compat::kNone}},
             "kvpress: its defaults and rounding, and no protections");
   AddCacheTypes(app, compression.key_type, compression.value_type);
-  app.add_option("--sparse-prefill", compression.sparse_prefill,
-                 "Read faster, and not exactly: skip pages with less than this share of the top weight [0]")
-      ->check(Decimal());
   app.add_option("--spill-dir", compression.spill_dir, "Where entries go that do not fit [your cache folder]")
       ->type_name("DIR");
   AddBytes(app, "--spill-size", compression.spill_size, "The most there [what the disk has free]");

@@ -24,7 +24,7 @@ void RequireAgrees(const Compression& asked, const Compression& saved) {
   if ((asked.method.empty() || unspaced(asked.method) == unspaced(saved.method)) && agrees(&Compression::ratio) &&
       agrees(&Compression::budget) && agrees(&Compression::kv_memory) && agrees(&Compression::chunk) &&
       agrees(&Compression::min_tokens) && agrees(&Compression::compat) && agrees(&Compression::key_type) &&
-      agrees(&Compression::value_type) && agrees(&Compression::sparse_prefill)) {
+      agrees(&Compression::value_type)) {
     return;
   }
   throw InputError("the --cache was compressed with other settings. Leave them out, or run `kvsift compress` again.");

@@ -25,7 +25,6 @@ Json ToJson(const CacheFileInfo& info) {
       {"kv_memory", OrNull(compression.kv_memory)},
       {"key_type", CacheTypeName(compression.key_type)},
       {"value_type", CacheTypeName(compression.value_type)},
-      {"sparse_prefill", compression.sparse_prefill},
       {"cache", apps::ToJson(info.stats)},
       {"entries", entries}};
 }
@@ -37,12 +36,10 @@ std::string Summary(const CacheFileInfo& info) {
   return "file     " + info.kind + ", format version " + std::to_string(info.version) + ", " +
          FormatBytes(info.file_bytes) + "\nmodel    " + info.model_name + " (" + info.architecture + "), fingerprint " +
          info.fingerprint + "\nRoPE     " + rope + "\nmethod   " + stats.method +
-         (stats.saw_question ? ", for one question" : "") +
-         (info.compression.sparse_prefill > 0 ? ", read sparsely" : "") + "\ntokens   " +
-         std::to_string(stats.tokens_seen) + "\nentries  " + Fixed(stats.entries_mean, 0) + " per head (ratio " +
-         Fixed(stats.ratio, 3) + "), keys " + CacheTypeName(info.compression.key_type) + ", values " +
-         CacheTypeName(info.compression.value_type) + "\nmemory   " + FormatBytes(stats.bytes) + " (full " +
-         FormatBytes(stats.full_bytes) + ")" +
+         (stats.saw_question ? ", for one question" : "") + "\ntokens   " + std::to_string(stats.tokens_seen) +
+         "\nentries  " + Fixed(stats.entries_mean, 0) + " per head (ratio " + Fixed(stats.ratio, 3) + "), keys " +
+         CacheTypeName(info.compression.key_type) + ", values " + CacheTypeName(info.compression.value_type) +
+         "\nmemory   " + FormatBytes(stats.bytes) + " (full " + FormatBytes(stats.full_bytes) + ")" +
          (stats.disk_bytes > 0 ? ", and " + FormatBytes(stats.disk_bytes) + " read from the file" : "") + "\n";
 }
 

@@ -54,10 +54,6 @@ struct Compression {
   /// The most bytes there, for the session and all its forks. Unset: what the disk has free.
   std::optional<size_t> spill_size = {};
 
-  /// Above 0, reading skips the values of each page of 32 entries whose weights are all below this share of the
-  /// highest. It is faster, and no longer exact.
-  double sparse_prefill = 0;
-
   bool operator==(const Compression&) const = default;
   /// Whether `endless` would have any effect. Throws as Validate does.
   bool CanBeEndless() const;

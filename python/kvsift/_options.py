@@ -29,7 +29,6 @@ class CacheOptions(TypedDict, total=False):
     compat: Literal["kvpress", "none"]
     key_type: CacheType
     value_type: CacheType
-    sparse_prefill: float
 
 
 class SpillOptions(TypedDict, total=False):

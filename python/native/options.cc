@@ -54,7 +54,6 @@ void BindOptions(nb::module_& module) {
       .def_rw("endless", &Compression::endless)
       .def_rw("spill_dir", &Compression::spill_dir)
       .def_rw("spill_size", &Compression::spill_size)
-      .def_rw("sparse_prefill", &Compression::sparse_prefill)
       .def_prop_rw(
           "compat", [](const Compression& self) { return self.compat == Compat::kKvpress ? "kvpress" : "none"; },
           SetCompat)

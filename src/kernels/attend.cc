@@ -122,10 +122,7 @@ class BlockWalk {
         block_entries_(block_entries),
         moved_keys_(moved_keys),
         latent_values_(job.head.layout.is_latent ? moved_keys + block_entries * keys_.channels : nullptr),
-        softmax_(job),
-        least_logit_(job.rules.soft_cap > 0 || job.rules.slopes != nullptr || job.rules.window > 0
-                         ? kNoLogit
-                         : std::log2(job.rules.least_weight)) {}
+        softmax_(job) {}
 
   void Open(size_t first, bool with_values) {
     first_ = first;
@@ -158,34 +155,6 @@ class BlockWalk {
     }
     for (size_t entry = 0; with_values && entry < entries; entry += kPageEntries)
       AddValues(panel, entry, std::min(kPageEntries, entries - entry), weights, states);
-  }
-
-  bool may_skip(const Panel& panel) const {
-    return least_logit_ != kNoLogit && Visible(panel.entry_ends[0]) == RoundUp(Visible(job_.entry_end), kPageEntries);
-  }
-
-  /// The same for whole pages that all its rows see. Every logit is true, but a page of low ones goes no further.
-  void AttendSparsely(const Panel& panel, const float* queries, float* weights, float* states) const {
-    const Floats d;
-    const PageLayout& layout = job_.head.layout;
-    for (size_t entry = 0; entry < Visible(job_.entry_end); entry += kPageEntries) {
-      ComputeLogits(panel, queries, entry, weights);
-      Vector lead = hn::Set(d, kNoLogit);
-      for (size_t row = 0; row < panel.rows; ++row) {
-        float highest = HighestLogit(layout, states + row * state_stride_);
-        if (job_.priors != nullptr)
-          highest = std::max(
-              highest, HighestLogit(layout, job_.priors + (panel.first_row - job_.row_begin + row) * state_stride_));
-        for (size_t j = entry; j < entry + kPageEntries; j += kLanes)
-          lead = hn::Max(lead, hn::Sub(LoadFloats(weights + row * kBlockEntries + j), hn::Set(d, highest)));
-      }
-      if (hn::AllTrue(d, hn::Lt(lead, hn::Set(d, least_logit_)))) continue;
-      for (size_t row = 0; row < panel.rows; ++row) {
-        softmax_.Weigh(panel.first_row + row, first_ + entry, kPageEntries, kPageEntries,
-                       weights + row * kBlockEntries + entry, states + row * state_stride_, StorePlain());
-      }
-      AddValues(panel, entry, kPageEntries, weights, states);
-    }
   }
 
  private:
@@ -240,7 +209,6 @@ class BlockWalk {
   float* moved_keys_;
   float* latent_values_;
   OnlineSoftmax softmax_;
-  float least_logit_;  // Below a row's highest.
   size_t first_ = 0;
   uint32_t moved_pages_ = 0;  // A bit for each page of the block that is read from `moved_keys_`.
 };
@@ -293,13 +261,8 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
       states += span_states;
       next_span += job.span;
     }
-    for (size_t i = 0; i < count; ++i) {
-      if (HWY_UNLIKELY(walk.may_skip(panels[i]))) {
-        walk.AttendSparsely(panels[i], queries + i * panel_queries, weights, states + i * panel_states);
-      } else {
-        walk.Attend(panels[i], queries + i * panel_queries, true, weights, states + i * panel_states);
-      }
-    }
+    for (size_t i = 0; i < count; ++i)
+      walk.Attend(panels[i], queries + i * panel_queries, true, weights, states + i * panel_states);
   }
 }
 

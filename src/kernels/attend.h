@@ -29,10 +29,6 @@ struct AttentionRules {
   bool is_chunked = false;        // The window starts anew at each position that is a multiple of it.
   bool sees_ahead = false;        // A token sees all the later entries too.
 
-  /// Above 0, a few rows together may skip the values of a page whose weights are all below this share of their
-  /// highest.
-  float least_weight = 0;
-
   /// How many entries up to its own a token sees, given a window.
   size_t Reach(int32_t position) const { return is_chunked ? static_cast<size_t>(position) % window + 1 : window; }
 };
@@ -51,8 +47,8 @@ struct AttendJob {
   AttentionRules rules = {};
   bool resumes = false;                 // The states hold the rows' attention over other entries already.
   const PagedHead* own_head = nullptr;  // Where the tokens' own slots are, if not in `head`.
-  const float* priors = nullptr;  // States over other entries, which count in a mass's total and the highest weight.
-  size_t span = SIZE_MAX;         // Attend gives states for each so many entries, which are whole blocks.
+  const float* priors = nullptr;        // States over other entries, which count in a mass's total.
+  size_t span = SIZE_MAX;               // Attend gives states for each so many entries, which are whole blocks.
 
   size_t rows() const { return row_end - row_begin; }
   size_t own_slot(size_t row) const { return first_visible + row / group - 1; }

@@ -18,6 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kvsift::HWY_NAMESPACE {
 
 inline constexpr float kNoLogit = -std::numeric_limits<float>::infinity();
+inline constexpr float kSlack = 8;
 
 inline void CapLogits(float soft_cap, size_t count, float* logits) {
   const Floats d;
@@ -43,11 +44,10 @@ class OnlineSoftmax {
       : job_(job),
         value_channels_(job.head.layout.value_stride()),
         has_rules_(job.rules.window > 0 || job.rules.soft_cap > 0 || job.rules.slopes != nullptr ||
-                   job.entry_begin % kPageEntries > 0),
-        slack_(job.rules.least_weight > 0 ? 0 : 8) {}
+                   job.entry_begin % kPageEntries > 0) {}
 
   /// One step of the online softmax. Turns a row's logits of the entries from `first` into weights relative to its
-  /// highest logit so far, which may lag by `slack_`. So it seldom rises, and most steps need nothing across the lanes.
+  /// highest logit so far, which may lag by kSlack. So it seldom rises, and most steps need nothing across the lanes.
   /// `store` takes two vectors of weights, and the place of their logits.
   template <typename Store>
   HWY_INLINE void Weigh(size_t row, size_t first, size_t visible, size_t padded, float* logits, float* state,
@@ -62,7 +62,7 @@ class OnlineSoftmax {
     Vector most = base;
     for (size_t j = 0; j < padded; j += 2 * kLanes)
       most = hn::Max(most, hn::Max(LoadFloats(logits + j), LoadFloats(logits + j + kLanes)));
-    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(most, hn::Set(d, highest + slack_))))) {
+    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(most, hn::Set(d, highest + kSlack))))) {
       most = hn::MaxOfLanes(d, most);
       const Vector factor = Exp2(hn::Sub(base, most));
       for (size_t c = 0; c <= value_channels_; c += kLanes)
@@ -103,7 +103,6 @@ class OnlineSoftmax {
   const AttendJob& job_;
   size_t value_channels_;
   bool has_rules_;
-  float slack_;
 };
 
 }  // namespace kvsift::HWY_NAMESPACE

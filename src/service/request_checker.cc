@@ -87,8 +87,7 @@ bool RequestChecker::CanStartFrom(const CacheFile& file, const Plan& plan) const
   if (!plan.engine().HasFingerprint(file.info().fingerprint)) return false;
   const Plan saved = SavedPlan(file);
   if (!saved.IsLossless() || !plan.IsLossless()) return CacheIdentity(saved) == CacheIdentity(plan);
-  return saved.shape.key_type == plan.shape.key_type && saved.shape.value_type == plan.shape.value_type &&
-         (saved.asked.sparse_prefill == 0 || plan.asked.sparse_prefill > 0);
+  return saved.shape.key_type == plan.shape.key_type && saved.shape.value_type == plan.shape.value_type;
 }
 
 Plan RequestChecker::PlanOf(const Request& request) const {

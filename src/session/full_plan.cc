@@ -70,7 +70,7 @@ void ResolveFullCache(Plan& plan, const Ledger* ledger) {
   const Method& method = plan.method;
   plan.shape.has_heads = !plan.IsLossless();
   plan.shape.has_full = method.Spills() || plan.IsLossless();
-  plan.is_approximate = (method.recall && !method.verifies) || asked.sparse_prefill > 0;
+  plan.is_approximate = method.recall && !method.verifies;
   if (!method.Spills()) return;
   plan.verifies = method.verifies;
   // A round takes many steps at once, and the full cache has no gaps.

@@ -72,8 +72,6 @@ void RequireSuitsModel(const Plan& plan) {
     const LayerShape& layer = shape.layer(index);
     const bool narrows = index < shape.layers.size() && plan.method.NarrowsKeys();
     if (layer.device != nullptr) layer.device->RequireStorable(shape.layout(index), narrows);
-    if (layer.device != nullptr && plan.asked.sparse_prefill > 0)
-      throw InputError("--sparse-prefill works only on the CPU. Leave it out, or give -ngl 0.");
     if (narrows && layer.is_latent)
       throw InputError(Cat(plan.name, " cannot narrow keys that hold the values too, as latent ones do."));
   }
@@ -199,9 +197,6 @@ Method CheckedMethod(const Compression& asked) {
     throw InputError(Cat("--ratio is the fraction removed, at least 0 and below 1, got ", *asked.ratio, "."));
   if (asked.budget && (*asked.budget < 1 || *asked.budget > kMaxCount))
     throw InputError(Cat("--budget must be from 1 to ", kMaxCount, " entries, got ", *asked.budget, "."));
-  const bool share_is_valid = asked.sparse_prefill >= 0 && asked.sparse_prefill <= 1;
-  if (!share_is_valid)
-    throw InputError(Cat("--sparse-prefill is a share of a weight, from 0 to 1, got ", asked.sparse_prefill, "."));
   if (asked.chunk > kMaxCount) throw InputError(Cat("--chunk must be at most ", kMaxCount, " tokens."));
   if (asked.spill_dir.find('\0') != std::string::npos) throw InputError("--spill-dir cannot hold a NUL.");
   Method method = BuildMethod(MethodExpression(asked), asked.compat);

@@ -100,19 +100,14 @@ Passes Prefiller::RunBatches(Tokens tokens, bool records, Progress on_batch, Pur
   // The tokens before this one add no attention mass.
   size_t first_with_mass = plan().method.needs.mass == MassOf::kAllQueries ? 0 : tokens.size();
   if (plan().method.needs.mass == MassOf::kLastQueries && cache_.tokens_seen() > 0) --first_with_mass;
-  // A text's last tokens, which are most often a question, skip nothing.
-  constexpr size_t kDenseTail = 64;
-  const size_t sparse_end = plan().asked.sparse_prefill > 0 ? SaturatingSub(tokens.size(), kDenseTail) : 0;
   for (size_t done = 0; done < tokens.size();) {
     const bool has_mass = done >= first_with_mass;
-    const bool is_sparse = done < sparse_end && !has_mass && cache_.tokens_seen() > 0;
-    size_t most = std::min(plan().engine().micro_batch(), Residency(sequence_).BatchTokens(tokens.size() - done, last));
-    if (is_sparse) most = std::min(most, sparse_end - done);
+    const size_t most =
+        std::min(plan().engine().micro_batch(), Residency(sequence_).BatchTokens(tokens.size() - done, last));
     size_t count = cache_.images().Batch(tokens.first(has_mass ? tokens.size() : first_with_mass).subspan(done), most);
     if (records) count = sequence_.collector.MakeRoomInRings(plan(), cache_, count);
     const Purpose purpose = done + count < tokens.size() ? Purpose::kWithinText : last;
-    co_yield sequence_.Pass(tokens.subspan(done, count), {records, has_mass}, purpose, TokenRole::kPrompt,
-                            is_sparse ? static_cast<float>(plan().asked.sparse_prefill) : 0);
+    co_yield sequence_.Pass(tokens.subspan(done, count), {records, has_mass}, purpose);
     done += count;
     if (on_batch) on_batch(done, tokens.size());
   }

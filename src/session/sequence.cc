@@ -15,10 +15,8 @@ namespace {
 
 std::string WhyNotExact(const Sequence& sequence, const CacheStats& stats) {
   const Plan& plan = *sequence.plan;
-  if (sequence.exact_tokens < stats.tokens_seen && !plan.method.Forgets()) {
-    return plan.asked.sparse_prefill > 0 ? "--sparse-prefill has skipped entries, so answers are not exact."
-                                         : Cat(plan.name, " has left tokens unverified, so answers are not exact.");
-  }
+  if (sequence.exact_tokens < stats.tokens_seen && !plan.method.Forgets())
+    return "some tokens were never verified against the whole cache, so answers are not exact.";
   if (sequence.cache.heads().is_whole()) return Cat(plan.name, " has changed entries, so answers are not exact.");
   std::string warning = LossWarning(plan.name, plan.method, std::max(stats.ratio, plan.ratio.value_or(0)));
   // Everything before an answer is pinned.
@@ -100,10 +98,8 @@ KeptSets Sequence::Kept() const {
   return kept;
 }
 
-Passes Sequence::Pass(std::span<const Token> tokens, Recording recording, Purpose purpose, TokenRole role,
-                      float least_weight) {
-  BatchItem item{.cache = &cache, .tokens = tokens.size(), .logits = &logits, .least_weight = least_weight};
-  if (least_weight > 0) exact_tokens = std::min(exact_tokens, cache.tokens_seen());
+Passes Sequence::Pass(std::span<const Token> tokens, Recording recording, Purpose purpose, TokenRole role) {
+  BatchItem item{.cache = &cache, .tokens = tokens.size(), .logits = &logits};
   co_yield Residency(*this).Prepare(item, purpose);
   Append(tokens, recording);
   co_yield ForwardPass{&plan->engine(), {&item, 1}, role};

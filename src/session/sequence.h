@@ -40,8 +40,7 @@ struct Sequence {
   bool IsFull() const { return cache.context_used() >= plan->context() || cache.tokens_seen() >= kMaxTokens; }
 
   /// Runs one pass. Its two halves are Residency::Prepare and Append.
-  Passes Pass(std::span<const Token> tokens, Recording recording, Purpose purpose, TokenRole role = TokenRole::kPrompt,
-              float least_weight = 0);
+  Passes Pass(std::span<const Token> tokens, Recording recording, Purpose purpose, TokenRole role = TokenRole::kPrompt);
   void Append(std::span<const Token> tokens, Recording recording);
   void DropWorkingSet();
 

@@ -47,8 +47,7 @@ Json CompressionJson(const Plan& plan) {
           {"key_type", CacheTypeName(asked.key_type)},
           {"value_type", CacheTypeName(asked.value_type)},
           {"replay_prefix", OrNull(asked.replay_prefix)},
-          {"endless", plan.is_endless()},
-          {"sparse_prefill", asked.sparse_prefill}};
+          {"endless", plan.is_endless()}};
 }
 
 Compression ParseCompression(const Json& json) {
@@ -60,8 +59,7 @@ Compression ParseCompression(const Json& json) {
                           .compat = json.at("kvpress").get<bool>() ? Compat::kKvpress : Compat::kNone,
                           .key_type = TypeNamed(json.at("key_type")),
                           .value_type = TypeNamed(json.at("value_type")),
-                          .endless = json.at("endless"),
-                          .sparse_prefill = json.value("sparse_prefill", 0.0)};
+                          .endless = json.at("endless")};
   if (!json.at("ratio").is_null()) compression.ratio = json["ratio"].get<double>();
   if (json.at("replay_prefix").is_null()) return compression;
   std::vector<Token>& prefix = compression.replay_prefix.emplace();
@@ -159,8 +157,7 @@ std::string CacheIdentity(const Plan& plan) {
   Json compression = CompressionJson(plan);
   // A full cache is the same at any size.
   if (plan.IsLossless())
-    compression = {plan.is_approximate ? plan.name : "", compression["key_type"], compression["value_type"],
-                   plan.asked.sparse_prefill};
+    compression = {plan.is_approximate ? plan.name : "", compression["key_type"], compression["value_type"]};
   return DumpJson(Json::array({plan.engine().fingerprint(), plan.engine().rope_settings(), compression})) +
          plan.side_files;
 }

@@ -17,8 +17,7 @@ Scope ScopeOf(const Sequence& unread, size_t pinned) {
   if (plan.IsLossless())
     return {MakePlan(plan.model, {.method = std::string(kWholeMethod),
                                   .key_type = plan.asked.key_type,
-                                  .value_type = plan.asked.value_type,
-                                  .sparse_prefill = plan.asked.sparse_prefill}),
+                                  .value_type = plan.asked.value_type}),
             "", ""};
   return {plan, "", Cat("document ", pinned, ' ', ImageParts().Keys(unread.collector.frame.turn_end))};
 }
@@ -44,7 +43,6 @@ std::optional<Sequence> DocumentStore::Take(const Sequence& unread) try {
   const bool fits = plan.ResidentEntries(tokens_.size()) == kKeepAll && unread.cache.full().is_on_host();
   Sequence sequence = Rejoin(store_->Fetch(offer_, text_.text(), plan.shape, fits), plan, unread.cache.ledger(),
                              {tokens_, unread.cache.images()});
-  if (scope_.is_approximate) sequence.exact_tokens = 0;
   sequence.collector.frame.turn_end = unread.collector.frame.turn_end;
   sequence.cache.images().Expect(unread.cache.images());
   Residency(sequence).LoadIfItFits();

@@ -134,6 +134,6 @@ def test_numbers_are_decimal_and_a_comma_is_named(kvsift):
         == kvsift.run(*running, "-n", 9, "-s", 10, "--top-k", 8).stdout
     )
     kvsift.refuses(*running, "-n", "0x10", saying="whole number")
-    for flag in ("--ratio", "--temp", "--sparse-prefill"):
+    for flag in ("--ratio", "--temp"):
         kvsift.refuses(*running, flag, "0,5", saying="has a comma")
     kvsift.refuses("eval", "-m", kvsift.babbler, "--task", "passkey", "--ratio", "0,5", saying="comma")

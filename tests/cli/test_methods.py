@@ -67,7 +67,8 @@ def test_lazy_layers_are_reported(kvsift, text):
 def test_calibrated_statistics_are_those_of_the_text(kvsift, text, tmp_path):
     """On the very text that they came from, they must choose what expectedattention does."""
     path = tmp_path / "statistics.safetensors"
-    kvsift.json("calibrate", "-m", kvsift.demo, "-f", "-", "-o", path, input=text)
+    # With quantised weights, rounding alone can tip a token of the continuations.
+    kvsift.json("calibrate", "-m", kvsift.demo_f32, "-f", "-", "-o", path, input=text)
     assert {name: value.shape for name, value in load_file(path).items()} == {
         "query_mean": (30, 9, 64),
         "query_cov": (30, 9, 64, 64),
@@ -83,7 +84,7 @@ def test_calibrated_statistics_are_those_of_the_text(kvsift, text, tmp_path):
 
     def continued(method):
         flags = ["--method", method, "--ratio", 0.9, "-n", 12, "--temp", 0]
-        return kvsift.json("run", "-m", kvsift.demo, "-f", "-", *flags, input=text)["text"]
+        return kvsift.json("run", "-m", kvsift.demo_f32, "-f", "-", *flags, input=text)["text"]
 
     assert continued(f"expectedattentionstats('{path}')") == continued("expectedattention") != continued("random")
     assert continued(f"exact(triattention('{path}'))") == continued("exact(random)")

@@ -176,19 +176,6 @@ TEST_F(Spilled, ADamagedBlockChangesNothing) {
   ExpectUnharmed(logits);
 }
 
-TEST_F(Spilled, ADamagedBlockStopsASparseReadingToo) {
-  session_ =
-      Session(TinyModel(), {.method = "exact", .budget = 100, .spill_dir = folder_.path, .sparse_prefill = 1e-9});
-  session_.Read(Tokens(600));
-  const std::string file = OpenFilesIn(folder_.path).at(0);
-  Session unharmed = session_.Fork();
-  FlipByte(file, StreamedOffset(file));
-  EXPECT_THAT([&] { session_.Append(Tokens(200)); }, FailsWith<DiskError>("is damaged"));
-  FlipByte(file, StreamedOffset(file));
-  for (Session* each : {&session_, &unharmed}) each->Append(Tokens(200));
-  EXPECT_EQ(Logits(session_), Logits(unharmed));
-}
-
 TEST_F(Spilled, AShortReadChangesNothing) {
   const std::vector<float> logits = Logits(session_);
   session_.Fork();

@@ -24,7 +24,8 @@ RC_GTEST_PROP(StoredName, FitsTheTextsThatHoldItsSegmentAndNoOthers, (uint32_t s
   const size_t end = begin + (1 + random() % (kSpanTokens - first % kSpanTokens)) * kKeyBytes;
   const std::string written = Namer(kScope, text).Segment(begin, text.substr(begin, end - begin), kThread).Text();
   const std::optional<StoredName> name = StoredName::Parse(written);
-  RC_ASSERT(name && name->begin == begin && name->end == end && name->thread == kThread && !name->is_state);
+  if (!name) RC_FAIL(written);
+  RC_ASSERT(name->begin == begin && name->end == end && name->thread == kThread && !name->is_state);
 
   const size_t changed = random() % text.size();
   text[changed] ^= 1;
@@ -37,7 +38,7 @@ RC_GTEST_PROP(StoredName, ParsesOnlyWhatItWouldWrite, (uint8_t place, std::strin
   std::string name = Namer(kScope, "Some text.").State(kThread).Text();
   name.replace(place % name.size(), cuts ? std::string::npos : noise.size(), noise);
   const std::optional<StoredName> parsed = StoredName::Parse(name);
-  RC_ASSERT(!parsed || (parsed->Text() == name && parsed->begin < parsed->end));
+  if (parsed) RC_ASSERT(parsed->Text() == name && parsed->begin < parsed->end);
 }
 
 TEST(Checkpoints, AreThinnedToAFewThatAreNoFurtherApartThanFromTheEnd) {

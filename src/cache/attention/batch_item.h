@@ -34,7 +34,6 @@ struct BatchItem {
   /// Is shown the logits before each of those in turn, until it returns false; `logits` then gets the ones that it
   /// saw last. It must not throw.
   const std::function<bool(std::span<const float>)>* accepts = nullptr;
-  float least_weight = 0;  // As in AttentionRules.
 };
 
 }  // namespace kvsift

@@ -89,8 +89,8 @@ void FullAttention::TakeMemory(size_t threads) {
   piece_spans_ = kMostPieceSpans;
   for (const Member& member : members_) {
     const CacheShape& shape = member.item->cache->shape();
-    // Votes and skips go by the spans before.
-    if (member.item->working_set != nullptr || member.item->least_weight > 0) piece_spans_ = 1;
+    // Votes go by the spans before.
+    if (member.item->working_set != nullptr) piece_spans_ = 1;
     for (size_t layer = 0; layer < shape.layers.size(); ++layer) {
       const PageLayout layout = shape.layout(layer);
       piece_spans_ =
@@ -224,7 +224,6 @@ AttendJob FullAttention::JobOf(const Context& context, const Task& task) const {
                 .entry_end = tail.size,
                 .rules = shape.RulesFrom(task.head.head * shape.group)};
   job.rules.sees_ahead = cache.sees_ahead() && !shape.is_always_causal;
-  job.rules.least_weight = member.item->least_weight;
   return job;
 }
 
@@ -279,11 +278,9 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
   }
   // A weight is taken as a share of the tail, its own span and the waves before, so none is below its final value.
   const bool votes = task.votes && pages != nullptr;
-  const bool skips = job.rules.least_weight > 0 && tokens.begin >= kSpanTokens;
   const size_t wave_start =
       votes && tokens.begin > 0 ? RoundDown(tokens.begin - kSpanTokens, context.wave) + kSpanTokens : 0;
-  AwaitRows(context, task, starts_span && !skips ? wave_start : tokens.begin);
-  if (skips) job.priors = sum;
+  AwaitRows(context, task, starts_span ? wave_start : tokens.begin);
   if (votes) {
     if (tokens.begin == 0) AttendRows(near, scratch, newest);
     job.priors = tokens.begin < kSpanTokens ? newest : prior;

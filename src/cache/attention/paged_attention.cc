@@ -64,8 +64,7 @@ void PagedAttention::Begin(std::span<const BatchItem> items, size_t threads) {
     const EvictingCache& cache = item.cache->heads();
     const SignalStore& signals = cache.signals();
     members_.push_back({item.cache, item.tokens, tokens, mass_offsets_.size(), item.cache->sees_ahead(),
-                        lenders_.empty() && signals.records_mass(), !item.attends_to_full, 1 + item.drafted,
-                        item.least_weight});
+                        lenders_.empty() && signals.records_mass(), !item.attends_to_full, 1 + item.drafted});
     tokens += item.tokens;
     if (!lenders_.empty()) continue;
     records_inputs_ = records_inputs_ || signals.inputs.recorded() > 0;
@@ -162,7 +161,6 @@ AttendJob PagedAttention::JobFor(size_t layer, HeadRows rows, Rows<const float> 
   const size_t idle = layers_[layer].idle_tokens;
   AttentionRules rules = shape.RulesFrom(rows.head * shape.group);
   rules.sees_ahead = SeesAhead(rows.sequence, shape);
-  rules.least_weight = member.least_weight;
   return {.head = head,
           .queries = queries.From(member.first_token + idle, rows.head * shape.group),
           .group = shape.group,

@@ -57,7 +57,6 @@ class PagedAttention {
     bool records_mass;
     bool has_output;  // In the layers that grow. Otherwise it attends there only for the mass, if at all.
     size_t predicting;
-    float least_weight;
   };
 
   struct Layer {

@@ -23,16 +23,14 @@ std::string SizeFlags(const Compression& compression) {
   if (compression.kv_memory) flags.push_back("--kv-memory " + ExactBytes(*compression.kv_memory));
   if (IsQuantized(compression.key_type)) flags.push_back(Cat("-ctk ", CacheTypeName(compression.key_type)));
   if (IsQuantized(compression.value_type)) flags.push_back(Cat("-ctv ", CacheTypeName(compression.value_type)));
-  if (compression.sparse_prefill > 0) flags.push_back(Cat("--sparse-prefill ", compression.sparse_prefill));
   return Join(flags, " ");
 }
 
-/// Quantising and sparse reading lose something too, so they are measured against a cache with neither.
+/// Quantising loses something too, so it is measured against a cache in f16.
 std::vector<Compression> Uncut(const Compression& full) {
   Compression reference = full;
   if (IsQuantized(full.key_type) || IsQuantized(full.value_type))
     reference.key_type = reference.value_type = CacheType::kF16;
-  reference.sparse_prefill = 0;
   if (reference == full) return {full};
   return {reference, full};
 }

@@ -142,7 +142,6 @@ Json Evaluation::Trials::Conditions() const {
                      {"predict", OrNull(options.max_tokens)},
                      {"query_aware", options.query_aware}};
   // Left out otherwise, so that earlier trials still count.
-  if (compression.sparse_prefill > 0) conditions["sparse_prefill"] = compression.sparse_prefill;
   return conditions;
 }
 

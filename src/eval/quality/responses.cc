@@ -47,8 +47,7 @@ void Responder::Check(const Prompt& prompt, const Contender& contender) {
 bool Responder::Shares(const Plan& plan) const {
   const Compression& shared = (sharers_.empty() ? plan : sharers_.front()).asked;
   return plan.asked.key_type == shared.key_type && plan.asked.value_type == shared.value_type &&
-         plan.asked.sparse_prefill == shared.sparse_prefill && plan.CanShareReading() &&
-         !(plan.TakesQuestion() && prompt_->turns.empty());
+         plan.CanShareReading() && !(plan.TakesQuestion() && prompt_->turns.empty());
 }
 
 Sequence Responder::Start(const Plan& plan) const {
