@@ -47,6 +47,14 @@ void RequireInContext(size_t tokens, const Plan& plan, std::string_view bound = 
       tokens, context);
 }
 
+Compression DefaultCompression(const ServiceOptions& options) {
+  Compression compression = options.compression;
+  // A reply that may never end must leave room for others.
+  if (compression.endless && compression.method.empty() && compression.kv_memory && options.slots > 1)
+    *compression.kv_memory /= 2;
+  return compression;
+}
+
 void RequireCompatible(const Chat& chat, const Sampling& sampling) {
   const bool continues = Continues(chat) && !chat.messages.back().content.empty();
   if (continues && (chat.tool_choice == ToolChoice::kRequired || !(sampling.grammar + sampling.json_schema).empty())) {
@@ -65,7 +73,7 @@ RequestChecker::RequestChecker(Model model, const ServiceOptions& options, const
       format_(model_.engine(), {options.chat_template, options.jinja, options.template_arguments}),
       turn_end_(MakeChatFrame(model_.engine(), format_, "").suffix),
       ledger_(ledger),
-      plan_(MakePlan(model_, options.compression, true, &ledger_)) {
+      plan_(MakePlan(model_, DefaultCompression(options), true, &ledger_)) {
   // While the model's files are surely there.
   model_.engine().fingerprint();
   if (const size_t bytes = plan_.PeakOf({.tokens = 1, .steps = 1}).most_bytes; bytes > ledger_.limit()) {

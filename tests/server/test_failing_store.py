@@ -69,6 +69,6 @@ def test_erasing_a_slot_erases_its_snapshots_or_says_that_it_cannot(kvsift, serv
 
 @pytest.mark.slow
 def test_kills_hang_ups_a_full_disk_and_a_failing_store_lose_nothing(kvsift):
-    counts = soak.soak(str(kvsift.path), str(kvsift.babbler), clients=6, kills=3, seconds=3)
+    counts = soak.soak(str(kvsift.path), str(kvsift.babbler), clients=6, kills=4, seconds=4)
     assert soak.faults(counts) == []
     assert min(counts["status 200"], counts["segments"], counts["store calls failed"], counts["full disks"]) > 2

@@ -1,7 +1,6 @@
 """What the server does when memory or disk is short."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -73,22 +72,26 @@ def test_a_prompt_that_is_cut_off_keeps_what_was_read(kvsift, serve):
 def test_a_reply_that_passes_the_context_holds_up_no_other(kvsift, serve):
     server = serve("--context-shift", "--kv-memory", "32MiB", "-c", 1024, model=kvsift.demo)
     tokens = server.post("/tokenize", content=kvsift.prose(0, 9000)).json()["tokens"][:1000]
-    start = time.monotonic()
-    server.post("/completion", prompt=tokens, n_predict=1)
-    reading = time.monotonic() - start
-    steps = server.metric("llamacpp:n_decode_total")
 
     def stream(**request):
         return server.client.stream("POST", "/completion", json=GREEDY | request | {"stream": True})
 
-    with stream(prompt="Once", n_predict=600) as other:
-        lines = (line for line in other.iter_lines() if line)
-        next(lines)
-        with stream(prompt=tokens) as long:
-            events = (line for line in long.iter_lines() if line)
-            for _ in range(200):
-                next(events)
-        wait_until(lambda: server.metric("llamacpp:requests_processing") == 1, reading)
-        # It took part in every step meanwhile.
-        (slot,) = (slot for slot in server.client.get("/slots").json() if slot["is_processing"])
-        assert slot["next_token"][0]["n_decoded"] >= 0.9 * (server.metric("llamacpp:n_decode_total") - steps) - 10
+    def decoded():
+        return [
+            slot["next_token"][0]["n_decoded"] for slot in server.client.get("/slots").json() if slot["is_processing"]
+        ]
+
+    with stream(prompt=tokens) as long:
+        events = (line for line in long.iter_lines() if line)
+        next(events)
+        with stream(prompt="Once") as other:
+            wait_until(lambda: len(decoded()) == 2 and min(decoded()) > 0)
+            before = decoded()
+            assert max(before) < 24
+            wait_until(lambda: max(decoded()) > 200)
+            gains = [now - then for now, then in zip(decoded(), before, strict=True)]
+            assert min(gains) >= 0.9 * max(gains)
+            long.close()
+            wait_until(lambda: len(decoded()) == 1)
+            assert not other.is_closed
+    wait_until(lambda: decoded() == [])

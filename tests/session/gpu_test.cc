@@ -1,5 +1,6 @@
 // They need a device that llama.cpp can use: Mesa's software Vulkan will do.
 #include <gmock/gmock.h>
+#include <malloc.h>
 
 #include <random>
 
@@ -150,6 +151,9 @@ TEST_F(Gpu, AFileMovesBetweenTheCpuAndAnySplitOfLayers) {
 TEST_F(Gpu, AByteLimitCountsTheDevice) {
   // The software device's memory is the process's own. Its driver leaves up to 2 MB of freed heap resident, whatever
   // the text's length, so the heap is trimmed before each reading.
+  // That does not reach the ends of other threads' heaps, which these make glibc give back by itself.
+  mallopt(M_TRIM_THRESHOLD, 0);
+  mallopt(M_MMAP_THRESHOLD, 128 << 10);
   const auto most_added = [&](size_t tokens) {
     TrimHeap();
     const size_t before = ResidentBytes();
