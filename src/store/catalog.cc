@@ -132,7 +132,8 @@ void Catalog::Upload(const std::string& name, std::FILE* content) {
     known_.emplace(name, FileUse{FileSize(content), std::chrono::system_clock::now()});
     owners_.insert(std::move(owner));
   }
-  if ((unlisted_bytes_ += FileSize(content)) > options.bytes / kListingShare) {
+  unlisted_bytes_ += FileSize(content);
+  if (unlisted_bytes_ > options.bytes / kListingShare) {
     Refresh("", false, true);
     unlisted_bytes_ = 0;
   }
@@ -151,7 +152,8 @@ void Catalog::Trim() {
   lock.unlock();
   std::ranges::sort(own, std::greater(), [](const auto& file) { return file.first.used; });
   for (size_t kept = 0; const auto& [use, name] : own) {
-    if ((kept += use.bytes) > options.bytes) Remove(name);
+    kept += use.bytes;
+    if (kept > options.bytes) Remove(name);
   }
 }
 

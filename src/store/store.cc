@@ -178,7 +178,8 @@ void Store::Save(const Scope& scope, std::string_view text, const std::string& t
   size_t total = 0;
   const auto count = [&](size_t bytes) {
     time -= std::chrono::microseconds(1);
-    if ((total += bytes) > catalog.options.bytes)
+    total += bytes;
+    if (total > catalog.options.bytes)
       throw Error(Cat("it is larger than --cache-size, which is ", FormatBytes(catalog.options.bytes), "."));
   };
   for (const auto& [segment, entries] : cache.extents) {

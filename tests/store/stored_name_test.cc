@@ -34,7 +34,7 @@ RC_GTEST_PROP(StoredName, FitsTheTextsThatHoldItsSegmentAndNoOthers, (uint32_t s
   RC_ASSERT(!Namer(std::string(Scope::kDigits, 'c'), text).HasStart(*name));
 }
 
-RC_GTEST_PROP(StoredName, ParsesOnlyWhatItWouldWrite, (uint8_t place, std::string noise, bool cuts)) {
+RC_GTEST_PROP(StoredName, ParsesOnlyWhatItWouldWrite, (uint8_t place, const std::string& noise, bool cuts)) {
   std::string name = Namer(kScope, "Some text.").State(kThread).Text();
   name.replace(place % name.size(), cuts ? std::string::npos : noise.size(), noise);
   const std::optional<StoredName> parsed = StoredName::Parse(name);

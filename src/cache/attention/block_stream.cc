@@ -67,7 +67,7 @@ std::byte* BlockStream::Await(size_t index) {
 }
 
 void BlockStream::Release(size_t index, size_t done, size_t rows) {
-  if ((slots_[index % buffers_.size()].rows_done += done) < rows) return;
+  if (slots_[index % buffers_.size()].rows_done.fetch_add(done) + done < rows) return;
   // The holder is only polling, unless the disk is slow.
   std::unique_lock lock(queue_mutex_, std::defer_lock);
   while (!lock.try_lock()) std::this_thread::yield();

@@ -26,6 +26,22 @@ void AttendRows(AttendJob job, float* scratch, float* states) {
   }
 }
 
+/// The rows of `near`, which is over a whole tail, over these tokens: in `pages`, or if that is null, in the tail.
+AttendJob JobOver(TokenRange tokens, std::byte* const* pages, const AttendJob& near, size_t tail_start) {
+  AttendJob job = near;
+  job.resumes = tokens.begin % kSpanTokens > 0;
+  if (pages != nullptr) {
+    job.head = {near.head.layout, pages, job.entry_end = tokens.size()};
+    job.span = kSpanTokens;
+    job.own_head = &near.head;
+    job.rules.sees_ahead = true;
+  } else {
+    job.entry_begin = tokens.begin - tail_start;
+    job.entry_end = std::clamp(near.seen_end(near.row_end - 1), job.entry_begin + 1, tokens.end - tail_start);
+  }
+  return job;
+}
+
 }  // namespace
 
 void FullAttention::ListPiece(SlotRange members, TokenRange tokens, bool is_streamed) {
@@ -141,7 +157,8 @@ void FullAttention::Begin(std::span<const Step> steps, std::span<const BatchItem
   if (streamed_.empty()) return;
   // The buffers may move more segments to disk, so nothing is pinned while they are made.
   pins_.clear();
-  buffers_.emplace(cache.ledger(), Segment::BufferBytes(ring_.pages, page_bytes)).PrepareWrite(0, ring_.count);
+  PageList& buffers = buffers_.emplace(cache.ledger(), Segment::BufferBytes(ring_.pages, page_bytes));
+  buffers.PrepareWrite(0, ring_.count);
   ListPieces();
   for (const StreamedPart& part : streamed_) {
     const Piece& piece = pieces_[part.piece];
@@ -151,7 +168,7 @@ void FullAttention::Begin(std::span<const Step> steps, std::span<const BatchItem
     for (const Member& member : std::span(members_).subspan(piece.members.begin, piece.members.size()))
       member.item->cache->disk_read_bytes += part.pages.size() * bytes / piece.members.size();
   }
-  stream_.Start(heads_before_.back() * streamed_.size(), {buffers_->data(), ring_.count},
+  stream_.Start(heads_before_.back() * streamed_.size(), {buffers.data(), ring_.count},
                 std::bind_front(&FullAttention::Locate, this));
 }
 
@@ -265,17 +282,7 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
   const size_t spans = DivideUp(tokens.size(), kSpanTokens);
   float* scratch = weights.data() + kSpanTokens;
 
-  AttendJob job = near;
-  job.resumes = !starts_span;
-  if (pages != nullptr) {
-    job.head = {layout, pages, job.entry_end = tokens.size()};
-    job.span = kSpanTokens;
-    job.own_head = &near.head;
-    job.rules.sees_ahead = true;
-  } else {
-    job.entry_begin = tokens.begin - tail_start;
-    job.entry_end = std::clamp(near.seen_end(task.rows.end - 1), job.entry_begin + 1, tokens.end - tail_start);
-  }
+  AttendJob job = JobOver(tokens, pages, near, tail_start);
   // A weight is taken as a share of the tail, its own span and the waves before, so none is below its final value.
   const bool votes = task.votes && pages != nullptr;
   const size_t wave_start =

@@ -29,13 +29,13 @@ AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
     ++group.attentions;
     if (borrows) group.paged.AddBorrower(layer);
     if (graph.shape.window == 0) {
-      if (!borrows) by_value_weights_[graph.value_weights] = layer;
       site.full_step = full_steps_.size();
       full_steps_.push_back({layer, borrows});
     }
     backends_.push_back(graph.shape.device != nullptr ? MakeGpuBackend(site, team) : MakeCpuBackend(site));
     readers.push_back(backends_.back().get());
     if (borrows) continue;
+    if (graph.shape.window == 0) by_value_weights_[graph.value_weights] = layer;
     stores_[graph.keys] = {readers.back(), EntryPart::kKey};
     if (!graph.shape.is_latent) stores_[graph.values] = {readers.back(), EntryPart::kValue};
   }
