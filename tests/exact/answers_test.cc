@@ -56,7 +56,7 @@ TEST_P(ExactFamily, AForkDraftsWithinAByteLimit) {
   const Sampling sampling{.max_tokens = 30, .seed = 5, .ignore_eos = true, .lookup = false};
   const auto answer = [&](const Compression& compression) {
     Session session(model, InF32(compression));
-    session.Read(RandomTokens(model, kIsSanitized ? 700 : 1200, 1));
+    session.Read(RandomTokens(model, 1200, 1));
     Session fork = session.Fork();
     fork.Append(RandomTokens(model, 9, 2));
     return fork.Generate(sampling);
