@@ -186,11 +186,14 @@ void Store::Save(const Scope& scope, std::string_view text, const std::string& t
     const size_t bytes = Segment::FileBytes(segment->shape(), entries);
     count(bytes);
     const size_t begin = segment->first() * kKeyBytes;
-    // One that has lost less than a page serves as it is, since the next one starts with that page.
-    const bool is_whole = segment->size() - entries < kPageEntries;
+    // One that has lost less than a page serves as it is, since the next one starts with that page. But what it has
+    // lost may be another text's, which must not be written.
+    const bool may_serve = segment->size() - entries < kPageEntries;
+    if (may_serve && catalog.Touch(namer.Segment(begin, segment->keys(), thread).Stem(), time)) continue;
+    const bool is_whole = may_serve && text.substr(begin).starts_with(segment->keys());
     const StoredName name = namer.Segment(
         begin, std::string_view(segment->keys()).substr(0, is_whole ? SIZE_MAX : entries * kKeyBytes), thread);
-    if (catalog.Touch(name.Stem(), time)) continue;
+    if (!is_whole && catalog.Touch(name.Stem(), time)) continue;
     if (const DiskSpace space = SpaceIn(folder); space.free < space.headroom + bytes)
       throw DiskFull(Cat("the disk of ", Quote(folder), " is nearly full."));
     catalog.Put(name.Text(), segment->FileOf(is_whole ? segment->size() : entries, folder).get(), time);
