@@ -2,15 +2,47 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "base/files.h"
 #include "base/strings.h"
 #include "gguf.h"
 #include "kvsift/error.h"
+#include "platform/mappings.h"
 #include "runtime/backend.h"
 #include "runtime/long_rope.h"
+#include "runtime/model_parts.h"
 
 namespace kvsift {
+namespace {
+
+/// The weights that llama.cpp repacks, or sends to a GPU, would stay resident in its mapping of their files as well.
+/// So that is dropped after each tensor, and only what is used in place comes back.
+llama_model_ptr LoadOnce(const std::string& path, llama_model_params params) {
+  struct Loading {
+    std::vector<std::string> parts;
+    Mappings others = MappingsOf(parts);
+    std::optional<Mappings> own = {};
+  };
+  // Another model's mapping may go at any time, so it must not be taken for this one's.
+  static std::mutex loading_mutex;
+  const std::scoped_lock lock(loading_mutex);
+  Loading loading{ModelParts(path)};
+  params.progress_callback_user_data = &loading;
+  params.progress_callback = [](float progress, void* data) {
+    auto& [parts, others, own] = *static_cast<Loading*>(data);
+    // Before the last call, it unmaps the ends.
+    if (!own || progress >= 1) {
+      own = MappingsOf(parts);
+      for (const auto& other : others) own->erase(other);
+    }
+    DropResidentPages(*own);
+    return true;
+  };
+  return llama_model_ptr(llama_model_load_from_file(path.c_str(), params));
+}
+
+}  // namespace
 
 void RequireGguf(const std::string& path, std::string_view kind) {
   std::string magic(4, '\0');
@@ -39,7 +71,7 @@ llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options
   overrides.emplace_back();
   params.kv_overrides = overrides.data();
   TakeLoggedError();
-  llama_model_ptr model(llama_model_load_from_file(path.c_str(), params));
+  llama_model_ptr model = LoadOnce(path, params);
   if (model) return model;
   const std::string cause = TakeLoggedError();
   const auto mentions = [&](const char* words) { return cause.find(words) != std::string::npos; };
