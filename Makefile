@@ -52,7 +52,7 @@ LINT := build/lint/bin
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
-CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h') cmake/llama/blas_threads.c
+CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h')
 
 CXX_PARTS := $(sort $(notdir $(patsubst %/,%,$(dir $(wildcard tests/*/*_test.cc)))))
 

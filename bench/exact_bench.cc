@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "base/stopwatch.h"
+#include "documents/layout.h"
 #include "eval/random_tokens.h"
 #include "kvsift/bytes.h"
 #include "kvsift/document.h"
@@ -112,7 +113,7 @@ void WarmUp(const Model& model) {
   // The logits of a long draft.
   Sequence sequence(MakePlan(model, {.method = "none"}));
   const std::function<bool(std::span<const float>)> accepts = [](std::span<const float> /*logits*/) { return true; };
-  sequence.Append(RandomTokens(model, kLongDraft + 1, 1), {});
+  sequence.Append(RandomTokens(model, kLongDraft + 1, 1), {}, TokenRole::kPrompt);
   model.engine().Forward({.cache = &sequence.cache,
                           .tokens = kLongDraft + 1,
                           .logits = &sequence.logits,
@@ -122,9 +123,12 @@ void WarmUp(const Model& model) {
                          {});
 }
 
-/// Reads the text, and between its passes as many tokens under `none`.
+/// Reads the text, and between its passes the same tokens under `none`, which it saves beside the other cache.
 void MeasureReading(const Model& model, const std::string& text, size_t limit, const std::string& path) {
   Session whole(model, {.method = "none"});
+  std::vector<Token> context = PromptForDocument(model, MakeChatFrame(model.engine(), PromptOptions()), "", {}).context;
+  Layout layout;
+  PlaceFiles(model, {.read = {{"text", text}}, .shows_names = false}, false, context, layout);
   double whole_seconds = 0;
   double seconds = 0;
   ResidentPeak peak;
@@ -133,9 +137,8 @@ void MeasureReading(const Model& model, const std::string& text, size_t limit, c
   document.Read({.on_progress = [&](size_t done, size_t total) {
     seconds += watch.seconds();
     peak.Pause();
-    const size_t behind =
-        (done == total ? done : RoundDown(done, model.engine().micro_batch())) - whole.stats().tokens_seen;
-    whole_seconds += Seconds([&] { whole.Append(RandomTokens(model, behind, done)); });
+    const size_t end = done == total ? done : RoundDown(done, model.engine().micro_batch());
+    whole_seconds += Seconds([&] { whole.Append(std::span(context).first(end).subspan(whole.stats().tokens_seen)); });
     peak.Resume();
     watch = Stopwatch();
   }});
@@ -144,6 +147,7 @@ void MeasureReading(const Model& model, const std::string& text, size_t limit, c
   std::printf("reading %zu tokens: %.0f a second, %.2fx none; resident peak %.2fx the limit of %s\n", tokens,
               Over(tokens, seconds), whole_seconds / seconds, Over(peak.Pause(), limit), FormatBytes(limit).c_str());
   document.Save(path);
+  whole.Save(path + ".none");
 }
 
 void MeasureFirstToken(const Model& model, const std::string& path) {
@@ -276,28 +280,35 @@ void MeasureLookup(const Model& model, const std::string& text, const std::strin
   }
 }
 
-/// Asks about 50 places in the text, greedily and with a seed.
-void CompareTokens(const Model& model, const std::string& text, const std::string& path, size_t limit) {
-  constexpr size_t kPrompts = 50;
+/// Asks about ten places in the text, greedily and with a seed. Each side has read the text by itself.
+void CompareAnswers(const Model& model, const std::string& text, const std::string& path, size_t limit) {
+  constexpr size_t kPrompts = 10;
+  constexpr size_t kTokens = 128;
   constexpr std::array kRequests = {"Explain this: ", "Summarise the part with: ", "Quote what follows: "};
-  const Sequence whole = Open(model, path, {.method = "none"});
+  Sequence whole = Open(model, path + ".none", {.method = "none"});
   const Sequence exact = Open(model, path, {.method = "exact", .kv_memory = limit});
+  whole.collector.frame = exact.collector.frame;
   const std::vector<Token> tokens = model.Tokenize(text);
-  size_t same = 0;
+  size_t same_tokens = 0;
+  size_t same_logits = 0;
+  std::array<double, 2> seconds{};
   for (size_t index = 0; index < kPrompts; ++index) {
     const std::string words = model.Detokenize(std::span(tokens).subspan(index * (tokens.size() - 8) / kPrompts, 8));
     const std::string question = kRequests.at(index % kRequests.size()) + words.substr(0, ValidUtf8Prefix(words));
     const Sequence asked = Asked(whole, question);
     for (const float temperature : {0.0F, 0.8F}) {
-      Sampling sampling{.max_tokens = 12, .temperature = temperature, .seed = index, .ignore_eos = true};
-      Sequence expected = asked;
-      Sequence drafting = Asked(exact, question);
-      const std::vector<Token> got = Answer(drafting, sampling).tokens;
-      sampling.lookup = false;
-      same += got == Answer(expected, sampling).tokens ? 1 : 0;
+      const Sampling sampling{.max_tokens = kTokens, .temperature = temperature, .seed = index, .ignore_eos = true};
+      std::array sides = {asked, Asked(exact, question)};
+      std::array<std::vector<Token>, 2> answers;
+      for (size_t side = 0; side < sides.size(); ++side)
+        seconds.at(side) += Seconds([&] { answers.at(side) = Answer(sides.at(side), sampling).tokens; });
+      same_tokens += answers[0] == answers[1] ? 1 : 0;
+      same_logits += sides[0].logits == sides[1].logits ? 1 : 0;
     }
   }
-  std::printf("the same tokens as none in %zu of %zu answers\n", same, 2 * kPrompts);
+  std::printf("of %zu answers, %zu have the tokens of none, and %zu its last logits; %.1f tokens/s against %.1f\n",
+              2 * kPrompts, same_tokens, same_logits, Over(2 * kPrompts * kTokens, seconds[1]),
+              Over(2 * kPrompts * kTokens, seconds[0]));
 }
 
 void Run(const std::vector<std::string>& arguments) {
@@ -315,7 +326,7 @@ void Run(const std::vector<std::string>& arguments) {
     } else if (part == "near") {
       MeasureNearlyResident(model, path);
     } else if (part == "same") {
-      CompareTokens(model, text, path, limit);
+      CompareAnswers(model, text, path, limit);
     } else {
       MeasureDecoding(model, path, std::max<size_t>(std::stoul(part), 1));
     }
@@ -330,7 +341,7 @@ int main(int argc, char** argv) try {
   if (argc < 5) {
     std::fputs(
         "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
-        "A part is `read`, which writes the cache; N, to decode in 1/N of the full cache; `quote`; `same`;\n"
+        "A part is `read`, which writes the caches; N, to decode in 1/N of the full cache; `quote`; `same`;\n"
         "or `near`, to decode just under the cache's size.\n",
         stderr);
     return 2;

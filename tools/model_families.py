@@ -39,14 +39,15 @@ class Family(Babbler):
                 self.add_vector(f"blk.{layer}.{name}_norm.weight", size)
 
     def add_experts(self, block: str) -> None:
-        self.add_matrix(f"{block}.ffn_gate_inp", EXPERTS, WIDTH)
+        width = self.shape.width
+        self.add_matrix(f"{block}.ffn_gate_inp", EXPERTS, width)
         for part in ("gate", "up", "down"):
-            self.add_matrix(f"{block}.ffn_{part}_exps", EXPERTS, WIDTH, WIDTH)
+            self.add_matrix(f"{block}.ffn_{part}_exps", EXPERTS, width, width)
 
     def set_experts(self) -> None:
         self.set("expert_count", EXPERTS)
         self.set("expert_used_count", 2)
-        self.set("expert_feed_forward_length", WIDTH)
+        self.set("expert_feed_forward_length", self.shape.width)
 
 
 def llama3() -> Family:
@@ -84,13 +85,13 @@ def qwen3() -> Family:
     return model
 
 
-def qwen3moe() -> Family:
+def qwen3moe(**shape: int) -> Family:
     class Experts(Family):
         def add_feed_forward(self, block: str, norm: str = "ffn_norm") -> None:
-            self.add_vector(f"{block}.{norm}.weight", WIDTH)
+            self.add_vector(f"{block}.{norm}.weight", self.shape.width)
             self.add_experts(block)
 
-    model = Experts("qwen3moe")
+    model = Experts("qwen3moe", **shape)
     model.set_experts()
     model.add_norms(32, "attn_q", "attn_k")
     return model
@@ -128,9 +129,9 @@ def gemma2() -> Family:
     return model
 
 
-def gemma3(layers: int = 6) -> Family:
-    model = Family("gemma3", layers=layers)
-    model.add_norms(WIDTH, "post_attention", "post_ffw")
+def gemma3(layers: int = 6, **shape: int) -> Family:
+    model = Family("gemma3", layers=layers, **shape)
+    model.add_norms(model.shape.width, "post_attention", "post_ffw")
     model.add_norms(32, "attn_q", "attn_k")
     model.set("attention.sliding_window", WINDOW)
     model.set("rope.freq_base_swa", 1000.0)
@@ -181,23 +182,20 @@ def lfm2() -> Family:
     return Convolutions("lfm2", layers=4, last_norm="token_embd_norm").with_two_attentions()
 
 
-def qwen35() -> Family:
+def qwen35(**shape: int) -> Family:
     class DeltaNet(Family):
         def add_attention(self, block: str) -> None:
+            width = self.shape.width
             if block in ("blk.1", "blk.3"):
-                for part, rows in {"q": 256, "k": 64, "v": 64, "output": WIDTH}.items():
-                    self.add_matrix(f"{block}.attn_{part}", rows, WIDTH)
+                for part, rows in {"q": 256, "k": 64, "v": 64}.items():
+                    self.add_matrix(f"{block}.attn_{part}", rows, width)
+                self.add_matrix(f"{block}.attn_output", width, 128)
                 for part in "qk":
                     self.add_vector(f"{block}.attn_{part}_norm.weight", 32)
                 return
-            for name, rows in {
-                "attn_qkv": 256,
-                "attn_gate": 128,
-                "ssm_beta": 4,
-                "ssm_alpha": 4,
-                "ssm_out": 128,
-            }.items():
-                self.add_matrix(f"{block}.{name}", rows, WIDTH)
+            for name, rows in {"attn_qkv": 256, "attn_gate": 128, "ssm_beta": 4, "ssm_alpha": 4}.items():
+                self.add_matrix(f"{block}.{name}", rows, width)
+            self.add_matrix(f"{block}.ssm_out", width, 128)
             self.add_matrix(f"{block}.ssm_conv1d", 256, 4)
             self.add_vector(f"{block}.ssm_dt.bias", 4)
             self.add_vector(f"{block}.ssm_a", 4, -0.05, -0.002)
@@ -206,7 +204,7 @@ def qwen35() -> Family:
         def add_feed_forward(self, block: str, norm: str = "post_attention_norm") -> None:
             super().add_feed_forward(block, norm)
 
-    model = DeltaNet("qwen35", layers=4, rotary_size=16)
+    model = DeltaNet("qwen35", layers=4, rotary_size=16, **shape)
     model.set("rope.dimension_sections", [3, 3, 2, 0])
     model.set("full_attention_interval", 2)
     sizes = {"conv_kernel": 4, "inner_size": 128, "state_size": 32, "time_step_rank": 4, "group_count": 2}
@@ -368,6 +366,11 @@ def main() -> None:
     folder = parser.parse_args().folder
     for make in FAMILIES:
         make().save(folder / f"{make.__name__}.gguf")
+    # K-quants need rows of 256.
+    wide = {"width": 256, "feed_forward": 256}
+    kinds = {"plain": Family("llama", **wide), "sliding": gemma3(**wide), "hybrid": qwen35(**wide)}
+    for name, model in (kinds | {"experts": qwen3moe(**wide)}).items():
+        model.save(folder / f"wide_{name}.gguf")
     for projector in PROJECTORS:
         save(projector(), folder / f"{projector.__name__}-mmproj.gguf")
 

@@ -39,6 +39,7 @@ int Check(const Flags& flags) {
                {"fork_relative_error", result.fork_error},
                {"batch_relative_error", result.batch_error},
                {"rotation_relative_error", OrNull(result.rotation_error)},
+               {"same_bits", result.same_bits},
                {"stock_relative_error", result.stock_error},
                {"tolerance", result.tolerance},
                {"architecture", model.info().architecture},
@@ -47,6 +48,9 @@ int Check(const Flags& flags) {
                {"predicted_n", result.steps}});
   } else {
     Print((result.passed() ? "supported: " : "not supported: ") + reason.str() + ".\n");
+    Print(result.same_bits ? "same bits: the logits do not depend on the batch, or on where the cache is.\n"
+                           : "not the same bits: here, rounding depends on the batch or on where the cache is, so a "
+                             "memory limit or another client can change an answer.\n");
   }
   return result.passed() ? 0 : 1;
 }

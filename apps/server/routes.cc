@@ -128,7 +128,7 @@ Answer Metrics(const Backend& backend, const Call& /*call*/) {
   add("kvsift:spilled_bytes", "What caches have spilled to disk.", stats.spilled_bytes);
   add("kvsift:resident_bytes", "The process's memory in RAM, weights included.", ResidentBytes());
   add("kvsift:checkpoints_in_memory", "Idle caches in memory.", stats.checkpoints_in_memory);
-  add("kvsift:checkpoints_on_disk", "Idle caches that are only in files.", stats.checkpoints_on_disk);
+  add("kvsift:checkpoints_on_disk", "Idle caches that are partly or wholly in files.", stats.checkpoints_on_disk);
   add("kvsift:snapshots_saved_total", "Files written to --cache-dir.", stats.snapshots_saved);
   add("kvsift:snapshots_loaded_total", "Caches taken from it.", stats.snapshots_loaded);
   add("kvsift:failed_saves_total", "Caches that could not be written.", stats.failed_saves);

@@ -18,27 +18,17 @@ set(LLAMA_BUILD_SERVER ${LLAMA_STOCK} CACHE BOOL "")
 foreach(option GGML_NATIVE GGML_CCACHE LLAMA_ALL_WARNINGS LLAMA_USE_PREBUILT_UI LLAMA_SUBPROCESS MTMD_VIDEO)
   set(${option} OFF CACHE BOOL "")
 endforeach()
-# For batches of weights that ggml has not repacked, such as Q8_0's, OpenBLAS is faster than ggml's own products.
-find_library(OPENBLAS_LIBRARY openblas)
-find_path(BLAS_INCLUDE_DIRS openblas_config.h PATH_SUFFIXES openblas)
-if(OPENBLAS_LIBRARY AND BLAS_INCLUDE_DIRS)
-  set(GGML_BLAS ON CACHE BOOL "")
-  set(GGML_BLAS_VENDOR OpenBLAS CACHE STRING "")
-endif()
+# BLAS would take large batches alone, and round them in its own way. ggml loads any backend that lies beside it.
+set(GGML_BLAS OFF CACHE BOOL "" FORCE)
+file(REMOVE ${PROJECT_BINARY_DIR}/bin/libggml-blas.so)
+# ggml only ever adds to this list.
+unset(GGML_AVAILABLE_BACKENDS CACHE)
 add_subdirectory(${LLAMA_SOURCE} upstream EXCLUDE_FROM_ALL)
 
 # Its copy of cpp-httplib must not meet a program's.
 target_link_options(llama-common PRIVATE LINKER:-Bsymbolic)
 # It too must run on the system's libstdc++.
 target_sources(llama-common PRIVATE ../../src/base/old_runtime.cc)
-find_package(OpenMP)
-if(TARGET ggml-blas AND GGML_OPENMP AND OpenMP_CXX_FOUND)
-  # Else it starts threads for each product, which compete with those that OpenMP keeps spinning.
-  target_compile_definitions(ggml-blas PRIVATE GGML_USE_OPENMP)
-  target_link_libraries(ggml-blas PRIVATE OpenMP::OpenMP_CXX)
-  target_sources(ggml-blas PRIVATE blas_threads.c)
-  target_link_options(ggml-blas PRIVATE LINKER:--wrap=openblas_set_num_threads)
-endif()
 if(TARGET ggml-cuda)
   file(GLOB nvml ${CMAKE_CURRENT_LIST_DIR}/../../build/nvml/targets/*/include)
   target_include_directories(ggml-cuda SYSTEM PRIVATE ${nvml})

@@ -30,6 +30,8 @@ struct CheckResult {
   double fork_error = 0;                      ///< Of forks that go on alone, and of the sequence that they came from.
   double batch_error = 0;                     ///< Of those forks in one pass.
   std::optional<double> rotation_error = {};  ///< After keys have moved to other positions. Unset if they cannot.
+  /// Whether the logits are the very same however the tokens are batched, and wherever the cache is.
+  bool same_bits = false;
 
   bool passed() const { return error <= tolerance; }
 };

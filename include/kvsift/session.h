@@ -118,7 +118,7 @@ class Session {
   Generation Generate(const Sampling& sampling, const Observer& observer = {});
 
   /// Continues several sessions of one model, which share each pass over its weights. Forks that are neighbours in the
-  /// list also share each pass over their common pages. Rounding differs from Generate's, which can tip a close choice.
+  /// list also share each pass over their common pages.
   static std::vector<Generation> GenerateTogether(std::span<Session> sessions, const Sampling& sampling,
                                                   const Observer& observer = {});
 

@@ -10,7 +10,7 @@ const ByteWriter& SectionWriter::Open(const std::string& name, const std::string
   const size_t begin = RoundUp(offset_, type.ends_with("pages") ? 4096 : 64);
   out_.Bytes(std::string(begin - offset_, '\0').data(), begin - offset_);
   offset_ = begin + bytes;
-  sections_[name] = {type, begin, offset_};
+  sections_[prefix + name] = {type, begin, offset_};
   return out_;
 }
 
@@ -21,6 +21,14 @@ ByteReader SectionReader::Open(const std::string& name, const std::string& type,
   RequireSound((section.type.empty() || section.type == type) && (count ? bytes == *count * unit : bytes % unit == 0),
                name);
   return {file, section.begin, section.end};
+}
+
+SectionReader SectionReader::Under(const std::string& prefix) const {
+  SectionReader some{file, {}};
+  for (const auto& [name, section] : sections) {
+    if (name.starts_with(prefix)) some.sections[name.substr(prefix.size())] = section;
+  }
+  return some;
 }
 
 uint64_t SectionReader::Number(const std::string& name, uint64_t most) const {

@@ -48,6 +48,8 @@ class SectionWriter {
 
   const Sections& sections() const { return sections_; }
 
+  std::string prefix;  // Of the names of the sections that are started.
+
  private:
   ByteWriter out_;
   size_t offset_;
@@ -70,6 +72,8 @@ struct SectionReader {
   }
   std::string Text(const std::string& name) const { return Array<char, std::string>(name); }
   uint64_t Number(const std::string& name, uint64_t most) const;
+  /// The sections whose names start with `prefix`, without that.
+  SectionReader Under(const std::string& prefix) const;
 };
 
 }  // namespace kvsift

@@ -341,6 +341,12 @@ void LayerStore::Load(const SectionReader& in, size_t layer, size_t tokens) {
   }
 }
 
+size_t BytesOf(const std::vector<LayerPtr>& layers, bool only_host) {
+  size_t total = 0;
+  for (const LayerPtr& layer : layers) total += only_host ? layer->host_bytes() : layer->bytes();
+  return total;
+}
+
 std::vector<LayerPtr> MakeLayers(const CacheShape& shape, LayerRange range, const std::shared_ptr<PagePool>& pool) {
   std::vector<LayerPtr> layers;
   for (size_t index = range.begin; index < range.end; ++index) {

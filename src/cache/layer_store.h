@@ -129,4 +129,6 @@ struct LayerPtr : std::unique_ptr<LayerStore> {
 /// The layers [begin, end) of a cache, empty, each where its shape says.
 std::vector<LayerPtr> MakeLayers(const CacheShape& shape, LayerRange range, const std::shared_ptr<PagePool>& pool);
 
+size_t BytesOf(const std::vector<LayerPtr>& layers, bool only_host);
+
 }  // namespace kvsift

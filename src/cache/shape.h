@@ -119,6 +119,7 @@ struct CacheShape {
   /// Whether a sequence has more than a full cache.
   bool needs_state() const { return has_heads || !bounded.empty(); }
   CacheType ring_type() const { return IsQuantized(key_type) ? CacheType::kF16 : key_type; }
+  bool is_on_host() const { return page_row_bytes(true) == page_row_bytes(); }
   /// One page for every head, or for those on the host.
   size_t page_row_bytes(bool only_host = false) const;
   size_t largest_page_bytes() const;

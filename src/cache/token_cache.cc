@@ -35,9 +35,8 @@ TokenCache TokenCache::WithoutFull() const {
 }
 
 size_t TokenCache::own_bytes(bool only_host) const {
-  size_t total = heads_.bytes(only_host) + full_.tail_bytes(only_host);
+  size_t total = heads_.bytes(only_host) + full_.tail_bytes(only_host) + BytesOf(bounded_.layers, only_host);
   if (recurrent() != nullptr) total += only_host ? recurrent()->host_bytes() : shape_->bounded.recurrent_bytes;
-  for (const LayerPtr& store : bounded_.layers) total += only_host ? store->host_bytes() : store->bytes();
   return total;
 }
 
@@ -143,8 +142,22 @@ void TokenCache::Save(SectionWriter& out) const {
   out.Number("next_position", next_position_);
   // A working set is chosen anew.
   heads_.Save(out, shape_->has_heads);
-  if (recurrent() != nullptr && !tokens_.empty()) recurrent()->Save(out);
-  for (size_t index = shape_->layers.size(); index < shape_->stored_layers(); ++index) layer(index).Save(out, index);
+  SaveBounded(out, bounded_, tokens_.size());
+}
+
+void TokenCache::SaveBounded(SectionWriter& out, const Bounded& bounded, size_t tokens) const {
+  if (bounded.recurrent && tokens > 0) bounded.recurrent->Save(out);
+  for (size_t index = shape_->layers.size(); const LayerPtr& store : bounded.layers) store->Save(out, index++);
+}
+
+TokenCache::Bounded TokenCache::LoadBounded(const SectionReader& in, size_t tokens) const {
+  Bounded bounded{MakeLayers(*shape_, {shape_->layers.size(), shape_->stored_layers()}, ledger_)};
+  for (size_t index = shape_->layers.size(); const LayerPtr& store : bounded.layers) store->Load(in, index++, tokens);
+  if (shape_->bounded.recurrent_bytes > 0 && tokens > 0) {
+    bounded.recurrent = shape_->bounded.make_recurrent(ledger_);
+    bounded.recurrent->Load(in);
+  }
+  return bounded;
 }
 
 void TokenCache::Adopt(SavedText text, std::vector<Extent> extents) {
@@ -160,8 +173,7 @@ void TokenCache::Load(const SectionReader& in, SavedText text, const std::string
   Adopt(std::move(text), std::move(extents));
   const size_t tokens = tokens_.size();
   heads_.Load(in, tokens);
-  for (size_t index = shape_->layers.size(); index < shape_->stored_layers(); ++index)
-    layer(index).Load(in, index, tokens);
+  bounded_ = LoadBounded(in, tokens);
   if (HasFullSections(in)) full_.Adopt(OpenFullSections(in, name, *this));
   // Earlier releases saved a cache that had never left memory as heads.
   if (has_full_ && full_.size() == 0) {
@@ -178,9 +190,6 @@ void TokenCache::Load(const SectionReader& in, SavedText text, const std::string
                    std::cmp_greater_equal(next_position_ - first, std::max(heads_.longest_head(), full_.size())),
                "the first position");
   context_used_ = next_position_ - first;
-  if (shape_->bounded.recurrent_bytes == 0 || tokens == 0) return;
-  bounded_.recurrent = shape_->bounded.make_recurrent(ledger_);
-  bounded_.recurrent->Load(in);
 }
 
 }  // namespace kvsift

@@ -40,9 +40,7 @@ class TokenCache {
   /// A fork that has only the heads, for a draft or a replay.
   TokenCache WithoutFull() const;
 
-  size_t bytes(bool only_host = false) const {
-    return own_bytes(only_host) + full_.bytes(only_host) - full_.tail_bytes(only_host);
-  }
+  size_t bytes(bool only_host = false) const { return own_bytes(only_host) + full_.segment_bytes(); }
   /// The part of those that is in no segment, and so cannot move to disk.
   size_t own_bytes(bool only_host = false) const;
 
@@ -75,6 +73,9 @@ class TokenCache {
   };
   const Bounded& bounded() const { return bounded_; }
   void Restore(Bounded bounded) { bounded_ = std::move(bounded); }
+  /// For those layers as they stood after so many tokens.
+  void SaveBounded(SectionWriter& out, const Bounded& bounded, size_t tokens) const;
+  Bounded LoadBounded(const SectionReader& in, size_t tokens) const;
 
   /// Gives each head's entries consecutive positions that end just before `end`, and rotates their keys to match.
   /// So that rounding errors do not add up, quantised keys only note their moves, and of others the first `lasting`,

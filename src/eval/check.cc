@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "eval/random_tokens.h"
+#include "eval/same_bits.h"
 #include "kvsift/error.h"
 #include "methods/advice.h"
 #include "runtime/stock_session.h"
@@ -22,6 +23,8 @@ constexpr double kNoiseMargin = 3;
 constexpr size_t kForkedTokens = 160;
 /// Few, since some models change their attention's temperature or chunk at a later position.
 constexpr size_t kRotatedTokens = 48;
+/// More than a span.
+constexpr size_t kSameBitsTokens = 600;
 
 double RelativeError(std::span<const float> got, std::span<const float> expected) {
   double distance = 0;
@@ -170,6 +173,9 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
       model, {.method = std::string(kWholeMethod), .key_type = options.key_type, .value_type = options.value_type});
   CheckForks(model, plan, options, observer, result);
   CheckRotation(model, plan.shape, options, result);
+  result.same_bits = HasSameBits(
+      model, options, TestTokens(model, options.text, std::min(kSameBitsTokens, result.prefill + result.steps)),
+      observer.stop);
   result.error = std::max({result.fork_error, result.batch_error, result.rotation_error.value_or(0)});
   Sequence session(plan);
   session.cache.images().Expect(images);

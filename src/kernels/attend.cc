@@ -21,6 +21,7 @@ namespace kvsift::HWY_NAMESPACE {
 namespace {
 
 constexpr size_t kBlockFloats = kPanelRows * kBlockEntries;
+constexpr size_t kBlockPages = kBlockEntries / kPageEntries;
 constexpr size_t kFetchAhead = 2 * kPageEntries;
 static_assert(kMaxJobRows % kPanelRows == 0 && kPanelRows <= kWidestVector);
 
@@ -144,32 +145,29 @@ class BlockWalk {
   /// How many of the block's entries lie before `entry_end`.
   size_t Visible(size_t entry_end) const { return std::min(block_entries_, SaturatingSub(entry_end, first_)); }
 
-  /// Leaves the block's weights in `weights`. Without `with_values`, the states get only their highest logit and total.
-  HWY_INLINE void Attend(const Panel& panel, const float* queries, bool with_values, float* weights,
+  /// A step of the softmax is one page, so a row's bits depend neither on the other rows nor on where a job starts.
+  /// Leaves the page's weights in `weights`. Without `with_values`, the states get only their highest logit and total.
+  HWY_INLINE void Attend(const Panel& panel, size_t entry, const float* queries, bool with_values, float* weights,
                          float* states) const {
-    const size_t entries = Visible(panel.entry_end());
-    for (size_t entry = 0; entry < entries; entry += kPageEntries) ComputeLogits(panel, queries, entry, weights);
+    const auto visible = [&](size_t end) { return std::min(kPageEntries, SaturatingSub(end, first_ + entry)); };
+    ComputeLogits(panel, queries, entry, weights);
     for (size_t row = 0; row < panel.rows; ++row) {
-      softmax_.Weigh(panel.first_row + row, first_, Visible(panel.entry_ends[row]), RoundUp(entries, kPageEntries),
+      softmax_.Weigh(panel.first_row + row, first_ + entry, visible(panel.entry_ends[row]), kPageEntries,
                      weights + row * kBlockEntries, states + row * state_stride_, StorePlain());
     }
-    for (size_t entry = 0; with_values && entry < entries; entry += kPageEntries)
-      AddValues(panel, entry, std::min(kPageEntries, entries - entry), weights, states);
-  }
-
- private:
-  HWY_INLINE void AddValues(const Panel& panel, size_t entry, size_t count, const float* weights, float* states) const {
-    panel.multiply_values({.left = weights + entry,
+    if (!with_values) return;
+    panel.multiply_values({.left = weights,
                            .right = latent_values_ != nullptr
                                         ? reinterpret_cast<const std::byte*>(latent_values_ + entry * value_channels_)
                                         : job_.head.page(first_ + entry) + values_.offset,
                            .upcoming = Upcoming(entry) + second_half_,
-                           .depth = count,
+                           .depth = visible(panel.entry_end()),
                            .columns = value_channels_,
                            .result = states,
                            .result_stride = state_stride_});
   }
 
+ private:
   /// While a page is read, a later one is fetched in address order.
   const std::byte* Upcoming(size_t entry) const {
     return job_.head.page(std::min(first_ + entry + std::max(block_entries_, kFetchAhead), job_.head.size - 1));
@@ -183,7 +181,7 @@ class BlockWalk {
                         .upcoming = Upcoming(entry) + values_.offset,
                         .depth = keys_.channels,
                         .columns = kPageEntries,
-                        .result = logits + entry,
+                        .result = logits,
                         .result_stride = kBlockEntries};
     // The tags too, or the CPU's own prefetcher would lose the stream at each page.
     for (size_t line = 0; line < values_.offset; line += 64) __builtin_prefetch(Upcoming(entry) + line, 0, 2);
@@ -261,8 +259,10 @@ void AttendImpl(const AttendJob& job, float* scratch, float* states) {
       states += span_states;
       next_span += job.span;
     }
-    for (size_t i = 0; i < count; ++i)
-      walk.Attend(panels[i], queries + i * panel_queries, true, weights, states + i * panel_states);
+    for (size_t i = 0; i < count; ++i) {
+      for (size_t entry = 0, end = walk.Visible(panels[i].entry_end()); entry < end; entry += kPageEntries)
+        walk.Attend(panels[i], entry, queries + i * panel_queries, true, weights, states + i * panel_states);
+    }
   }
 }
 
@@ -290,9 +290,14 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
   float* moved_keys = scratch;
   float* queries = moved_keys + MovedFloats(layout);
   float* own_states = queries + kWidestVector * PackedFloats(layout);
-  // Each block's weights are followed by the highest logits that they are relative to.
-  const auto weights_of = [&](size_t block) {
-    return own_states + kPanelRows * stride + block / kBlockEntries * (kBlockFloats + kWidestVector);
+  // Each block's weights are followed by the highest logits that those of each page are relative to.
+  const auto weights_of = [&](size_t entry) {
+    return own_states + kPanelRows * stride + entry / kBlockEntries * (kBlockFloats + kBlockPages * kWidestVector) +
+           entry % kBlockEntries;
+  };
+  const auto bases_of = [&](size_t entry) {
+    return weights_of(RoundDown(entry, kBlockEntries)) + kBlockFloats +
+           entry / kPageEntries % kBlockPages * kWidestVector;
   };
   BlockWalk walk(job, kBlockEntries, moved_keys);
   for (size_t first = job.row_begin; first < job.row_end; first += kPanelRows) {
@@ -301,27 +306,30 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
     const auto highest = [&](size_t row) { return HighestLogit(layout, panel_states + row * stride); };
     if (!job.resumes) ClearStates(layout, panel.rows, panel_states);
     PackQueries(panel, queries);
-    for (size_t block = 0; block < panel.entry_end(); block += kBlockEntries) {
-      walk.Open(block, states != nullptr);
-      walk.Attend(panel, queries, states != nullptr, weights_of(block), panel_states);
-      for (size_t row = 0; row < panel.rows; ++row) weights_of(block)[kBlockFloats + row] = highest(row);
+    for (size_t entry = 0; entry < panel.entry_end(); entry += kPageEntries) {
+      if (entry % kBlockEntries == 0) walk.Open(entry, states != nullptr);
+      walk.Attend(panel, entry % kBlockEntries, queries, states != nullptr, weights_of(entry), panel_states);
+      for (size_t row = 0; row < panel.rows; ++row) bases_of(entry)[row] = highest(row);
     }
-    float totals[kPanelRows];
+    float highests[kWidestVector] = {};
+    float shares[kWidestVector] = {};
     for (size_t row = 0; row < panel.rows; ++row) {
-      totals[row] = TotalWeight(layout, panel_states + row * stride) + SinkWeight(job, first + row, highest(row));
-      if (job.priors == nullptr) continue;
-      const float* prior = job.priors + (first - job.row_begin + row) * stride;
-      totals[row] += TotalWeight(layout, prior) * std::exp2(HighestLogit(layout, prior) - highest(row));
-    }
-    for (size_t block = 0; block < panel.entry_end(); block += kBlockEntries) {
-      float* factors = weights_of(block) + kBlockFloats;
-      for (size_t row = 0; row < panel.rows; ++row) {
-        const float rebase = hn::GetLane(Exp2(hn::Set(Floats(), factors[row] - highest(row))));
-        factors[row] = rebase / totals[row];
-        if (token_factors != nullptr) factors[row] *= token_factors[(first + row) / job.group];
+      highests[row] = highest(row);
+      float total = TotalWeight(layout, panel_states + row * stride) + SinkWeight(job, first + row, highest(row));
+      if (job.priors != nullptr) {
+        const float* prior = job.priors + (first - job.row_begin + row) * stride;
+        total += TotalWeight(layout, prior) * std::exp2(HighestLogit(layout, prior) - highest(row));
       }
-      tally_columns(weights_of(block), factors, panel.rows, std::min(kBlockEntries, panel.entry_end() - block),
-                    mass + block);
+      shares[row] = (token_factors != nullptr ? token_factors[(first + row) / job.group] : 1) / total;
+    }
+    for (size_t entry = 0; entry < panel.entry_end(); entry += kPageEntries) {
+      float* factors = bases_of(entry);
+      for (size_t row = 0; row < panel.rows; row += kLanes) {
+        const Vector bases = hn::LoadN(Floats(), factors + row, panel.rows - row);
+        StoreFloats(hn::Mul(Exp2(hn::Sub(bases, LoadFloats(highests + row))), LoadFloats(shares + row)), factors + row);
+      }
+      tally_columns(weights_of(entry), factors, panel.rows, std::min(kPageEntries, panel.entry_end() - entry),
+                    mass + entry);
     }
   }
 }
@@ -404,8 +412,8 @@ void MergeStates(const PageLayout& layout, size_t rows, const float* states, flo
 size_t MassScratchFloats(const PageLayout& layout, size_t entries) {
   constexpr size_t kBlock = HWY_NAMESPACE::kBlockEntries;
   return HWY_NAMESPACE::MovedFloats(layout) +
-         kWidestVector *
-             (HWY_NAMESPACE::PackedFloats(layout) + StateStride(layout) + DivideUp(entries, kBlock) * (kBlock + 1));
+         kWidestVector * (HWY_NAMESPACE::PackedFloats(layout) + StateStride(layout) +
+                          DivideUp(entries, kBlock) * (kBlock + HWY_NAMESPACE::kBlockPages));
 }
 
 void AttendWithMass(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass,

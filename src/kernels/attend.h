@@ -49,6 +49,7 @@ struct AttendJob {
   const PagedHead* own_head = nullptr;  // Where the tokens' own slots are, if not in `head`.
   const float* priors = nullptr;        // States over other entries, which count in a mass's total.
   size_t span = SIZE_MAX;               // Attend gives states for each so many entries, which are whole blocks.
+  bool keeps_bits = false;              // A row's result must not depend on how many there are, which rules out AMX.
 
   size_t rows() const { return row_end - row_begin; }
   size_t own_slot(size_t row) const { return first_visible + row / group - 1; }

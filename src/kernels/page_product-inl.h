@@ -20,7 +20,7 @@ inline constexpr size_t kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TA
 /// Rows whose sums, two vectors each, fit in the registers beside the operands.
 inline constexpr size_t kPanelRows = kRegisters * 3 / 8;
 
-/// Entries between two softmax updates.
+/// Entries that all the rows of a job go over while they are in the fastest caches.
 inline constexpr size_t kBlockEntries = 256;
 
 /// result[row][column] = or += the sum over k of left[row, k] * right[k][column].

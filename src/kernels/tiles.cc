@@ -43,7 +43,8 @@ bool UsesTiles() { return tiles_allowed && HasTiles(); }
 void AllowTiles(bool allowed) { tiles_allowed = allowed; }
 
 bool SuitsTiles(const AttendJob& job) {
-  return job.rows() >= kLeastTileRows && job.head.narrow_pages == 0 && FitsTiles(job.head.layout) && UsesTiles();
+  return !job.keeps_bits && job.rows() >= kLeastTileRows && job.head.narrow_pages == 0 && FitsTiles(job.head.layout) &&
+         UsesTiles();
 }
 
 size_t TileScratchFloats(const PageLayout& layout) {

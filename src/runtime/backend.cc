@@ -39,8 +39,11 @@ std::filesystem::path BackendFolder() {
 ggml_backend_dev_t Start() {
   llama_log_set(KeepFirstError, nullptr);
   common_log_set_verbosity_thold(-1);
-  if (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) == nullptr)
+  if (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) == nullptr) {
     ggml_backend_load_all_from_path(BackendFolder().c_str());
+    // It would take large batches alone, and round them in its own way.
+    if (ggml_backend_reg_t blas = ggml_backend_reg_by_name("BLAS")) ggml_backend_unload(blas);
+  }
   ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
   if (cpu == nullptr) throw Error(Cat("ggml has no backend for this CPU in ", Quote(BackendFolder().string()), "."));
   llama_backend_init();

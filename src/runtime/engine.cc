@@ -37,13 +37,15 @@ bool Engine::HasF32Weights() const {
   return llama_model_size(&weights()) == sizeof(float) * llama_model_n_params(&weights());
 }
 
+bool Engine::roles_differ() const { return loaded_->roles_differ; }
+
 size_t Engine::input_width() const { return llama_model_n_embd_inp(&weights()); }
 
 std::string Engine::fingerprint(Coverage coverage) const { return loaded_->Fingerprint(coverage, adapter_scales_); }
 
 std::string Engine::arithmetic() const {
   // Raise it with any change to kvsift's kernels that changes their bits.
-  constexpr int kKernelVersion = 1;
+  constexpr int kKernelVersion = 2;
   const SystemInfo system = DescribeSystem();
   return Cat(kKernelVersion, ' ', system.kernels, ' ', ggml_commit(), ' ', system.ggml_features, ' ', info().gpus, ' ',
              info().gpu_layers);
@@ -100,7 +102,8 @@ void Engine::UseOwnScales() {
   loaded_->loras.Apply(loaded_->context->get());
 }
 
-void Engine::RunHooked(std::span<const BatchItem> items, const float* embeddings, const std::stop_token& stop) {
+void Engine::RunHooked(std::span<const BatchItem> items, TokenRole role, const float* embeddings,
+                       const std::stop_token& stop) {
   if (items.size() > loaded_->context->sequences()) {
     std::unique_ptr<HookedContext> larger = loaded_->context->WithRoomFor(items.size());
     loaded_->loras.Apply(larger->get());
@@ -110,14 +113,14 @@ void Engine::RunHooked(std::span<const BatchItem> items, const float* embeddings
   if (std::exchange(loaded_->last_pass_tokens, tokens) > 1 && tokens == 1) {
     for (const auto& [memory, gpu] : loaded_->gpus) gpu->Trim();
   }
-  loaded_->context->Run(items, embeddings, stop);
+  loaded_->context->Run(items, role, embeddings, stop);
 }
 
-void Engine::Forward(std::span<const BatchItem> items, const std::stop_token& stop) {
+void Engine::Forward(std::span<const BatchItem> items, const std::stop_token& stop, TokenRole role) {
   const float* embeddings = EmbeddingsOf(items[0], stop);
   const std::scoped_lock lock(loaded_->mutex);
   UseOwnScales();
-  RunHooked(items, embeddings, stop);
+  RunHooked(items, role, embeddings, stop);
 }
 
 void Engine::ForwardAdapted(TokenCache& cache, const Restoration& restoration) try {
@@ -128,7 +131,7 @@ void Engine::ForwardAdapted(TokenCache& cache, const Restoration& restoration) t
   UseOwnScales();
   const ScopedAdapter adapter(weights(), loaded_->context->get(), loaded_->loras, info().architecture,
                               restoration.adapter);
-  RunHooked({&item, 1}, restoration.embeddings.Packed().data(), {});
+  RunHooked({&item, 1}, TokenRole::kPrompt, restoration.embeddings.Packed().data(), {});
 } catch (...) {
   cache.Retract(restoration.embeddings.rows());
   throw;

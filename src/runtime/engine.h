@@ -13,6 +13,7 @@
 #include "methods/model_facts.h"
 #include "methods/signals.h"
 #include "runtime/fingerprint.h"
+#include "runtime/token_role.h"
 #include "runtime/vocabulary.h"
 
 struct llama_model;
@@ -42,6 +43,8 @@ class Engine {
   /// Recurrent layers take the same number of tokens from every sequence of a pass.
   bool needs_equal_items() const { return info().recurrent_bytes > 0; }
   bool HasF32Weights() const;
+  /// Whether a generated token gets other entries than it would in a prompt.
+  bool roles_differ() const;
   /// Of an embedding that stands in for a token.
   size_t input_width() const;
   /// Read from the model's files on first use, which may throw Error.
@@ -66,7 +69,7 @@ class Engine {
   /// Runs up to `pass_sequences()` sequences, of a micro-batch in all, in one pass over the weights. Forks of one cache
   /// should be neighbours. Patches share a pass with no others. If it throws, no logits have changed, and the pass may
   /// be run again or its tokens taken back.
-  void Forward(std::span<const BatchItem> items, const std::stop_token& stop);
+  void Forward(std::span<const BatchItem> items, const std::stop_token& stop, TokenRole role = TokenRole::kPrompt);
   void Forward(const BatchItem& item, const std::stop_token& stop) { Forward({&item, 1}, stop); }
 
   /// The same for a restoration's embeddings in place of the newest tokens, with its adapter on. They predict nothing,
@@ -83,7 +86,8 @@ class Engine {
   const float* EmbeddingsOf(const BatchItem& item, const std::stop_token& stop) const;
   // The caller of these holds the lock.
   void UseOwnScales();
-  void RunHooked(std::span<const BatchItem> items, const float* embeddings, const std::stop_token& stop);
+  void RunHooked(std::span<const BatchItem> items, TokenRole role, const float* embeddings,
+                 const std::stop_token& stop);
 
   std::shared_ptr<LoadedModel> loaded_;
   std::vector<float> adapter_scales_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/strings.h"
 #include "kvsift/error.h"
@@ -18,8 +19,14 @@ bool AllFinite(std::span<const float> values) {
 }  // namespace
 
 HookedContext::HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team,
-                             size_t micro_batch, size_t sequences, bool uses_gpu)
-    : model_(model), base_(base), team_(team), micro_batch_(micro_batch), sequences_(sequences), uses_gpu_(uses_gpu) {
+                             WeightProducts& products, size_t micro_batch, size_t sequences, bool uses_gpu)
+    : model_(model),
+      base_(base),
+      team_(team),
+      products_(products),
+      micro_batch_(micro_batch),
+      sequences_(sequences),
+      uses_gpu_(uses_gpu) {
   llama_context_params params = base;
   params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch);
   params.n_seq_max = static_cast<uint32_t>(sequences);
@@ -38,22 +45,33 @@ HookedContext::HookedContext(llama_model& model, const llama_context_params& bas
   if (failure_) std::rethrow_exception(failure_);
 }
 
-bool HookedContext::IsWideOutput(const ggml_tensor& node) const {
-  constexpr int64_t kLeastBlasRows = 32;
-  return node.op == GGML_OP_MUL_MAT && node.ne[1] >= kLeastBlasRows &&
-         node.ne[0] == llama_vocab_n_tokens(llama_model_get_vocab(&model_)) && node.src[0]->buffer != nullptr &&
-         ggml_backend_buffer_is_host(node.src[0]->buffer) && ggml_backend_buffer_is_host(node.buffer);
+bool HookedContext::Visit(ggml_tensor& node) {
+  hook_pauses_ = hook_->Visit(node);
+  if (!role_ || !products_.Replaces(node, *role_)) return hook_pauses_;
+  Skip(*(replaced_ = &node));
+  return true;
+}
+
+bool HookedContext::RestoreReplaced() {
+  if (replaced_ != nullptr) replaced_->flags |= GGML_TENSOR_FLAG_COMPUTE;
+  return std::exchange(replaced_, nullptr) != nullptr;
+}
+
+void HookedContext::Inspect(const ggml_tensor& node) {
+  if (RestoreReplaced() && role_ && !failure_) products_.Compute(node, *role_);
+  if (hook_pauses_ && !failure_) hook_->Inspect(node);
 }
 
 bool HookedContext::Watch(ggml_tensor* node, bool asks, void* data) noexcept {
   HookedContext& self = *static_cast<HookedContext*>(data);
   try {
-    if (self.hook_ && self.IsWideOutput(*node)) {
-      asks ? Skip(*node) : self.team_.Compute(*node);
-      return true;
+    if (asks && self.hook_) return self.Visit(*node);
+    if (!asks) {
+      self.Inspect(*node);
+    } else if (!self.failure_) {
+      self.survey_.Visit(*node);
+      self.products_.Survey(*node);
     }
-    if (asks && self.hook_) return self.hook_->Visit(*node);
-    if (!self.failure_) asks ? self.survey_.Visit(*node) : self.hook_->Inspect(*node);
   } catch (...) {
     self.failure_ = std::current_exception();
     if (self.hook_) self.hook_->Abandon();
@@ -67,7 +85,7 @@ void HookedContext::Hook() {
 }
 
 std::unique_ptr<HookedContext> HookedContext::WithRoomFor(size_t sequences) const {
-  auto larger = std::make_unique<HookedContext>(model_, base_, team_, micro_batch_, sequences, uses_gpu_);
+  auto larger = std::make_unique<HookedContext>(model_, base_, team_, products_, micro_batch_, sequences, uses_gpu_);
   GraphSurvey& survey = larger->survey_;
   if (!survey.Objection().empty() || survey.attentions() != survey_.attentions())
     throw UnsupportedModel(Cat("the model has another graph for ", sequences, " sequences at once."));
@@ -96,8 +114,10 @@ void HookedContext::Add(const BatchItem& item, const float* embeddings, bool pre
   }
 }
 
-void HookedContext::Run(std::span<const BatchItem> items, const float* embeddings, const std::stop_token& stop) {
+void HookedContext::Run(std::span<const BatchItem> items, TokenRole role, const float* embeddings,
+                        const std::stop_token& stop) {
   stop_ = stop;
+  role_ = std::ranges::any_of(items, &BatchItem::attends_to_full) ? std::optional(role) : std::nullopt;
   // An empty scratch cache accepts any first position.
   llama_memory_clear(context_->memory(), false);
   context_->Clear();
@@ -112,6 +132,7 @@ void HookedContext::Run(std::span<const BatchItem> items, const float* embedding
   } catch (...) {
     failure_ = std::current_exception();
   }
+  RestoreReplaced();
   const std::exception_ptr hook_failure = hook_->End();
   if (failure_ || hook_failure) std::rethrow_exception(failure_ ? failure_ : hook_failure);
   for (size_t i = 0; i < items.size(); ++i) {

@@ -1,6 +1,7 @@
 #pragma once
 #include <exception>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 
@@ -8,6 +9,7 @@
 #include "runtime/context.h"
 #include "runtime/engine.h"
 #include "runtime/recurrent_layers.h"
+#include "runtime/weight_products.h"
 
 namespace kvsift {
 
@@ -15,8 +17,8 @@ namespace kvsift {
 class HookedContext {
  public:
   /// Surveys one stock pass. Throws MemoryError.
-  HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team, size_t micro_batch,
-                size_t sequences, bool uses_gpu);
+  HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team, WeightProducts& products,
+                size_t micro_batch, size_t sequences, bool uses_gpu);
   HookedContext(const HookedContext&) = delete;
   HookedContext& operator=(const HookedContext&) = delete;
 
@@ -30,12 +32,14 @@ class HookedContext {
   llama_context& get() const { return *context_->get(); }
 
   /// As Engine::Forward. With `embeddings`, there is one item, and a row of them stands in for each token.
-  void Run(std::span<const BatchItem> items, const float* embeddings, const std::stop_token& stop);
+  void Run(std::span<const BatchItem> items, TokenRole role, const float* embeddings, const std::stop_token& stop);
 
  private:
-  /// The logits of many tokens. ggml would give their product to BLAS, and for that keep the whole output matrix in
-  /// f32: 1 GB for Llama-3.2-1B. So the graph pauses there, and ggml's CPU backend makes them.
-  bool IsWideOutput(const ggml_tensor& node) const;
+  bool Visit(ggml_tensor& node);
+  /// Where the graph has paused.
+  void Inspect(const ggml_tensor& node);
+  /// llama.cpp may use the graph again, for tokens of another role.
+  bool RestoreReplaced();
   static bool Watch(ggml_tensor* node, bool asks, void* data) noexcept;
   /// Only logits show that a pass's numbers stayed finite, so its first sequence always predicts.
   bool Predicts(std::span<const BatchItem> items, size_t index) const;
@@ -44,6 +48,7 @@ class HookedContext {
   llama_model& model_;
   llama_context_params base_;
   const ThreadTeam& team_;
+  WeightProducts& products_;
   size_t micro_batch_;
   size_t sequences_;
   bool uses_gpu_;
@@ -52,6 +57,9 @@ class HookedContext {
   std::unique_ptr<Context> context_;
   std::unique_ptr<RecurrentLayers> recurrent_;
   std::stop_token stop_;
+  std::optional<TokenRole> role_;    // Unset in a pass whose bits promise nothing: one with no full cache.
+  ggml_tensor* replaced_ = nullptr;  // The product at which the graph is about to pause.
+  bool hook_pauses_ = false;
   std::exception_ptr failure_ = nullptr;  // In the callback, which none may cross.
 };
 

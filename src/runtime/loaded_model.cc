@@ -86,15 +86,17 @@ LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
       info(InfoOf(*weights, path, options)),
       vocabulary(*llama_model_get_vocab(weights.get())),
       loras(*weights, options.adapters),
-      team(info.threads) {
+      team(info.threads),
+      products(team, vocabulary.size()) {
   // llama.cpp holds a recurrent state for each sequence that it has room for, so a hybrid starts with one.
   const size_t sequences = llama_model_is_hybrid(weights.get()) ? 1 : std::min(kMaxPassSequences, options.micro_batch);
-  context = std::make_unique<HookedContext>(*weights, flags.ForContext(), team, options.micro_batch, sequences,
-                                            UsesGpu(options));
+  context = std::make_unique<HookedContext>(*weights, flags.ForContext(), team, products, options.micro_batch,
+                                            sequences, UsesGpu(options));
   const GraphSurvey& survey = context->survey();
   RefuseIf(llama_get_memory(&context->get()) == nullptr ? "no key-value cache" : survey.Objection(), info, path);
   CompleteSurvey(*this, path);
   context->Hook();
+  roles_differ = products.roles_differ();
   // After the survey, which would take their matrices for the model's.
   loras.Apply(context->get());
   const RecurrentShape recurrent(survey.RecurrentTensors());

@@ -29,8 +29,10 @@ struct LoadedModel {
   Loras loras;  // `mutex` guards its scales.
   std::unique_ptr<Projector> projector;
   std::map<ggml_backend_buffer_type_t, std::shared_ptr<Gpu>> gpus;
+  bool roles_differ = false;
   std::mutex mutex;  // Guards all below.
   ThreadTeam team;
+  WeightProducts products;
   std::unique_ptr<HookedContext> context;
   size_t last_pass_tokens = 0;
 };

@@ -4,14 +4,16 @@
 
 namespace kvsift {
 
-Transcript::Transcript(const Vocabulary& vocabulary, std::span<const Token> tokens, const ImageParts& images) {
+Transcript::Transcript(const Vocabulary& vocabulary, std::span<const Token> tokens, const ImageParts& images)
+    : ids_(tokens.begin(), tokens.end()) {
   for (const Token token : tokens) {
     text_ += BytesOf(vocabulary, token, images);
     ends_.push_back(static_cast<uint32_t>(text_.size()));
   }
 }
 
-Transcript::Transcript(std::span<const Token> tokens, const ImageParts& images) : text_(images.Keys(tokens)) {
+Transcript::Transcript(std::span<const Token> tokens, const ImageParts& images)
+    : text_(images.Keys(tokens)), ids_(tokens.begin(), tokens.end()) {
   for (const Token token : tokens) {
     if (ImageParts::IsPatch(token) && ImageParts::PatchOf(token) == 0)
       parts_.push_back({ends_.back(), ends_.back() + images.Of(token).tokens * kKeyBytes});

@@ -25,6 +25,7 @@ class Transcript {
   static std::string BytesOf(const Vocabulary& vocabulary, Token token, const ImageParts& images = {});
 
   const std::string& text() const { return text_; }
+  const std::vector<Token>& ids() const { return ids_; }
   size_t tokens() const { return ends_.size() - 1; }
   /// Where the first `tokens` tokens end.
   size_t Offset(size_t tokens) const { return ends_[tokens]; }
@@ -36,6 +37,7 @@ class Transcript {
 
  private:
   std::string text_;
+  std::vector<Token> ids_;
   std::vector<uint32_t> ends_ = {0};
   std::vector<TokenRange> parts_;  // Of images, where their patches have bytes of their own.
 };

@@ -22,6 +22,7 @@ Checkpoint::Checkpoint(Scope scope, std::string text, const CacheFile& file, con
 void Checkpoint::Index(const Vocabulary& vocabulary, std::span<const Token> tokens, const ImageParts& images,
                        size_t rewind_limit) {
   text_.shrink_to_fit();
+  if (stats_.exact && !scope_.is_by_tokens) exact_ids_.emplace(tokens.begin(), tokens.end());
   const Transcript rest = scope_.Spell(vocabulary, tokens.subspan(rewind_limit), images);
   const size_t size = rest.text().size();
   for (size_t count = text_.ends_with(rest.text()) ? 0 : rest.tokens(); count <= rest.tokens(); ++count)
@@ -29,7 +30,9 @@ void Checkpoint::Index(const Vocabulary& vocabulary, std::span<const Token> toke
 }
 
 size_t Checkpoint::SharedBytes(const Transcript& prompt) const {
-  return std::ranges::mismatch(text_, prompt.text()).in1 - text_.begin();
+  const size_t bytes = std::ranges::mismatch(text_, prompt.text()).in1 - text_.begin();
+  if (!exact_ids_) return bytes;
+  return std::min(bytes, prompt.Offset(std::ranges::mismatch(*exact_ids_, prompt.ids()).in1 - exact_ids_->begin()));
 }
 
 Reach Checkpoint::ReachIn(const Transcript& wanted) const {

@@ -1,4 +1,5 @@
 #pragma once
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ class Checkpoint {
   std::string text_;
   CacheStats stats_;
   bool has_logits_;
+  /// Until a cache has evicted it is exact, and so serves only its own tokens, even in a scope that goes by text.
+  std::optional<std::vector<Token>> exact_ids_;
   std::vector<uint32_t> ends_;  // The lengths of the text that it can go back to, a token apart, up to the whole.
 };
 

@@ -89,9 +89,10 @@ CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const Transcrip
 
 void CheckpointCache::Retrieve(const Scope& scope, const Transcript& prompt, const SavedText& tokens,
                                const Plan& plan) try {
+  if (!store_) return;
   const size_t size = prompt.tokens();
   const size_t least = Find(scope, prompt).reach.prompt_tokens + std::max(kLeastStored, size / kLeastGrowth);
-  if (!store_ || least > size) return;
+  if (least > size) return;
   const Store::Offer offer = store_->Find(scope, prompt, plan.shape, prompt.Offset(least));
   if (offer.files.empty()) return;
   SplitCache parts = store_->Fetch(offer, prompt.text(), plan.shape, false);
@@ -229,7 +230,7 @@ void CheckpointCache::Trim() {
     const bool is_spare = entry->is_superseded && !entry->awaits_store && entry->holds == 0;
     const bool crowds_disk =
         entry != entries_.back() && ((ledger_->disk_bytes() > disk_bytes_ && entry->needs_disk()) ||
-                                     (ledger_->has_too_many_files() && entry->has_disk()));
+                                     (entry->has_disk() && ledger_->has_too_many_files()));
     if (is_spare || crowds_disk || entries_.size() > kMaxEntries) Drop(entry);
   }
 }

@@ -117,10 +117,14 @@ Passes Job::Run(CheckpointCache::Match match, size_t slot, const bool& is_alone)
   reply_.timings.prompt = {};
   replying_.reset();
   origin_ = std::move(match);
-  const PromptPrefill prefill(request_, checkpoints_, origin_);
+  PromptPrefill prefill(request_, checkpoints_, origin_);
   co_yield Reopen(prefill);
   const std::function<void()> post = [&] { exchange_->Post(reply_, {}); };
   co_yield prefill.Read(*sequence_, reply_, post);
+  if (request_.reply_start) {
+    last_checkpoint_ = prefill.checkpoint();
+    co_return;
+  }
   if (const std::optional<Citation>& cited = request_.citation) {
     sequence_->DropWorkingSet();
     co_yield FindSources(*sequence_, cited->last, cited->answer, cited->layout, reply_.sources);
@@ -130,7 +134,8 @@ Passes Job::Run(CheckpointCache::Match match, size_t slot, const bool& is_alone)
   decoder_.Restart(reply_start);
   // A method that evicts takes an earlier run's tokens step by step, so that it cuts as it did then.
   const std::span<const Token> owed = decoder_.Owed(reply_start);
-  if (request_.plan.IsLossless() && !owed.empty()) co_yield Prefiller(*sequence_).Append(owed.first(owed.size() - 1));
+  if (request_.plan.IsLossless() && !owed.empty())
+    co_yield Prefiller(*sequence_, {}, TokenRole::kReply).Append(owed.first(owed.size() - 1));
   post();
   replying_.emplace();
   try {
@@ -178,7 +183,8 @@ Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
   bool is_settled = true;
   try {
     co_yield Compressor(*sequence_).Settle();
-    co_yield Residency(*sequence_).SealForCheckpoint(decoder_.tokens().size(), checkpoints_.has_store());
+    if (!sequence_->HasReplyEntries())
+      co_yield Residency(*sequence_).SealForCheckpoint(decoder_.tokens().size(), checkpoints_.has_store());
   } catch (const Cancelled&) {
     throw;
   } catch (const Error&) {
@@ -191,11 +197,12 @@ Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
   reply_.cache = sequence_->Stats();
   reply_.cache.peak_bytes = sequence_->OwnPeakBytes();
   checkpoints_.WarnOnce(reply_.cache.warning);
-  // What comes after such a reply is another question.
-  if (request_.plan.TakesQuestion()) last_checkpoint_ = FindCheckpoint().entry;
-  if (!is_settled || request_.plan.TakesQuestion()) co_return;
-  CheckpointCache::Label label = prefill.LabelAt(reply_.prompt_tokens, CheckpointCache::Place::kReply);
   const auto reply = std::span(sequence_->cache.tokens()).subspan(reply_start);
+  if (sequence_->HasReplyEntries() && !request_.plan.TakesQuestion()) rereading_.emplace(request_.Rereading(reply));
+  // What comes after a reply to a method's question is another question.
+  if (rereading_ || request_.plan.TakesQuestion()) last_checkpoint_ = prefill.checkpoint();
+  if (!is_settled || rereading_ || request_.plan.TakesQuestion()) co_return;
+  CheckpointCache::Label label = prefill.LabelAt(reply_.prompt_tokens, CheckpointCache::Place::kReply);
   label.text += request_.scope.Spell(request_.plan.engine().vocabulary(), reply, {}).text();
   label.may_be_stored = reply_.prompt_tokens < request_.stored_tokens;
   last_checkpoint_ = checkpoints_.Add(std::move(label), std::move(*std::exchange(sequence_, nullptr)));

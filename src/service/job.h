@@ -2,6 +2,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "base/stopwatch.h"
 #include "chat/reply_parser.h"
@@ -45,6 +46,8 @@ class Job {
   /// After a run: frees its cache, and returns its last checkpoint, if any.
   CheckpointCache::Handle Release();
   void Deliver();
+  /// After a run whose reply has left entries that differ from a prompt's: the request that reads it as one.
+  std::optional<CheckedRequest> TakeRereading() { return std::move(rereading_); }
   /// After the disk has failed it, so that the next run does not meet the same damage.
   void ForgetOrigin();
 
@@ -64,6 +67,7 @@ class Job {
   size_t allowance_ = PagePool::kNoLimit;
   CheckpointCache::Match origin_;
   CheckpointCache::Handle last_checkpoint_;
+  std::optional<CheckedRequest> rereading_;
   std::optional<Stopwatch> replying_;  // Unset until the prompt is read.
   bool has_new_line_ = false;
   Reply reply_;

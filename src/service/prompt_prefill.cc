@@ -18,11 +18,12 @@ constexpr size_t kRecutShare = 8;
 
 /// A prompt goes on with a conversation, or edits it, if they share most of its text; or most of the shorter one's, and
 /// more than a system prompt.
-std::string ThreadOf(const ServedPrompt& prompt, const CheckpointCache::Match& match) {
+std::string ThreadOf(const CheckedRequest& request, const CheckpointCache::Match& match) {
+  const ServedPrompt& prompt = request.prompt;
   const size_t shared = match.shared_tokens;
   const bool is_past_opening = shared > std::max(prompt.system.end, prompt.frame.front().end) + kSharedWords;
-  const bool continues =
-      2 * shared >= prompt.tokens.size() || (is_past_opening && 2 * shared >= match.nearest->checkpoint.tokens());
+  const bool continues = request.reply_start || 2 * shared >= prompt.tokens.size() ||
+                         (is_past_opening && 2 * shared >= match.nearest->checkpoint.tokens());
   return continues ? match.nearest->thread : NewThread();
 }
 
@@ -32,7 +33,7 @@ PromptPrefill::PromptPrefill(const CheckedRequest& request, CheckpointCache& che
     : request_(request),
       checkpoints_(checkpoints),
       match_(std::move(match)),
-      thread_(match_.nearest ? ThreadOf(request.prompt, match_) : NewThread()) {}
+      thread_(match_.nearest ? ThreadOf(request, match_) : NewThread()) {}
 
 std::vector<size_t> PromptPrefill::Stops() const {
   const ServedPrompt& prompt = request_.prompt;
@@ -74,18 +75,18 @@ Sequence PromptPrefill::Start(Reply& reply) const {
   return sequence;
 }
 
-Passes PromptPrefill::LeaveCheckpoint(Sequence& sequence, size_t tokens, CheckpointCache::Place place) const {
+Passes PromptPrefill::LeaveCheckpoint(Sequence& sequence, size_t tokens, CheckpointCache::Place place) {
   co_yield Residency(sequence).SealForCheckpoint(SaturatingSub(tokens, match_.reach.prompt_tokens),
                                                  checkpoints_.has_store());
-  checkpoints_.Add(LabelAt(tokens, place), sequence);
+  checkpoint_ = checkpoints_.Add(LabelAt(tokens, place), sequence);
 }
 
-Passes PromptPrefill::Read(Sequence& sequence, Reply& reply, const std::function<void()>& on_news) const {
+Passes PromptPrefill::Read(Sequence& sequence, Reply& reply, const std::function<void()>& on_news) {
   const Plan& plan = request_.plan;
   const std::span<const Token> tokens = request_.prompt.tokens;
   size_t read = reply.cached_tokens;
   size_t end = tokens.size();
-  Rate& rate = reply.timings.prompt = {};
+  Rate& rate = reply.timings.prompt;
   on_news();
   if (read == end) co_return;
   const Stopwatch watch;
@@ -95,7 +96,7 @@ Passes PromptPrefill::Read(Sequence& sequence, Reply& reply, const std::function
   });
   try {
     for (const size_t place : plan.TakesQuestion() ? std::vector<size_t>() : Stops()) {
-      if (place <= read || place >= tokens.size()) continue;
+      if (place <= read) continue;
       const bool is_far = place >= read + kLeastStride;
       const size_t uncut = sequence.cache.tokens_seen() - sequence.cache.heads().uncut_from() + place - read;
       const bool cuts = plan.method.scorer && place > request_.pinned.front().end &&
@@ -111,8 +112,10 @@ Passes PromptPrefill::Read(Sequence& sequence, Reply& reply, const std::function
     end = tokens.size();
     const size_t longest = std::max<size_t>(plan.budget.value_or(kKeepAll) / 4, 1);
     const size_t question = std::clamp(request_.prompt.question_start, SaturatingSub(end, longest), end - 1);
-    Passes reading = plan.TakesQuestion() ? prefiller.Read(tokens.first(question), tokens.subspan(question), 0)
-                                          : prefiller.Append(tokens.subspan(read));
+    Passes reading = plan.TakesQuestion()
+                         ? prefiller.Read(tokens.first(question), tokens.subspan(question), 0)
+                         : prefiller.Append(tokens.subspan(read),
+                                            request_.reply_start ? Purpose::kWithinText : Purpose::kBeforeAnswer);
     co_yield std::move(reading);
   } catch (const Cancelled&) {
     // A method that evicts may be between a chunk and its cut.
@@ -120,7 +123,8 @@ Passes PromptPrefill::Read(Sequence& sequence, Reply& reply, const std::function
     if (plan.IsLossless() && seen > read) checkpoints_.Add(LabelAt(seen, CheckpointCache::Place::kDocument), sequence);
     throw;
   }
-  co_yield LeaveCheckpoint(sequence, tokens.size(), CheckpointCache::Place::kPrompt);
+  co_yield LeaveCheckpoint(sequence, tokens.size(),
+                           request_.reply_start ? CheckpointCache::Place::kReply : CheckpointCache::Place::kPrompt);
   rate = {tokens.size() - reply.cached_tokens, watch.seconds()};
 }
 

@@ -13,19 +13,22 @@ class PromptPrefill {
   /// The start of the prompt: as much as the checkpoint has, if that can be opened.
   Sequence Start(Reply& reply) const;
   /// It keeps the counts and times of `reply` up to date, and calls `on_news` at the start and after each pass.
-  Passes Read(Sequence& sequence, Reply& reply, const std::function<void()>& on_news) const;
+  Passes Read(Sequence& sequence, Reply& reply, const std::function<void()>& on_news);
+  /// The newest that it has left, or else the one that it started from.
+  const CheckpointCache::Handle& checkpoint() const { return checkpoint_; }
   /// For a checkpoint of the prompt's first tokens.
   CheckpointCache::Label LabelAt(size_t tokens, CheckpointCache::Place place) const;
 
  private:
   /// Where a checkpoint or a cut may be worth while.
   std::vector<size_t> Stops() const;
-  Passes LeaveCheckpoint(Sequence& sequence, size_t tokens, CheckpointCache::Place place) const;
+  Passes LeaveCheckpoint(Sequence& sequence, size_t tokens, CheckpointCache::Place place);
 
   const CheckedRequest& request_;
   CheckpointCache& checkpoints_;
   CheckpointCache::Match match_;
   std::string thread_;
+  CheckpointCache::Handle checkpoint_ = match_.entry;
 };
 
 }  // namespace kvsift

@@ -67,6 +67,25 @@ void RequireCompatible(const Chat& chat, const Sampling& sampling) {
 
 }  // namespace
 
+CheckedRequest CheckedRequest::Rereading(std::span<const Token> reply) const {
+  ServedPrompt whole = prompt;
+  whole.tokens.insert(whole.tokens.end(), reply.begin(), reply.end());
+  whole.transcript = Transcript(plan.engine().vocabulary(), whole.tokens, whole.images);
+  Transcript whole_key(whole.tokens, whole.images);
+  return {.prompt = std::move(whole),
+          .plan = plan,
+          .scope = scope,
+          .key = std::move(whole_key),
+          .document_end = document_end,
+          .stored_tokens = stored_tokens,
+          .pinned = pinned,
+          .sampling = {.max_tokens = 0},
+          .owner = owner,
+          .reuses_cache = true,
+          .line_limits = line_limits,
+          .reply_start = reply_start.value_or(prompt.tokens.size())};
+}
+
 RequestChecker::RequestChecker(Model model, const ServiceOptions& options, const Ledger& ledger)
     : has_shelf_(options.shelf && options.store.empty()),
       model_(std::move(model)),

@@ -37,6 +37,10 @@ struct CheckedRequest {
   bool weighs_after_sampling;
   LineLimits line_limits;
   std::optional<Citation> citation;
+  std::optional<size_t> reply_start = {};  // Set in a rereading, which no client waits for.
+
+  /// The request that reads this one's prompt and then its reply, all as a prompt.
+  CheckedRequest Rereading(std::span<const Token> reply) const;
 };
 
 /// Checks a service's requests, and resolves them. Safe to use from several threads.

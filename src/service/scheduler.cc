@@ -13,6 +13,8 @@ namespace {
 
 /// The time that slow grammars get between them, as a share of the steps'.
 constexpr double kGrammarShare = 0.5;
+/// Each holds its prompt. The reply of one that is dropped is read with the next turn.
+constexpr size_t kMostRereadings = 16;
 
 template <typename Kind>
 bool IsA(const std::exception_ptr& failure) try {
@@ -33,6 +35,16 @@ std::exception_ptr AsReported(const std::exception_ptr& failure) try {
   return failure;
 }
 
+/// Whether the request starts with the first `tokens` of the other's.
+bool StartsWith(const CheckedRequest& request, const CheckedRequest& other, size_t tokens) {
+  return request.scope.id == other.scope.id &&
+         request.key.text().starts_with(std::string_view(other.key.text()).substr(0, other.key.Offset(tokens)));
+}
+
+bool Continues(const CheckedRequest& request, const CheckedRequest& rereading) {
+  return request.reuses_cache && StartsWith(request, rereading, rereading.key.tokens());
+}
+
 size_t LeastMemory(const Demand& demand) { return std::min(demand.resident.memory, demand.spilled.memory); }
 
 }  // namespace
@@ -42,9 +54,13 @@ Scheduler::Scheduler(const ServiceOptions& options, CheckpointCache& checkpoints
 
 Scheduler::~Scheduler() { Close({}); }
 
+size_t Scheduler::Busy() const {
+  return std::ranges::count_if(slots_, [](const Slot& slot) { return slot.info.is_busy; });
+}
+
 void Scheduler::RequireRoomLocked(size_t jobs) const {
   if (is_closing_) throw Unavailable("the server is shutting down.");
-  if (running_.size() + waiting_.size() + jobs <= slots_.size() + queue_) return;
+  if (Busy() + waiting_.size() + jobs <= slots_.size() + queue_) return;
   throw Unavailable(Cat("the queue is full, with ", waiting_.size(), " requests waiting. Try again later."));
 }
 
@@ -56,7 +72,10 @@ void Scheduler::RequireRoom(size_t jobs) const {
 void Scheduler::Enqueue(std::vector<std::unique_ptr<Job>> jobs) {
   const std::scoped_lock lock(mutex_);
   RequireRoomLocked(jobs.size());
-  for (std::unique_ptr<Job>& job : jobs) waiting_.emplace_back().job = std::move(job);
+  for (std::unique_ptr<Job>& job : jobs) {
+    MeetRereadings(*job);
+    waiting_.emplace_back().job = std::move(job);
+  }
   has_news_ = true;
   changed_.notify_all();
 }
@@ -66,7 +85,12 @@ void Scheduler::Close(std::chrono::milliseconds patience) {
   if (std::exchange(is_closing_, true)) return;
   has_news_ = true;
   changed_.notify_all();
-  is_out_of_time_ = !changed_.wait_for(lock, patience, [&] { return waiting_.empty() && running_.empty(); });
+  is_out_of_time_ = !changed_.wait_for(lock, patience, [&] {
+    return waiting_.empty() && Busy() == 0 && (!checkpoints_.has_store() || (running_.empty() && rereadings_.empty()));
+  });
+  is_closed_ = has_news_ = true;
+  rereadings_.clear();
+  changed_.notify_all();
   for (const Tasks* tasks : {&waiting_, &running_}) {
     for (const Task& task : *tasks) task.job->exchange().Cancel();
   }
@@ -84,7 +108,7 @@ void Scheduler::Work() {
     ShareMemory();
     if (Step()) continue;
     std::unique_lock lock(mutex_);
-    if (is_closing_ && waiting_.empty() && running_.empty()) return;
+    if (is_closed_ && waiting_.empty() && running_.empty()) return;
     changed_.wait(lock, [&] { return std::exchange(has_news_, false); });
   }
 }
@@ -136,6 +160,7 @@ bool Scheduler::IsNext(const Job& job, const CheckpointCache::Match& match) cons
   const std::vector<Token>& tokens = job.request().prompt.tokens;
   const size_t unread = tokens.size() - match.reach.prompt_tokens;
   return std::ranges::all_of(running_, [&](const Task& task) {
+    if (task.is_rereading()) return !Continues(job.request(), task.job->request());
     const size_t others = task.standing.unread_tokens;
     if (others == 0 || unread < others / 2) return true;
     // It may fill up another prompt's pass, unless that is about to read what it would.
@@ -154,7 +179,8 @@ void Scheduler::Admit() {
     waiting_.erase(task);
     changed_.notify_all();
   }
-  for (auto next = waiting_.begin(); next != waiting_.end() && running_.size() < slots_.size();) {
+  AdmitRereadings();
+  for (auto next = waiting_.begin(); next != waiting_.end() && Busy() < slots_.size();) {
     const auto task = next++;
     Job& job = *task->job;
     if (!running_.empty() && (task->runs_alone || running_.front().runs_alone)) return;
@@ -165,10 +191,54 @@ void Scheduler::Admit() {
     // Smaller jobs wait behind it, or it might never start.
     if (!running_.empty() && !Fits(&Job::Standing::later, &task->standing)) return;
     task->slot = *slot;
-    task->strand.emplace(job.Run(match, *slot, is_alone_), job.exchange().stop());
+    task->number = ++tasks_;
     slots_[*slot] = {
-        {.is_busy = true, .task = ++tasks_, .sampling = job.request().sampling}, job.request().owner, nullptr, tasks_};
-    running_.splice(running_.end(), waiting_, task);
+        {.is_busy = true, .task = tasks_, .sampling = job.request().sampling}, job.request().owner, nullptr, tasks_};
+    Start(waiting_, task, match);
+  }
+}
+
+void Scheduler::Start(Tasks& from, Tasks::iterator task, const CheckpointCache::Match& match) {
+  task->strand.emplace(task->job->Run(match, task->slot, is_alone_), task->job->exchange().stop());
+  running_.splice(running_.end(), from, task);
+}
+
+void Scheduler::AddRereading(CheckedRequest request, const Task& origin) {
+  if (is_closed_) return;
+  if (rereadings_.size() == kMostRereadings) rereadings_.pop_front();
+  auto job = std::make_unique<Job>(std::move(request), checkpoints_, std::make_shared<Exchange>(nullptr));
+  rereadings_.emplace_back(std::move(job), origin.slot, origin.number, origin.is_awaited);
+}
+
+void Scheduler::MeetRereadings(const Job& job) {
+  // In a busy service, a request reads the reply itself.
+  rereadings_.remove_if([&](Task& task) {
+    const CheckedRequest& rereading = task.job->request();
+    task.is_awaited = task.is_awaited || (Busy() == 0 && Continues(job.request(), rereading));
+    return !task.is_awaited && StartsWith(job.request(), rereading, rereading.reply_start.value_or(0));
+  });
+  for (Task& task : running_) {
+    if (!task.is_rereading()) continue;
+    task.is_awaited = task.is_awaited || Continues(job.request(), task.job->request());
+    if (!task.is_awaited) task.job->exchange().Cancel();
+  }
+  changed_.notify_all();
+}
+
+void Scheduler::AdmitRereadings() {
+  for (auto next = rereadings_.begin(); next != rereadings_.end();) {
+    const auto task = next++;
+    if (running_.empty() ? !task->is_awaited && !waiting_.empty() : !task->is_awaited || running_.front().runs_alone)
+      continue;
+    const CheckpointCache::Match match = task->job->FindCheckpoint();
+    task->standing = task->job->StandingFrom(match);
+    // Its prompt may have been forgotten since.
+    if (match.reach.prompt_tokens < task->job->request().reply_start) {
+      rereadings_.erase(task);
+      changed_.notify_all();
+    } else if (running_.empty() || Fits(&Job::Standing::later, &task->standing)) {
+      Start(rereadings_, task, match);
+    }
   }
 }
 
@@ -213,7 +283,7 @@ bool Scheduler::Step() {
   stats_.decode_steps += stepped > 0 ? 1 : 0;
   stats_.stepped_requests += stepped;
   for (const Task& task : running_) {
-    if (!task.disk_work.valid()) task.job->Describe(slots_[task.slot].info);
+    if (!task.disk_work.valid() && !task.is_rereading()) task.job->Describe(slots_[task.slot].info);
   }
   return has_work;
 }
@@ -233,6 +303,7 @@ void Scheduler::RepayFrom(double seconds) {
 }
 
 void Scheduler::Requeue(Tasks::iterator task) {
+  if (task->is_rereading()) return EndRereading(task);
   task->strand.reset();
   task->job->Release();
   task->has_started = false;
@@ -242,7 +313,24 @@ void Scheduler::Requeue(Tasks::iterator task) {
   waiting_.splice(waiting_.begin(), running_, task);
 }
 
+void Scheduler::EndRereading(Tasks::iterator task) {
+  task->strand.reset();
+  const CheckpointCache::Handle checkpoint = task->job->Release();
+  const CheckedRequest& request = task->job->request();
+  const std::scoped_lock lock(mutex_);
+  Slot& slot = slots_[task->slot];
+  if (checkpoint && slot.last_task == task->number) slot.checkpoint = CheckpointCache::Hold(checkpoint);
+  const auto replaces = [&](const Task& other) {
+    return StartsWith(other.job->request(), request, request.reply_start.value_or(0));
+  };
+  if (!checkpoint && task->job->is_cancelled() && (task->is_awaited || std::ranges::none_of(waiting_, replaces)))
+    AddRereading(request.Rereading({}), *task);
+  running_.erase(task);
+  changed_.notify_all();
+}
+
 void Scheduler::End(Tasks::iterator task) {
+  if (task->is_rereading()) return EndRereading(task);
   std::exception_ptr failure = task->strand ? task->strand->failure : nullptr;
   if (IsA<MemoryError>(failure) || IsA<DiskFull>(failure)) {
     if (std::unique_lock lock(mutex_); !is_alone_) {
@@ -266,6 +354,7 @@ void Scheduler::End(Tasks::iterator task) {
   stats_.timings = stats_.timings + reply.timings;
   stats_.cached_tokens += reply.cached_tokens;
   stats_.most_tokens = std::max(stats_.most_tokens, reply.prompt_tokens + reply.timings.predicted.tokens);
+  if (std::optional<CheckedRequest> again = job->TakeRereading()) AddRereading(std::move(*again), *task);
   running_.erase(task);
   if (failure && is_out_of_time_) failure = std::make_exception_ptr(Unavailable("the server is shutting down."));
   failure ? job->exchange().Fail(AsReported(failure)) : job->Deliver();
@@ -279,9 +368,19 @@ void Scheduler::RequireSlot(size_t slot) const {
   if (slot >= slots_.size()) throw InputError(Cat("Invalid slot ID: the slots are 0 to ", slots_.size() - 1, "."));
 }
 
-CheckpointCache::Handle Scheduler::CheckpointOf(size_t slot, const std::string& owner) const {
+CheckpointCache::Handle Scheduler::CheckpointOf(size_t slot, const std::string& owner) {
   RequireSlot(slot);
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  const auto is_due = [&, last = tasks_](const Task& task) {
+    return task.is_rereading() && task.number <= last && task.job->request().owner == owner;
+  };
+  for (Tasks* tasks : {&rereadings_, &running_}) {
+    for (Task& task : *tasks) task.is_awaited = task.is_awaited || is_due(task);
+  }
+  has_news_ = true;
+  changed_.notify_all();
+  changed_.wait(lock,
+                [&] { return std::ranges::none_of(rereadings_, is_due) && std::ranges::none_of(running_, is_due); });
   if (slots_[slot].info.is_busy) throw Unavailable(Cat("slot ", slot, " is busy. Try again later."));
   return slots_[slot].owner == owner ? slots_[slot].checkpoint : nullptr;
 }
@@ -306,7 +405,7 @@ std::vector<SlotInfo> Scheduler::Slots(const std::string& owner) const {
 ServiceStats Scheduler::stats() const {
   const std::scoped_lock lock(mutex_);
   ServiceStats stats = stats_;
-  stats.running = running_.size();
+  stats.running = Busy();
   stats.waiting = waiting_.size();
   return stats;
 }

@@ -14,7 +14,9 @@ namespace kvsift {
 ///
 /// A job starts when the ledger has the memory and the disk for it and the others to go on for a while. If their
 /// replies outgrow that, the newest starts again once it can run alone, so no job fails for what others hold.
-/// Safe to use from several threads.
+///
+/// A reply whose entries differ from a prompt's is read again while nothing else runs. Such a *rereading* takes no
+/// slot, and gives way to any request that does not need it. Safe to use from several threads.
 class Scheduler {
  public:
   Scheduler(const ServiceOptions& options, CheckpointCache& checkpoints);
@@ -26,8 +28,8 @@ class Scheduler {
 
   /// Each throws InputError if there is no such slot.
   void RequireSlot(size_t slot) const;
-  /// Null if its latest checkpoint is another owner's.
-  CheckpointCache::Handle CheckpointOf(size_t slot, const std::string& owner) const;
+  /// Null if its latest checkpoint is another owner's. It first waits for the rereadings that are due.
+  CheckpointCache::Handle CheckpointOf(size_t slot, const std::string& owner);
   void SetCheckpoint(size_t slot, const std::string& owner, const CheckpointCache::Handle& checkpoint,
                      const CacheStats& cache);
   std::vector<SlotInfo> Slots(const std::string& owner) const;
@@ -36,8 +38,12 @@ class Scheduler {
 
  private:
   struct Task {
+    bool is_rereading() const { return job->request().reply_start.has_value(); }
+
     std::unique_ptr<Job> job;
     size_t slot = 0;
+    size_t number = 0;  // A rereading has those two of its reply.
+    bool is_awaited = false;
     bool runs_alone = false;  // It has had to give way to others.
     bool has_met_damage = false;
     double owed_seconds = 0;      // That its grammar has kept the others waiting.
@@ -59,6 +65,12 @@ class Scheduler {
   /// Takes a task on to its next pass or its end, as far as no disk is in the way.
   void Poll(Tasks::iterator task);
   void Admit();
+  void Start(Tasks& from, Tasks::iterator task, const CheckpointCache::Match& match);
+  /// Those that are awaited, and one other if the service is idle.
+  void AdmitRereadings();
+  void AddRereading(CheckedRequest request, const Task& origin);
+  /// Has the rereadings make way for a new job, or be awaited by it.
+  void MeetRereadings(const Job& job);
   /// Whether the running jobs leave it to start now.
   bool IsNext(const Job& job, const CheckpointCache::Match& match) const;
   std::optional<size_t> FreeSlot(const CheckedRequest& request, const CheckpointCache::Handle& continued) const;
@@ -72,6 +84,9 @@ class Scheduler {
   void RepayFrom(double seconds);
   void Requeue(Tasks::iterator task);
   void End(Tasks::iterator task);
+  void EndRereading(Tasks::iterator task);
+  /// The running tasks that are requests.
+  size_t Busy() const;
   void RequireRoomLocked(size_t jobs) const;
 
   const size_t queue_;
@@ -83,10 +98,12 @@ class Scheduler {
   bool has_news_ = false;
   Tasks waiting_;
   Tasks running_;
+  Tasks rereadings_;  // Those that have yet to run.
   std::vector<Slot> slots_;
   ServiceStats stats_;
   size_t tasks_ = 0;
   bool is_closing_ = false;
+  bool is_closed_ = false;
   bool is_out_of_time_ = false;
   std::thread worker_;
 };

@@ -57,7 +57,7 @@ void Batcher::Serve(std::span<Strand* const> strands) {
   const Stopwatch watch;
   try {
     if (strands[0]->stop.stop_requested()) throw Cancelled();
-    WantOf(strands[0]).engine->Forward({items.begin(), end}, strands[0]->stop);
+    WantOf(strands[0]).engine->Forward({items.begin(), end}, strands[0]->stop, WantOf(strands[0]).role);
   } catch (...) {
     failure = std::current_exception();
   }

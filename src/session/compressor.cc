@@ -71,7 +71,7 @@ Passes Compressor::CutDocument(size_t keep, Progress on_progress) {
 size_t Compressor::Restore(const Restoration& restoration) {
   const size_t count = restoration.embeddings.rows();
   // They stand for no token, so the last one takes their places in the history.
-  sequence_.Append(std::vector(count, std::max(Token{cache_.tokens().back()}, 0)), {});
+  sequence_.Append(std::vector(count, std::max(Token{cache_.tokens().back()}, 0)), {}, TokenRole::kPrompt);
   plan().engine().ForwardAdapted(cache_, restoration);
   sequence_.pins.ranges.push_back({cache_.tokens_seen() - count, cache_.tokens_seen()});
   SignalCollector::PassOverNewest(plan(), cache_);

@@ -107,7 +107,7 @@ Passes Step(Sequence& sequence, Token token) {
     if (!engine.needs_equal_items() && engine.pass_sequences() > 1)
       replay = sequence.collector.OpenItem(plan, sequence.cache, sequence.cuts.passes, engine.micro_batch() - 1);
     items[1] = replay.value_or(BatchItem());
-    sequence.Append({&token, 1}, recording);
+    sequence.Append({&token, 1}, recording, TokenRole::kReply);
     co_yield ForwardPass{&engine, std::span(items).first(replay ? 2 : 1), TokenRole::kReply};
     co_yield sequence.collector.CloseItem(plan, sequence.cache);
   } catch (...) {

@@ -120,7 +120,7 @@ size_t Plan::HeldBytes(size_t entries, size_t tokens) const {
 size_t Plan::EntriesIn(size_t bytes, size_t tokens) const {
   const size_t fixed = HeldBytes(kPageEntries - 1, tokens);
   // On the host the bytes grow evenly.
-  if (shape.page_row_bytes(true) == shape.page_row_bytes() && bytes >= fixed)
+  if (shape.is_on_host() && bytes >= fixed)
     return std::min(kMaxTokens,
                     (bytes - fixed) / (HeldBytes(2 * kPageEntries - 1, tokens) - fixed) * kPageEntries + kPageEntries);
   const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxTokens});

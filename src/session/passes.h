@@ -10,13 +10,6 @@
 
 namespace kvsift {
 
-/// Tokens share a weight product only with others of their role, since ggml's arithmetic depends on the batch's size.
-enum class TokenRole : uint8_t {
-  kPrompt,
-  kDraft,  // This and the next are generated, and count as one role.
-  kReply,
-};
-
 /// A forward pass that is wanted. Its items have their tokens appended.
 struct ForwardPass {
   Engine* engine = nullptr;

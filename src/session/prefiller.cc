@@ -10,8 +10,30 @@ namespace kvsift {
 Passes Prefiller::Admit(Tokens context, Tokens question, size_t pinned) {
   RequireReadable(sequence_, context, question, pinned);
   co_yield compressor_.Settle();
+  if (role_ == TokenRole::kPrompt && sequence_.HasReplyEntries()) co_yield RereadReply();
   // What opening a saved cache or tokenising has freed would stay resident beside the working set.
   if (cache_.full().streamed() > 0) TrimHeap();
+}
+
+Passes Prefiller::RereadReply() {
+  sequence_.DropWorkingSet();
+  // So that a failure loses no token, unless that would take more than a quarter of the memory.
+  std::optional<Sequence> before;
+  if (4 * (plan().spill ? cache_.own_bytes() : cache_.bytes()) <= cache_.ledger()->limit()) before = sequence_;
+  const std::vector<Token> tokens = cache_.tokens();
+  const Pins pins = sequence_.pins;
+  if (!sequence_.RewindBeforeReply()) co_return;
+  try {
+    Prefiller prefiller(sequence_);
+    const Tokens rest = Tokens(tokens).subspan(cache_.tokens_seen());
+    Passes reading =
+        rest.size() == tokens.size() ? prefiller.Read(rest, 0) : prefiller.Append(rest, Purpose::kWithinText);
+    co_yield std::move(reading);
+  } catch (...) {
+    if (before) sequence_ = std::move(*before);
+    throw;
+  }
+  sequence_.pins = pins;
 }
 
 Passes Prefiller::Read(Tokens context, Tokens question, size_t pinned) {
@@ -107,7 +129,7 @@ Passes Prefiller::RunBatches(Tokens tokens, bool records, Progress on_batch, Pur
     size_t count = cache_.images().Batch(tokens.first(has_mass ? tokens.size() : first_with_mass).subspan(done), most);
     if (records) count = sequence_.collector.MakeRoomInRings(plan(), cache_, count);
     const Purpose purpose = done + count < tokens.size() ? Purpose::kWithinText : last;
-    co_yield sequence_.Pass(tokens.subspan(done, count), {records, has_mass}, purpose);
+    co_yield sequence_.Pass(tokens.subspan(done, count), {records, has_mass}, purpose, role_);
     done += count;
     if (on_batch) on_batch(done, tokens.size());
   }

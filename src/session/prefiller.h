@@ -9,8 +9,12 @@ class Prefiller {
  public:
   using Tokens = std::span<const Token>;
 
-  explicit Prefiller(Sequence& sequence, Progress on_progress = {})
-      : sequence_(sequence), cache_(sequence.cache), on_progress_(std::move(on_progress)), compressor_(sequence) {}
+  explicit Prefiller(Sequence& sequence, Progress on_progress = {}, TokenRole role = TokenRole::kPrompt)
+      : sequence_(sequence),
+        cache_(sequence.cache),
+        on_progress_(std::move(on_progress)),
+        role_(role),
+        compressor_(sequence) {}
 
   /// Reads `context` and compresses it. `question` guides a method that takes one, and otherwise follows the cut.
   Passes Read(Tokens context, Tokens question, size_t pinned);
@@ -35,6 +39,8 @@ class Prefiller {
   const Plan& plan() const { return *sequence_.plan; }
   /// Checks the tokens, and readies the sequence for them.
   Passes Admit(Tokens context, Tokens question, size_t pinned);
+  /// Gives the tokens that were generated the entries that they would have had in a prompt.
+  Passes RereadReply();
   void Report(size_t done, size_t total) const;
   Passes Feed(Tokens tokens, std::optional<size_t> keep, bool is_document, Purpose last = Purpose::kBeforeAnswer);
   Passes FeedGuided(Tokens context, Tokens question);
@@ -45,6 +51,7 @@ class Prefiller {
   Sequence& sequence_;
   TokenCache& cache_;
   Progress on_progress_;
+  TokenRole role_;
   Compressor compressor_;
 };
 

@@ -13,6 +13,8 @@
 namespace kvsift {
 namespace {
 
+constexpr const char* kBeforeReply = "before_reply.";
+
 std::string WhyNotExact(const Sequence& sequence, const CacheStats& stats) {
   const Plan& plan = *sequence.plan;
   if (sequence.exact_tokens < stats.tokens_seen && !plan.method.Forgets())
@@ -24,6 +26,11 @@ std::string WhyNotExact(const Sequence& sequence, const CacheStats& stats) {
   if (plan.answer_start && sequence.held_entries() < *plan.answer_start + answer)
     warning += Cat(" The answer outgrew its room, and forgot its own start. Raise --chunk or ", plan.SizeFlag(), ".");
   return warning;
+}
+
+/// For one more copy of the windows and the recurrent state, beside those that a round takes.
+bool HasRoomForStates(const TokenCache& cache) {
+  return 6 * cache.shape().BytesAtMost(0, kMaxTokens) <= cache.ledger()->limit();
 }
 
 }  // namespace
@@ -101,14 +108,20 @@ KeptSets Sequence::Kept() const {
 Passes Sequence::Pass(std::span<const Token> tokens, Recording recording, Purpose purpose, TokenRole role) {
   BatchItem item{.cache = &cache, .tokens = tokens.size(), .logits = &logits};
   co_yield Residency(*this).Prepare(item, purpose);
-  Append(tokens, recording);
+  Append(tokens, recording, role);
   co_yield ForwardPass{&plan->engine(), {&item, 1}, role};
 }
 
-void Sequence::Append(std::span<const Token> tokens, Recording recording) {
+void Sequence::Append(std::span<const Token> tokens, Recording recording, TokenRole role) {
   // Admission cannot foresee how long the longest of ragged heads will grow.
   if (cache.context_used() + tokens.size() > plan->context())
     throw Error(Cat("the longest head has outgrown the context of ", plan->context(), ". Keep fewer entries."));
+  if (role == TokenRole::kPrompt && reply_start >= cache.tokens_seen()) {
+    reply_start = kMaxTokens;
+    before_reply.reset();
+  } else if (cache.shape().has_full && plan->engine().roles_differ()) {
+    reply_start = std::min(reply_start, cache.tokens_seen());
+  }
   cache.Append(tokens, recording);
   peak_bytes = std::max(peak_bytes, cache.bytes());
 }
@@ -152,6 +165,24 @@ void Sequence::Rewind(size_t tokens) {
   logits.clear();
 }
 
+void Sequence::MarkReply() {
+  if (cache.shape().has_full && plan->engine().roles_differ() && reply_start >= cache.tokens_seen() &&
+      HasRoomForStates(cache))
+    before_reply = cache.bounded();
+}
+
+bool Sequence::RewindBeforeReply() {
+  if (before_reply || cache.RewindLimit() <= reply_start) {
+    Rewind(reply_start);
+    if (before_reply) cache.Restore(*before_reply);
+    return true;
+  }
+  if (std::ranges::any_of(cache.tokens(), ImageParts::IsPatch)) return false;
+  Rewind(0);
+  cache.Restore(TokenCache(cache.shape(), cache.ledger()).bounded());
+  return true;
+}
+
 void Sequence::Save(SectionWriter& out) const {
   out.Array("pins", pins.ranges);
   out.Array("logits", logits);
@@ -161,11 +192,21 @@ void Sequence::Save(SectionWriter& out) const {
   collector.Save(out);
   out.Number("has_guessed", exact_tokens < cache.tokens_seen() ? 1 : 0);
   cache.Save(out);
+  out.Number("reply_tokens", SaturatingSub(cache.tokens_seen(), reply_start));
+  if (!before_reply || !HasReplyEntries()) return;
+  out.prefix = kBeforeReply;
+  cache.SaveBounded(out, *before_reply, reply_start);
+  out.prefix.clear();
 }
 
 void Sequence::Load(const SectionReader& in, SavedText text, const std::string& name, std::vector<Extent> extents) {
   cache.Load(in, std::move(text), name, std::move(extents));
   if (in.Number("has_guessed", 1) == 1) exact_tokens = 0;
+  if (const size_t reply = in.Number("reply_tokens", cache.tokens_seen()); reply > 0) {
+    reply_start = cache.tokens_seen() - reply;
+    if (const SectionReader states = in.Under(kBeforeReply); !states.sections.empty() && HasRoomForStates(cache))
+      before_reply = cache.LoadBounded(states, reply_start);
+  }
   collector.Load(in, *plan, cache);
   gates.Load(in, cache.shape().ids.size());
   pins = {in.Array<TokenRange>("pins")};

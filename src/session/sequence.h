@@ -41,7 +41,7 @@ struct Sequence {
 
   /// Runs one pass. Its two halves are Residency::Prepare and Append.
   Passes Pass(std::span<const Token> tokens, Recording recording, Purpose purpose, TokenRole role = TokenRole::kPrompt);
-  void Append(std::span<const Token> tokens, Recording recording);
+  void Append(std::span<const Token> tokens, Recording recording, TokenRole role);
   void DropWorkingSet();
 
   /// Protects the template's prefix and whatever else frames a conversation.
@@ -51,6 +51,12 @@ struct Sequence {
   /// The fewest tokens that Rewind can leave: the later ones have had no effect on the earlier.
   size_t RewindLimit() const;
   void Rewind(size_t tokens);
+  /// Whether it is exact, but has generated entries that differ from a prompt's.
+  bool HasReplyEntries() const { return reply_start < cache.tokens_seen() && IsExact(); }
+  /// Keeps what RewindBeforeReply needs, where the memory allows.
+  void MarkReply();
+  /// Goes back to before those entries, or else to the start. Returns false if it could not read on from either.
+  bool RewindBeforeReply();
 
   /// All but the full cache.
   void Save(SectionWriter& out) const;
@@ -72,7 +78,9 @@ struct Sequence {
   std::weak_ptr<const Priority> user;     // While this lives, its segments are not idle.
   size_t allowance = PagePool::kNoLimit;  // Its share of the bytes outside segments, beside other sequences.
   size_t unverified_tokens = 0;           // The newest, which have seen only the working set.
-  size_t exact_tokens = kMaxTokens;       // The entries before this one are those of a plain prefill.
+  size_t exact_tokens = kMaxTokens;       // The tokens before this one have seen every entry.
+  size_t reply_start = kMaxTokens;        // The first token that was generated, where the engine's roles differ.
+  std::optional<TokenCache::Bounded> before_reply;
 };
 
 }  // namespace kvsift

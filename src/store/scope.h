@@ -20,8 +20,8 @@ struct Scope {
 
   std::string id;  // It starts with the OwnerId.
   std::string pins;
-  /// A full cache serves only the very tokens that made it. One that has evicted could not read a reply again, so it
-  /// serves any tokens with the same text.
+  /// A full cache serves only the very tokens that made it. One that has evicted is not exact and could not read a
+  /// reply again, so it serves any tokens with the same text.
   bool is_by_tokens;
   bool is_approximate;  // Its full caches have entries that were never verified.
 };

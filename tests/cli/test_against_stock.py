@@ -15,12 +15,14 @@ def test_the_demo_model(kvsift):
     result = kvsift.json("check", "-m", kvsift.demo_f32, "-f", kvsift.handbook)
     assert (result["supported"], result["prompt_n"], result["predicted_n"]) == (True, 2000, 64)
     assert 0 < result["max_relative_error"] <= 1e-3
+    assert result["same_bits"] is True
 
 
 @pytest.mark.parametrize("family", ["llama3", "qwen3", "gpt_oss", "deepseek2"])
 def test_threads_and_micro_batches_change_nothing(kvsift, family):
     result = kvsift.json("check", "-m", kvsift.family(family), "--prefill", 300, "-n", 2, "-t", 3, "-ub", 100)
     assert result["max_relative_error"] <= 1e-3
+    assert result["same_bits"]
 
 
 @pytest.mark.parametrize("setting", [{}, {"OMP_NUM_THREADS": "1"}, {"OMP_THREAD_LIMIT": "1"}, {"OMP_DYNAMIC": "true"}])

@@ -125,10 +125,11 @@ def test_predictions_and_stock_baselines(kvsift):
     assert (q8["memory_share"], q4["memory_share"]) == (34 / 64, 18 / 64)
 
 
-@pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
-def test_quantised_pages_diverge_from_f16_no_more_than_stocks_do(kvsift, kind):
-    # With f32 weights, since the rounding of quantised ones would hide that of q8_0.
-    task = ["--task", "kl", "-f", kvsift.handbook, "--length", 256, "--samples", 1]
+@pytest.mark.parametrize(("kind", "samples"), [("q8_0", 1), pytest.param("q4_0", 6, marks=pytest.mark.slow)])
+def test_quantised_pages_diverge_from_f16_no_more_than_stocks_do(kvsift, kind, samples):
+    # With f32 weights, since the rounding of quantised ones would hide that of q8_0. In q4_0, one sample's score
+    # moves by a tenth with the last bits of a product.
+    task = ["--task", "kl", "-f", kvsift.handbook, "--length", 256, "--samples", samples]
     report = kvsift.json("eval", "-m", kvsift.demo_f32, *task, "--method", "none", "-ctk", kind, "-ctv", kind)
     kl = {" ".join(key).strip(): row["score"] for key, row in rows(report, "kl").items()}
     assert kl["none"] == 0 < kl[f"none -ctk {kind} -ctv {kind}"] <= 1.1 * kl[f"stock {kind}"]

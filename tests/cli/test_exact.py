@@ -182,3 +182,12 @@ def test_an_answer_that_outgrows_the_disk_gives_its_verified_text_and_the_error(
     assert (result.returncode, "--spill-size" in report["error"]) == (1, True)
     text = report["answers"][0]["text"]
     assert len(text) > 100 and kvsift.json(*command, "-n", 1000)["answers"][0]["text"].startswith(text[:-1])
+
+
+@pytest.mark.parametrize("sampling", [("--temp", 0), ("--temp", 0.8, "-s", 1)])
+def test_quantised_weights_give_the_same_answer_under_a_limit(kvsift, sampling):
+    command = ["ask", "-m", kvsift.demo, "-f", "-", "-q", "Summarise the text.", "-n", 48, "--ignore-eos", *sampling]
+    whole = kvsift.json(*command, "--method", "none", "--no-lookup", input=kvsift.prose(0, 2700))
+    limited = kvsift.json(*command, "--kv-memory", "5MiB", "-ub", 100, input=kvsift.prose(0, 2700))
+    assert limited["cache"]["disk_bytes"] > 5 << 20
+    assert limited["answers"][0]["text"] == whole["answers"][0]["text"]

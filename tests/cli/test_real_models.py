@@ -42,7 +42,7 @@ def test_granite_answers_from_29k_tokens_in_memory_and_in_50_mib(kvsift, tmp_pat
     )
     assert small["cache"]["peak_bytes"] <= 50 << 20 < 700 << 20 < small["cache"]["disk_bytes"]
     assert large["cache"]["bytes"] > 700 << 20
-    assert "Weena" in small["answers"][0]["text"] and "Weena" in large["answers"][0]["text"]
+    assert "Weena" in small["answers"][0]["text"] == large["answers"][0]["text"]
 
 
 def test_a_method_is_said_to_lose_most_facts_where_it_does(kvsift, tmp_path):

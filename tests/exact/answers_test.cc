@@ -1,4 +1,4 @@
-// An exact answer is that of `none`. In f32, the size of a batch hardly changes the rounding.
+// An exact answer is that of `none`.
 #include <gmock/gmock.h>
 
 #include <random>
@@ -37,7 +37,7 @@ TEST_P(ExactFamily, DrawsTheTokensOfTheWholeCache) {
       sampling.lookup = false;  // The reference takes single steps.
       EXPECT_EQ(got.tokens, sessions[1].Generate(sampling).tokens);
       EXPECT_TRUE(got.exact);
-      EXPECT_LT(RelativeDistance(sessions[0].logits(), sessions[1].logits()), 1e-3);
+      EXPECT_EQ(Logits(sessions[0]), Logits(sessions[1]));
       drafts = drafts + got.drafts;
     }
     EXPECT_LE(sessions[0].stats().entries_mean, budget);
@@ -72,13 +72,16 @@ TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
   Session whole(model, InF32({.method = "none"}));
   for (Session* each : {&session, &whole}) each->Read(RandomTokens(model, 300, 1));
   EXPECT_TRUE(session.stats().exact);
-  EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), 1e-3);
+  EXPECT_EQ(Logits(session), Logits(whole));
   for (Session* each : {&session, &whole}) each->Force(RandomTokens(model, 64, 2));
   EXPECT_FALSE(session.stats().exact);
   EXPECT_LE(session.stats().entries_mean, 256);
   // The pass that is then due runs all the drafted tokens again, where they can be taken back.
-  EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), model.info().recurrent_bytes > 0 ? 0.1 : 1e-3);
-  if (model.info().recurrent_bytes == 0) return;
+  if (model.info().recurrent_bytes == 0) {
+    EXPECT_EQ(Logits(session), Logits(whole));
+    return;
+  }
+  EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), 0.1);
   // A state keeps what the guesses made of it. They missed a third of the entries here, and would miss most there.
   Session narrow(model, InF32({.method = "recall(interval=16)", .budget = 64}));
   narrow.Read(RandomTokens(model, 300, 1));
@@ -135,10 +138,8 @@ TEST(Exact, EveryCacheTypeGivesItsOwnWholeLogitsOnAnyThreads) {
       return Logits(session);
     };
     const std::vector<float> got = run(TinyModel(), {.method = "exact", .budget = 100});
-    // A rounding that goes the other way in one layer moves the later layers' entries.
-    EXPECT_LT(RelativeDistance(got, run(TinyModel(), {.method = "none"})), type == CacheType::kQ4 ? 0.03 : 3e-3);
-    EXPECT_LT(RelativeDistance(got, run(ThreadedTinyModel(), {.method = "exact", .budget = 100})),
-              type == CacheType::kQ4 ? 0.03 : 3e-3);
+    EXPECT_EQ(got, run(TinyModel(), {.method = "none"}));
+    EXPECT_EQ(got, run(ThreadedTinyModel(), {.method = "exact", .budget = 100}));
   }
 }
 
@@ -171,7 +172,7 @@ TEST(Exact, GoesBackToAnyToken) {
       Drive(Prefiller(sequence).Append(more));
       Session whole(TinyModel(), InF32({.method = "none"}));
       whole.Read(tokens);
-      EXPECT_LT(RelativeDistance(sequence.logits, whole.logits()), 1e-4) << method << kept;
+      EXPECT_EQ(sequence.logits, Logits(whole)) << method << kept;
     }
     // What fits again leaves the disk.
     EXPECT_EQ(sequence.Stats().disk_bytes == 0, sequence.plan->recalls());

@@ -96,7 +96,7 @@ RC_GTEST_PROP(FullAttention, GivesForksWhatTheirWholeCachesGetOnAnyThreads, (uin
   for (const Twins& fork : forks) AssertChosenAreCopies(fork);
 }
 
-TEST(FullAttention, GivesTheSameBitsOnAnyThreadsWhereverWholeSpansLie) {
+TEST(FullAttention, GivesTheSameBitsOnAnyThreadsWhereverTheEntriesLie) {
   std::mt19937 random(1);
   const LayerShape shape{2, 4, 32, 32, 0.2F};
   TokenCache cache({.layers = {shape}, .has_full = true, .has_heads = false},
@@ -111,7 +111,7 @@ TEST(FullAttention, GivesTheSameBitsOnAnyThreadsWhereverWholeSpansLie) {
   const std::array items = {BatchItem{&cache, 30, nullptr, true, {kSpanTokens / kPageEntries, 12}}};
   // With so many threads, a task has a single span.
   const std::vector<float> expected = AttendToFull(items, input, 8);
-  for (const size_t resident : {tokens, tokens / 4 * 3, size_t{0}}) {
+  for (const size_t resident : {tokens, tokens / 4 * 3 + 70, size_t{0}}) {
     cache.full().Evict(resident);
     for (const size_t threads : {1, 3}) EXPECT_EQ(AttendToFull(items, input, threads), expected) << resident;
   }

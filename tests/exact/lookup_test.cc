@@ -75,7 +75,7 @@ TEST_P(LookupFamily, GivesTheTokensAndTheCacheOfSingleSteps) {
     EXPECT_EQ(expected.drafts.drafted, 0);
     drafts = drafts + got.drafts;
   }
-  EXPECT_LT(RelativeDistance(quoting.logits(), stepping.logits()), 1e-3);
+  EXPECT_EQ(Logits(quoting), Logits(stepping));
   EXPECT_EQ(quoting.kept(), stepping.kept());
   EXPECT_LE(quoting.stats().peak_bytes, stepping.stats().peak_bytes);
   const bool is_hybrid = model.info().recurrent_bytes > 0;

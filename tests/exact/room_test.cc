@@ -129,7 +129,7 @@ class Spilled : public testing::Test {
     EXPECT_EQ(session_.stats().tokens_seen, 600);
     EXPECT_EQ(Logits(session_), logits);
     for (Session* each : {&session_, &whole_}) each->Append(Tokens(50, 3));
-    EXPECT_LT(RelativeDistance(session_.logits(), whole_.logits()), 1e-4);
+    EXPECT_EQ(Logits(session_), Logits(whole_));
   }
 
   TemporaryFolder folder_{"spill"};
@@ -197,12 +197,12 @@ TEST_F(Spilled, ASavedCacheIsUsedWhereItLiesUnlessItFits) {
   whole_.Append(Tokens(100, 2));
   for (Session& session : loaded) {
     session.Append(Tokens(100, 2));
-    EXPECT_LT(RelativeDistance(session.logits(), whole_.logits()), 1e-4);
+    EXPECT_EQ(Logits(session), Logits(whole_));
   }
   // Its own file is replaced while it reads it.
   loaded[0].Save(path);
   for (Session* each : {loaded.data(), &whole_}) each->Force(Tokens(1));
-  EXPECT_LT(RelativeDistance(loaded[0].logits(), whole_.logits()), 1e-4);
+  EXPECT_EQ(Logits(loaded[0]), Logits(whole_));
 
   FlipByte(path, 500'000);
   EXPECT_THAT([&] { Session::Load(TinyModel(), path).Force(Tokens(1)); }, FailsWith("saved.kvs\" is damaged"));

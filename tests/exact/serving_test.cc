@@ -32,7 +32,7 @@ class ExactService : public testing::Test {
     EXPECT_TRUE(reply.cache.exact);
     ASSERT_EQ(reply.text.tokens.size(), expected.text.tokens.size());
     for (size_t i = 0; i < reply.text.tokens.size(); ++i)
-      EXPECT_NEAR(reply.text.tokens[i].drawn.log_probability, expected.text.tokens[i].drawn.log_probability, 1e-3);
+      EXPECT_EQ(reply.text.tokens[i].drawn.log_probability, expected.text.tokens[i].drawn.log_probability);
   }
 
   Service whole_{Babbler(), {.compression = InF32({.method = "none"})}};

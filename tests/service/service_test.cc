@@ -27,7 +27,7 @@ Request Asking(std::vector<Message> messages, size_t tokens = 8) {
           .sampling = {.max_tokens = tokens, .temperature = 0, .grammar = "root ::= [a-z ] root"}};
 }
 
-/// In f32, where the size of a batch hardly changes the rounding.
+/// In f32, where the size of a batch hardly changes the rounding of a method that evicts.
 ServiceOptions Keeping(Compression compression) {
   compression.key_type = compression.value_type = CacheType::kF32;
   return {.compression = std::move(compression)};
@@ -222,7 +222,7 @@ TEST(Service, WhateverCameBeforeAnUncutCacheGivesAFreshAnswer) {
     const Reply reply = Answer(service, request);
     request.owner = Cat(run);
     const Reply fresh = Answer(service, request);
-    EXPECT_NEAR(reply.text.tokens[0].drawn.log_probability, fresh.text.tokens[0].drawn.log_probability, 1e-3) << run;
+    EXPECT_EQ(reply.text.tokens[0].drawn.log_probability, fresh.text.tokens[0].drawn.log_probability) << run;
     messages.push_back({Role::kAssistant, random() % 2 == 0 ? "edited" : "edited twice"});
     conversations[random() % 4] = messages;
   }

@@ -49,7 +49,7 @@ TEST(Batcher, APassVerifiesAnyNumberOfTokens) {
   };
   std::vector<BatchItem> items;
   for (Sequence& fork : forks) {
-    fork.Append(tokens, {});
+    fork.Append(tokens, {}, TokenRole::kReply);
     items.push_back({.cache = &fork.cache,
                      .tokens = 25,
                      .logits = &fork.logits,
@@ -57,12 +57,11 @@ TEST(Batcher, APassVerifiesAnyNumberOfTokens) {
                      .drafted = 24,
                      .accepts = &accepts});
   }
-  model.engine().Forward(items, {});
+  model.engine().Forward(items, {}, TokenRole::kReply);
   ASSERT_EQ(seen.size(), 3 * 24);
   for (size_t index = 0; index < 24; ++index) {
     Drive(Step(stepping, tokens[index]));
-    for (size_t fork = 0; fork < 3; ++fork)
-      EXPECT_LT(RelativeDistance(seen[fork * 24 + index], stepping.logits), 0.1) << index;
+    for (size_t fork = 0; fork < 3; ++fork) EXPECT_EQ(seen[fork * 24 + index], stepping.logits) << index;
   }
 }
 

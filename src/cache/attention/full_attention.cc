@@ -239,7 +239,8 @@ AttendJob FullAttention::JobOf(const Context& context, const Task& task) const {
                 .row_end = task.rows.end,
                 .entry_begin = 0,
                 .entry_end = tail.size,
-                .rules = shape.RulesFrom(task.head.head * shape.group)};
+                .rules = shape.RulesFrom(task.head.head * shape.group),
+                .keeps_bits = true};
   job.rules.sees_ahead = cache.sees_ahead() && !shape.is_always_causal;
   return job;
 }

@@ -36,12 +36,14 @@ void PagedAttention::PlanLayer(size_t layer, size_t threads) {
     PagedHead before{};
     for (size_t item = 0; item < members_.size(); ++item) {
       const PagedHead pages = members_[item].cache->layer(CacheLayer(layer)).Pages(head);
-      // A weight is known only with its whole row, so the entries of a head that records mass are not divided.
+      // A weight is known only with its whole row, so the entries of a head that records mass are not divided. Nor are
+      // those of a window beside a full cache, whose sums must not depend on the threads.
       const bool has_mass = RecordsMass(item, layer);
       const size_t stride = StateStride(pages.layout);
       const bool has_output = HasOutput(item, CacheLayer(layer));
       loads_.push_back({has_output || has_mass ? members_[item].tokens - idle : 0, pages.size, stride,
-                        may_share ? CommonEntries(before, pages) : 0, has_mass || !has_output, SeesAhead(item, shape)});
+                        may_share ? CommonEntries(before, pages) : 0, has_mass || members_[item].attends_to_full,
+                        SeesAhead(item, shape)});
       const size_t entries = RoundUp(pages.size, kWidestVector);
       const size_t scratch =
           has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);
@@ -64,7 +66,7 @@ void PagedAttention::Begin(std::span<const BatchItem> items, size_t threads) {
     const EvictingCache& cache = item.cache->heads();
     const SignalStore& signals = cache.signals();
     members_.push_back({item.cache, item.tokens, tokens, mass_offsets_.size(), item.cache->sees_ahead(),
-                        lenders_.empty() && signals.records_mass(), !item.attends_to_full, 1 + item.drafted});
+                        lenders_.empty() && signals.records_mass(), item.attends_to_full, 1 + item.drafted});
     tokens += item.tokens;
     if (!lenders_.empty()) continue;
     records_inputs_ = records_inputs_ || signals.inputs.recorded() > 0;
@@ -168,7 +170,8 @@ AttendJob PagedAttention::JobFor(size_t layer, HeadRows rows, Rows<const float> 
           .scale = shape.scale,
           .row_begin = rows.begin,
           .row_end = rows.end,
-          .rules = rules};
+          .rules = rules,
+          .keeps_bits = member.attends_to_full};
 }
 
 void PagedAttention::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {

@@ -37,7 +37,7 @@ class PagedAttention {
   /// that records mass, the attention that each of a head's entries drew.
   bool RecordsQueries(size_t layer) const { return records_queries_ && layer < cut_layers_; }
   bool RecordsMass(size_t item, size_t layer) const { return members_[item].records_mass && layer < cut_layers_; }
-  bool HasOutput(size_t item, size_t layer) const { return members_[item].has_output || layer >= cut_layers_; }
+  bool HasOutput(size_t item, size_t layer) const { return !members_[item].attends_to_full || layer >= cut_layers_; }
   bool SeesAhead(size_t item, const LayerShape& shape) const {
     return members_[item].sees_ahead && !shape.is_always_causal;
   }
@@ -55,7 +55,7 @@ class PagedAttention {
     size_t first_mass_offset;
     bool sees_ahead;
     bool records_mass;
-    bool has_output;  // In the layers that grow. Otherwise it attends there only for the mass, if at all.
+    bool attends_to_full;  // Then it attends to its heads only for the mass, if at all.
     size_t predicting;
   };
 

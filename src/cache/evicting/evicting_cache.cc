@@ -22,11 +22,7 @@ size_t EvictingCache::longest_head() const {
   return longest;
 }
 
-size_t EvictingCache::bytes(bool only_host) const {
-  size_t total = signals_.bytes();
-  for (const LayerPtr& store : layers_) total += only_host ? store->host_bytes() : store->bytes();
-  return total;
-}
+size_t EvictingCache::bytes(bool only_host) const { return signals_.bytes() + BytesOf(layers_, only_host); }
 
 void EvictingCache::Close(const std::shared_ptr<PagePool>& pool) {
   if (is_open_) layers_ = MakeLayers(*shape_, {0, layers_.size()}, pool);

@@ -26,16 +26,6 @@ size_t FullCache::streamed() const {
   return entries;
 }
 
-size_t FullCache::tail_bytes(bool only_host) const {
-  size_t total = 0;
-  for (const LayerPtr& layer : tail_) total += only_host ? layer->host_bytes() : layer->bytes();
-  return total;
-}
-
-size_t FullCache::bytes(bool only_host) const {
-  return DivideUp(tail_start_ - streamed(), kPageEntries) * shape_->page_row_bytes() + tail_bytes(only_host);
-}
-
 size_t FullCache::disk_bytes() const {
   size_t pages = 0;
   for (const Extent& extent : extents_) pages += extent.segment->is_on_disk() ? extent.segment->pages() : 0;

@@ -18,15 +18,15 @@ class FullCache {
   size_t tail_start() const { return tail_start_; }
   size_t tail_size() const { return tail_[0]->size(0); }
   LayerStore& tail(size_t layer) const { return *tail_[layer]; }
-  bool is_on_host() const { return shape_->page_row_bytes(true) == shape_->page_row_bytes(); }
+  bool is_on_host() const { return shape_->is_on_host(); }
   /// They may reach into the tail.
   const std::vector<Extent>& extents() const { return extents_; }
   size_t sealed() const { return extents_.empty() ? 0 : extents_.back().end(); }
 
   /// The entries per head that a pass reads from disk.
   size_t streamed() const;
-  size_t tail_bytes(bool only_host = false) const;
-  size_t bytes(bool only_host = false) const;
+  size_t tail_bytes(bool only_host) const { return BytesOf(tail_, only_host); }
+  size_t segment_bytes() const { return DivideUp(tail_start_ - streamed(), kPageEntries) * shape_->page_row_bytes(); }
   size_t disk_bytes() const;
   /// The tokens whose entries are in memory.
   Slots ResidentTokens() const;

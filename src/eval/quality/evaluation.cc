@@ -141,7 +141,6 @@ Json Evaluation::Trials::Conditions() const {
                       options.prompt.template_arguments.empty() ? Json() : Json(options.prompt.template_arguments)},
                      {"predict", OrNull(options.max_tokens)},
                      {"query_aware", options.query_aware}};
-  // Left out otherwise, so that earlier trials still count.
   return conditions;
 }
 

@@ -100,7 +100,7 @@ class Draft {
     co_yield Residency(sequence_).Prepare(item, Purpose::kStep);
     item.tentative = item.drafted = drafted();
     item.accepts = &accepts;
-    sequence_.Append(tokens_, PrepareRecording(sequence_, tokens_.size()));
+    sequence_.Append(tokens_, PrepareRecording(sequence_, tokens_.size()), TokenRole::kReply);
     double seconds = 0;
     co_yield ForwardPass{&sequence_.plan->engine(), {&item, 1}, TokenRole::kReply, &seconds};
 
