@@ -114,7 +114,8 @@ class Session {
   /// Feeds tokens one at a time as if they had been generated, and passes on the logits after each.
   void Force(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& on_logits = {});
 
-  /// Continues the sequence, which must not be empty. The new tokens become part of it.
+  /// Continues the sequence, which must not be empty. The new tokens become part of it. Where the weights round them
+  /// otherwise than a prompt's, the next call that reads first reads them again.
   Generation Generate(const Sampling& sampling, const Observer& observer = {});
 
   /// Continues several sessions of one model, which share each pass over its weights. Forks that are neighbours in the
@@ -148,6 +149,7 @@ class Session {
   std::unique_ptr<Sequence> sequence_;
   Timings timings_;
   mutable bool has_forks_ = false;
+  bool ends_with_answer_ = false;  // So its reply is never read again.
 };
 
 }  // namespace kvsift

@@ -290,6 +290,7 @@ std::vector<Generation> Document::AskAll(std::span<const std::string> questions,
     std::vector<Session> forks;
     const size_t at_once = QuestionsAtOnce(waiting, sampling);
     for (const auto& question : waiting.first(at_once)) forks.push_back(ForkFor(question, at_once, observer));
+    for (Session& fork : forks) fork.ends_with_answer_ = true;
     std::ranges::move(Session::GenerateTogether(forks, sampling, answering), std::back_inserter(answers));
     if (session_.sequence_->plan->WaitsForDecode()) {
       latest_map_ = forks.back().kept_map();

@@ -91,7 +91,7 @@ void Session::Append(std::span<const Token> tokens, const Observer& observer) {
 
 void Session::Force(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& on_logits) {
   RequireDecodable(*sequence_, tokens);
-  sequence_->MarkReply();
+  sequence_->MarkReply(1);
   Time(timings_.predicted, tokens.size(), [&] {
     for (const Token token : tokens) {
       Drive(Step(*sequence_, token));
@@ -110,7 +110,10 @@ std::vector<Generation> Session::GenerateTogether(std::span<Session> sessions, c
                                                   const Observer& observer) {
   const Stopwatch watch;
   std::vector<Sequence*> sequences;
-  for (const Session& session : sessions) sequences.emplace_back(session.sequence_.get())->MarkReply();
+  for (const Session& session : sessions) {
+    sequences.push_back(session.sequence_.get());
+    if (!session.ends_with_answer_) session.sequence_->MarkReply(sessions.size());
+  }
   std::vector<Generation> generations = kvsift::Generate(sequences, sampling, observer);
   for (size_t i = 0; i < sessions.size(); ++i) {
     Session& session = sessions[i];

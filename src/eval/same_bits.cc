@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "methods/advice.h"
 #include "session/decoder.h"
@@ -28,6 +29,8 @@ bool HasSameBits(const Model& model, const CheckOptions& options, std::span<cons
   Sequence plain(MakePlan(model, compression));
   compression.method = "exact";
   compression.budget = kResidentEntries;
+  // It spills little, so even a folder in memory will do.
+  compression.spill_dir = std::filesystem::temp_directory_path();
   Sequence odd(MakePlan(model, compression));
 
   Drive(Prefiller(plain).Append(prompt), stop);

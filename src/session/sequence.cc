@@ -29,8 +29,8 @@ std::string WhyNotExact(const Sequence& sequence, const CacheStats& stats) {
 }
 
 /// For one more copy of the windows and the recurrent state, beside those that a round takes.
-bool HasRoomForStates(const TokenCache& cache) {
-  return 6 * cache.shape().BytesAtMost(0, kMaxTokens) <= cache.ledger()->limit();
+bool HasRoomForStates(const TokenCache& cache, size_t sequences) {
+  return 6 * sequences * cache.shape().BytesAtMost(0, kMaxTokens) <= cache.ledger()->limit();
 }
 
 }  // namespace
@@ -165,9 +165,9 @@ void Sequence::Rewind(size_t tokens) {
   logits.clear();
 }
 
-void Sequence::MarkReply() {
+void Sequence::MarkReply(size_t sequences) {
   if (cache.shape().has_full && plan->engine().roles_differ() && reply_start >= cache.tokens_seen() &&
-      HasRoomForStates(cache))
+      HasRoomForStates(cache, sequences))
     before_reply = cache.bounded();
 }
 
@@ -204,7 +204,7 @@ void Sequence::Load(const SectionReader& in, SavedText text, const std::string& 
   if (in.Number("has_guessed", 1) == 1) exact_tokens = 0;
   if (const size_t reply = in.Number("reply_tokens", cache.tokens_seen()); reply > 0) {
     reply_start = cache.tokens_seen() - reply;
-    if (const SectionReader states = in.Under(kBeforeReply); !states.sections.empty() && HasRoomForStates(cache))
+    if (const SectionReader states = in.Under(kBeforeReply); !states.sections.empty() && HasRoomForStates(cache, 1))
       before_reply = cache.LoadBounded(states, reply_start);
   }
   collector.Load(in, *plan, cache);

@@ -53,8 +53,8 @@ struct Sequence {
   void Rewind(size_t tokens);
   /// Whether it is exact, but has generated entries that differ from a prompt's.
   bool HasReplyEntries() const { return reply_start < cache.tokens_seen() && IsExact(); }
-  /// Keeps what RewindBeforeReply needs, where the memory allows.
-  void MarkReply();
+  /// Keeps what RewindBeforeReply needs, if the memory allows that for so many sequences.
+  void MarkReply(size_t sequences);
   /// Goes back to before those entries, or else to the start. Returns false if it could not read on from either.
   bool RewindBeforeReply();
 

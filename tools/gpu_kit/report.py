@@ -24,7 +24,11 @@ def describe(name: str, result: Result | None) -> str:
         return f"**It failed**, with status {result['status']}.\n\n" + "".join(f"    {line}\n" for line in lines)
     found = json.loads(result["output"])
     if name.startswith("check"):
-        return f"It passed, with {found['gpu_layers']} layers on a GPU: {found['reason']}.\n"
+        bits = "do not depend" if found["same_bits"] else "depend"
+        return (
+            f"It passed, with {found['gpu_layers']} layers on a GPU: {found['reason']}. "
+            f"The logits' bits {bits} on the batch or on where the cache is.\n"
+        )
     rows = [
         [row["name"], speed(row, "prompt"), speed(row, "predicted"), f"{row['cache_bytes'] / 2**20:.0f}"]
         for row in found["results"]
