@@ -281,6 +281,16 @@ void TallyColumns(const float* weights, const float* factors, size_t rows, size_
   }
 }
 
+/// Of a row's weights, with its sink's and those over other entries.
+float TotalWithPriors(const AttendJob& job, size_t row, const float* state) {
+  const PageLayout& layout = job.head.layout;
+  const float highest = HighestLogit(layout, state);
+  const float total = TotalWeight(layout, state) + SinkWeight(job, row, highest);
+  if (job.priors == nullptr) return total;
+  const float* prior = job.priors + (row - job.row_begin) * StateStride(layout);
+  return total + TotalWeight(layout, prior) * std::exp2(HighestLogit(layout, prior) - highest);
+}
+
 /// One panel's weights are held until its totals are known, so memory is linear in the entries.
 void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float* scratch, float* states, float* mass,
                         Tally tally) {
@@ -315,11 +325,7 @@ void AttendWithMassImpl(const AttendJob& job, const float* token_factors, float*
     float shares[kWidestVector] = {};
     for (size_t row = 0; row < panel.rows; ++row) {
       highests[row] = highest(row);
-      float total = TotalWeight(layout, panel_states + row * stride) + SinkWeight(job, first + row, highest(row));
-      if (job.priors != nullptr) {
-        const float* prior = job.priors + (first - job.row_begin + row) * stride;
-        total += TotalWeight(layout, prior) * std::exp2(HighestLogit(layout, prior) - highest(row));
-      }
+      const float total = TotalWithPriors(job, first + row, panel_states + row * stride);
       shares[row] = (token_factors != nullptr ? token_factors[(first + row) / job.group] : 1) / total;
     }
     for (size_t entry = 0; entry < panel.entry_end(); entry += kPageEntries) {

@@ -123,6 +123,7 @@ TEST_P(SameBits, InASessionWhateverItsCircumstances) {
 /// Each token that was drawn, and how likely it was.
 std::vector<std::pair<Token, float>> Draws(const Reply& reply) {
   std::vector<std::pair<Token, float>> draws;
+  draws.reserve(reply.text.tokens.size());
   for (const DrawnToken& token : reply.text.tokens) draws.emplace_back(token.drawn.token, token.drawn.log_probability);
   return draws;
 }
