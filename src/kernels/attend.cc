@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "kernels/key_pages.h"
 #include "kernels/tiles.h"
@@ -151,9 +152,13 @@ class BlockWalk {
                          float* states) const {
     const auto visible = [&](size_t end) { return std::min(kPageEntries, SaturatingSub(end, first_ + entry)); };
     ComputeLogits(panel, queries, entry, weights);
-    for (size_t row = 0; row < panel.rows; ++row) {
-      softmax_.Weigh(panel.first_row + row, first_ + entry, visible(panel.entry_ends[row]), kPageEntries,
-                     weights + row * kBlockEntries, states + row * state_stride_, StorePlain());
+    if (HWY_LIKELY(visible(panel.entry_ends[0]) == kPageEntries)) {
+      softmax_.WeighPage(panel.first_row, panel.rows, first_ + entry, kBlockEntries, weights, state_stride_, states);
+    } else {
+      for (size_t row = 0; row < panel.rows; ++row) {
+        softmax_.Weigh(panel.first_row + row, first_ + entry, visible(panel.entry_ends[row]), kPageEntries,
+                       weights + row * kBlockEntries, states + row * state_stride_, StorePlain());
+      }
     }
     if (!with_values) return;
     panel.multiply_values({.left = weights,
@@ -409,6 +414,11 @@ void Attend(const AttendJob& job, float* scratch, float* states) {
 
 void FinishAttention(const AttendJob& job, const float* states, size_t parts, Rows<float> output) {
   HWY_DYNAMIC_DISPATCH(FinishAttentionImpl)(job, states, parts, output);
+}
+
+float LogTotal(const PageLayout& layout, const float* state) {
+  const float* totals = state + layout.value_stride();
+  return std::log2(std::reduce(totals, totals + kWidestVector)) + totals[kWidestVector];
 }
 
 void MergeStates(const PageLayout& layout, size_t rows, const float* states, float* into) {

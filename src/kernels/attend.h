@@ -73,6 +73,9 @@ void Attend(const AttendJob& job, float* scratch, float* states);
 /// attention output of each row.
 void FinishAttention(const AttendJob& job, const float* states, size_t parts, Rows<float> output);
 
+/// The logarithm, in base 2, of the sum of a state's exponentials.
+float LogTotal(const PageLayout& layout, const float* state);
+
 /// Adds the states of some rows to those of the same rows over other entries.
 void MergeStates(const PageLayout& layout, size_t rows, const float* states, float* into);
 

@@ -22,6 +22,8 @@ enum class Dots : uint8_t { kNone, kLanewise, kMatrix };
 // Each is defined only where kMostDots allows it.
 inline Sums AddDots(Sums codes, Sums factors, Sums sums);
 inline Sums AddMatrixDots(Sums codes, Sums factors, Sums sums);
+/// Of two words in each lane. Only on x86.
+inline Sums AddWordDots(Sums codes, Sums factors, Sums sums);
 
 // Highway has these only in targets that ask for much more, which Cascade Lake, Alder Lake and Apple's M1 lack. So they
 // are found at run time, and written as assembly.
@@ -60,6 +62,11 @@ HWY_INLINE Sums AddDots(Sums codes, Sums factors, Sums sums) {
   return sums;
 }
 
+HWY_INLINE Sums AddWordDots(Sums codes, Sums factors, Sums sums) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(codes.raw), "v"(factors.raw));
+  return sums;
+}
+
 #elif HWY_TARGET == HWY_AVX2
 
 inline constexpr Dots kMostDots = Dots::kLanewise;
@@ -68,6 +75,11 @@ inline Dots FindDots() { return __builtin_cpu_supports("avxvnni") ? Dots::kLanew
 
 HWY_INLINE Sums AddDots(Sums codes, Sums factors, Sums sums) {
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(codes.raw), "x"(factors.raw));
+  return sums;
+}
+
+HWY_INLINE Sums AddWordDots(Sums codes, Sums factors, Sums sums) {
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums.raw) : "x"(codes.raw), "x"(factors.raw));
   return sums;
 }
 

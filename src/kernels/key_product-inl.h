@@ -11,17 +11,15 @@
 #include <cstring>
 
 #include "hwy/highway.h"
-#include "kernels/byte_dots-inl.h"
 #include "kernels/page_product-inl.h"
 #include "kernels/quantize-inl.h"
+#include "kernels/word_product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvsift::HWY_NAMESPACE {
 
-using Words = hn::Repartition<int16_t, Floats>;
-
 /// A lane holds a *quad*: four bytes of one key. A block is multiplied in two sweeps over its quads: for q4_0, one for
-/// each half of the bytes; for q8_0, one for each byte of the query's words, or with no Dots for every other channel.
+/// each half of the bytes; for q8_0, one for each byte of the query's words. With no Dots, q8_0 goes by WordSums.
 constexpr size_t BlockQuads(CacheType type) { return BlockBytes(type) / 4; }
 
 /// What is added to each code where the instruction wants it unsigned.
@@ -54,7 +52,7 @@ inline void RoundQueryBlock(const float* channels, CacheType type, size_t row, R
     if (type == CacheType::kQ4) {
       bytes[c] = static_cast<int8_t>(level);
     } else if (dots == Dots::kNone) {
-      std::memcpy(&bytes[c % 2 * kBlockChannels + c / 2 * 2], &level, sizeof level);
+      std::memcpy(&bytes[2 * c], &level, sizeof level);
     } else {
       bytes[c] = static_cast<int8_t>((level + 128) >> 8);
       bytes[kBlockChannels + c] = static_cast<int8_t>(level);
@@ -95,7 +93,7 @@ class QuadSums {
 #pragma GCC unroll 32
     for (size_t i = 0; i < kPairedRows * 2; ++i) sums_[i / 2][i % 2] = hn::Zero(Integers());
     Sweep<0>(queries, quads);
-    if constexpr (kType == CacheType::kQ8 && kDots != Dots::kNone) {
+    if constexpr (kType == CacheType::kQ8) {
 #pragma GCC unroll 32
       for (size_t i = 0; i < kPairedRows * 2; ++i) sums_[i / 2][i % 2] = hn::ShiftLeft<8>(sums_[i / 2][i % 2]);
     }
@@ -108,7 +106,7 @@ class QuadSums {
       const Sums second = sums_[row | 1][vector];
       return row % 2 == 0 ? hn::ConcatLowerLower(Integers(), second, first)
                           : hn::ConcatUpperUpper(Integers(), second, first);
-    } else if constexpr (kDots == Dots::kNone && kType == CacheType::kQ4) {
+    } else if constexpr (kDots == Dots::kNone) {
       return hn::SumsOf2(hn::BitCast(Words(), sums_[row][vector]));
     } else {
       return sums_[row][vector];
@@ -124,9 +122,6 @@ class QuadSums {
     if constexpr (kType == CacheType::kQ4) {
       const Sums half = kSweep == 0 ? quads : hn::ShiftRight<4>(quads);
       return hn::And(hn::Xor(half, hn::Set(Integers(), 0x08080808)), hn::Set(Integers(), 0x0F0F0F0F));
-    } else if constexpr (kDots == Dots::kNone) {
-      const auto words = hn::BitCast(Words(), quads);
-      return hn::BitCast(Integers(), hn::ShiftRight<8>(kSweep == 0 ? hn::ShiftLeft<8>(words) : words));
     } else {
       const auto offset = hn::Set(hn::Repartition<uint8_t, Floats>(), CodeOffset(kType, kDots));
       return hn::Xor(quads, hn::BitCast(Integers(), offset));
@@ -136,14 +131,11 @@ class QuadSums {
   static HWY_INLINE Sums Add(Sums codes, Sums factors, Sums sums) {
     if constexpr (kDots != Dots::kNone) {
       return AddDots(codes, factors, sums);
-    } else if constexpr (kType == CacheType::kQ4) {
+    } else {
       // A block's 16 products of at most 15 * 127 fit in a word.
       const auto pairs = hn::SatWidenMulPairwiseAdd(Words(), hn::BitCast(hn::Repartition<uint8_t, Floats>(), codes),
                                                     hn::BitCast(hn::Repartition<int8_t, Floats>(), factors));
       return InRegister(hn::BitCast(Integers(), hn::Add(hn::BitCast(Words(), sums), pairs)));
-    } else {
-      return InRegister(hn::Add(
-          sums, hn::WidenMulPairwiseAdd(Integers(), hn::BitCast(Words(), codes), hn::BitCast(Words(), factors))));
     }
   }
 
@@ -188,24 +180,34 @@ class QuadSums {
 template <CacheType kType, Dots kDots, size_t kRows>
 void MultiplyKeyBlocks(const PageProduct& product) {
   constexpr size_t kQuads = BlockQuads(kType);
+  constexpr size_t kCodeBytes = BlockBytes(kType) * kPageEntries;
+  constexpr bool kInWords = kType == CacheType::kQ8 && kDots == Dots::kNone;
   const Floats d;
   const size_t blocks = product.depth / kBlockChannels;
   const auto* scales = reinterpret_cast<const hwy::float16_t*>(product.right);
   const std::byte* codes = product.right + blocks * PageSection::kBlockScaleBytes;
   const std::byte* upcoming = product.upcoming;
-  for (size_t block = 0; block < blocks; ++block) {
+  for (size_t block = 0; block < blocks; ++block, codes += kCodeBytes, upcoming += kCodeBytes) {
     __builtin_prefetch(upcoming, 0, 2);
     upcoming += PageSection::kBlockScaleBytes;
     HWY_ALIGN int32_t quads[kQuads * kPageEntries];
 #pragma GCC unroll 8
-    for (size_t quad = 0; quad < kQuads; ++quad, codes += 4 * kPageEntries, upcoming += 4 * kPageEntries) {
-      __builtin_prefetch(upcoming, 0, 2);
-      __builtin_prefetch(upcoming + 64, 0, 2);
-      GatherQuads(codes, quads + quad * kPageEntries);
+    for (size_t line = 0; !kInWords && line < kCodeBytes; line += 4 * kPageEntries) {
+      __builtin_prefetch(upcoming + line, 0, 2);
+      __builtin_prefetch(upcoming + line + 64, 0, 2);
+      GatherQuads(codes + line, quads + line / 4);
     }
     const auto& queries = *reinterpret_cast<const RoundedQueries*>(product.left + block * kQueryBlockFloats);
     for (size_t column = 0; column < kPageEntries; column += 2 * kLanes) {
-      const QuadSums<kType, kDots, kRows> sums(queries, quads + column);
+      const auto sums = [&]() HWY_ATTR {
+        if constexpr (kInWords) {
+          return WordSums<kDots, kRows>(
+              {codes + column, kPageEntries, kBlockChannels, upcoming + column * kBlockChannels},
+              [&](size_t row, size_t four, size_t pair) { return queries.quads[four][row][pair]; });
+        } else {
+          return QuadSums<kType, kDots, kRows>(queries, quads + column);
+        }
+      }();
       const hwy::float16_t* own_scales = scales + block * kPageEntries + column;
       const Vector key_scales[] = {LoadFloats(own_scales), LoadFloats(own_scales + kLanes)};
       float* result = product.result + column;

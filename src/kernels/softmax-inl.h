@@ -80,6 +80,40 @@ class OnlineSoftmax {
     StoreFloats(sum, totals);
   }
 
+  /// The same for some rows that each see the whole page from `first`. Most pages raise none's highest logit, and then
+  /// the rows' exponentials overlap.
+  HWY_INLINE void WeighPage(size_t first_row, size_t rows, size_t first, size_t logit_stride, float* logits,
+                            size_t state_stride, float* states) const {
+    const Floats d;
+    constexpr size_t kVectors = kPageEntries / kLanes;
+    auto rises = hn::SetMask(d, has_rules_);
+    for (size_t row = 0; row < rows; ++row) {
+      Vector most = LoadFloats(logits + row * logit_stride);
+#pragma GCC unroll 8
+      for (size_t v = 1; v < kVectors; ++v) most = hn::Max(most, LoadFloats(logits + row * logit_stride + v * kLanes));
+      const float highest = states[row * state_stride + value_channels_ + kWidestVector];
+      rises = hn::Or(rises, hn::Gt(most, hn::Set(d, highest + kSlack)));
+    }
+    if (HWY_UNLIKELY(!hn::AllFalse(d, rises))) {
+      for (size_t row = 0; row < rows; ++row, logits += logit_stride, states += state_stride)
+        Weigh(first_row + row, first, kPageEntries, kPageEntries, logits, states, StorePlain());
+      return;
+    }
+    for (float* totals = states + value_channels_; rows > 0; --rows, logits += logit_stride, totals += state_stride) {
+      const Vector base = hn::Set(d, totals[kWidestVector]);
+      Vector weights[kVectors];
+#pragma GCC unroll 8
+      for (size_t v = 0; v < kVectors; ++v) weights[v] = Exp2(hn::Sub(LoadFloats(logits + v * kLanes), base));
+      Vector sum = LoadFloats(totals);
+#pragma GCC unroll 4
+      for (size_t v = 0; v < kVectors; v += 2) {
+        StorePlain()(weights[v], weights[v + 1], logits + v * kLanes);
+        sum = hn::Add(sum, hn::Add(weights[v], weights[v + 1]));
+      }
+      StoreFloats(sum, totals);
+    }
+  }
+
  private:
   /// Returns `visible`, or 0 if the row's window starts after them all.
   HWY_NOINLINE size_t ApplyRules(size_t row, size_t first, size_t visible, float* logits) const {

@@ -60,7 +60,8 @@ TEST_P(QuantizedAttention, MatchesTheFloatsThatThePagesHold) {
   // For tests/arm, which checks that each CPU takes its own instructions.
   std::cout << "on " << KernelTarget() << '\n';
   std::mt19937 random(3);
-  for (const auto& [keys, values] : {std::pair(kQ8, kQ8), {kQ4, kQ4}, {kQ8, kQ4}, {kF16, kQ8}, {kQ4, kF32}}) {
+  for (const auto& [keys, values] :
+       {std::pair(kQ8, kQ8), {kQ4, kQ4}, {kQ8, kQ4}, {kF16, kQ8}, {kQ4, kF32}, {kQ8, kF16}}) {
     for (const size_t size : {24, 64, 80, 128}) {
       TestHead head({keys, values, size, size + 8}, 260 + random() % 32, random);
       const PagedHead pages = head.paged;
@@ -112,6 +113,22 @@ TEST_P(QuantizedAttention, AQueryThatIsNotFiniteShowsInTheOutput) {
       std::vector<float> output(64);
       FinishAttention(job, AttendInParts(job, 64).data(), 1, {output.data(), 64, 64});
       EXPECT_FALSE(std::isfinite(output[0])) << static_cast<int>(type) << ' ' << odd;
+    }
+  }
+}
+
+TEST_P(QuantizedAttention, AValueThatIsNotFiniteShowsInTheOutput) {
+  std::mt19937 random(8);
+  for (const CacheType type : {kQ8, kQ4}) {
+    const TestHead head({type, type, 64, 64}, 45, random);
+    for (const float odd : {NAN, INFINITY, 1e30F}) {
+      std::vector<float> value = RandomFloats(64, random);
+      value[50] = odd;
+      WriteValue(head.paged, 40, value.data());
+      const std::vector<float> query = RandomFloats(64, random);
+      const AttendJob job = head.Job(query, 1, 1, 0.125F);
+      FinishAttention(job, AttendInParts(job, 64).data(), 1, {value.data(), 64, 64});
+      EXPECT_FALSE(std::isfinite(value[0])) << static_cast<int>(type) << ' ' << odd;
     }
   }
 }
