@@ -111,6 +111,8 @@ std::weak_ptr<const Segment::Pages> Segment::Evict(size_t pages) {
 }
 
 void Segment::Load(size_t pages) {
+  // Or forks that ask at once would each make a copy.
+  const std::scoped_lock lock(loading_);
   Pages loaded = *Pin();
   const size_t before = Count(loaded);
   if (pages <= before) return;

@@ -101,6 +101,7 @@ class Segment {
   const size_t first_;
   const std::string keys_;
   std::mutex writing_;
+  std::mutex loading_;
   Home home_;  // Set once, before `is_on_disk_`.
   std::atomic<bool> is_on_disk_ = false;
   std::atomic<size_t> resident_pages_ = 0;
