@@ -182,34 +182,67 @@ def lfm2() -> Family:
     return Convolutions("lfm2", layers=4, last_norm="token_embd_norm").with_two_attentions()
 
 
-def qwen35(**shape: int) -> Family:
-    class DeltaNet(Family):
-        def add_attention(self, block: str) -> None:
-            width = self.shape.width
-            if block in ("blk.1", "blk.3"):
-                for part, rows in {"q": 256, "k": 64, "v": 64}.items():
-                    self.add_matrix(f"{block}.attn_{part}", rows, width)
-                self.add_matrix(f"{block}.attn_output", width, 128)
-                for part in "qk":
-                    self.add_vector(f"{block}.attn_{part}_norm.weight", 32)
-                return
-            for name, rows in {"attn_qkv": 256, "attn_gate": 128, "ssm_beta": 4, "ssm_alpha": 4}.items():
-                self.add_matrix(f"{block}.{name}", rows, width)
-            self.add_matrix(f"{block}.ssm_out", width, 128)
-            self.add_matrix(f"{block}.ssm_conv1d", 256, 4)
-            self.add_vector(f"{block}.ssm_dt.bias", 4)
-            self.add_vector(f"{block}.ssm_a", 4, -0.05, -0.002)
-            self.add_vector(f"{block}.ssm_norm.weight", 32)
+class DeltaNet(Family):
+    def add_attention(self, block: str) -> None:
+        width = self.shape.width
+        if block in ("blk.1", "blk.3", "blk.4"):
+            for part, rows in {"q": 256, "k": 64, "v": 64}.items():
+                self.add_matrix(f"{block}.attn_{part}", rows, width)
+            self.add_matrix(f"{block}.attn_output", width, 128)
+            for part in "qk":
+                self.add_vector(f"{block}.attn_{part}_norm.weight", 32)
+            return
+        for name, rows in {"attn_qkv": 256, "attn_gate": 128, "ssm_beta": 4, "ssm_alpha": 4}.items():
+            self.add_matrix(f"{block}.{name}", rows, width)
+        self.add_matrix(f"{block}.ssm_out", width, 128)
+        self.add_matrix(f"{block}.ssm_conv1d", 256, 4)
+        self.add_vector(f"{block}.ssm_dt.bias", 4)
+        self.add_vector(f"{block}.ssm_a", 4, -0.05, -0.002)
+        self.add_vector(f"{block}.ssm_norm.weight", 32)
 
-        def add_feed_forward(self, block: str, norm: str = "post_attention_norm") -> None:
-            super().add_feed_forward(block, norm)
+    def add_feed_forward(self, block: str, norm: str = "post_attention_norm") -> None:
+        super().add_feed_forward(block, norm)
 
-    model = DeltaNet("qwen35", layers=4, rotary_size=16, **shape)
+
+def delta_net(kind: type[Family], **shape: int) -> Family:
+    model = kind("qwen35", rotary_size=16, **shape)
     model.set("rope.dimension_sections", [3, 3, 2, 0])
     model.set("full_attention_interval", 2)
     sizes = {"conv_kernel": 4, "inner_size": 128, "state_size": 32, "time_step_rank": 4, "group_count": 2}
     for name, size in sizes.items():
         model.set(f"ssm.{name}", size)
+    return model
+
+
+def qwen35(**shape: int) -> Family:
+    return delta_net(DeltaNet, layers=4, **shape)
+
+
+def counter() -> Family:
+    """After token t it predicts t + 1, up to its width. Its MTP head is right only with the right hidden state."""
+    step = np.roll(np.eye(WIDTH, dtype=np.float32), 1, axis=0)
+    nothing = np.zeros_like(step)
+    given = {
+        "token_embd": np.resize(np.eye(WIDTH, dtype=np.float32), (SHAPE.vocabulary, WIDTH)),
+        "output": np.pad(step, ((0, SHAPE.vocabulary - WIDTH), (0, 0))),
+        "blk.4.nextn.eh_proj": np.hstack([nothing, step]),
+    }
+
+    class Counter(DeltaNet):
+        def add_matrix(self, name: str, *shape: int) -> None:
+            if name.endswith(("attn_output", "ssm_out", "ffn_down")):
+                given[name] = np.zeros(shape, np.float32)
+            if name in given:
+                self.writer.add_tensor(f"{name}.weight", given[name])
+            else:
+                super().add_matrix(name, *shape)
+
+    model = delta_net(Counter, layers=5)
+    model.set("nextn_predict_layers", 1)
+    model.add_matrix("output")
+    model.add_matrix("blk.4.nextn.eh_proj")
+    for part in "eh":
+        model.add_vector(f"blk.4.nextn.{part}norm.weight", WIDTH)
     return model
 
 
@@ -371,6 +404,7 @@ def main() -> None:
     kinds = {"plain": Family("llama", **wide), "sliding": gemma3(**wide), "hybrid": qwen35(**wide)}
     for name, model in (kinds | {"experts": qwen3moe(**wide)}).items():
         model.save(folder / f"wide_{name}.gguf")
+    counter().save(folder / "counter.gguf")
     for projector in PROJECTORS:
         save(projector(), folder / f"{projector.__name__}-mmproj.gguf")
 

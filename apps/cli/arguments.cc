@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <utility>
 
 #include "commands.h"
 #include "common/json_forms.h"
@@ -228,7 +229,6 @@ void AddSampling(CLI::App& app, Sampling& sampling) {
       ->default_str(sampling.max_tokens ? std::to_string(*sampling.max_tokens) : "-1");
   AddOptionalCount(app, "-s,--seed", sampling.seed, "Seed; -1 is random");
   app.add_flag("--ignore-eos", sampling.ignore_eos, "Never pick a token that ends the text");
-  app.add_flag("!--no-lookup", sampling.lookup, "Do not draft quotations from the text");
   app.add_option("--grammar", sampling.grammar, "GBNF that the text must follow");
   app.add_option("-j,--json-schema", sampling.json_schema, "Or a JSON Schema");
   const auto add = [&](const std::string& names, auto& value, const std::string& help) {
@@ -280,6 +280,28 @@ CLI::Option* AddList(CLI::App& app, const std::string& names, std::vector<std::s
     for (const std::string& item : CLI::detail::split(list, ',')) items.push_back(CLI::detail::trim_copy(item));
   };
   return app.add_option_function<std::string>(names, add, help)->trigger_on_parse();
+}
+
+void AddDrafting(CLI::App& app, Flags& flags) {
+  Sampling& sampling = flags.sampling;
+  app.option_defaults()->group("Speculative decoding");
+  app.add_flag("!--no-lookup", sampling.lookup, "Do not draft quotations from the text");
+  app.add_option("--spec-draft-model,--model-draft", flags.model.draft_model, "Or -md. A smaller model that drafts")
+      ->type_name("FILE");
+  app.add_option("--spec-draft-hf,--hf-repo-draft", flags.draft_repository, "Or -hfd. The same from Hugging Face");
+  AddList(app, "--spec-type", flags.draft_types, "draft-mtp drafts with the model's own MTP head");
+  AddCount(app, "--spec-draft-n-max", sampling.draft_max, "Most tokens that either drafts at once [as many as pay]");
+  // The rest are llama-server's too. All its n-gram drafters are the lookup here.
+  app.option_defaults()->group("");
+  app.add_option_function<std::string>(
+      "--spec-draft-ngl", [&](const std::string& text) { flags.model.draft_gpu_layers = GpuLayers(text); });
+  app.add_flag_callback("--spec-default", [&] { flags.draft_types.emplace_back("ngram-mod"); });
+  AddCount(app,
+           "--spec-ngram-mod-n-match,--spec-ngram-simple-size-n,--spec-ngram-map-k-size-n,--spec-ngram-map-k4v-size-n",
+           sampling.lookup_match, "");
+  AddCount(app,
+           "--spec-ngram-mod-n-max,--spec-ngram-simple-size-m,--spec-ngram-map-k-size-m,--spec-ngram-map-k4v-size-m",
+           sampling.lookup_max, "");
 }
 
 /// Those of llama-server that mean the same here. `llama-server --help` explains them.
@@ -350,6 +372,7 @@ void DefineAsk(CLI::App& app, Flags& flags) {
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);
+  AddDrafting(app, flags);
 }
 
 void DefineCompress(CLI::App& app, Flags& flags) {
@@ -378,6 +401,7 @@ void DefineChat(CLI::App& app, Flags& flags) {
   AddModel(app, flags);
   AddConversationSizes(app, flags, "Peak bytes of cache");
   AddSampling(app, flags.sampling);
+  AddDrafting(app, flags);
 }
 
 void DefineServe(CLI::App& app, Flags& flags) {
@@ -421,6 +445,7 @@ void DefineServe(CLI::App& app, Flags& flags) {
   app.add_option_function<int64_t>("--keep", set_keep, "First tokens never to evict; -1 is all [a short system prompt]")
       ->transform(Integer());
   AddSampling(app, flags.sampling);
+  AddDrafting(app, flags);
   AddStockServerFlags(app, flags);
 }
 
@@ -430,6 +455,7 @@ void DefineRun(CLI::App& app, Flags& flags) {
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);
+  AddDrafting(app, flags);
 }
 
 void DefineTrace(CLI::App& app, Flags& flags) {
@@ -562,9 +588,11 @@ void DefineTune(CLI::App& app, Flags& flags) {
 /// CLI11 cannot have both -c and -ctk, so llama.cpp's longer single-dash flags are spelt out for it.
 const std::map<std::string, std::string>& LongNames() {
   static const std::map<std::string, std::string> long_names = {
-      {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-ub", "--ubatch-size"}, {"-sys", "--system-prompt"},
-      {"-np", "--parallel"},      {"-cb", "--cont-batching"}, {"-hf", "--hf-repo"},     {"-hfr", "--hf-repo"},
-      {"-hff", "--hf-file"},      {"-hft", "--hf-token"},     {"-ngl", "--gpu-layers"}, {"-mm", "--mmproj"}};
+      {"-ctk", "--cache-type-k"},    {"-ctv", "--cache-type-v"},  {"-ub", "--ubatch-size"},
+      {"-sys", "--system-prompt"},   {"-np", "--parallel"},       {"-cb", "--cont-batching"},
+      {"-hf", "--hf-repo"},          {"-hfr", "--hf-repo"},       {"-hff", "--hf-file"},
+      {"-hft", "--hf-token"},        {"-ngl", "--gpu-layers"},    {"-mm", "--mmproj"},
+      {"-md", "--spec-draft-model"}, {"-hfd", "--spec-draft-hf"}, {"-ngld", "--spec-draft-ngl"}};
   return long_names;
 }
 
@@ -614,11 +642,40 @@ std::vector<CommandWords> WordsOf(const CLI::App& app) {
   return commands;
 }
 
-void FindModel(Flags& flags) {
+void ChooseDrafters(Flags& flags, bool is_server) {
+  for (const std::string& type : flags.draft_types) {
+    const bool has_file = !(flags.model.draft_model + flags.draft_repository).empty();
+    if (type == "draft-mtp" && !has_file) {
+      flags.model.mtp = true;
+    } else if (type == "none") {
+      flags.sampling.lookup = flags.sampling.lookup && flags.draft_types.size() > 1;
+    } else if (!type.starts_with("draft-") && !type.starts_with("ngram-")) {
+      throw InputError("--spec-type must list none, draft-simple, draft-mtp or n-gram types, got \"" + type + "\".");
+    } else if (type.starts_with("draft-") && type != "draft-simple") {
+      // Its file is no model, but a head that reads the model's layers or its cache.
+      flags.ignored.push_back("--spec-type " + type + " with its draft model");
+    }
+  }
+  if (std::ranges::any_of(flags.ignored, [](const std::string& name) { return name.starts_with("--spec-type"); })) {
+    if (!is_server) throw InputError(flags.ignored.back() + " is not supported.");
+    flags.model.draft_model.clear();
+  } else if (!flags.draft_repository.empty()) {
+    auto source = flags.hub;
+    source.repository = flags.draft_repository;
+    source.file = std::exchange(flags.model.draft_model, "");
+    flags.model.draft_model = FetchModel(source, DownloadObserver());
+  }
+  flags.server.speculates =
+      flags.model.mtp || !flags.model.draft_model.empty() ||
+      std::ranges::any_of(flags.draft_types, [](const std::string& type) { return type.starts_with("ngram-"); });
+}
+
+void FindModel(Flags& flags, bool is_server) {
   if (flags.model_path.empty() == flags.hub.repository.empty()) {
     throw InputError("give one model: a file with --model, or a repository with -hf (see --help)");
   }
   if (flags.model_path.empty()) flags.model_path = FetchModel(flags.hub, DownloadObserver());
+  ChooseDrafters(flags, is_server);
 }
 
 struct Command {
@@ -691,7 +748,8 @@ int Dispatch(int argc, char** argv) {
     // Before any file is read, so that a typing error costs no wait.
     command.flags.compression.Validate();
     command.flags.sampling.Validate();
-    if (app.get_subcommand(command.name)->get_option_no_throw("--model") != nullptr) FindModel(command.flags);
+    if (app.get_subcommand(command.name)->get_option_no_throw("--model") != nullptr)
+      FindModel(command.flags, command.name == std::string_view("serve"));
     return command.run(command.flags);
   }
   throw InputError("name a command, such as `kvsift ask -m MODEL -f FILE -q QUESTION` (see --help)");

@@ -29,6 +29,8 @@ struct Flags {
   TuneOptions tune;
   server::ServerOptions server;
   std::vector<std::string> api_keys;
+  std::string draft_repository;
+  std::vector<std::string> draft_types;
   std::vector<std::string> ignored;  // Flags of llama-server.
   std::string log_file;
   bool logs = true;

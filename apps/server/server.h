@@ -19,6 +19,7 @@ struct ServerOptions {
   std::string slot_folder;
   std::string start_cache;  // Every chat goes on from it.
   bool lists_slots = true;
+  bool speculates = false;  // Whether a flag has asked for a drafter, as /slots reports.
   size_t body_bytes = size_t{16} << 20;
   std::optional<size_t> request_bytes;  // Unset: 64 of the largest bodies, and at least 1 GiB.
   size_t drain_seconds = 30;

@@ -78,7 +78,7 @@ Answer ListSlots(const Backend& backend, const Call& call) {
   for (const SlotInfo& slot : slots) {
     Json json = {{"id", list.size()},
                  {"n_ctx", backend.model.info().context},
-                 {"speculative", false},
+                 {"speculative", backend.options.speculates},
                  {"is_processing", slot.is_busy},
                  {"kv_cache", apps::ToJson(slot.cache)}};
     if (slot.task > 0) {

@@ -33,6 +33,9 @@ struct ModelOptions {
   size_t image_max_tokens = 0;  ///< For a projector that takes any resolution; 0 takes its own limit.
   /// llama.cpp's own flags for RoPE, metadata, and how the weights are loaded, such as {"--rope-scale", "2"}.
   std::vector<std::pair<std::string, std::string>> llama_flags = {};
+  std::string draft_model = {};  ///< A smaller model with the same tokeniser, which drafts tokens where that is faster.
+  size_t draft_gpu_layers = kAllLayers;  ///< The same as `gpu_layers` for it, if this model uses a GPU.
+  bool mtp = false;                      ///< Drafts with the model's own multi-token prediction head.
 };
 
 struct ModelInfo {

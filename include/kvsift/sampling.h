@@ -49,6 +49,11 @@ struct Sampling {
   /// As llama.cpp does, passes over what no grammar can enforce in `json_schema`, rather than refuse it.
   bool loosens_schema = false;
 
+  // Drafts are as long as pays, within these.
+  size_t lookup_match = 2;                ///< The fewest tokens that a lookup must match.
+  std::optional<size_t> lookup_max = {};  ///< The most tokens that it drafts.
+  std::optional<size_t> draft_max = {};   ///< The same for a draft model or an MTP head.
+
   /// Throws InputError for a value out of range.
   void Validate() const;
 };

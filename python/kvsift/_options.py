@@ -21,6 +21,8 @@ class ModelOptions(TypedDict, total=False):
     adapters: Sequence[Path | tuple[Path, float]]
     projector: Path
     image_max_tokens: int
+    draft_model: Path
+    mtp: bool
 
 
 class CacheOptions(TypedDict, total=False):
@@ -136,6 +138,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "data": _each(os.fspath),
     "adapters": _each(_adapter),
     "projector": os.path.abspath,
+    "draft_model": os.path.abspath,
     "squad": os.fspath,
     "hotpotqa": os.fspath,
     "folder": os.fspath,

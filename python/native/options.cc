@@ -41,6 +41,8 @@ void BindOptions(nb::module_& module) {
       .def_rw("gpu_layers", &ModelOptions::gpu_layers)
       .def_rw("projector", &ModelOptions::projector)
       .def_rw("image_max_tokens", &ModelOptions::image_max_tokens)
+      .def_rw("draft_model", &ModelOptions::draft_model)
+      .def_rw("mtp", &ModelOptions::mtp)
       .def_prop_rw("adapters", AdaptersOf, SetAdapters);
 
   nb::class_<Compression> compression(module, "Compression");

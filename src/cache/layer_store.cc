@@ -152,7 +152,8 @@ void LayerStore::Prepend(std::span<const size_t> pages) {
 }
 
 void LayerStore::CopyIn(size_t head, const PagedHead& from, std::span<const EntryCopy> copies) {
-  if (is_on_host()) return CopyEntries(from, copies, Pages(head));
+  if (is_on_host() && from.layout.key_type == paged_.key_type && from.layout.value_type == paged_.value_type)
+    return CopyEntries(from, copies, Pages(head));
   for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue}) {
     Rewrite rewrite{part, {}, {copies.size(), part == EntryPart::kKey ? shape().key_size : shape().value_size}};
     for (const EntryCopy copy : copies) {

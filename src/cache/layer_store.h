@@ -62,7 +62,7 @@ class LayerStore {
   virtual void DropOldest(size_t pages);
   /// Puts pages of blank entries before each head's, and makes all its pages its own, for CopyIn.
   virtual void Prepend(std::span<const size_t> pages);
-  /// Replaces keys and values with some of `from`, which is on the host. The tags stay.
+  /// Replaces keys and values with some of `from`, which is on the host and may have other types. The tags stay.
   void CopyIn(size_t head, const PagedHead& from, std::span<const EntryCopy> copies);
   /// The same with the tags, for the page that starts at `slot` and the first `count` entries of `from`.
   void CopyPageIn(size_t head, size_t slot, const PagedHead& from, size_t count);

@@ -36,6 +36,12 @@ LayerForm CacheShape::Form(size_t index) const {
           index < layers.size() ? rope_of(ropes, index) : rope_of(bounded.sliding_ropes, index - layers.size())};
 }
 
+CacheShape CacheShape::Quantized() const {
+  CacheShape shape = *this;
+  for (CacheType* type : {&shape.key_type, &shape.value_type}) *type = IsQuantized(*type) ? *type : CacheType::kQ8;
+  return shape;
+}
+
 size_t CacheShape::page_row_bytes(bool only_host) const {
   size_t bytes = 0;
   for (size_t i = 0; i < layers.size(); ++i)

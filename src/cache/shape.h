@@ -105,8 +105,9 @@ struct CacheShape {
   bool has_moves = false;      // Needed to renumber quantised keys.
   bool has_residuals = false;  // Needed to add to quantised values again and again.
   BoundedShape bounded = {};
-  bool has_full = false;  // A FullCache gets every entry.
-  bool has_heads = true;  // So does an EvictingCache.
+  bool has_full = false;         // A FullCache gets every entry.
+  bool has_heads = true;         // So does an EvictingCache.
+  bool quantizes_heads = false;  // They are a working set, in the types of Quantized().
 
   /// In these four, the bounded layers follow the others.
   size_t stored_layers() const { return layers.size() + bounded.sliding.size(); }
@@ -116,6 +117,8 @@ struct CacheShape {
   PageLayout layout(size_t index) const;
   LayerForm Form(size_t index) const;
 
+  /// The same with q8_0 in place of floats.
+  CacheShape Quantized() const;
   /// Whether a sequence has more than a full cache.
   bool needs_state() const { return has_heads || !bounded.empty(); }
   CacheType ring_type() const { return IsQuantized(key_type) ? CacheType::kF16 : key_type; }

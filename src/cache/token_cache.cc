@@ -7,12 +7,28 @@
 #include "kvsift/error.h"
 
 namespace kvsift {
+namespace {
+
+std::shared_ptr<const IndexedShape> HeadsShape(const std::shared_ptr<const IndexedShape>& shape) {
+  return shape->quantizes_heads ? std::make_shared<IndexedShape>(shape->Quantized()) : shape;
+}
+
+template <typename Visit>
+void ForEachHead(const TokenCache& cache, const Visit& visit) {
+  for (size_t index = 0; index < cache.shape().stored_layers(); ++index) {
+    for (const LayerStore* store : cache.StoresOf(index)) {
+      for (size_t head = 0; store != nullptr && head < store->shape().kv_heads; ++head) visit(store->Pages(head));
+    }
+  }
+}
+
+}  // namespace
 
 TokenCache::TokenCache(CacheShape shape, std::shared_ptr<Ledger> ledger)
     : shape_(std::make_shared<IndexedShape>(std::move(shape))),
       ledger_(std::move(ledger)),
       full_(shape_, ledger_),
-      heads_(shape_, ledger_),
+      heads_(HeadsShape(shape_), ledger_),
       bounded_{MakeLayers(*shape_, {shape_->layers.size(), shape_->stored_layers()}, ledger_)},
       has_full_(shape_->has_full) {}
 
@@ -80,6 +96,27 @@ void TokenCache::Append(std::span<const Token> tokens, Recording recording) {
   }
   context_used_ += tokens.size();
   heads_.signals().Append(tokens.size(), recording);
+}
+
+void TokenCache::Branch(DraftTree tree) {
+  if (tree.empty()) return;
+  std::array<EntryTag, kMostTreeTokens> tags{};
+  tags[0] = {static_cast<uint32_t>(tokens_.size() - tree.size()), PositionOfNewest(tree.size())};
+  for (size_t node = 1; node < tree.size(); ++node)
+    tags[node] = {tags[tree.parents[node]].source + 1, tags[tree.parents[node]].position + 1};
+  ForEachHead(*this, [&](const PagedHead& head) {
+    for (size_t node = 0; node < tree.size(); ++node) head.tag(head.size - tree.size() + node) = tags[node];
+  });
+}
+
+void TokenCache::KeepPath(DraftTree tree, size_t node) {
+  const DraftTree::Path path = tree.PathTo(node);
+  if (path.size <= node) {
+    ForEachHead(*this, [&](const PagedHead& head) { GatherPath(head, tree, path, head); });
+    const auto newest = std::span(tokens_).last(tree.size());
+    for (size_t depth = 0; depth < path.size; ++depth) newest[depth] = newest[path.nodes[depth]];
+  }
+  Retract(tree.size() - path.size);
 }
 
 RecurrentState* TokenCache::Commit(size_t tentative) {

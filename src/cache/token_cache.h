@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "cache/draft_tree.h"
 #include "cache/evicting/evicting_cache.h"
 #include "cache/full/full_cache.h"
 #include "cache/images/image_parts.h"
@@ -54,6 +55,10 @@ class TokenCache {
 
   /// Adds an entry per token to every head, for one forward pass to fill. If it throws, no entry has changed.
   void Append(std::span<const Token> tokens, Recording recording = {});
+  /// Right after that, gives the newest tokens their places in a tree. KeepPath or Retract must follow the pass.
+  void Branch(DraftTree tree);
+  /// Takes back all of the tree but the path to one node.
+  void KeepPath(DraftTree tree, size_t node);
   /// After a pass that succeeded. Returns where the new recurrent state goes, if anywhere. The layers that slide stay
   /// able to take back `tentative` tokens.
   RecurrentState* Commit(size_t tentative = 0);

@@ -5,7 +5,7 @@ namespace kvsift {
 namespace {
 
 Method MakeExact(Arguments& arguments) {
-  const auto [name, drafter] = arguments.Drafter("press", "recall");
+  const auto [name, drafter] = arguments.Drafter("press", "recall(decay=0.8)");
   if (drafter.Renumbers()) {
     arguments.Fail(Cat(name, " moves keys to new positions, so its drafts cannot be verified. Use ",
                        "streamingllm(positions=original), finch(rerotate_keys=false) or another method."));

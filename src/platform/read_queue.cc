@@ -5,9 +5,19 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <utility>
 
 namespace kvsift {
+namespace {
+
+std::atomic<double> paced_seconds_per_byte = 0;
+
+}  // namespace
+
+void ReadQueue::Pace(double bytes_per_second) {
+  paced_seconds_per_byte = bytes_per_second > 0 ? 1 / bytes_per_second : 0;
+}
 
 ReadQueue::~ReadQueue() {
   if (context_ != 0) syscall(SYS_io_destroy, context_);
@@ -15,6 +25,8 @@ ReadQueue::~ReadQueue() {
 
 bool ReadQueue::Submit(size_t tag, const DiskRead& read) {
   if (context_ == 0) syscall(SYS_io_setup, kMostReads, &context_);
+  const std::chrono::duration<double> paced(paced_seconds_per_byte * static_cast<double>(read.sectors.size()));
+  last_due_ = std::max(last_due_, Clock::now()) + std::chrono::duration_cast<Clock::duration>(paced);
   iocb request{.aio_data = tag,
                .aio_lio_opcode = IOCB_CMD_PREAD,
                .aio_fildes = static_cast<uint32_t>(read.file->descriptor()),
@@ -25,7 +37,7 @@ bool ReadQueue::Submit(size_t tag, const DiskRead& read) {
     read.file->Read(read.offset, read.sectors, read.needed);
     return false;
   }
-  reads_[tag] = read;
+  reads_[tag] = {read, last_due_};
   ++pending_;
   return true;
 }
@@ -35,13 +47,22 @@ void ReadQueue::Collect(std::chrono::microseconds patience, const std::function<
   std::array<io_event, kMostReads> events{};
   timespec timeout{0, std::chrono::nanoseconds(patience).count()};
   const long count = syscall(SYS_io_getevents, context_, 1, events.size(), events.data(), &timeout);
-  if (count <= 0) return;
-  pending_ -= count;
-  for (const io_event& event : std::span(events).first(count)) {
+  for (long index = 0; index < count; ++index) {
+    ended_.push_back(events[index].data);
+    reads_[ended_.back()].result = events[index].res;
+  }
+  for (size_t index = 0; index < ended_.size();) {
+    const size_t tag = ended_[index];
+    if (reads_[tag].due > Clock::now()) {
+      ++index;
+      continue;
+    }
+    ended_.erase(ended_.begin() + static_cast<ptrdiff_t>(index));
+    --pending_;
     // A second try either succeeds or names the cause.
-    if (const DiskRead& read = reads_[event.data]; std::cmp_less(event.res, read.needed))
+    if (const DiskRead& read = reads_[tag].read; std::cmp_less(reads_[tag].result, read.needed))
       read.file->Read(read.offset, read.sectors, read.needed);
-    on_done(event.data);
+    on_done(tag);
   }
 }
 

@@ -26,6 +26,9 @@ class ReadQueue {
   ReadQueue& operator=(const ReadQueue&) = delete;
   ~ReadQueue();
 
+  /// For benchmarks: no queue reports its reads sooner than a disk of this speed would. 0 ends that.
+  static void Pace(double bytes_per_second);
+
   size_t pending() const { return pending_; }
   /// Returns false if the read is done already, as it is where the kernel takes none to do later. `tag` is below
   /// kMostReads, and no pending read has it. Throws DiskError.
@@ -34,9 +37,18 @@ class ReadQueue {
   void Collect(std::chrono::microseconds patience, const std::function<void(size_t tag)>& on_done);
 
  private:
+  using Clock = std::chrono::steady_clock;
+  struct Pending {
+    DiskRead read;
+    Clock::time_point due;
+    int64_t result = 0;
+  };
+
   unsigned long context_ = 0;
-  std::vector<DiskRead> reads_ = std::vector<DiskRead>(kMostReads);
+  std::vector<Pending> reads_ = std::vector<Pending>(kMostReads);
   size_t pending_ = 0;
+  Clock::time_point last_due_;
+  std::vector<size_t> ended_;  // The tags of those that are not reported yet.
 };
 
 }  // namespace kvsift

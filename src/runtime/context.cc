@@ -9,7 +9,9 @@
 namespace kvsift {
 
 Context::Context(llama_model& model, llama_context_params params, const ThreadTeam& team)
-    : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))), width_(llama_model_n_embd_inp(&model)) {
+    : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(&model))),
+      width_(llama_model_n_embd_inp(&model)),
+      hidden_width_(llama_model_n_embd_out(&model)) {
   params.n_batch = params.n_ubatch;
   params.n_threads = params.n_threads_batch = static_cast<int32_t>(team.size());
   TakeLoggedError();
@@ -22,6 +24,7 @@ Context::Context(llama_model& model, llama_context_params params, const ThreadTe
 
 void Context::Clear() {
   last_tokens_.clear();
+  next_sequence_ = 0;
   llama_batch_ext_clear(batch_.get());
 }
 
@@ -30,16 +33,22 @@ void Context::EndSequence(int32_t last_token, size_t outputs) {
     if (!llama_batch_ext_set_output_logits(batch_.get(), index, true)) throw Error("llama.cpp refused a batch.");
   }
   last_tokens_.push_back(last_token);
+  ++next_sequence_;
 }
 
 void Context::Add(std::span<const Token> tokens, int32_t first_position, size_t outputs) {
   int32_t index = -1;
   for (const Token token : tokens) {
-    index = llama_batch_ext_add_token(batch_.get(), NextSequence(), token);
+    index = llama_batch_ext_add_token(batch_.get(), next_sequence_, token);
     if (!llama_batch_ext_set_pos(batch_.get(), index, &first_position)) throw Error("llama.cpp refused a token.");
     ++first_position;
   }
   EndSequence(index, outputs);
+}
+
+void Context::AddBranch(std::span<const Token> tokens, int32_t first_position) {
+  last_tokens_.pop_back();
+  Add(tokens, first_position, tokens.size());
 }
 
 void Context::AddEmbeddings(const float* rows, size_t count, int32_t first_position,
@@ -51,7 +60,7 @@ void Context::AddEmbeddings(const float* rows, size_t count, int32_t first_posit
     // A model with one axis reads the first alone, and none reads the last.
     const std::array<llama_pos, 4> axes = {first_position + place.time, first_position + place.row,
                                            first_position + place.column, 0};
-    index = llama_batch_ext_add_embd(batch_.get(), NextSequence(), {rows + row * width_, 1, width_});
+    index = llama_batch_ext_add_embd(batch_.get(), next_sequence_, {rows + row * width_, 1, width_});
     if (!llama_batch_ext_set_pos(batch_.get(), index, axes.data())) throw Error("llama.cpp refused an embedding.");
   }
   EndSequence(index, 1);
@@ -69,6 +78,20 @@ std::span<const float> Context::Logits(size_t sequence, size_t earlier) const {
   const float* logits = llama_get_logits_ith(context_.get(), last_tokens_[sequence] - static_cast<int32_t>(earlier));
   if (logits == nullptr) throw Error(Cat("llama.cpp gave no logits (", TakeLoggedError(), ")."));
   return {logits, vocabulary_};
+}
+
+std::span<const float> Context::Hidden(size_t sequence, size_t earlier) const {
+  const float* row =
+      llama_get_embeddings_nextn_ith(context_.get(), last_tokens_[sequence] - static_cast<int32_t>(earlier));
+  return {row, row != nullptr ? hidden_width_ : 0};
+}
+
+void Context::SetHidden(std::span<const float> rows) {
+  for (size_t row = 0; row < rows.size() / hidden_width_; ++row) {
+    if (!llama_batch_ext_set_embd_state(batch_.get(), static_cast<int32_t>(row),
+                                        {&rows[row * hidden_width_], 1, hidden_width_}))
+      throw Error("llama.cpp refused a hidden state.");
+  }
 }
 
 std::span<const float> Context::Decode(std::span<const Token> tokens, int32_t first_position) {

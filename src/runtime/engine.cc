@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/digest.h"
+#include "base/stopwatch.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "kvsift/system.h"
@@ -45,7 +46,7 @@ std::string Engine::fingerprint(Coverage coverage) const { return loaded_->Finge
 
 std::string Engine::arithmetic() const {
   // Raise it with any change to kvsift's kernels that changes their bits.
-  constexpr int kKernelVersion = 2;
+  constexpr int kKernelVersion = 3;
   const SystemInfo system = DescribeSystem();
   return Cat(kKernelVersion, ' ', system.kernels, ' ', ggml_commit(), ' ', system.ggml_features, ' ', info().gpus, ' ',
              info().gpu_layers);
@@ -113,7 +114,12 @@ void Engine::RunHooked(std::span<const BatchItem> items, TokenRole role, const f
   if (std::exchange(loaded_->last_pass_tokens, tokens) > 1 && tokens == 1) {
     for (const auto& [memory, gpu] : loaded_->gpus) gpu->Trim();
   }
+  const PassLoad load = PassLoad::Of(items, role);
+  loaded_->context->TakeWaitedSeconds();
+  const Stopwatch watch;
   loaded_->context->Run(items, role, embeddings, stop);
+  const std::scoped_lock lock(loaded_->costs_mutex);
+  loaded_->costs->Note(load, watch.seconds(), loaded_->context->TakeWaitedSeconds());
 }
 
 void Engine::Forward(std::span<const BatchItem> items, const std::stop_token& stop, TokenRole role) {
@@ -135,6 +141,25 @@ void Engine::ForwardAdapted(TokenCache& cache, const Restoration& restoration) t
 } catch (...) {
   cache.Retract(restoration.embeddings.rows());
   throw;
+}
+
+PassCosts Engine::costs() const {
+  const std::scoped_lock lock(loaded_->costs_mutex);
+  return *loaded_->costs;
+}
+
+void Engine::SetCosts(const PassCosts& costs) {
+  const std::scoped_lock lock(loaded_->costs_mutex);
+  *loaded_->costs = costs;
+}
+
+DraftModel* Engine::draft_model() const { return loaded_->draft_model.get(); }
+
+bool Engine::has_mtp_head() const { return loaded_->mtp_head != nullptr; }
+
+void Engine::UseMtpHead(const std::function<void(MtpHead&)>& use) {
+  const std::scoped_lock lock(loaded_->mutex);
+  use(*loaded_->mtp_head);
 }
 
 ParallelFor Engine::Parallel() {

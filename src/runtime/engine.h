@@ -13,6 +13,7 @@
 #include "methods/model_facts.h"
 #include "methods/signals.h"
 #include "runtime/fingerprint.h"
+#include "runtime/pass_costs.h"
 #include "runtime/token_role.h"
 #include "runtime/vocabulary.h"
 
@@ -23,6 +24,8 @@ namespace kvsift {
 /// The most sequences in one forward pass. llama.cpp keeps a row of logits resident for each.
 inline constexpr size_t kMaxPassSequences = 16;
 
+class DraftModel;
+class MtpHead;
 struct LoadedModel;
 
 /// A model that runs on kvsift's caches. It holds no sequence's state, so one serves every session.
@@ -66,15 +69,24 @@ class Engine {
   /// The keys and values that have been copied between the host and GPUs.
   size_t RowsCopied() const;
 
-  /// Runs up to `pass_sequences()` sequences, of a micro-batch in all, in one pass over the weights. Forks of one cache
-  /// should be neighbours. Patches share a pass with no others. If it throws, no logits have changed, and the pass may
-  /// be run again or its tokens taken back.
+  /// Runs up to `pass_sequences()` sequences and branches, of a micro-batch in all, in one pass over the weights. Forks
+  /// of one cache should be neighbours. Patches share a pass with no others. If it throws, no logits have changed, and
+  /// the pass may be run again or its tokens taken back.
   void Forward(std::span<const BatchItem> items, const std::stop_token& stop, TokenRole role = TokenRole::kPrompt);
   void Forward(const BatchItem& item, const std::stop_token& stop) { Forward({&item, 1}, stop); }
 
   /// The same for a restoration's embeddings in place of the newest tokens, with its adapter on. They predict nothing,
   /// and a failure takes them back.
   void ForwardAdapted(TokenCache& cache, const Restoration& restoration);
+
+  /// As its passes so far have shown them.
+  PassCosts costs() const;
+  void SetCosts(const PassCosts& costs);
+  /// Null unless the options asked for one.
+  DraftModel* draft_model() const;
+  bool has_mtp_head() const;
+  /// No pass runs meanwhile.
+  void UseMtpHead(const std::function<void(MtpHead&)>& use);
 
   /// Runs loops on the model's threads.
   ParallelFor Parallel();

@@ -19,14 +19,16 @@ bool AllFinite(std::span<const float> values) {
 }  // namespace
 
 HookedContext::HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team,
-                             WeightProducts& products, size_t micro_batch, size_t sequences, bool uses_gpu)
+                             WeightProducts& products, size_t micro_batch, size_t sequences, bool uses_gpu,
+                             bool gives_hidden)
     : model_(model),
       base_(base),
       team_(team),
       products_(products),
       micro_batch_(micro_batch),
       sequences_(sequences),
-      uses_gpu_(uses_gpu) {
+      uses_gpu_(uses_gpu),
+      gives_hidden_(gives_hidden) {
   llama_context_params params = base;
   params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch);
   params.n_seq_max = static_cast<uint32_t>(sequences);
@@ -41,6 +43,7 @@ HookedContext::HookedContext(llama_model& model, const llama_context_params& bas
   params.cb_eval = Watch;
   context_ = std::make_unique<Context>(model, params, team);
   if (context_->memory() == nullptr) return;
+  if (gives_hidden) llama_set_embeddings_nextn(context_->get(), true, true);
   context_->Decode(std::vector<Token>(std::min<size_t>(2, micro_batch)), 0);
   if (failure_) std::rethrow_exception(failure_);
 }
@@ -85,7 +88,8 @@ void HookedContext::Hook() {
 }
 
 std::unique_ptr<HookedContext> HookedContext::WithRoomFor(size_t sequences) const {
-  auto larger = std::make_unique<HookedContext>(model_, base_, team_, products_, micro_batch_, sequences, uses_gpu_);
+  auto larger = std::make_unique<HookedContext>(model_, base_, team_, products_, micro_batch_, sequences, uses_gpu_,
+                                                gives_hidden_);
   GraphSurvey& survey = larger->survey_;
   if (!survey.Objection().empty() || survey.attentions() != survey_.attentions())
     throw UnsupportedModel(Cat("the model has another graph for ", sequences, " sequences at once."));
@@ -97,14 +101,22 @@ std::unique_ptr<HookedContext> HookedContext::WithRoomFor(size_t sequences) cons
 
 bool HookedContext::Predicts(std::span<const BatchItem> items, size_t index) const {
   // Layers that run only for the tokens that predict then have one for each sequence.
-  return index == 0 || items[index].logits != nullptr || survey_.borrowers_skip_tokens();
+  return index == 0 || items[index].logits != nullptr || items[index].follow != nullptr ||
+         survey_.borrowers_skip_tokens();
 }
 
 void HookedContext::Add(const BatchItem& item, const float* embeddings, bool predicts) {
   const auto tokens = std::span(item.cache->tokens()).last(item.tokens);
   const int32_t position = item.cache->PositionOfNewest(item.tokens);
   const ImageParts& images = item.cache->images();
-  if (embeddings == nullptr) {
+  if (const DraftTree tree = item.tree; !tree.empty()) {
+    const size_t root = tokens.size() - tree.size();
+    context_->Add(tokens.first(root + tree.ChainEnd(0)), position, tree.ChainEnd(0));
+    for (size_t node = 0; (node = tree.ChainEnd(node)) < tree.size();) {
+      context_->AddBranch(tokens.subspan(root + node, tree.ChainEnd(node) - node),
+                          position + static_cast<int32_t>(root + tree.Depth(node)));
+    }
+  } else if (embeddings == nullptr) {
     context_->Add(tokens, position, predicts ? 1 + item.drafted : 0);
   } else if (!ImageParts::IsPatch(tokens[0]) || images.Of(tokens[0]).content->places.empty()) {
     context_->AddEmbeddings(embeddings, tokens.size(), position, {});
@@ -112,6 +124,19 @@ void HookedContext::Add(const BatchItem& item, const float* embeddings, bool pre
     context_->AddEmbeddings(embeddings, tokens.size(), std::max(0, images.PartStart(tokens[0], position)),
                             std::span(images.Of(tokens[0]).content->places).subspan(ImageParts::PatchOf(tokens[0])));
   }
+}
+
+void HookedContext::Deliver(const BatchItem& item, size_t index) const {
+  size_t earlier = item.drafted;
+  while (item.follow != nullptr) {
+    if (item.hidden != nullptr) std::ranges::copy(context_->Hidden(index, earlier), std::back_inserter(*item.hidden));
+    const std::optional<size_t> next = (*item.follow)(context_->Logits(index, earlier));
+    if (!next) break;
+    earlier = item.drafted - *next;
+  }
+  if (item.logits == nullptr) return;
+  const std::span<const float> logits = context_->Logits(index, earlier);
+  item.logits->assign(logits.begin(), logits.end());
 }
 
 void HookedContext::Run(std::span<const BatchItem> items, TokenRole role, const float* embeddings,
@@ -143,15 +168,12 @@ void HookedContext::Run(std::span<const BatchItem> items, TokenRole role, const 
       throw Error("the model's output is not finite. Its weights may be damaged; else try -ctk f32 -ctv f32.");
     }
     if (items[i].logits != nullptr) items[i].logits->reserve(context_->Logits(i).size());
+    if (items[i].hidden != nullptr) items[i].hidden->reserve((1 + items[i].drafted) * context_->Hidden(i).size());
   }
   hook_->Commit();
   for (size_t i = 0; i < items.size(); ++i) {
     recurrent_->Leave(i, items[i].cache->Commit(items[i].tentative));
-    if (items[i].logits == nullptr) continue;
-    size_t earlier = items[i].drafted;
-    while (earlier > 0 && (*items[i].accepts)(context_->Logits(i, earlier))) --earlier;
-    const std::span<const float> logits = context_->Logits(i, earlier);
-    items[i].logits->assign(logits.begin(), logits.end());
+    Deliver(items[i], i);
   }
 }
 

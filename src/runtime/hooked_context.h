@@ -18,7 +18,7 @@ class HookedContext {
  public:
   /// Surveys one stock pass. Throws MemoryError.
   HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team, WeightProducts& products,
-                size_t micro_batch, size_t sequences, bool uses_gpu);
+                size_t micro_batch, size_t sequences, bool uses_gpu, bool gives_hidden);
   HookedContext(const HookedContext&) = delete;
   HookedContext& operator=(const HookedContext&) = delete;
 
@@ -33,6 +33,7 @@ class HookedContext {
 
   /// As Engine::Forward. With `embeddings`, there is one item, and a row of them stands in for each token.
   void Run(std::span<const BatchItem> items, TokenRole role, const float* embeddings, const std::stop_token& stop);
+  double TakeWaitedSeconds() const { return hook_->TakeWaitedSeconds(); }
 
  private:
   bool Visit(ggml_tensor& node);
@@ -44,6 +45,7 @@ class HookedContext {
   /// Only logits show that a pass's numbers stayed finite, so its first sequence always predicts.
   bool Predicts(std::span<const BatchItem> items, size_t index) const;
   void Add(const BatchItem& item, const float* embeddings, bool predicts);
+  void Deliver(const BatchItem& item, size_t index) const;
 
   llama_model& model_;
   llama_context_params base_;
@@ -52,6 +54,7 @@ class HookedContext {
   size_t micro_batch_;
   size_t sequences_;
   bool uses_gpu_;
+  bool gives_hidden_;
   GraphSurvey survey_;
   std::unique_ptr<AttentionHook> hook_;  // Null during the survey.
   std::unique_ptr<Context> context_;

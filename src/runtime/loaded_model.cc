@@ -90,8 +90,9 @@ LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
       products(team, vocabulary.size()) {
   // llama.cpp holds a recurrent state for each sequence that it has room for, so a hybrid starts with one.
   const size_t sequences = llama_model_is_hybrid(weights.get()) ? 1 : std::min(kMaxPassSequences, options.micro_batch);
-  context = std::make_unique<HookedContext>(*weights, flags.ForContext(), team, products, options.micro_batch,
-                                            sequences, UsesGpu(options));
+  context =
+      std::make_unique<HookedContext>(*weights, flags.ForContext(), team, products, options.micro_batch, sequences,
+                                      UsesGpu(options), options.mtp && llama_model_n_layer_nextn(weights.get()) > 0);
   const GraphSurvey& survey = context->survey();
   RefuseIf(llama_get_memory(&context->get()) == nullptr ? "no key-value cache" : survey.Objection(), info, path);
   CompleteSurvey(*this, path);
@@ -116,6 +117,12 @@ LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
   info.sliding_layers = facts.bounded.sliding.size();
   info.window = facts.bounded.window();
   info.takes_images = projector != nullptr;
+
+  costs = std::make_unique<PassCosts>(info, facts.layers);
+  // There a token's bits depend on its batch, so the clock must not choose that.
+  if (info.gpu_layers > 0) costs->Fix();
+  if (options.mtp) mtp_head = std::make_unique<MtpHead>(*weights, flags.ForContext(), team, path);
+  if (!options.draft_model.empty()) draft_model = std::make_unique<DraftModel>(options, *weights, info);
 }
 
 }  // namespace kvsift

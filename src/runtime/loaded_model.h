@@ -2,6 +2,8 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/drafting/draft_model.h"
+#include "runtime/drafting/mtp_head.h"
 #include "runtime/engine.h"
 #include "runtime/fingerprint.h"
 #include "runtime/gpu/gpu.h"
@@ -30,10 +32,14 @@ struct LoadedModel {
   std::unique_ptr<Projector> projector;
   std::map<ggml_backend_buffer_type_t, std::shared_ptr<Gpu>> gpus;
   bool roles_differ = false;
+  std::unique_ptr<DraftModel> draft_model;
+  std::mutex costs_mutex;
+  std::unique_ptr<PassCosts> costs;
   std::mutex mutex;  // Guards all below.
   ThreadTeam team;
   WeightProducts products;
   std::unique_ptr<HookedContext> context;
+  std::unique_ptr<MtpHead> mtp_head;
   size_t last_pass_tokens = 0;
 };
 

@@ -19,6 +19,7 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr size_t kMostNamed = 64;
+constexpr ptrdiff_t kMostContenders = 64;
 
 void RequireWithin(std::string_view flag, double value, double min, double max) {
   if (value >= min && value <= max) return;
@@ -114,6 +115,7 @@ void Sampling::Validate() const {
   RequireWithin("--adaptive-target", adaptive_target, -1000, 1);
   RequireWithin("--adaptive-decay", adaptive_decay, 0, 0.99F);
   RequireWithin("min_keep", min_keep, 0, std::numeric_limits<int32_t>::max());
+  if (lookup_match == 0) throw InputError("a lookup must match at least 1 token.");
   if (samplers && (samplers->size() > kMostNamed || SamplersNamed(*samplers).size() > kMostNamed))
     throw InputError(Cat("at most ", kMostNamed, " samplers can be named."));
   for (const auto& [token, bias] : logit_bias) {
@@ -132,12 +134,11 @@ struct Sampler::Chain {
   Grammar grammar;
   std::vector<std::pair<Token, float>> biases;
   DrawKey key;
-  // Copies share this scratch, which is as large as a small cache.
-  std::shared_ptr<std::vector<llama_token_data>> scratch = std::make_shared<std::vector<llama_token_data>>();
   std::span<const llama_token_data> left = {};
 
   Token Draw(std::span<const float> logits, bool obeys_grammar) {
-    std::vector<llama_token_data>& candidates = *scratch;
+    // It is as large as a small cache, so samplers share it.
+    thread_local std::vector<llama_token_data> candidates;
     candidates.resize(logits.size());
     for (size_t id = 0; id < logits.size(); ++id) candidates[id] = {static_cast<Token>(id), logits[id], 0};
     for (const auto& [token, bias] : biases) candidates[token].logit += bias;
@@ -145,14 +146,48 @@ struct Sampler::Chain {
     grammar.EndReasoningIfDue(array);
     if (obeys_grammar) grammar.Apply(array);
     if (std::ranges::none_of(candidates, IsPossible)) throw InputError("the grammar and logit_bias leave no token.");
-    llama_sampler* chain = common_sampler_get(samplers.get());
-    llama_sampler_apply(chain, &array);
+    key.attempt = obeys_grammar ? 1 : 0;
+    const Token token = DrawFrom(array, common_sampler_get(samplers.get()));
     left = {array.data, array.size};
+    return token;
+  }
+
+  Token DrawFrom(llama_token_data_array& array, llama_sampler* chain) const {
+    llama_sampler_apply(chain, &array);
     // Mirostat and adaptive-p learn from their own draws, so those stand.
     const std::string_view last = llama_sampler_name(llama_sampler_chain_get(chain, llama_sampler_chain_n(chain) - 1));
-    key.attempt = obeys_grammar ? 1 : 0;
-    const int64_t drawn = last.ends_with("dist") ? KeyedDraw(left, key) : -1;
-    return left[drawn < 0 ? array.selected : drawn].id;
+    const int64_t drawn = last.ends_with("dist") ? KeyedDraw({array.data, array.size}, key) : -1;
+    return array.data[drawn < 0 ? array.selected : drawn].id;
+  }
+
+  // Trying a grammar on every token takes longer than a forward pass, so the first draw goes without, as in llama.cpp.
+  Token DrawAllowed(std::span<const float> logits) {
+    const Token token = Draw(logits, false);
+    return grammar.Allows(token) ? token : Draw(logits, true);
+  }
+
+  void Accept(Token token) {
+    grammar.Accept(token);
+    common_sampler_accept(samplers.get(), token, true);
+    ++key.position;
+  }
+
+  /// The few that could be drawn in place of `token`, and itself. The likeliest is first.
+  std::vector<llama_token_data> Contenders(std::span<const float> logits, Token token) const {
+    std::vector<llama_token_data> near;
+    const float least = logits[token] - 2 * Sampler::kErrors.back();
+    for (size_t id = 0; id < logits.size(); ++id) {
+      if (logits[id] > least) near.push_back({static_cast<Token>(id), logits[id], 0});
+    }
+    for (const auto& [biased, bias] : biases) {
+      const auto found = std::ranges::lower_bound(near, biased, {}, &llama_token_data::id);
+      if (found != near.end() && found->id == biased) found->logit += bias;
+    }
+    const auto end = near.begin() + std::min(std::ssize(near), kMostContenders);
+    std::ranges::partial_sort(near, end, std::greater(), &llama_token_data::logit);
+    near.erase(std::remove_if(end, near.end(), [&](const llama_token_data& one) { return one.id != token; }),
+               near.end());
+    return near;
   }
 };
 
@@ -181,7 +216,9 @@ Sampler::Sampler(const Engine& engine, const Sampling& sampling, std::span<const
 
 Sampler::Sampler(const Sampler& other)
     : chain_(new Chain{common_sampler_ptr(common_sampler_clone(other.chain_->samplers.get())), other.chain_->grammar,
-                       other.chain_->biases, other.chain_->key, other.chain_->scratch}) {}
+                       other.chain_->biases, other.chain_->key}) {}
+
+Sampler::Sampler(Sampler&& other) noexcept = default;
 
 Sampler::~Sampler() = default;
 
@@ -196,13 +233,34 @@ std::vector<std::pair<Token, float>> Sampler::Chances() const {
 double Sampler::TakeGrammarSeconds() const { return chain_->grammar.TakeSeconds(); }
 
 Token Sampler::Next(std::span<const float> logits) {
-  // Trying a grammar on every token takes longer than a forward pass, so the first draw goes without, as in llama.cpp.
-  Token token = chain_->Draw(logits, false);
-  if (!chain_->grammar.Allows(token)) token = chain_->Draw(logits, true);
-  chain_->grammar.Accept(token);
-  common_sampler_accept(chain_->samplers.get(), token, true);
-  ++chain_->key.position;
+  const Token token = chain_->DrawAllowed(logits);
+  chain_->Accept(token);
   return token;
+}
+
+Sampler::Guess Sampler::GuessFrom(std::span<const float> logits) {
+  // Some samplers change as they draw.
+  const llama_sampler_ptr before(llama_sampler_clone(common_sampler_get(chain_->samplers.get())));
+  Guess guess{chain_->DrawAllowed(logits), kErrors.size(), std::nullopt};
+  // What a grammar has chosen may lie below any contender.
+  if (chain_->key.attempt > 0) return {guess.token, kErrors.size() - 2, std::nullopt};
+  const std::vector<llama_token_data> contenders = chain_->Contenders(logits, guess.token);
+  for (size_t index = 0; index < kErrors.size() && contenders.size() > 1; ++index) {
+    std::vector<llama_token_data> erred = contenders;
+    // Lowering the likeliest too lets in those that were just cut off.
+    if (erred[0].id != guess.token) erred[0].logit -= kErrors[index] / 2;
+    for (llama_token_data& one : erred) one.logit -= one.id == guess.token ? kErrors[index] : 0;
+    llama_token_data_array array{erred.data(), erred.size(), -1, false};
+    const Token drawn = chain_->DrawFrom(array, llama_sampler_ptr(llama_sampler_clone(before.get())).get());
+    if (drawn != guess.token) return {guess.token, index, drawn};
+  }
+  return guess;
+}
+
+bool Sampler::Accept(Token token) {
+  if (!chain_->grammar.Allows(token)) return false;
+  chain_->Accept(token);
+  return true;
 }
 
 }  // namespace kvsift

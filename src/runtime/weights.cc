@@ -61,6 +61,7 @@ llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options
   CpuDevice();
   std::array<ggml_backend_dev_t, 1> no_accelerators{};
   const bool uses_gpu = UsesGpu(options);
+  params.load_mtp = options.mtp;
   params.devices = uses_gpu ? nullptr : no_accelerators.data();
   params.n_gpu_layers = static_cast<int32_t>(uses_gpu ? std::min(options.gpu_layers, kAllLayers) : 0);
   // An empty key ends the list.

@@ -22,6 +22,13 @@ size_t TokensOf(const Strand* strand) {
   return tokens;
 }
 
+/// Each branch counts as one.
+size_t SequencesOf(const Strand* strand) {
+  size_t sequences = 0;
+  for (const BatchItem& item : WantOf(strand).items) sequences += 1 + item.tree.branches();
+  return sequences;
+}
+
 /// Apart from the room that they take.
 bool MayShare(const Strand* first, const Strand* other) {
   const Engine& engine = *WantOf(first).engine;
@@ -29,6 +36,7 @@ bool MayShare(const Strand* first, const Strand* other) {
     return ImageParts::IsPatch(WantOf(strand).items[0].cache->tokens().back());
   };
   return IsPrompt(first) == IsPrompt(other) && !has_patches(first) && !has_patches(other) &&
+         &engine.weights() == &WantOf(other).engine->weights() &&
          engine.adapter_scales() == WantOf(other).engine->adapter_scales() &&
          (!engine.needs_equal_items() || TokensOf(first) == TokensOf(other));
 }
@@ -54,20 +62,19 @@ void Batcher::Serve(std::span<Strand* const> strands) {
   auto* end = items.begin();
   for (const Strand* strand : strands) end = std::ranges::copy(WantOf(strand).items, end).out;
   std::exception_ptr failure = nullptr;
-  const Stopwatch watch;
   try {
     if (strands[0]->stop.stop_requested()) throw Cancelled();
     WantOf(strands[0]).engine->Forward({items.begin(), end}, strands[0]->stop, WantOf(strands[0]).role);
   } catch (...) {
     failure = std::current_exception();
   }
-  for (const double seconds = watch.seconds(); Strand* const& strand : strands) {
+  for (Strand* const& strand : strands) {
     // Alone, each shows whether the fault is its own.
     if (failure && strands.size() > 1) {
       Serve({&strand, 1});
       continue;
     }
-    if (WantOf(strand).seconds != nullptr) *WantOf(strand).seconds += seconds;
+    if (WantOf(strand).sharers != nullptr) *WantOf(strand).sharers = strands.size();
     strand->Resume(failure);
   }
 }
@@ -80,10 +87,10 @@ void Batcher::RunPass() {
   size_t items = 0;
   size_t tokens = 0;
   std::erase_if(chosen_, [&](Strand* strand) {
-    const bool fits = items + WantOf(strand).items.size() <= engine.pass_sequences() &&
-                      tokens + TokensOf(strand) <= engine.micro_batch();
+    const bool fits =
+        items + SequencesOf(strand) <= engine.pass_sequences() && tokens + TokensOf(strand) <= engine.micro_batch();
     if (strand != first && (!fits || !MayShare(first, strand))) return IsPrompt(strand) && IsPrompt(first);
-    items += WantOf(strand).items.size();
+    items += SequencesOf(strand);
     tokens += TokensOf(strand);
     strands.at(count++) = strand;
     return true;

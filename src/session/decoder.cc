@@ -5,7 +5,7 @@
 
 #include "session/batcher.h"
 #include "session/compressor.h"
-#include "session/drafting/drafter.h"
+#include "session/drafting/rounds.h"
 #include "session/residency.h"
 
 namespace kvsift {
@@ -34,7 +34,8 @@ class Relay {
 
 Decoder::Decoder(const Engine& engine, const Sampling& sampling, std::span<const Token> history,
                  const ReplyFormat* format, Listener listener)
-    : lookup(sampling.lookup ? std::optional(Lookup()) : std::nullopt),
+    : lookup(sampling.lookup_match, sampling.lookup ? sampling.lookup_max.value_or(SIZE_MAX) : 0),
+      draft_max(sampling.draft_max.value_or(SIZE_MAX)),
       vocabulary_(engine.vocabulary()),
       max_tokens_(sampling.max_tokens),
       sampler_(engine, sampling, history, format),
@@ -108,7 +109,7 @@ Passes Step(Sequence& sequence, Token token) {
       replay = sequence.collector.OpenItem(plan, sequence.cache, sequence.cuts.passes, engine.micro_batch() - 1);
     items[1] = replay.value_or(BatchItem());
     sequence.Append({&token, 1}, recording, TokenRole::kReply);
-    co_yield ForwardPass{&engine, std::span(items).first(replay ? 2 : 1), TokenRole::kReply};
+    co_yield ForwardPass{&engine, std::span(items).first(replay ? 2 : 1), TokenRole::kReply, &sequence.sharers};
     co_yield sequence.collector.CloseItem(plan, sequence.cache);
   } catch (...) {
     sequence.collector.Interrupt();
@@ -125,13 +126,15 @@ void StepTogether(std::span<Sequence* const> sequences, std::span<const Token> t
 }
 
 Passes Decode(Sequence& sequence, Decoder& decoder, const bool& is_alone) {
+  Rounds rounds(sequence, decoder);
   while (const std::optional<Token> token = decoder.Next(sequence)) {
-    if (GainsByRound(sequence, decoder, is_alone)) {
-      co_yield Round(sequence, decoder);
+    if (rounds.Pay(is_alone)) {
+      co_yield rounds.Run();
     } else {
       co_yield Step(sequence, *token);
     }
   }
+  rounds.Finish();
 }
 
 std::vector<Generation> Generate(std::span<Sequence* const> sequences, const Sampling& sampling,

@@ -46,7 +46,8 @@ class Decoder {
   const std::vector<Token>& tokens() const { return tokens_; }
 
   Drafts drafts;
-  std::optional<Lookup> lookup;  // Unset if it is turned off.
+  Lookup lookup;
+  size_t draft_max;  // For a draft model or an MTP head.
 
  private:
   const Vocabulary& vocabulary_;

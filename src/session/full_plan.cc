@@ -17,8 +17,8 @@ constexpr size_t kMostBufferBytes = size_t{8} << 20;
 constexpr size_t kRatioBufferEntries = 512;
 constexpr size_t kLeastBuffers = 3;
 constexpr size_t kUsualBuffers = 4;
-/// A sampler's candidates, and the logits of a sequence and its draft, are set aside up to a share of the memory.
-constexpr size_t kBytesPerLogit = 20;
+/// A sequence's logits, and the candidates that samplers share, are set aside up to a share of the memory.
+constexpr size_t kBytesPerLogit = 16;
 constexpr size_t kLogitShare = 16;
 
 /// Three quarters of what the weights leave, which must stay resident too. The rest is for llama.cpp's work.
@@ -52,8 +52,10 @@ void RequireRoomToRecall(Plan& plan) {
   if (const size_t state = plan.shape.bounded.recurrent_bytes; plan.verifies && plan.memory >= least() + 2 * state)
     plan.draft_bytes = state;
   if (plan.memory >= least()) {
-    plan.draft_bytes +=
+    const size_t bytes =
         std::min({plan.model.info().vocabulary * kBytesPerLogit, plan.memory / kLogitShare, plan.memory - least()});
+    plan.draft_bytes += bytes / 4;
+    plan.sampler_bytes = bytes - bytes / 4;
     return;
   }
   if (plan.asked.kv_memory == plan.memory) {
@@ -73,6 +75,11 @@ void ResolveFullCache(Plan& plan, const Ledger* ledger) {
   plan.is_approximate = method.recall && !method.verifies;
   if (!method.Spills()) return;
   plan.verifies = method.verifies;
+  // Twice the entries make better drafts than finer ones do.
+  const CacheShape& shape = plan.shape;
+  plan.shape.quantizes_heads = method.verifies && !shape.has_heads && shape.is_on_host() &&
+                               !shape.layers[0].is_latent &&
+                               shape.Quantized().page_row_bytes() < shape.page_row_bytes();
   // A round takes many steps at once, and the full cache has no gaps.
   plan.conventions.spreads_cuts = false;
   plan.conventions.question_gap = 0;
@@ -106,8 +113,8 @@ std::string Plan::NameOfSteps() const {
 }
 
 size_t Plan::BufferBytes() const {
-  return std::max(buffers.count * Segment::BufferBytes(buffers.pages, shape.largest_page_bytes()),
-                  shape.page_row_bytes());
+  return sampler_bytes + std::max(buffers.count * Segment::BufferBytes(buffers.pages, shape.largest_page_bytes()),
+                                  shape.page_row_bytes());
 }
 
 size_t Plan::HeldBytes(size_t entries, size_t tokens) const {

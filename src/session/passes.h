@@ -15,7 +15,7 @@ struct ForwardPass {
   Engine* engine = nullptr;
   std::span<const BatchItem> items = {};
   TokenRole role = TokenRole::kPrompt;
-  double* seconds = nullptr;  // Gets the time that the pass took, unless null.
+  size_t* sharers = nullptr;  // Gets how many wanted the pass that served it, unless null.
 };
 
 /// Work that waits for the disk. It may run on another thread, so it uses none of the engine's.

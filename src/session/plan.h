@@ -81,6 +81,7 @@ struct Plan {
   size_t memory = PagePool::kNoLimit;       // What one that recalls may fill, given or found available.
   std::optional<double> recall_ratio = {};  // It is no `ratio`, since nothing is cut.
   size_t draft_bytes = 0;                   // For logits, and a hybrid's state once more.
+  size_t sampler_bytes = 0;
 
   Engine& engine() const { return model.engine(); }
   size_t context() const { return model.info().context; }
@@ -141,7 +142,8 @@ struct Plan {
   size_t BytesBesideHeads(size_t entries) const;
   size_t ReplayRingBytes() const;
 
-  /// What a plan that spills takes only in passing: buffers while the disk is in use, or else a draft's copied pages.
+  /// What a plan that spills takes only in passing: a sampler's candidates; and buffers while the disk is in use, or
+  /// else a draft's copied pages.
   size_t BufferBytes() const;
   /// Beside that, what a sequence of `tokens` that recalls takes with these entries per head in memory; and the
   /// inverse.

@@ -16,10 +16,15 @@ constexpr size_t kRunAgain = 16;
 constexpr size_t kHiddenShare = 24;
 /// Choosing takes as long as verifying a few tokens. Unless the disk hides that, a choice serves for this many.
 constexpr size_t kChoiceTokens = 16;
+constexpr double kHiddenChoice = 0.05;
 /// A tail may take this share of the room.
 constexpr size_t kTailShare = 16;
 /// Sealing a shorter one would write more of its pages twice than once.
 constexpr size_t kLeastSealed = 48;
+/// A shorter cache is too small a part of a step for a working set to pay in memory.
+constexpr size_t kLeastResidentDrafting = 4096;
+
+size_t Times(size_t entries, double factor) { return static_cast<size_t>(static_cast<double>(entries) * factor); }
 
 }  // namespace
 
@@ -38,6 +43,39 @@ bool Residency::Overflows(size_t coming) const {
   return plan_.ResidentEntries(cache_.tokens_seen() + coming) != kKeepAll || full_.streamed() > 0;
 }
 
+// A budget or a ratio counts entries, whatever their size.
+double Residency::Density() const {
+  if (plan_.RecalledEntries(cache_.tokens_seen()) != kKeepAll) return 1;
+  const size_t scores = cache_.shape().ids.size() * kPageEntries * sizeof(float);
+  return static_cast<double>(plan_.shape.page_row_bytes() + scores) /
+         static_cast<double>(cache_.heads().shape().page_row_bytes() + scores);
+}
+
+bool Residency::HasRoomForWorkingSet() const {
+  const size_t tokens = cache_.tokens_seen();
+  if (tokens < kLeastResidentDrafting || !plan_.verifies || !plan_.recalls() || !full_.is_on_host()) return false;
+  const size_t entries = tokens / kResidentWorkingShare + 4 * kMostTreeTokens;
+  return !Overflows(entries) && plan_.shape.bounded.recurrent_bytes == 0 &&
+         cache_.ledger()->room() + cache_.heads().bytes() >= entries / kPageEntries * plan_.shape.page_row_bytes();
+}
+
+size_t Residency::TailShare(size_t coming) const {
+  const size_t total = cache_.tokens_seen() + coming;
+  const size_t longest = plan_.ResidentEntries(total) == kKeepAll ? kSpanTokens : kSpanTokens / 4;
+  const size_t room = std::min(OwnRoom(coming), plan_.RecalledEntries(total));
+  return std::clamp(RoundDown(room / kTailShare, kPageEntries), kPageEntries, longest);
+}
+
+size_t Residency::RoundTokens() const {
+  // With the entries that wait for their page to fill, the least stays within kRoundRoom.
+  if (!plan_.IsLossless()) return kPageEntries;
+  if (Overflows(1)) return std::min(TailShare(0), kMostTreeTokens);
+  // Within the page that a step would write, it needs no more bytes.
+  const bool has_room = !Overflows(kMostTreeTokens) && plan_.shape.bounded.sliding.empty() && full_.is_on_host() &&
+                        cache_.ledger()->room() >= (kPathPages + 1) * plan_.shape.page_row_bytes();
+  return has_room ? kMostTreeTokens : kPageEntries - cache_.tokens_seen() % kPageEntries;
+}
+
 size_t Residency::BatchTokens(size_t remaining, Purpose last) const {
   const size_t room = RoundDown(OwnRoom(remaining), kPageEntries) - full_.size() % kPageEntries;
   if (!plan_.recalls() || last == Purpose::kWithinText || !Overflows(remaining)) return std::min(room, remaining);
@@ -52,29 +90,31 @@ size_t Residency::Interval() const {
                    plan_.engine().micro_batch()});
 }
 
-Residency::Shares Residency::SharesFor(size_t tokens, Purpose purpose) const {
+Residency::Shares Residency::SharesFor(size_t tokens, Purpose purpose, bool wants_working_set) const {
   const size_t total = cache_.tokens_seen() + tokens;
   const size_t room = OwnRoom(tokens);
   const size_t keep = plan_.RecalledEntries(total);
   const size_t resident = plan_.ResidentEntries(total);
-  const size_t longest = resident == kKeepAll ? kSpanTokens : kSpanTokens / 4;
-  Shares shares{std::clamp(RoundDown(std::min(room, keep) / kTailShare, kPageEntries), kPageEntries, longest), 0,
-                resident};
+  Shares shares{TailShare(tokens), 0, resident};
   // Only a whole cache is attended to on a device, so there it stays in the tail while it fits.
   if (!full_.is_on_host() && resident == kKeepAll && total <= room &&
       (full_.tail_start() == 0 || full_.tail_size() == 0 || purpose != Purpose::kStep))
     return {kKeepAll, 0, 0};
   size_t reserved = RoundUp(std::max(shares.tail, tokens) + kPageEntries, kPageEntries);
   if (plan_.recalls() && purpose != Purpose::kWithinText && Overflows(tokens)) {
-    const size_t newest = RoundUp(std::max(tokens, plan_.verifies ? kPageEntries : Interval()), kPageEntries);
+    const size_t newest =
+        RoundUp(std::max(tokens, plan_.verifies ? std::min(shares.tail, kMostTreeTokens) : Interval()), kPageEntries);
+    const double density = Density();
     // The more a pass reads, the more it pays to draft well. So the working set is a quarter as large as that.
     const size_t wanted = std::max(SaturatingSub(total, resident) / 3, resident == kKeepAll ? full_.streamed() / 4 : 0);
     if (!plan_.verifies || 3 * wanted * kHiddenShare >= total) {
-      shares.working = std::min(
-          {SaturatingSub(room, reserved + newest), keep, plan_.verifies ? std::max(wanted, kRoundRoom) : total});
+      shares.working = std::min({SaturatingSub(Times(SaturatingSub(room, reserved), density), newest), keep,
+                                 plan_.verifies ? std::max(wanted, kRoundRoom) : total});
       if (shares.working < std::min(keep, 2 * kPageEntries)) shares.working = RoundDown(shares.working, kPageEntries);
-      reserved += shares.working > 0 ? shares.working + newest : 0;
+      reserved += shares.working > 0 ? Times(shares.working + newest, 1 / density) : 0;
     }
+  } else if (wants_working_set && HasRoomForWorkingSet()) {
+    shares.working = RoundDown(total / kResidentWorkingShare, kPageEntries);
   }
   if (resident != kKeepAll) shares.resident = RoundDown(SaturatingSub(resident, reserved), kPageEntries);
   return shares;
@@ -84,8 +124,14 @@ size_t Residency::BytesToCome(size_t tokens, const Shares& shares) const {
   const size_t size = cache_.tokens_seen();
   size_t entries = RoundUp(size + tokens, kPageEntries) - RoundUp(size, kPageEntries);
   if (shares.working > 0)
-    entries += SaturatingSub(shares.working + tokens + kPageEntries, cache_.heads().mean_entries());
+    entries +=
+        Times(SaturatingSub(shares.working + tokens + kPageEntries, cache_.heads().mean_entries()), 1 / Density());
   return DivideUp(entries, kPageEntries) * plan_.shape.page_row_bytes() + (Overflows(tokens) ? plan_.BufferBytes() : 0);
+}
+
+// Beside other sequences, the room that seems free is theirs to take.
+bool Residency::MayLoad(size_t coming) const {
+  return sequence_.allowance == PagePool::kNoLimit || plan_.ResidentEntries(cache_.tokens_seen() + coming) == kKeepAll;
 }
 
 void Residency::Move(size_t tokens, const Shares& shares, bool seals) {
@@ -98,13 +144,22 @@ void Residency::Move(size_t tokens, const Shares& shares, bool seals) {
   if (goes_to_device || full_.tail_start() % kPageEntries > 0) full_.Reopen(goes_to_device ? 0 : full_.tail_start());
   const size_t bytes = BytesToCome(tokens, shares);
   // A draft copies a page of every head.
-  full_.Load(shares.resident, Overflows(tokens) ? bytes + 2 * plan_.shape.page_row_bytes() : bytes);
+  if (MayLoad(tokens))
+    full_.Load(shares.resident, Overflows(tokens) ? bytes + 2 * plan_.shape.page_row_bytes() : bytes);
   cache_.ledger()->MakeRoom(bytes, Priority::kRunning);
 }
 
-Passes Residency::Prepare(BatchItem& item, Purpose purpose) {
+bool Residency::DiskHidesChoosing(size_t tokens) const {
+  const PassCosts costs = plan_.engine().costs();
+  PassLoad load = PassLoad::Of(cache_, true, tokens);
+  const double without = costs.Seconds(load);
+  load.offered = static_cast<double>(full_.size());
+  return costs.Seconds(load) < (1 + kHiddenChoice) * without;
+}
+
+Passes Residency::Prepare(BatchItem& item, Purpose purpose, bool wants_working_set) {
   WorkingSet& working_set = sequence_.working_set;
-  const Shares shares = SharesFor(item.tokens, purpose);
+  const Shares shares = SharesFor(item.tokens, purpose, wants_working_set);
   const bool is_unverified = purpose == Purpose::kStep && !plan_.verifies && shares.working > 0 &&
                              working_set.is_chosen() && sequence_.unverified_tokens < Interval();
   if (shares.working == 0) {
@@ -120,7 +175,8 @@ Passes Residency::Prepare(BatchItem& item, Purpose purpose) {
   if (full_.is_on_host()) cache_.Seal(RoundDown(full_.size(), seals && !has_room ? kPageEntries : kSpanTokens));
   full_.Use(sequence_.user);
   const size_t resident = full_.tail_start() - full_.streamed();
-  const bool may_load = full_.streamed() > 0 && resident + resident / kTailShare < shares.resident;
+  const bool may_load =
+      MayLoad(item.tokens) && resident < full_.tail_start() && resident + resident / kTailShare < shares.resident;
   if (resident > shares.resident || may_load || full_.tail_start() % kPageEntries > 0 ||
       (!full_.is_on_host() && (seals || (shares.tail == kKeepAll && full_.tail_start() > 0))) ||
       cache_.ledger()->room() < BytesToCome(item.tokens, shares))
@@ -131,11 +187,12 @@ Passes Residency::Prepare(BatchItem& item, Purpose purpose) {
   item.tentative = sequence_.unverified_tokens = is_unverified ? sequence_.unverified_tokens + item.tokens : 0;
   if (is_unverified) sequence_.exact_tokens = std::min(sequence_.exact_tokens, cache_.tokens_seen());
   const bool keeps_choice = purpose == Purpose::kStep && plan_.verifies && working_set.is_chosen() &&
-                            2 * full_.streamed() < full_.size() &&
-                            full_.size() < working_set.chosen_at() + kChoiceTokens;
+                            full_.size() < working_set.chosen_at() + kChoiceTokens && !DiskHidesChoosing(item.tokens);
   if (shares.working == 0 || is_unverified || keeps_choice) co_return;
-  working_set.Grow(cache_.heads(), plan_.method.recall.value_or(RecallRules{}), shares.working,
-                   std::min(full_.tail_size(), shares.working / 2), plan_.engine().Parallel());
+  RecallRules rules = plan_.method.recall.value_or(RecallRules{});
+  rules.is_verified = plan_.verifies;
+  working_set.Grow(cache_.heads(), rules, shares.working, std::min(full_.tail_size(), shares.working / 2),
+                   plan_.engine().Parallel());
   item.working_set = &working_set;
 }
 
@@ -218,6 +275,11 @@ std::optional<size_t> Residency::ForksAtOnce(size_t most) const {
   return std::clamp<size_t>(SharedBytes() / plan_.HeldBytes(working + kRoundRoom, tokens), 1, most);
 }
 
+void Residency::ShrinkTo(size_t bytes) {
+  const size_t entries = SaturatingSub(plan_.EntriesIn(bytes, cache_.tokens_seen()), 2 * kRoundRoom);
+  sequence_.working_set.Shrink(cache_.heads(), Times(entries, Density()), plan_.engine().Parallel());
+}
+
 void ShareMemory(std::span<Sequence* const> sequences) {
   std::map<const Ledger*, std::vector<Sequence*>> by_ledger;
   for (Sequence* sequence : sequences) {
@@ -231,8 +293,7 @@ void ShareMemory(std::span<Sequence* const> sequences) {
     for (Sequence* sequence : sharers) {
       // They draft at the same time, and each draft copies a page of every head.
       sequence->allowance = sharers.size() > 1 ? SaturatingSub(bytes, plan.shape.page_row_bytes()) : PagePool::kNoLimit;
-      const size_t entries = SaturatingSub(plan.EntriesIn(bytes, sequence->cache.tokens_seen()), 2 * kRoundRoom);
-      if (sharers.size() > 1) sequence->working_set.Shrink(sequence->cache.heads(), entries, plan.engine().Parallel());
+      if (sharers.size() > 1) Residency(*sequence).ShrinkTo(bytes);
     }
   }
 }

@@ -5,6 +5,9 @@
 
 namespace kvsift {
 
+/// A cache that is all in memory drafts from this share of its entries, where that pays.
+inline constexpr size_t kResidentWorkingShare = 16;
+
 /// Divides a sequence's memory between its tail, its working set and its segments, of which it keeps as many there as
 /// fit. It lasts for one call. DiskError leaves the tokens as they were.
 class Residency {
@@ -14,8 +17,15 @@ class Residency {
 
   /// The most of a text's `remaining` tokens that the next pass may take.
   size_t BatchTokens(size_t remaining, Purpose last = Purpose::kBeforeAnswer) const;
-  /// Makes room for a pass of the item's tokens, and says how it is to attend.
-  Passes Prepare(BatchItem& item, Purpose purpose);
+  /// Makes room for a pass of the item's tokens, and says how it is to attend. A cache that is all in memory has a
+  /// working set only if `wants_working_set`.
+  Passes Prepare(BatchItem& item, Purpose purpose, bool wants_working_set = false);
+  /// Whether some of the cache must be on disk, with `coming` more tokens.
+  bool Overflows(size_t coming) const;
+  /// Whether one that is all in memory may have a working set beside it.
+  bool HasRoomForWorkingSet() const;
+  /// The most tokens in a round's pass.
+  size_t RoundTokens() const;
   /// Where drafts are not verified, runs the newest of them again over the full cache when that is due.
   Passes AfterStep();
   /// Comes within a ratio or a budget, which passes may go over by some entries.
@@ -34,6 +44,8 @@ class Residency {
   void MakeRoomForForks();
   /// How many forks should answer at once, up to `most`. Unset if it need not leave memory for them.
   std::optional<size_t> ForksAtOnce(size_t most) const;
+  /// Shrinks its working set until it has room for a round within these bytes.
+  void ShrinkTo(size_t bytes);
   /// The bytes that it and its forks may hold outside segments.
   size_t SharedBytes() const;
 
@@ -45,13 +57,17 @@ class Residency {
     size_t resident;  // In segments.
   };
 
-  Shares SharesFor(size_t tokens, Purpose purpose) const;
+  Shares SharesFor(size_t tokens, Purpose purpose, bool wants_working_set) const;
   /// The entries per head that it may hold outside segments, with `coming` more tokens.
   size_t OwnRoom(size_t coming) const;
-  bool Overflows(size_t coming) const;
+  /// How many entries of the working set fit in the room of one of the full cache.
+  double Density() const;
+  bool DiskHidesChoosing(size_t tokens) const;
+  size_t TailShare(size_t coming) const;
   size_t Interval() const;
   /// What a pass of so many tokens will allocate.
   size_t BytesToCome(size_t tokens, const Shares& shares) const;
+  bool MayLoad(size_t coming) const;
   void Move(size_t tokens, const Shares& shares, bool seals);
 
   Sequence& sequence_;

@@ -109,7 +109,7 @@ Passes Sequence::Pass(std::span<const Token> tokens, Recording recording, Purpos
   BatchItem item{.cache = &cache, .tokens = tokens.size(), .logits = &logits};
   co_yield Residency(*this).Prepare(item, purpose);
   Append(tokens, recording, role);
-  co_yield ForwardPass{&plan->engine(), {&item, 1}, role};
+  co_yield ForwardPass{&plan->engine(), {&item, 1}, role, &sharers};
 }
 
 void Sequence::Append(std::span<const Token> tokens, Recording recording, TokenRole role) {

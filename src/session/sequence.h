@@ -74,7 +74,9 @@ struct Sequence {
 
   // For a full cache.
   WorkingSet working_set;
-  DraftPace pace;
+  DraftPace pace{0.16, 0.94};
+  DraftPace helper_pace{1.3, 0.65};       // Of a draft model or an MTP head.
+  size_t sharers = 1;                     // The sequences in its latest pass.
   std::weak_ptr<const Priority> user;     // While this lives, its segments are not idle.
   size_t allowance = PagePool::kNoLimit;  // Its share of the bytes outside segments, beside other sequences.
   size_t unverified_tokens = 0;           // The newest, which have seen only the working set.

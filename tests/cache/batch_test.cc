@@ -40,7 +40,7 @@ RC_GTEST_PROP(PagedAttention, ABatchGivesWhatEachSequenceGetsAlone, (uint32_t se
     shares.push_back({&caches[i], tokens});
   }
   const std::vector<float> output = RunPass(shares, {batch}, 1 + random() % 5, OnThreads);
-  RC_ASSERT(LargestDifference(output.data(), {expected.begin(), expected.end()}) < 1e-5);
+  RC_ASSERT(LargestDifference(output.data(), {expected.begin(), expected.end()}) < SplitTolerance(caches[0].shape()));
   for (size_t i = 0; i < caches.size(); ++i) {
     std::array<float, 32> query{};
     std::array<float, 32> own_query{};

@@ -177,7 +177,7 @@ def test_the_estimate_of_the_disk_holds(kvsift, asking, limit):
 
 def test_an_answer_that_outgrows_the_disk_gives_its_verified_text_and_the_error(kvsift, asking):
     command = [*asking[:7], "--ignore-eos", "--temp", 0, *F32, "--no-cache"]
-    result = kvsift.run(*command, "--kv-memory", "600KB", "--spill-size", "2600KiB", "--json")
+    result = kvsift.run(*command, "--kv-memory", "600KB", "--spill-size", "2600KiB", "-n", 1000, "--json")
     report = json.loads(result.stdout)
     assert (result.returncode, "--spill-size" in report["error"]) == (1, True)
     text = report["answers"][0]["text"]
@@ -191,3 +191,14 @@ def test_quantised_weights_give_the_same_answer_under_a_limit(kvsift, sampling):
     limited = kvsift.json(*command, "--kv-memory", "5MiB", "-ub", 100, input=kvsift.prose(0, 2700))
     assert limited["cache"]["disk_bytes"] > 5 << 20
     assert limited["answers"][0]["text"] == whole["answers"][0]["text"]
+
+
+def test_a_draft_model_changes_nothing_but_the_counts(kvsift, asking):
+    plain = kvsift.json(*asking, "--no-lookup")
+    drafted = kvsift.json(*asking, "--no-lookup", "-md", kvsift.babbler, "--spec-draft-n-max", 2)
+    assert drafted["answers"][0]["text"] == plain["answers"][0]["text"]
+    assert drafted["timings"]["draft_n"] > 0
+    kvsift.refuses(*asking, "-md", kvsift.demo, saying="has other tokens than the model")
+    kvsift.refuses(*asking, "--spec-type", "draft-mtp", saying="has no MTP head")
+    kvsift.refuses(*asking, "--spec-type", "quick", saying="--spec-type must list")
+    kvsift.refuses(*asking, "--spec-type", "draft-eagle3", "-md", kvsift.babbler, saying="is not supported")

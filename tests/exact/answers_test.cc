@@ -52,7 +52,7 @@ TEST_P(ExactFamily, AForkDraftsWithinAByteLimit) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
   const Plan plan = MakePlan(model, InF32());
   // Llama 4's chunks of 8,192 tokens need a limit in which all of this text fits.
-  const size_t limit = plan.HeldBytes(200, kMaxTokens) + 100'000;
+  const size_t limit = plan.HeldBytes(200, kMaxTokens) + plan.sampler_bytes + 100'000;
   const Sampling sampling{.max_tokens = 30, .seed = 5, .ignore_eos = true, .lookup = false};
   const auto answer = [&](const Compression& compression) {
     Session session(model, InF32(compression));

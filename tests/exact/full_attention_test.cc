@@ -92,7 +92,7 @@ RC_GTEST_PROP(FullAttention, GivesForksWhatTheirWholeCachesGetOnAnyThreads, (uin
     items.push_back({&fork.full, tokens, nullptr, true, buffers, chooses ? &fork.working_set : nullptr});
   }
   const std::vector<float> output = AttendToFull(items, batch, 1 + random() % 4);
-  RC_ASSERT(LargestDifference(output.data(), {expected.begin(), expected.end()}) < 1e-5);
+  RC_ASSERT(LargestDifference(output.data(), {expected.begin(), expected.end()}) < SplitTolerance(common.full.shape()));
   for (const Twins& fork : forks) AssertChosenAreCopies(fork);
 }
 

@@ -5,6 +5,7 @@
 
 #include <random>
 
+#include "support/costs.h"
 #include "support/families.h"
 #include "support/models.h"
 
@@ -49,7 +50,12 @@ TEST(Lookup, LearnsEachLengthsChanceFromItsVerdicts) {
   EXPECT_NEAR(lookup.Chance(4), 0.75, 0.02);
   EXPECT_NEAR(lookup.Chance(30), 0, 0.01);
   EXPECT_EQ(lookup.Chance(10), Lookup().Chance(10));
-  EXPECT_EQ(lookup.Chance(2), 0);
+  EXPECT_EQ(lookup.Chance(1), 0);
+  const Lookup bounded(6, 3);
+  EXPECT_EQ(bounded.Chance(5), 0);
+  EXPECT_EQ(bounded.Chance(7, 2), 0);
+  EXPECT_GT(bounded.Chance(8, 2), 0);
+  EXPECT_EQ(bounded.Chance(9, 3), 0);
 }
 
 class LookupFamily : public testing::TestWithParam<std::string> {};
@@ -58,6 +64,7 @@ KVSIFT_FOR_EACH_FAMILY(LookupFamily);
 /// A text and replies of two kinds of token are full of matches, which then go either way.
 TEST_P(LookupFamily, GivesTheTokensAndTheCacheOfSingleSteps) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
+  FixCosts(model);
   std::mt19937 random(2);
   const std::vector<Token> text = TextOfFewTokens(300, 2, random);
   Session stepping(model, InF32({.method = "none"}));
@@ -77,10 +84,13 @@ TEST_P(LookupFamily, GivesTheTokensAndTheCacheOfSingleSteps) {
   }
   EXPECT_EQ(Logits(quoting), Logits(stepping));
   EXPECT_EQ(quoting.kept(), stepping.kept());
-  EXPECT_LE(quoting.stats().peak_bytes, stepping.stats().peak_bytes);
-  const bool is_hybrid = model.info().recurrent_bytes > 0;
-  EXPECT_EQ(drafts.accepted > 0, !is_hybrid);
-  EXPECT_EQ(drafts.rejected > 0, !is_hybrid);
+  // A hybrid keeps a copy of its state to go back to, and so of the page of each window that it writes.
+  const BoundedShape& bounded = model.engine().facts().bounded;
+  const size_t pages = CacheShape{bounded.sliding, CacheType::kF32, CacheType::kF32}.page_row_bytes();
+  EXPECT_LE(quoting.stats().peak_bytes,
+            stepping.stats().peak_bytes + (bounded.recurrent_bytes > 0 ? bounded.recurrent_bytes + pages : 0));
+  EXPECT_GT(drafts.accepted, 0);
+  EXPECT_GT(drafts.rejected, 0);
 }
 
 TEST(Lookup, FollowsAGrammarWithinAByteLimit) {
@@ -113,6 +123,7 @@ TEST(Lookup, LeavesMethodsThatEvictToTheirOwnSteps) {
 TEST(Lookup, ARealModelsQuotationIsMostlyLookedUp) {
   const std::string start = "The ferry leaves the northern pier at dawn";
   const std::string rest = ", calls at three of the outer islands, and returns with the post before the lamps are lit.";
+  FixCosts(DemoModel());
   Session session(DemoModel(), {.method = "none"});
   session.Read(DemoModel().Tokenize("Notice: " + start + rest + "\nThe notice again: " + start));
   const size_t tokens = DemoModel().Tokenize(rest).size();

@@ -6,9 +6,12 @@
 #include "base/strings.h"
 #include "eval/same_bits.h"
 #include "kvsift/service.h"
+#include "session/decoder.h"
 #include "session/planner.h"
 #include "session/prefiller.h"
+#include "session/residency.h"
 #include "store/cache_file.h"
+#include "support/costs.h"
 #include "support/families.h"
 #include "support/quantized.h"
 #include "support/resident.h"
@@ -32,6 +35,8 @@ struct Circumstances {
                      .micro_batch = OneOf<size_t>({5, 13, 30, 64, 101, 512}, random)}) {
     whole.key_type = OneOf({CacheType::kF16, CacheType::kQ8, CacheType::kQ4}, random);
     whole.value_type = OneOf({whole.key_type, CacheType::kF16}, random);
+    // On a slow disk, drafts are as long and as branched as they can be.
+    if (random() % 3 > 0) FixCosts(model, OneOf({1e5, 1e7, 1e10}, random));
     compression = whole;
     compression.method = OneOf({"none", "exact", "exact", "exact", "exact(keydiff)"}, random);
     if (compression.method == "exact" && random() % 3 > 0) {
@@ -117,6 +122,58 @@ TEST_P(SameBits, InASessionWhateverItsCircumstances) {
       Extend(history, expected.tokens);
       sessions.erase(sessions.begin() + 1, sessions.end());
     }
+  });
+}
+
+/// Some of them start just before the edge of a page, a span or a window's first page.
+TEST_P(SameBits, InEveryBranchOfADraft) {
+  // A hybrid cannot branch, so its tree is one chain.
+  const bool can_branch = !plain_.engine().needs_equal_items();
+  Check([&](std::mt19937& random) {
+    Circumstances odd(file_.path, random);
+    if (odd.compression.method == "exact(keydiff)") odd.compression = odd.whole;
+    SCOPED_TRACE(odd.Text());
+    Engine& engine = odd.model.engine();
+    const std::vector<Token> text =
+        RandomTokens(plain_, OneOf({128, 512, 512, 1024}, random) - 1 - random() % 12, random());
+    Sequence sequence(MakePlan(odd.model, odd.compression));
+    Sequence cold(MakePlan(plain_, odd.whole));
+    for (Sequence* each : {&sequence, &cold}) Drive(Prefiller(*each).Append(text));
+
+    const size_t size = std::min({Residency(sequence).RoundTokens() + (odd.compression == odd.whole ? 32 : 0),
+                                  engine.micro_batch(), kMostTreeTokens});
+    const std::vector<Token> tokens = RandomTokens(plain_, size, random());
+    std::vector<uint8_t> parents = {0};
+    while (parents.size() < size) {
+      const bool branches =
+          can_branch && random() % 4 == 0 && DraftTree{parents}.branches() + 1 < engine.pass_sequences();
+      parents.push_back(branches ? random() % parents.size() : parents.size() - 1);
+    }
+    const DraftTree tree{parents};
+    std::vector<std::vector<float>> seen;
+    const Follower follow = [&](std::span<const float> logits) {
+      seen.emplace_back(logits.begin(), logits.end());
+      return seen.size() < size ? std::optional(seen.size()) : std::nullopt;
+    };
+    BatchItem item{.cache = &sequence.cache, .tokens = size, .drafted = size - 1, .follow = &follow, .tree = tree};
+    Drive(Residency(sequence).Prepare(item, Purpose::kStep));
+    item.tentative = size - 1;
+    sequence.Append(tokens, {}, TokenRole::kReply);
+    sequence.cache.Branch(tree);
+    engine.Forward({&item, 1}, {}, TokenRole::kReply);
+
+    std::vector<Sequence> stepped;
+    stepped.reserve(size);
+    for (size_t node = 0; node < size; ++node) {
+      stepped.push_back(node == 0 ? cold : stepped[parents[node]]);
+      Drive(Step(stepped.back(), tokens[node]));
+      ASSERT_TRUE(seen.at(node) == stepped.back().logits) << "node " << node << " after " << text.size();
+    }
+    const size_t kept = can_branch ? random() % size : size - 1;
+    sequence.cache.KeepPath(tree, kept);
+    for (Sequence* each : {&sequence, &stepped[kept]}) Drive(Step(*each, 7));
+    ASSERT_EQ(sequence.cache.tokens(), stepped[kept].cache.tokens());
+    ASSERT_TRUE(sequence.logits == stepped[kept].logits) << "node " << kept;
   });
 }
 

@@ -17,6 +17,16 @@ from kvsift import _native, _options
 LETTERS = {"grammar": "root ::= [a-z ] root", "temperature": 0}
 
 
+def test_a_draft_model_gives_the_same_tokens(kvsift, model):
+    replies = []
+    for one in (model, ks.Model(kvsift.babbler, threads=2, draft_model=kvsift.babbler)):
+        session = ks.Session(one)
+        session.append([70, 80, 90])
+        replies.append(session.generate(max_tokens=20, seed=1, ignore_eos=True, lookup=False))
+    assert replies[0].tokens == replies[1].tokens
+    assert replies[0].drafts.drafted == 0 < replies[1].drafts.drafted
+
+
 def test_a_document_answers_as_the_command_does(kvsift, model, text, tmp_path):
     flags = ["-m", kvsift.babbler, "-t", 2, "-n", 12, "-q", "Who?", "-q", "Why not?"]
     expected = kvsift.json(

@@ -109,6 +109,34 @@ def test_flags_and_variables_mean_the_same(both, tmp_path):
         assert "llama3.gguf" not in Path(f"/proc/{older.process.pid}/maps").read_text()
 
 
+def test_drafters_give_the_tokens_that_llama_server_gives(both, kvsift):
+    request = {"prompt": "Once upon a time. " * 30, "n_predict": 40, "temperature": 0, "return_tokens": True}
+    ours, theirs = both("--spec-type", "draft-simple", "-md", kvsift.family("llama3"), "--spec-draft-n-max", 4)
+    reply = ours.post("/completion", **request).json()
+    assert reply["tokens"] == theirs.post("/completion", **request).json()["tokens"]
+    assert reply["timings"]["draft_n_accepted"] > 0
+    assert "--spec" not in ours.log()
+    assert ours.get("/slots").json()[0]["speculative"] is theirs.get("/slots").json()[0]["speculative"] is True
+
+
+@pytest.mark.parametrize(
+    ("flags", "drafts"),
+    [
+        ("--spec-default", True),
+        ("--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 8", True),
+        ("--spec-type ngram-mod --spec-ngram-mod-n-match 24", False),
+        ("--spec-type none", False),
+        ("--spec-type draft-eagle3 -md missing.gguf --no-lookup", False),
+    ],
+)
+def test_n_gram_flags_bound_the_lookup(kvsift, flags, drafts):
+    with ServerProcess([kvsift.path, "-m", kvsift.babbler, "--port", 0, *flags.split()]) as server:
+        # No match grows as long as 24 tokens.
+        reply = server.post("/completion", prompt=[70] * 12, n_predict=11, logit_bias=[[70, 99]]).json()
+        assert (reply["timings"].get("draft_n", 0) > 0) == drafts
+        assert ("ignored: --spec-type draft-eagle3" in server.log()) == ("eagle3" in flags)
+
+
 def test_a_flag_whose_loss_would_change_answers_is_refused(kvsift):
     for flags, saying in [
         (("--control-vector", "a.gguf"), "answers would be others"),

@@ -43,9 +43,9 @@ TEST(Batcher, APassVerifiesAnyNumberOfTokens) {
   std::vector<Sequence> forks(3, Prefilled(model, 20));
   Sequence stepping = forks[0];
   std::vector<std::vector<float>> seen;
-  const std::function<bool(std::span<const float>)> accepts = [&](std::span<const float> logits) {
+  const Follower follow = [&](std::span<const float> logits) {
     seen.emplace_back(logits.begin(), logits.end());
-    return true;
+    return seen.size() % 25 > 0 ? std::optional(seen.size() % 25) : std::nullopt;
   };
   std::vector<BatchItem> items;
   for (Sequence& fork : forks) {
@@ -55,13 +55,13 @@ TEST(Batcher, APassVerifiesAnyNumberOfTokens) {
                      .logits = &fork.logits,
                      .attends_to_full = true,
                      .drafted = 24,
-                     .accepts = &accepts});
+                     .follow = &follow});
   }
   model.engine().Forward(items, {}, TokenRole::kReply);
-  ASSERT_EQ(seen.size(), 3 * 24);
-  for (size_t index = 0; index < 24; ++index) {
+  ASSERT_EQ(seen.size(), 3 * 25);
+  for (size_t index = 0; index < 25; ++index) {
     Drive(Step(stepping, tokens[index]));
-    for (size_t fork = 0; fork < 3; ++fork) EXPECT_EQ(seen[fork * 24 + index], stepping.logits) << index;
+    for (size_t fork = 0; fork < 3; ++fork) EXPECT_EQ(seen[fork * 25 + index], stepping.logits) << index;
   }
 }
 

@@ -74,4 +74,10 @@ inline std::vector<uint32_t> Sources(const TokenCache& cache, size_t layer = 0, 
   return cache.layer(layer).Sources(head);
 }
 
+/// How far attention may differ when its entries are divided otherwise. The weights of quantised values are rounded to
+/// 32,767 steps, so a last bit can move one by a step, times a value of up to 4.
+inline double SplitTolerance(const CacheShape& shape) {
+  return 1e-5 + (IsQuantized(shape.value_type) ? 4.0 / 32767 : 0);
+}
+
 }  // namespace kvsift

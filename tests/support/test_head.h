@@ -72,14 +72,28 @@ struct TestHead {
   Grid values;
 };
 
+/// On x86, the weights of quantised values are rounded to 32,767 steps of their page's largest. This is five standard
+/// deviations of what a page's 32 such errors add to a channel, for values of about 1 whose scales differ by half.
+inline double WeightRounding(const PageLayout& layout, std::span<const double> weights) {
+  double squares = 0;
+  for (size_t first = 0; IsQuantized(layout.value_type) && first < weights.size(); first += kPageEntries)
+    squares += std::pow(std::ranges::max(weights.subspan(first, std::min(kPageEntries, weights.size() - first))), 2);
+  // A block that is partly padding has a smaller scale still.
+  const double filled = static_cast<double>((layout.value_size - 1) % kBlockChannels + 1) / kBlockChannels;
+  return 5 * 1.5 * std::sqrt(squares * kPageEntries / 12 / filled) / 32767;
+}
+
+/// Beyond that.
 inline double OutputError(const TestHead& head, const AttendJob& job, const std::vector<float>& states, size_t parts) {
   const PageLayout& layout = head.paged.layout;
   std::vector<float> output(job.rows() * layout.value_size, NAN);
   FinishAttention(job, states.data(), parts, {output.data(), job.group * layout.value_size, layout.value_size});
   double error = 0;
   for (size_t row = 0; row < job.rows(); ++row) {
-    const std::vector<double> expected = ReferenceOutput(head.Weights(job, row), head.values);
-    error = std::max(error, LargestDifference(&output[row * layout.value_size], expected));
+    const std::vector<double> weights = head.Weights(job, row);
+    const std::vector<double> expected = ReferenceOutput(weights, head.values);
+    error = std::max(error,
+                     LargestDifference(&output[row * layout.value_size], expected) - WeightRounding(layout, weights));
   }
   return error;
 }

@@ -1,5 +1,6 @@
 #pragma once
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,6 +22,10 @@ struct StreamBuffers {
   size_t count = 3;
 };
 
+/// Is shown the logits after one of an item's last `1 + drafted` tokens, starting with the first. It returns the next
+/// of those to be shown, if any, and must not throw.
+using Follower = std::function<std::optional<size_t>(std::span<const float> logits)>;
+
 /// One sequence of a forward pass. Its cache's newest `tokens` have just been appended.
 struct BatchItem {
   TokenCache* cache;
@@ -31,9 +36,10 @@ struct BatchItem {
   WorkingSet* working_set = nullptr;  // If set, that attention chooses it anew.
   size_t tentative = 0;               // So many of the newest tokens may be taken back afterwards.
   size_t drafted = 0;                 // The last tokens, which are drafts.
-  /// Is shown the logits before each of those in turn, until it returns false; `logits` then gets the ones that it
-  /// saw last. It must not throw.
-  const std::function<bool(std::span<const float>)>* accepts = nullptr;
+  const Follower* follow = nullptr;   // Then `logits` gets the ones that it saw last.
+  DraftTree tree = {};                // Of the last `1 + drafted` tokens. Only for a full cache on the host.
+  /// Gets the last layer's output for each token whose logits `follow` saw. Only for a model with an MTP head.
+  std::vector<float>* hidden = nullptr;
 };
 
 }  // namespace kvsift

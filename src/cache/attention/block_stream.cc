@@ -1,18 +1,19 @@
 #include "cache/attention/block_stream.h"
 
+#include <algorithm>
 #include <thread>
 #include <utility>
-
-#include "base/stopwatch.h"
 
 namespace kvsift {
 namespace {
 
 using std::chrono::microseconds;
 
-/// Waking a thread can take as long as an SSD takes for a block, so one sleeps only after waiting this long.
+/// Waking a thread can take as long as an SSD takes for a block, so one never sleeps for less than this.
+constexpr microseconds kLeastNap(150);
+constexpr microseconds kMostNap(1000);
+/// With few buffers, it sleeps only after waiting this long.
 constexpr double kSpinSeconds = 0.002;
-constexpr microseconds kNap(500);
 
 }  // namespace
 
@@ -22,6 +23,7 @@ void BlockStream::Start(size_t blocks, std::span<std::byte* const> buffers, std:
   buffers_ = buffers;
   locate_ = std::move(locate);
   blocks_ = blocks;
+  watch_ = Stopwatch();
   for (size_t index = 0; index < buffers.size(); ++index) Submit(index);
 }
 
@@ -45,14 +47,24 @@ void BlockStream::Collect(microseconds patience) try {
 
 std::byte* BlockStream::Await(size_t index) {
   Slot& slot = slots_[index % buffers_.size()];
-  for (const Stopwatch watch; slot.arrived != index && !has_failed_;) {
-    const bool naps = watch.seconds() > kSpinSeconds;
-    if (const std::unique_lock lock(queue_mutex_, std::try_to_lock); lock && queue_.pending() > 0) {
-      Collect(naps ? kNap : microseconds(0));
-    } else if (naps) {
-      std::this_thread::sleep_for(kNap);
-    }
-    if (slot.arrived != index) std::this_thread::yield();
+  const auto is_over = [&] {
+    if (const std::unique_lock lock(queue_mutex_, std::try_to_lock); lock && slot.arrived != index) Collect({});
+    return slot.arrived == index || has_failed_;
+  };
+  if (slot.arrived != index && !is_over()) {
+    // A thread that spins takes the CPU from whatever else serves the disk, as in a virtual machine. While a quarter
+    // of the buffers fill, the disk still has the others to work on.
+    const std::chrono::duration<double> quarter(watch_.seconds() * static_cast<double>(buffers_.size()) /
+                                                static_cast<double>(4 * (index + buffers_.size())));
+    const Stopwatch watch;
+    do {
+      if (quarter >= kLeastNap || watch.seconds() > kSpinSeconds) {
+        std::this_thread::sleep_for(std::clamp(std::chrono::duration_cast<microseconds>(quarter), kLeastNap, kMostNap));
+      } else {
+        std::this_thread::yield();
+      }
+    } while (!is_over());
+    waited_seconds_ += watch.seconds();
   }
   if (has_failed_) return nullptr;
   const Block block = locate_(index);
@@ -80,7 +92,7 @@ void BlockStream::Fail(std::exception_ptr failure) {
 
 std::exception_ptr BlockStream::Stop() {
   const std::scoped_lock lock(queue_mutex_);
-  while (queue_.pending() > 0) Collect(kNap);
+  while (queue_.pending() > 0) Collect(kMostNap);
   has_failed_ = false;
   return std::exchange(failure_, nullptr);
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <span>
 
+#include "base/stopwatch.h"
 #include "cache/full/segment.h"
 
 namespace kvsift {
@@ -29,6 +30,7 @@ class BlockStream {
   /// Some of the `rows` that attend to a block are done with it. After the last, its buffer takes another.
   void Release(size_t index, size_t done, size_t rows);
   bool has_failed() const { return has_failed_; }
+  double TakeWaitedSeconds() { return waited_seconds_.exchange(0); }
   /// The first failure counts.
   void Fail(std::exception_ptr failure);
   /// Waits for the reads under way. Returns the failure, if any.
@@ -52,6 +54,8 @@ class BlockStream {
   std::mutex queue_mutex_;
   ReadQueue queue_;
   size_t blocks_ = 0;
+  Stopwatch watch_;
+  std::atomic<double> waited_seconds_ = 0;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_ = nullptr;  // Set by the thread that set `has_failed_`.
 };

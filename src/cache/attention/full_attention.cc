@@ -1,9 +1,11 @@
 #include "cache/attention/full_attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <thread>
 
+#include "cache/attention/tree_attention.h"
 #include "cache/drafting/working_set.h"
 #include "kvsift/error.h"
 
@@ -16,15 +18,8 @@ constexpr size_t kMostPieceSpans = 16;
 constexpr size_t kPieceRows = 6 * kMaxJobRows;  // Counted for each span.
 /// Fewer rows than this leave the registers idle.
 constexpr size_t kLeastTileRows = 12;
-
-/// Any number of rows.
-void AttendRows(AttendJob job, float* scratch, float* states) {
-  for (const size_t end = job.row_end; job.row_begin < end; job.row_begin = job.row_end) {
-    job.row_end = std::min(end, job.row_begin + kMaxJobRows);
-    Attend(job, scratch, states);
-    states += job.rows() * StateStride(job.head.layout);
-  }
-}
+/// The voters that show what a working set leaves out.
+constexpr size_t kRemainderTokens = 6;
 
 /// The rows of `near`, which is over a whole tail, over these tokens: in `pages`, or if that is null, in the tail.
 AttendJob JobOver(TokenRange tokens, std::byte* const* pages, const AttendJob& near, size_t tail_start) {
@@ -114,11 +109,16 @@ void FullAttention::TakeMemory(size_t threads) {
                     member.full().size() / kSpanTokens * shape.layers[layer].kv_heads / (8 * threads)});
       rows = std::max(rows, pass_tokens_ * shape.layers[layer].query_heads());
       stride = std::max(stride, StateStride(layout));
-      local_floats_ = std::max(local_floats_, std::max(kPieceRows, kVoters * shape.layers[layer].group) * stride);
-      scratch = std::max({scratch, AttendScratchFloats(layout), MassScratchFloats(layout, kSpanTokens)});
+      local_floats_ =
+          std::max(local_floats_, std::max(kPieceRows, kMostTreeTokens * shape.layers[layer].group) * stride);
+      scratch = std::max({scratch, AttendScratchFloats(layout),
+                          AttendScratchFloats(member.item->cache->heads().shape().layout(layer)),
+                          MassScratchFloats(layout, kSpanTokens)});
+      if (!member.item->tree.empty())
+        path_floats_ = std::max(path_floats_, PathFloats(layout, member.full().tail_size()));
     }
   }
-  worker_floats_ = local_floats_ + kSpanTokens + RoundUp(scratch, kWidestVector);
+  worker_floats_ = local_floats_ + kSpanTokens + path_floats_ + RoundUp(scratch, kWidestVector);
   worker_memory_.resize(std::max(worker_memory_.size(), threads * worker_floats_));
   progress_.resize(std::max(progress_.size(), rows));
   if (rows * stride <= state_floats_) return;
@@ -196,7 +196,9 @@ bool FullAttention::Fetch(size_t step) {
 std::pair<SlotRange, size_t> FullAttention::RowsOf(const Step& step, const Member& member) const {
   const LayerStore& tail = member.full().tail(step.layer);
   const TokenRange tokens = member.tokens[step.borrows];
-  const size_t voters = member.item->working_set != nullptr && !step.borrows ? std::min(kVoters, tokens.size()) : 0;
+  const bool votes = member.item->working_set != nullptr && !step.borrows;
+  const size_t voters =
+      votes ? std::min(std::clamp(1 + member.item->drafted, kVoters, kMostTreeTokens), tokens.size()) : 0;
   size_t count = step.is_final ? std::max(voters, 1 + member.item->drafted) : tokens.size();
   if (!tail.is_on_host() && member.fetched.empty()) count = 0;
   const size_t group = tail.shape().group;
@@ -265,6 +267,14 @@ void FullAttention::AwaitRows(const Context& context, const Task& task, size_t e
   }
 }
 
+void FullAttention::AddSpan(const AttendJob& job, size_t token, const float* states, float* sum) {
+  if (token < kSpanTokens) {
+    std::copy_n(states, job.rows() * StateStride(job.head.layout), sum);
+  } else {
+    MergeStates(job.head.layout, job.rows(), states, sum);
+  }
+}
+
 void FullAttention::Run(const Context& context, const Task& task, std::byte* const* pages) {
   const Member& member = members_[task.member];
   const TokenRange tokens = task.piece.tokens;
@@ -281,30 +291,30 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
   const std::span weights(context.memory + local_floats_, std::min(tokens.size(), kSpanTokens));
   const size_t floats = task.rows.size() * StateStride(layout);
   const size_t spans = DivideUp(tokens.size(), kSpanTokens);
-  float* scratch = weights.data() + kSpanTokens;
+  float* paths = weights.data() + kSpanTokens;
+  float* scratch = paths + path_floats_;
 
   AttendJob job = JobOver(tokens, pages, near, tail_start);
+  const DraftTree tree = pages == nullptr ? member.item->tree : DraftTree();
   // A weight is taken as a share of the tail, its own span and the waves before, so none is below its final value.
   const bool votes = task.votes && pages != nullptr;
   const size_t wave_start =
       votes && tokens.begin > 0 ? RoundDown(tokens.begin - kSpanTokens, context.wave) + kSpanTokens : 0;
   AwaitRows(context, task, starts_span ? wave_start : tokens.begin);
+  if (votes && tokens.begin == 0) AttendAlongPaths(near, {}, paths, scratch, newest);
   if (votes) {
-    if (tokens.begin == 0) AttendRows(near, scratch, newest);
     job.priors = tokens.begin < kSpanTokens ? newest : prior;
     std::ranges::fill(weights, 0.0F);
     AttendWithMass(job, nullptr, scratch, states, weights.data(), Tally::kMaximum);
   } else {
-    AttendRows(job, scratch, states);
+    AttendAlongPaths(job, tree, paths, scratch, states);
   }
 
   AwaitRows(context, task, tokens.begin);
   if (!is_last && tokens.end % kSpanTokens > 0) {
     if (starts_span) std::copy_n(states, floats, open);
-  } else if (tokens.begin < kSpanTokens) {
-    std::copy_n(states, floats, sum);
   } else {
-    MergeStates(layout, job.rows(), states, sum);
+    AddSpan(job, tokens.begin, states, sum);
   }
   for (size_t span = 1; span < spans; ++span) MergeStates(layout, job.rows(), states + span * floats, sum);
   if (votes && tokens.end >= kSpanTokens && (tokens.end - kSpanTokens) % context.wave == 0)
@@ -313,8 +323,42 @@ void FullAttention::Run(const Context& context, const Task& task, std::byte* con
 
   const EvictingCache& heads = member.item->cache->heads();
   if (votes) member.item->working_set->Offer(heads, task.head, job.head, tokens.begin, weights);
-  if (task.votes && is_last)
-    member.item->working_set->OfferTail(heads, task.head, near.head, tail_start, member.item->tokens);
+  if (task.votes && is_last) FinishVoting(context, task, near, sum);
+}
+
+void FullAttention::FinishVoting(const Context& context, const Task& task, const AttendJob& job,
+                                 const float* sums) const {
+  const Member& member = members_[task.member];
+  const EvictingCache& heads = member.item->cache->heads();
+  member.item->working_set->OfferTail(heads, task.head, job.head, member.full().tail_start(), member.item->tokens);
+  if (heads.remainders) NoteRemainders(context, task, job, sums);
+}
+
+void FullAttention::NoteRemainders(const Context& context, const Task& task, AttendJob job, const float* sums) const {
+  const BatchItem& item = *members_[task.member].item;
+  const PagedHead full = job.head;
+  job.head = item.cache->heads().Pages(task.head);
+  job.first_visible += job.head.size - full.size;
+  job.entry_end = job.head.size;
+  // A draft's first tokens are the likeliest to be right; a prompt's last are nearest to the reply.
+  const size_t tokens = std::min(kRemainderTokens, job.rows() / job.group);
+  job.row_begin = item.drafted > 0 ? job.row_begin : job.row_end - tokens * job.group;
+  job.row_end = job.row_begin + tokens * job.group;
+  Remainders& remainders = *item.cache->heads().remainders;
+  const size_t first_head = task.head.head * job.group;
+  for (size_t head = 0; head < job.group; ++head) remainders.Fade(task.head.layer, first_head + head, tokens);
+  float* scratch = context.memory + local_floats_ + kSpanTokens + path_floats_;
+  AttendAlongPaths(job, {}, nullptr, scratch, context.memory);
+  for (size_t row = job.row_begin; row < job.row_end; ++row) {
+    const float* state = context.memory + (row - job.row_begin) * StateStride(job.head.layout);
+    AttendJob one = job;
+    one.row_end = (one.row_begin = row) + 1;
+    FinishAttention(one, state, 1, {scratch, 0, 0});
+    const float whole = LogTotal(full.layout, sums + (row - task.rows.begin) * StateStride(full.layout));
+    const size_t head = first_head + row % job.group;
+    remainders.Note(task.head.layer, head, context.output.at(row / job.group, head), scratch,
+                    std::min(std::exp2(LogTotal(job.head.layout, state) - whole), 1.0F));
+  }
 }
 
 void FullAttention::RunOrSkip(const Context& context, const Task& task) {

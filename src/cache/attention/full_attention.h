@@ -12,7 +12,7 @@
 
 namespace kvsift {
 
-/// The newest tokens of a pass, whose attention chooses a working set.
+/// The newest tokens of a pass, whose attention chooses a working set. All of a longer draft do.
 inline constexpr size_t kVoters = 32;
 
 /// A forward pass's attention over full caches, on the host, wherever their entries are. Neighbours that have a segment
@@ -41,6 +41,8 @@ class FullAttention {
   void Abandon();
   /// Frees the buffers, whatever became of the pass. Returns what made its results void, if anything.
   std::exception_ptr End();
+  /// What all the threads have waited for the disk, since the last call.
+  double TakeWaitedSeconds() { return stream_.TakeWaitedSeconds(); }
 
  private:
   struct Member {
@@ -96,7 +98,12 @@ class FullAttention {
   size_t StateOffset(const Context& context, const Task& task) const;
   /// Until its rows are done with the entries before token `end`.
   void AwaitRows(const Context& context, const Task& task, size_t end);
+  /// Takes the states of the span that has this token into the sum of those before it.
+  static void AddSpan(const AttendJob& job, size_t token, const float* states, float* sum);
   void Run(const Context& context, const Task& task, std::byte* const* pages);
+  /// Once the voters of `job` have their `sums` and outputs.
+  void FinishVoting(const Context& context, const Task& task, const AttendJob& job, const float* sums) const;
+  void NoteRemainders(const Context& context, const Task& task, AttendJob job, const float* sums) const;
   void RunOrSkip(const Context& context, const Task& task);
 
   std::span<const Step> steps_;
@@ -116,6 +123,7 @@ class FullAttention {
   hwy::AlignedFreeUniquePtr<float[]> states_;
   size_t state_floats_ = 0;
   size_t local_floats_ = 0;
+  size_t path_floats_ = 0;
   size_t worker_floats_ = 0;
   hwy::AlignedVector<float> worker_memory_;
   StreamBuffers ring_;

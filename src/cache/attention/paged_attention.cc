@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cache/attention/tree_attention.h"
 #include "kernels/entries.h"
 
 namespace kvsift {
@@ -47,7 +48,8 @@ void PagedAttention::PlanLayer(size_t layer, size_t threads) {
       const size_t entries = RoundUp(pages.size, kWidestVector);
       const size_t scratch =
           has_mass ? entries + MassScratchFloats(pages.layout, entries) : AttendScratchFloats(pages.layout);
-      worker_floats_ = std::max(worker_floats_, kMaxJobRows * stride + scratch);
+      const size_t paths = members_[item].tree.empty() ? 0 : PathFloats(pages.layout, pages.size);
+      worker_floats_ = std::max(worker_floats_, kMaxJobRows * stride + paths + scratch);
       before = pages;
     }
   }
@@ -66,7 +68,7 @@ void PagedAttention::Begin(std::span<const BatchItem> items, size_t threads) {
     const EvictingCache& cache = item.cache->heads();
     const SignalStore& signals = cache.signals();
     members_.push_back({item.cache, item.tokens, tokens, mass_offsets_.size(), item.cache->sees_ahead(),
-                        lenders_.empty() && signals.records_mass(), item.attends_to_full, 1 + item.drafted});
+                        lenders_.empty() && signals.records_mass(), item.attends_to_full, 1 + item.drafted, item.tree});
     tokens += item.tokens;
     if (!lenders_.empty()) continue;
     records_inputs_ = records_inputs_ || signals.inputs.recorded() > 0;
@@ -174,14 +176,27 @@ AttendJob PagedAttention::JobFor(size_t layer, HeadRows rows, Rows<const float> 
           .keeps_bits = member.attends_to_full};
 }
 
+void PagedAttention::AddRemainders(size_t layer, HeadRows rows, size_t group, size_t first_token,
+                                   Rows<float> output) const {
+  for (size_t row = rows.begin, item = rows.sequence; row < rows.end; ++row) {
+    // The rows may run on into later forks.
+    const size_t token = first_token + row / group;
+    while (token >= members_[item].first_token + members_[item].tokens) ++item;
+    const size_t head = rows.head * group + row % group;
+    if (const Remainders* remainders = members_[item].cache->heads().remainders.get())
+      remainders->AddTo(layer, head, output.at(token, head));
+  }
+}
+
 void PagedAttention::Attend(size_t layer, Rows<const float> queries, Rows<float> output, Worker worker) {
   if (RecordsQueries(layer)) RecordQueries(layer, queries, worker);
   Layer& work = layers_[layer];
   float* own_states = worker_memory_.data() + worker.index * worker_floats_;
   const auto finish = [&](HeadRows rows, const float* states, size_t parts) {
     const AttendJob job = JobFor(layer, rows, queries);
-    FinishAttention(job, states, parts,
-                    output.From(members_[rows.sequence].first_token + work.idle_tokens, rows.head * job.group));
+    const size_t first_token = members_[rows.sequence].first_token + work.idle_tokens;
+    FinishAttention(job, states, parts, output.From(first_token, rows.head * job.group));
+    if (layer < cut_layers_ && lenders_.empty()) AddRemainders(layer, rows, job.group, first_token, output);
   };
   // Some models multiply these rows before they drop them, and stray bits could be slow denormals.
   for (size_t token = worker.index; token < work.idle_tokens && HasOutput(0, CacheLayer(layer));
@@ -203,7 +218,9 @@ void PagedAttention::Attend(size_t layer, Rows<const float> queries, Rows<float>
       AttendWithMass(job, nullptr, scratch + RoundUp(mass.size(), kWidestVector), own_states, mass.data());
       AddMass(task.rows.sequence, member.cache->shape().Id(layer, task.rows.head), mass);
     } else {
-      kvsift::Attend(job, scratch, task.split ? split_states_.data() + task.state_offset : own_states);
+      const size_t paths = member.tree.empty() ? 0 : PathFloats(job.head.layout, job.head.size);
+      AttendAlongPaths(job, member.tree, scratch, scratch + paths,
+                       task.split ? split_states_.data() + task.state_offset : own_states);
     }
     if (!HasOutput(task.rows.sequence, CacheLayer(layer))) continue;
     if (!task.split) {

@@ -57,6 +57,7 @@ class PagedAttention {
     bool records_mass;
     bool attends_to_full;  // Then it attends to its heads only for the mass, if at all.
     size_t predicting;
+    DraftTree tree;
   };
 
   struct Layer {
@@ -70,6 +71,7 @@ class PagedAttention {
   void PlanLayer(size_t layer, size_t threads);
   void Write(size_t layer, Rows<const float> rows, Worker worker, EntryWriter write) const;
   AttendJob JobFor(size_t layer, HeadRows rows, Rows<const float> queries) const;
+  void AddRemainders(size_t layer, HeadRows rows, size_t group, size_t first_token, Rows<float> output) const;
 
   std::vector<size_t> lenders_;
   std::optional<size_t> final_layer_;

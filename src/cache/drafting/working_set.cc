@@ -18,8 +18,11 @@ constexpr float kBlank = -1;
 constexpr float kProtected = 2;
 /// Of an entry that no pass has judged yet.
 constexpr float kFresh = 0.01F;
-/// What is spread to later entries halves in about 23 of them.
+/// What is spread to later entries halves in about 23 of them, or in 4 where a pass comes after each draft.
 constexpr float kFade = 0.97F;
+constexpr float kVerifiedFade = 0.85F;
+/// There an entry must also score this many times as high as the one that it displaces, since copies take time.
+constexpr float kVerifiedMargin = 2;
 
 constexpr int kBelowQuarters = 21;
 
@@ -119,6 +122,9 @@ void WorkingSet::Grow(EvictingCache& cache, const RecallRules& rules, size_t ent
   rules_ = rules;
   rules_.recent = std::max(rules.recent, recent);
   cache.Open();
+  if (rules.is_verified && cache.shape().is_on_host())
+    cache.remainders =
+        std::make_shared<Remainders>(cache.remainders ? *cache.remainders : Remainders(cache.shape().layers));
   Absorb(cache);
   chosen_at_ = tokens_;
   std::vector<Histogram> histograms(heads_.size());
@@ -161,7 +167,8 @@ void WorkingSet::OpenHead(const PagedHead& pages, Head& head) const {
 
 std::optional<uint32_t> WorkingSet::Displace(const PagedHead& pages, Head& head, float priority) const {
   auto& heap = head.weakest;
-  while (!heap.empty() && heap.front().first < (priority < head.floor ? 0 : priority)) {
+  const float bid = rules_.is_verified && priority < kProtected ? priority / kVerifiedMargin : priority;
+  while (!heap.empty() && heap.front().first < (priority < head.floor ? 0 : bid)) {
     std::ranges::pop_heap(heap, std::greater());
     const auto [noted, slot] = heap.back();
     const float present = Priority(pages.tag(slot).source, head.scores[slot]);
@@ -179,13 +186,14 @@ void WorkingSet::Offer(const EvictingCache& cache, HeadId id, const PagedHead& b
   if (first == 0) OpenHead(pages, head);
   auto& residents = head.residents;
   std::vector<EntryCopy> winners;
+  const float fade = rules_.is_verified ? kVerifiedFade : kFade;
   for (uint32_t entry = 0; entry < weights.size(); ++entry) {
     const auto token = static_cast<uint32_t>(first + entry);
     // Not NaN, which has no rank; the pass is refused by its logits then.
     const float weight = weights[entry] > 0 ? std::min(weights[entry], 1.0F) : 0;
     float score = std::max(weight, head.carried);
     // Nothing is copied from a sink.
-    if (token >= rules_.sinks) head.carried = std::max(head.carried * kFade, weight * rules_.spread);
+    if (token >= rules_.sinks) head.carried = std::max(head.carried * fade, weight * rules_.spread);
     while (!residents.empty() && residents.back().first < token) residents.pop_back();
     const bool was_resident = !residents.empty() && residents.back().first == token;
     if (was_resident && pages.tag(residents.back().second).source == token) {

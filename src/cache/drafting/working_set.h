@@ -17,6 +17,7 @@ struct RecallRules {
   float decay;      // What is left of a score after a pass.
   float spread;     // The share of an entry's weight that those after it get, since a head that copies moves right.
   size_t interval;  // Where drafts are not verified, the most tokens between exact passes.
+  bool is_verified = false;
 };
 
 /// Fills a cache's heads with copies of the full cache's entries that drafts attend to most. The chosen ones are the

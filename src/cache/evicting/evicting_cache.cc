@@ -27,6 +27,7 @@ size_t EvictingCache::bytes(bool only_host) const { return signals_.bytes() + By
 void EvictingCache::Close(const std::shared_ptr<PagePool>& pool) {
   if (is_open_) layers_ = MakeLayers(*shape_, {0, layers_.size()}, pool);
   is_open_ = false;
+  remainders = nullptr;
 }
 
 void EvictingCache::Reserve(size_t tokens, Recording recording) {

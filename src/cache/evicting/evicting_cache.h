@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "cache/drafting/remainders.h"
 #include "cache/evicting/signal_store.h"
 #include "cache/layer_store.h"
 
@@ -59,6 +60,9 @@ class EvictingCache {
   void Load(const SectionReader& in, size_t tokens);
   /// For a cache that is closed and has seen nothing.
   void Skip(size_t tokens) { tokens_seen_ = tokens; }
+
+  /// Null unless it is a working set that drafts. Forks share them, so a pass that changes them has its own.
+  std::shared_ptr<Remainders> remainders;
 
  private:
   void GoBackTo(size_t tokens);

@@ -27,6 +27,8 @@ class AttentionHook {
   void Inspect(const ggml_tensor& node);
   /// For a pass that cannot run whole, so that it does not wait for the disk.
   void Abandon() { full_.Abandon(); }
+  /// What a thread has waited for the disk, on average, since the last call.
+  double TakeWaitedSeconds() { return full_.TakeWaitedSeconds() / static_cast<double>(team_.size()); }
   void Commit() { writers_.paged.Commit(); }
   /// After a pass whose numbers were not finite.
   void Wipe() const;

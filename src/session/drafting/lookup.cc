@@ -5,8 +5,7 @@
 namespace kvsift {
 namespace {
 
-constexpr size_t kShortestMatch = 3;
-constexpr std::array<size_t, 4> kLengthEnds = {3, 5, 8, 15};
+constexpr std::array<size_t, 5> kLengthEnds = {2, 3, 5, 8, 15};
 constexpr double kMatchFade = 0.97;
 
 size_t KindOfMatch(size_t length) { return std::ranges::lower_bound(kLengthEnds, length) - kLengthEnds.begin(); }
@@ -28,8 +27,9 @@ Lookup::Match Lookup::Find(std::span<const Token> text, std::span<const Token> n
   return best;
 }
 
-double Lookup::Chance(size_t length) const {
-  return length < kShortestMatch ? 0 : accepted_[KindOfMatch(length)] / judged_[KindOfMatch(length)];
+double Lookup::Chance(size_t length, size_t quoted) const {
+  if (length - quoted < std::min(shortest_, kLongestMatch) || quoted >= most_) return 0;
+  return accepted_[KindOfMatch(length)] / judged_[KindOfMatch(length)];
 }
 
 void Lookup::NoteVerdict(size_t length, bool is_accepted) {
