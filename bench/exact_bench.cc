@@ -1,109 +1,17 @@
 // Measures `exact` and `recall` on a real document, side by side with `none` and stock llama.cpp.
-#include <algorithm>
-#include <array>
 #include <cstdio>
-#include <string>
-#include <vector>
 
-#include "base/files.h"
-#include "base/stopwatch.h"
 #include "documents/layout.h"
-#include "eval/random_tokens.h"
 #include "kvsift/bytes.h"
 #include "kvsift/document.h"
 #include "kvsift/text.h"
-#include "platform/machine.h"
-#include "platform/read_queue.h"
-#include "runtime/stock_session.h"
-#include "runtime/templates/chat_frame.h"
-#include "session/decoder.h"
-#include "session/planner.h"
-#include "session/prefiller.h"
+#include "saved_text.h"
 #include "session/residency.h"
-#include "store/cache_file.h"
 
 namespace kvsift {
 namespace {
 
 constexpr size_t kAnswerTokens = 80;
-constexpr size_t kStockSteps = 12;
-constexpr size_t kLongDraft = 30;
-constexpr std::array kQuestions = {"Summarise this text in detail.",
-                                   "Summarise the last third of this text.",
-                                   "Explain why this text was written, and for whom.",
-                                   "Explain what happens when someone breaks its rules.",
-                                   "Quote its first paragraph word for word.",
-                                   "Quote the passage about warranty word for word."};
-
-double Seconds(const std::function<void()>& work) {
-  const Stopwatch watch;
-  work();
-  return watch.seconds();
-}
-
-double Over(auto amount, auto whole) { return static_cast<double>(amount) / static_cast<double>(whole); }
-
-/// The time to read a file once with direct I/O, four mebibytes at a time.
-double StreamingSeconds(const std::string& path) {
-  constexpr size_t kBytes = size_t{1} << 20;
-  const File opened = OpenForReading(path, "cache file");
-  const DiskFile file(opened.get(), path);
-  const size_t size = FileSize(opened.get());
-  const Sectors buffers = AllocateSectors(4 * kBytes);
-  ReadQueue queue;
-  size_t offset = 0;
-  const std::function<void(size_t)> submit = [&](size_t tag) {
-    for (bool is_pending = false; !is_pending && offset < size; offset += kBytes)
-      is_pending =
-          queue.Submit(tag, {&file, offset, {&buffers[tag * kBytes], kBytes}, std::min(kBytes, size - offset)});
-  };
-  return Seconds([&] {
-    for (size_t tag = 0; tag < 4; ++tag) submit(tag);
-    while (queue.pending() > 0) queue.Collect({}, submit);
-  });
-}
-
-Sequence Open(const Model& model, const std::string& path, const Compression& compression) {
-  return CacheFile(path, Checks::kButCheckedPages).Load(MakePlan(model, compression), nullptr);
-}
-
-Sequence Asked(Sequence fork, const std::string& question) {
-  const Model& model = fork.plan->model;
-  Drive(Prefiller(fork).Append(PromptForQuestion(model, question, fork.collector.frame.turn_end, {})));
-  return fork;
-}
-
-Generation Answer(Sequence& sequence, const Sampling& sampling) {
-  return Generate(std::array{&sequence}, sampling, {})[0];
-}
-
-/// What some work adds to the resident memory at its peak.
-class ResidentPeak {
- public:
-  ResidentPeak() { Resume(); }
-  void Resume() {
-    TrimHeap();
-    ResetPeakResidentBytes();
-    base_ = SaturatingSub(ResidentBytes(), held_);
-    mapped_ = MappedBytes();
-  }
-  size_t Pause() {
-    // The system may have dropped some of the weights' pages, and they would count as they come back.
-    base_ += SaturatingSub(MappedBytes(), mapped_);
-    most_ = std::max(most_, SaturatingSub(PeakResidentBytes(), base_));
-    TrimHeap();
-    held_ = SaturatingSub(ResidentBytes(), base_);
-    return most_;
-  }
-
- private:
-  static size_t MappedBytes() { return SaturatingSub(ResidentBytes(), AnonymousBytes()); }
-
-  size_t mapped_ = 0;
-  size_t base_ = 0;
-  size_t held_ = 0;
-  size_t most_ = 0;
-};
 
 /// So that the weights, llama.cpp's work buffers and the program's code are resident.
 void WarmUp(const Model& model) {
@@ -111,16 +19,7 @@ void WarmUp(const Model& model) {
   Document(model, "A text.", {.method = "exact", .budget = 8})
       .Ask(kQuestions[0], {.max_tokens = 40, .ignore_eos = true});
   // The logits of a long draft.
-  Sequence sequence(MakePlan(model, {.method = "none"}));
-  const std::function<bool(std::span<const float>)> accepts = [](std::span<const float> /*logits*/) { return true; };
-  sequence.Append(RandomTokens(model, kLongDraft + 1, 1), {}, TokenRole::kPrompt);
-  model.engine().Forward({.cache = &sequence.cache,
-                          .tokens = kLongDraft + 1,
-                          .logits = &sequence.logits,
-                          .attends_to_full = true,
-                          .drafted = kLongDraft,
-                          .accepts = &accepts},
-                         {});
+  VerifyAnyTokens(Sequence(MakePlan(model, {.method = "none"})), kMostTreeTokens);
 }
 
 /// Reads the text, and between its passes the same tokens under `none`, which it saves beside the other cache.
@@ -161,86 +60,6 @@ void MeasureFirstToken(const Model& model, const std::string& path) {
   std::printf("the disk streams %.2f GB/s; first token from the saved cache: %.0f ms, %.2f streamings\n",
               Over(bytes * kQuestions.size(), streaming) / 1e9, Over(1000 * first, kQuestions.size()),
               first / streaming);
-}
-
-void MeasureDecoding(const Model& model, const std::string& path, size_t share) {
-  const Sequence whole = Open(model, path, {.method = "none"});
-  const size_t tokens = whole.cache.tokens_seen();
-  const size_t limit = whole.Stats().full_bytes / share;
-  const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true, .lookup = false};
-  StockSession flash(model, tokens + kStockSteps * kQuestions.size(), true, CacheType::kF16);
-  StockSession plain(model, tokens + kStockSteps * kQuestions.size(), false, CacheType::kF16);
-  const std::array stocks = {&flash, &plain};
-  for (StockSession* stock : stocks) stock->Fill(tokens);
-  Sequence small(MakePlan(model, {.method = "none"}));
-  Drive(Prefiller(small).Append(RandomTokens(model, tokens / share, 1)));
-
-  std::array<double, 2> stock_seconds{};
-  double exact_seconds = 0;
-  double recall_seconds = 0;
-  double allowed_seconds = 0;
-  size_t resident = 0;
-  Drafts drafts;
-  for (const char* question : kQuestions) {
-    for (size_t index = 0; index < stocks.size(); ++index) {
-      for (const Token& token : RandomTokens(model, kStockSteps, 1))
-        stock_seconds[index] += Seconds([&] { stocks[index]->Feed({&token, 1}); });
-    }
-    ResidentPeak peak;
-    Sequence exact = Asked(Open(model, path, {.method = "exact", .kv_memory = limit}), question);
-    exact.cache.disk_read_bytes = 0;
-    Drafts own;
-    exact_seconds += Seconds([&] { own = Answer(exact, sampling).drafts; });
-    resident = std::max(resident, peak.Pause());
-    drafts = drafts + own;
-
-    // Its drafts at the speed of a short cache; and for each round, the disk or a pass from memory, whichever is
-    // slower.
-    const double rounds = Over(exact.cache.disk_read_bytes, exact.Stats().disk_bytes);
-    Sequence stepping = small;
-    Sequence verifying = whole;
-    const double step = Seconds([&] {
-                          for (const Token token : RandomTokens(model, kStockSteps, 1)) Drive(Step(stepping, token));
-                        }) /
-                        kStockSteps;
-    const auto round = RandomTokens(model, static_cast<size_t>(Over(own.drafted, rounds) + 1.5), 1);
-    const double pass = Seconds([&] { Drive(Prefiller(verifying).Append(round)); });
-    allowed_seconds += static_cast<double>(own.drafted) * step + rounds * std::max(pass, StreamingSeconds(path));
-
-    Sequence recall = Asked(Open(model, path, {.method = "recall", .kv_memory = limit}), question);
-    recall_seconds += Seconds([&] { Answer(recall, sampling); });
-  }
-  const double stock = Over(kStockSteps * kQuestions.size(), std::ranges::min(stock_seconds));
-  const size_t made = kAnswerTokens * kQuestions.size();
-  std::printf(
-      "1/%zu: %.1f%% accepted of %zu; stock %.1f tokens/s; exact %.2fx, in %.2fx the time that its parts allow; "
-      "recall %.2fx; resident peak %.2fx the limit\n",
-      share, 100 * drafts.acceptance().value_or(0), drafts.accepted + drafts.rejected, stock,
-      Over(made, exact_seconds) / stock, exact_seconds / allowed_seconds, Over(made, recall_seconds) / stock,
-      Over(resident, limit));
-}
-
-/// Decodes under limits that hold most of the cache, in turn with no limit.
-void MeasureNearlyResident(const Model& model, const std::string& path) {
-  const Sampling sampling{.max_tokens = kAnswerTokens, .temperature = 0, .ignore_eos = true};
-  const Sequence whole = Open(model, path, {});
-  const size_t bytes = whole.Stats().full_bytes;
-  std::printf("the disk streams %.2f GB/s\n", Over(bytes, StreamingSeconds(path)) / 1e9);
-  for (const double share : {0.98, 0.875, 0.5}) {
-    std::array<double, 2> seconds{};
-    size_t streamed = 0;
-    for (const char* question : std::span(kQuestions).first(3)) {
-      Sequence resident = Asked(whole, question);
-      Sequence limited =
-          Asked(Open(model, path, {.kv_memory = static_cast<size_t>(share * static_cast<double>(bytes))}), question);
-      seconds[0] += Seconds([&] { Answer(resident, sampling); });
-      seconds[1] += Seconds([&] { Answer(limited, sampling); });
-      streamed = std::max(streamed, limited.cache.full().streamed());
-    }
-    std::printf("at %g of the cache: a pass reads %.1f%% of it; %.1f tokens/s, %.2fx that in memory\n", share,
-                100 * Over(streamed, whole.cache.tokens_seen()), Over(3 * kAnswerTokens, seconds[1]),
-                seconds[0] / seconds[1]);
-  }
 }
 
 /// The speed of answers with lookup, over that without.
@@ -317,21 +136,21 @@ void Run(const std::vector<std::string>& arguments) {
   const std::string& path = arguments[2];
   const size_t limit = model.engine().facts().FullBytes(model.Tokenize(text).size()) / 16;
   WarmUp(model);
+  std::vector<std::string> rows;
   for (const std::string& part : std::span(arguments).subspan(3)) {
     if (part == "read") {
       MeasureReading(model, text, limit, path);
       MeasureFirstToken(model, path);
     } else if (part == "quote") {
       MeasureLookup(model, text, path, limit);
-    } else if (part == "near") {
-      MeasureNearlyResident(model, path);
     } else if (part == "same") {
       CompareAnswers(model, text, path, limit);
     } else {
-      MeasureDecoding(model, path, std::max<size_t>(std::stoul(part), 1));
+      rows.push_back(part);
     }
     std::fflush(stdout);
   }
+  if (!rows.empty()) MeasureDecoding(model, path, rows);
 }
 
 }  // namespace
@@ -341,8 +160,11 @@ int main(int argc, char** argv) try {
   if (argc < 5) {
     std::fputs(
         "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
-        "A part is `read`, which writes the caches; N, to decode in 1/N of the full cache; `quote`; `same`;\n"
-        "or `near`, to decode just under the cache's size.\n",
+        "A part is `read`, which writes the caches; `quote`; `same`; or a row of decoding, such as 1/16:slow:sampled.\n"
+        "A row starts with the limit's share of the cache, where 1 is no limit. Then `slow` and `fast` pace the disk "
+        "to\n"
+        "6 and 2 of stock's steps for the whole cache, `sampled` takes the default sampling, `recall` is that method,\n"
+        "`steps` drafts nothing in memory, and `clients` has a service answer one client and then eight.\n",
         stderr);
     return 2;
   }
