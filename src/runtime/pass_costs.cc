@@ -14,12 +14,15 @@ constexpr double kCheckedBytesPerSecond = 5e9;
 constexpr double kOffersPerSecond = 15e6;
 constexpr double kLayerSeconds = 30e-6;
 
-/// The disk works while a pass computes, but not all the time. So their times add up as a norm of this order.
-constexpr double kOverlap = 8;
+/// The disk works while a pass computes, but only until its buffers are full. So their times add up as a norm of this
+/// order, with which a pass's waits give the disk's true speed.
+constexpr double kOverlap = 3;
 constexpr double kGuessEvidence = 0.05;
 constexpr double kMostEvidence = 6;
 /// A pass that is further out was probably held up by something else.
 constexpr double kMostError = 3;
+/// A pass cannot show a disk that is more than this many times as fast as itself.
+constexpr double kMostHidden = 4;
 
 size_t EntriesOf(const TokenCache& cache, bool attends_to_full) {
   return attends_to_full ? cache.full().size() : cache.heads().mean_entries();
@@ -125,8 +128,11 @@ void PassCosts::Note(const PassLoad& load, double seconds, double waited) {
   const double disk = std::pow(std::pow(seconds, kOverlap) - std::pow(arithmetic, kOverlap), 1 / kOverlap);
   // A pass that hardly waited shows only that the disk is no slower than that.
   const double weight = std::min(1.0, 10 * waited / seconds + (disk_ * load.streamed_bytes > seconds ? 1 : 0));
-  disk_evidence_ = std::min(disk_evidence_ + weight, kMostEvidence);
-  disk_ += (disk / load.streamed_bytes - disk_) * weight / (disk_evidence_ + kGuessEvidence);
+  // A short read's time is mostly latency, so it counts for no more than its bytes.
+  const double bytes = weight * load.streamed_bytes;
+  disk_evidence_ = std::min(disk_evidence_ + bytes, std::max(disk_evidence_, kMostEvidence * load.streamed_bytes));
+  disk_ *= std::pow(std::max(disk, seconds / kMostHidden) / load.streamed_bytes / disk_,
+                    bytes / (disk_evidence_ + kGuessEvidence * load.streamed_bytes));
 }
 
 }  // namespace kvsift
