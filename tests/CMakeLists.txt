@@ -22,7 +22,7 @@ function(add_tests part)
     # A process takes long to start, and a case of a property ten times as long to run.
     set(cases $<IF:$<BOOL:${KVSIFT_SANITIZE}>,5,20>)
     foreach(shard 0 1)
-      add_test(NAME ${part}_${shard} COMMAND ${target} --gtest_brief=1 --gtest_filter=-Gpu* ${in_root})
+      add_test(NAME ${part}_${shard} COMMAND ${target} --gtest_brief=1 ${in_root})
       set_tests_properties(${part}_${shard} PROPERTIES LABELS ${part} ENVIRONMENT
                            "RC_PARAMS=seed=1 max_success=${cases};GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
     endforeach()
@@ -32,7 +32,7 @@ function(add_tests part)
     # So do these, which run for every method. `make test` takes the first cases of the property.
     set(property */EveryMethod.IsSoundAndRepeatable*)
     set(slow Slow*:${property}:*/EveryMethod.QuantisedPages*)
-    gtest_discover_tests(${target} TEST_FILTER -Gpu*:${slow} ${usual} RC_PARAMS=seed=1 LABELS ${part})
+    gtest_discover_tests(${target} TEST_FILTER -${slow} ${usual} RC_PARAMS=seed=1 LABELS ${part})
     gtest_discover_tests(${target} TEST_FILTER ${slow} ${usual} RC_PARAMS=seed=1 LABELS slow)
     if(part STREQUAL session)
       gtest_discover_tests(${target} TEST_FILTER ${property} TEST_PREFIX Briefly/ ${usual}
@@ -48,11 +48,13 @@ if(KVSIFT_SANITIZE_THREADS)
   return()
 endif()
 
-foreach(part base cache chat documents eval exact kernels methods service session store)
+add_subdirectory(simulated_gpu)
+foreach(part base cache chat documents eval exact gpu kernels methods service session store)
   file(GLOB sources CONFIGURE_DEPENDS ${part}/*_test.cc)
   add_tests(${part} ${sources})
 endforeach()
 target_sources(kvsift_session_tests PRIVATE support/allocations.cc)
+target_link_libraries(kvsift_gpu_tests PRIVATE kvsift_simulated_gpu)
 add_subdirectory(fuzz)
 
 # The manual's example is compiled as it stands there.
@@ -72,9 +74,9 @@ set_target_properties(kvsift_examples PROPERTIES UNITY_BUILD OFF)
 if(NOT KVSIFT_SANITIZE)
   # One process, since Mesa compiles each shader slowly. ggml takes a software device only by number.
   # With the matrix cores that Mesa emulates, stock llama.cpp itself gives NaN.
-  add_test(NAME Gpu COMMAND kvsift_session_tests --gtest_filter=Gpu* ${in_root})
-  set_property(TEST Gpu PROPERTY ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/vulkan-driver/share/vulkan/icd.d
+  add_test(NAME Vulkan COMMAND kvsift_gpu_tests --gtest_filter=Gpu*:Each/Gpu* ${in_root})
+  set_property(TEST Vulkan PROPERTY ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/vulkan-driver/share/vulkan/icd.d
                                              GGML_BACKEND_PATH=${PROJECT_SOURCE_DIR}/build/llama-vulkan/bin/libggml-vulkan.so
                                              GGML_VK_VISIBLE_DEVICES=0 GGML_VK_DISABLE_COOPMAT=1 GGML_VK_DISABLE_COOPMAT2=1)
-  set_tests_properties(Gpu PROPERTIES COST 100 LABELS slow)
+  set_tests_properties(Vulkan PROPERTIES COST 100 LABELS slow)
 endif()

@@ -103,10 +103,11 @@ CLI::Option* AddTexts(CLI::App& app, const std::string& names, std::vector<std::
 }
 
 size_t GpuLayers(const std::string& text) {
-  if (text == "all" || text == "auto" || text == "-1") return kAllLayers;
+  if (text == "all") return kAllLayers;
+  if (text == "auto" || text == "-1") return kAutoLayers;
   std::string digits = text;
-  if (!WholeNumber()(digits).empty()) throw InputError("-ngl must be a number of layers, or all.");
-  return std::stoull(digits);
+  if (!WholeNumber()(digits).empty()) throw InputError("-ngl must be a number of layers, all or auto.");
+  return std::min<size_t>(std::stoull(digits), kAllLayers);
 }
 
 /// As in llama.cpp, "FILE:SCALE" if `is_scaled`.
@@ -131,6 +132,33 @@ void AddImages(CLI::App& app, Flags& flags) {
   AddTexts(app, "--image", flags.images, "A picture, which goes before the text; repeat for more");
 }
 
+void AddBytes(CLI::App& app, const std::string& names, auto& bytes, const std::string& help) {
+  app.add_option_function<std::string>(
+         names, [&bytes](const std::string& size) { bytes = ParseBytes(size); }, help)
+      ->type_name("SIZE");
+}
+
+/// llama.cpp reads these itself.
+void AddPlacement(CLI::App& app, ModelOptions& model) {
+  const std::vector<std::pair<std::string, std::string>> with_values = {
+      {"--device", "Or -dev. The GPUs to use, with commas, or none"},
+      {"--split-mode", "Or -sm. How GPUs share the model: none, layer or row [layer]"},
+      {"--tensor-split", "Or -ts. Each GPU's share, such as 3,1"},
+      {"--main-gpu", "Or -mg. The one GPU under -sm none [0]"},
+      {"--override-tensor", "Or -ot. PATTERN=BUFFER, for weights that go elsewhere"},
+      {"--n-cpu-moe", "Or -ncmoe. Keep the experts of the first N layers on the CPU"}};
+  for (const auto& [name, help] : with_values) {
+    const auto add = [&model, flag = name](const std::string& value) { model.llama_flags.emplace_back(flag, value); };
+    app.add_option_function<std::string>(name, add, help)->trigger_on_parse();
+  }
+  const std::vector<std::pair<std::string, std::string>> bare = {
+      {"--cpu-moe", "Or -cmoe. Keep all the experts on the CPU"},
+      {"--no-kv-offload", "Or -nkvo. Keep the cache and attention on the CPU"},
+      {"--no-op-offload", "Send no weights to the GPU for large batches"}};
+  for (const auto& [name, help] : bare)
+    app.add_flag_callback(name, [&model, flag = name] { model.llama_flags.emplace_back(flag, ""); }, help);
+}
+
 void AddModel(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Model");
   app.add_option("-m,--model", flags.model_path, "GGUF file")->envname("LLAMA_ARG_MODEL");
@@ -144,24 +172,21 @@ void AddModel(CLI::App& app, Flags& flags) {
       ->envname("LLAMA_ARG_THREADS");
   AddCount(app, "-c,--ctx-size", flags.model.context, "Longest sequence; reserves no memory [the model's]")
       ->envname("LLAMA_ARG_CTX_SIZE");
-  AddCount(app, "--ubatch-size", flags.model.micro_batch, "Or -ub. Tokens per forward pass [512]");
+  AddCount(app, "--ubatch-size", flags.model.micro_batch,
+           "Or -ub. Tokens per forward pass [512; 2048 on a GPU, if that pays]");
   const auto set_layers = [&](const std::string& text) { flags.model.gpu_layers = GpuLayers(text); };
   app.add_option_function<std::string>("--gpu-layers,--n-gpu-layers", set_layers,
-                                       "Or -ngl. Layers on the GPU, with their caches, or all [0]")
+                                       "Or -ngl. Layers on the GPU, with their caches; all; or as many as fit [auto]")
       ->type_name("N")
       ->envname("LLAMA_ARG_N_GPU_LAYERS");
+  AddBytes(app, "--kv-gpu-memory", flags.model.kv_gpu_memory, "The cache's limit on each GPU [what is free there]");
+  AddPlacement(app, flags.model);
   AddAdapters(app, "--lora", false, flags, "LoRA adapters in GGUF, with commas or repeated");
   AddAdapters(app, "--lora-scaled", true, flags, "The same as FILE:SCALE");
   app.add_option("--mmproj", flags.model.projector, "Or -mm. The model's projector, for images")
       ->envname("LLAMA_ARG_MMPROJ");
   AddCount(app, "--image-max-tokens", flags.model.image_max_tokens,
            "Where the projector takes any resolution [its own]");
-}
-
-void AddBytes(CLI::App& app, const std::string& names, auto& bytes, const std::string& help) {
-  app.add_option_function<std::string>(
-         names, [&bytes](const std::string& size) { bytes = ParseBytes(size); }, help)
-      ->type_name("SIZE");
 }
 
 /// The flags of a compression beside its method and its size.
@@ -497,9 +522,12 @@ void DefineBench(CLI::App& app, Flags& flags) {
     flags.bench.against = names;
   };
   app.add_option_function<std::vector<std::string>>(
-         "--against", set_peers, "With commas: stock's f16-noflash, f16, q8_0, q4_0; kvsift's none [all]")
+         "--against", set_peers,
+         "With commas: stock's f16-noflash, f16, q8_0, q4_0, f16-nkvo; kvsift's none [all but f16-nkvo]")
       ->delimiter(',');
   AddCount(app, "--parallel", flags.bench.sequences, "Or -np. Also decode this many forks together [1]");
+  app.add_option("--accept", flags.bench.acceptance, "Decode in rounds, and accept this share of drafts by chance")
+      ->check(Decimal());
   app.add_flag("!--no-kernels", flags.bench.times_kernels, "Leave out the timing of attention alone");
   app.add_option("--chart", flags.bench.chart, "An SVG file to draw the results in");
   AddModel(app, flags);
@@ -588,11 +616,14 @@ void DefineTune(CLI::App& app, Flags& flags) {
 /// CLI11 cannot have both -c and -ctk, so llama.cpp's longer single-dash flags are spelt out for it.
 const std::map<std::string, std::string>& LongNames() {
   static const std::map<std::string, std::string> long_names = {
-      {"-ctk", "--cache-type-k"},    {"-ctv", "--cache-type-v"},  {"-ub", "--ubatch-size"},
-      {"-sys", "--system-prompt"},   {"-np", "--parallel"},       {"-cb", "--cont-batching"},
-      {"-hf", "--hf-repo"},          {"-hfr", "--hf-repo"},       {"-hff", "--hf-file"},
-      {"-hft", "--hf-token"},        {"-ngl", "--gpu-layers"},    {"-mm", "--mmproj"},
-      {"-md", "--spec-draft-model"}, {"-hfd", "--spec-draft-hf"}, {"-ngld", "--spec-draft-ngl"}};
+      {"-ctk", "--cache-type-k"},    {"-ctv", "--cache-type-v"},   {"-ub", "--ubatch-size"},
+      {"-sys", "--system-prompt"},   {"-np", "--parallel"},        {"-cb", "--cont-batching"},
+      {"-hf", "--hf-repo"},          {"-hfr", "--hf-repo"},        {"-hff", "--hf-file"},
+      {"-hft", "--hf-token"},        {"-ngl", "--gpu-layers"},     {"-mm", "--mmproj"},
+      {"-md", "--spec-draft-model"}, {"-hfd", "--spec-draft-hf"},  {"-ngld", "--spec-draft-ngl"},
+      {"-dev", "--device"},          {"-sm", "--split-mode"},      {"-ts", "--tensor-split"},
+      {"-mg", "--main-gpu"},         {"-ot", "--override-tensor"}, {"-ncmoe", "--n-cpu-moe"},
+      {"-cmoe", "--cpu-moe"},        {"-nkvo", "--no-kv-offload"}};
   return long_names;
 }
 

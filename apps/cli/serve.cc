@@ -88,7 +88,8 @@ int Serve(const Flags& flags) {
   service.compression = ConversationCompression(flags);
   service.memory = flags.kv_memory;
   ModelOptions model = flags.model;
-  if (options.batch != server::ServerOptions().batch) model.micro_batch = std::min(model.micro_batch, options.batch);
+  if (options.batch != server::ServerOptions().batch)
+    model.micro_batch = std::min<size_t>(model.micro_batch > 0 ? model.micro_batch : 512, options.batch);
   std::string ignored;
   for (const std::string& name : flags.ignored) ignored += (ignored.empty() ? "" : ", ") + name;
   if (!ignored.empty()) log("note: these flags of llama-server mean nothing here, and are ignored: " + ignored);

@@ -21,9 +21,8 @@ std::string ObjectionTo(const std::string& name) {
       {{"--model-url", "--docker-repo", "--mmproj-url", "--shard"},
        "give the model with -m or -hf, and a projector with --mmproj"},
       {{"--models-dir", "--models-preset"}, "kvsift serves one model. Give it with -m or -hf"},
-      {{"--override-tensor", "--device", "--split-mode", "--no-kv-offload", "--no-op-offload", "--rpc",
-        "--mmproj-device", "--no-mmproj-offload", "--moe-cache-mib"},
-       "kvsift would put the model elsewhere than it says. Use -ngl, --cpu-moe or CUDA_VISIBLE_DEVICES"},
+      {{"--rpc", "--mmproj-device", "--no-mmproj-offload", "--moe-cache-mib"},
+       "kvsift would put the model elsewhere than it says. Use -ngl, -dev, -ot or --cpu-moe"},
       {{"--embeddings", "--reranking", "--pooling"}, "kvsift only generates text"},
       {{"--control-vector", "--control-vector-scaled", "--control-vector-layer-range", "--special",
         "--image-min-tokens", "--reasoning-budget-message", "--skip-chat-parsing"},
@@ -34,9 +33,6 @@ std::string ObjectionTo(const std::string& name) {
   const bool is_preset = name != "--spec-default" && (name.ends_with("-default") || name.starts_with("--fim-"));
   return is_preset ? "name its model with -hf" : "";
 }
-
-/// It asks for what kvsift does anyway.
-bool IsUsual(const std::string& name, const Words& values) { return name == "--split-mode" && values[0] == "layer"; }
 
 /// llama.cpp may start threads here, which must leave these signals to the server's own.
 std::vector<StockFlag> FlagsOfStock() {
@@ -83,7 +79,7 @@ class Translation {
     } else if (name == "--mlock" || name == "--no-mmap") {
       (name == "--mlock" ? locks_ : copies_) = true;
       flags_.model.llama_flags.emplace_back("--load-mode", !locks_ ? "none" : copies_ ? "mlock" : "mmap+mlock");
-    } else if (const std::string objection = ObjectionTo(name); !objection.empty() && !IsUsual(name, values)) {
+    } else if (const std::string objection = ObjectionTo(name); !objection.empty()) {
       throw InputError(name + " is not supported: " + objection + '.');
     } else if (std::ranges::count(flags_.ignored, name) == 0) {
       flags_.ignored.push_back(name);

@@ -2,6 +2,8 @@
 
 #include "kvsift/text.h"
 
+#include "kvsift/bytes.h"
+
 namespace kvsift::apps {
 
 std::string Dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
@@ -63,12 +65,17 @@ const std::map<std::string, bool>& ReasoningFormats() {
 }
 
 std::string DescribePath(const ModelInfo& info, const ModelOptions& options) {
-  if (options.gpu_layers == 0) return "";
-  if (info.gpu_layers == 0)
-    return "note: the cache and attention run on the CPU, since no GPU was found or -ngl is too low.";
-  const size_t layers = info.layers + info.sliding_layers;
-  return "the cache and attention of " + std::to_string(info.gpu_layers) + " of " + std::to_string(layers) +
-         " layers run on " + info.gpus + (info.gpu_layers < layers ? ", and the rest on the CPU" : "");
+  if (info.gpus.empty())
+    return options.gpu_layers == 0 || options.gpu_layers == kAutoLayers
+               ? ""
+               : "note: no GPU was found, so the model runs on the CPU.";
+  const std::string weights = "on " + info.gpus + ": " +
+                              FormatBytes(std::min(info.gpu_weight_bytes, info.weight_bytes)) + " of the " +
+                              FormatBytes(info.weight_bytes) + " of weights";
+  if (info.gpu_layers == 0) return weights + "; the cache and attention are on the CPU";
+  return weights + ", the attention of " + std::to_string(info.gpu_layers) + " of " +
+         std::to_string(info.layers + info.sliding_layers) + " layers, and up to " + FormatBytes(info.kv_gpu_memory) +
+         " of cache; the rest is on the host";
 }
 
 }  // namespace kvsift::apps

@@ -9,7 +9,7 @@ require_tested_llama(${LLAMA_SOURCE})
 
 # Through this link the headers have one relative path in every checkout, so ccache can share what includes them.
 file(CREATE_LINK ${LLAMA_SOURCE} ${PROJECT_BINARY_DIR}/upstream SYMBOLIC)
-set(llama_headers include ggml/include common tools/mtmd)
+set(llama_headers include ggml/include ggml/src common tools/mtmd)
 list(TRANSFORM llama_headers PREPEND ${PROJECT_BINARY_DIR}/upstream/)
 add_library(llama INTERFACE IMPORTED)
 target_include_directories(llama INTERFACE ${llama_headers})

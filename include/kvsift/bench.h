@@ -18,8 +18,11 @@ struct BenchOptions {
   Compression compression;
   /// What that is measured beside: stock llama.cpp with these caches, and "none" for kvsift with nothing removed.
   /// By default all of "f16-noflash", "f16", "q8_0", "q4_0" and "none" that the model allows.
+  /// "f16-nkvo" is stock with its cache on the host.
   std::optional<std::vector<std::string>> against;
   size_t sequences = 1;  ///< Above 1, kvsift also decodes this many forks together.
+  /// kvsift then decodes in rounds, and chance accepts this share of the drafts. Made-up weights need that.
+  std::optional<double> acceptance;
   bool times_kernels = true;
   std::string chart;  ///< A file for BenchReport::Chart, if not empty.
 };
@@ -53,6 +56,7 @@ struct KernelRow {
 struct BenchReport {
   std::vector<BenchRow> rows;
   size_t base_resident_bytes = 0;  ///< Of kvsift after a pass, with an empty cache.
+  size_t gpu_peak_bytes = 0;       ///< Of its caches, on the fullest GPU.
   size_t sequences = 1;
   std::optional<size_t> filled_but;  ///< If the caches were made up: all but this many tokens.
   std::vector<KernelRow> kernels;

@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,14 +21,17 @@ struct LoraAdapter {
 };
 
 inline constexpr size_t kAllLayers = 1 << 20;
+/// As many as fit.
+inline constexpr size_t kAutoLayers = kAllLayers + 1;
 
 struct ModelOptions {
-  size_t threads = 0;        ///< 0 takes one per physical core, within a cgroup's CPU quota.
-  size_t context = 0;        ///< The most positions in a sequence; 0 takes the model's. It reserves no memory.
-  size_t micro_batch = 512;  ///< Tokens in one forward pass.
+  size_t threads = 0;  ///< 0 takes one per physical core, within a cgroup's CPU quota.
+  size_t context = 0;  ///< The most positions in a sequence; 0 takes the model's. It reserves no memory.
+  /// Tokens in one forward pass. 0 takes 512, or 2048 on a GPU that has room for that but not for the longest text.
+  size_t micro_batch = 0;
   /// How many of the last layers go to a GPU, with their caches, counted as llama.cpp's -ngl does. With no GPU at hand,
   /// all stay on the CPU; ModelInfo says which it is.
-  size_t gpu_layers = 0;
+  size_t gpu_layers = kAutoLayers;
   std::vector<LoraAdapter> adapters = {};
   std::string projector = {};   ///< The model's mmproj file, which images need.
   size_t image_max_tokens = 0;  ///< For a projector that takes any resolution; 0 takes its own limit.
@@ -36,6 +40,8 @@ struct ModelOptions {
   std::string draft_model = {};  ///< A smaller model with the same tokeniser, which drafts tokens where that is faster.
   size_t draft_gpu_layers = kAllLayers;  ///< The same as `gpu_layers` for it, if this model uses a GPU.
   bool mtp = false;                      ///< Drafts with the model's own multi-token prediction head.
+  /// The most that all of the model's caches take on each GPU; the rest goes to the host. By default, what is free.
+  std::optional<size_t> kv_gpu_memory = {};
 };
 
 struct ModelInfo {
@@ -57,9 +63,12 @@ struct ModelInfo {
   size_t window = 0;
   size_t recurrent_bytes = 0;  ///< A hybrid model's state, per sequence.
   size_t gpu_layers = 0;       ///< Of all the attention layers, those whose cache and attention are on a GPU.
-  std::string gpus = {};       ///< Their names.
+  std::string gpus = {};       ///< The names of the GPUs that it uses.
   bool takes_images = false;
   std::string weight_type = {};  ///< llama.cpp's name for it, such as Q8_0.
+  size_t micro_batch = 0;
+  size_t gpu_weight_bytes = 0;  ///< This and the next are of all the GPUs together.
+  size_t kv_gpu_memory = 0;
 };
 
 /// A loaded GGUF model. Copies share it, and sessions keep it alive.

@@ -18,6 +18,7 @@ class ModelOptions(TypedDict, total=False):
     context: int
     micro_batch: int
     gpu_layers: int
+    kv_gpu_memory: int | str | None
     adapters: Sequence[Path | tuple[Path, float]]
     projector: Path
     image_max_tokens: int
@@ -129,6 +130,7 @@ def _each(convert: Callable[[Any], Any]) -> Callable[[Iterable[Any]], list[Any]]
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "kv_memory": _bytes,
+    "kv_gpu_memory": _bytes,
     "spill_size": _bytes,
     "spill_dir": os.path.abspath,
     "kv_memories": _each(_bytes),

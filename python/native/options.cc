@@ -39,6 +39,7 @@ void BindOptions(nb::module_& module) {
       .def_rw("context", &ModelOptions::context)
       .def_rw("micro_batch", &ModelOptions::micro_batch)
       .def_rw("gpu_layers", &ModelOptions::gpu_layers)
+      .def_rw("kv_gpu_memory", &ModelOptions::kv_gpu_memory)
       .def_rw("projector", &ModelOptions::projector)
       .def_rw("image_max_tokens", &ModelOptions::image_max_tokens)
       .def_rw("draft_model", &ModelOptions::draft_model)

@@ -77,6 +77,10 @@ void LayerStore::DropNewest(size_t entries) {
   for (Head& head : heads_) head.pages.Truncate(DivideUp(head.size -= entries, kPageEntries));
 }
 
+void LayerStore::MovePathFirst(DraftTree tree, const DraftTree::Path& path) {
+  for (size_t head = 0; head < heads_.size(); ++head) GatherPath(Pages(head), tree, path, Pages(head));
+}
+
 void LayerStore::DropOldest(size_t pages) {
   for (Head& head : heads_) {
     head.pages.DropFirst(pages);
@@ -122,19 +126,17 @@ void LayerStore::Write(size_t head, const Rewrite& rewrite) { WriteRows(Pages(he
 LooseHead LayerStore::Copy(size_t head, SlotRange range) const {
   LooseHead copy(form_.layout, range.size(), Pages(head).rope);
   GatherEntries(Pages(head), SlotsIn(range), 0, copy.head());
-  if (is_on_host()) return copy;
-  for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue})
-    WriteRows(copy.head(), {part, SlotsIn({0, range.size()}), Read(part, {head, Pages(head)}, range)});
+  Export(head, range, copy.head());
   return copy;
 }
 
-PageList LayerStore::Share(size_t head, SlotRange slots) const {
+PageList LayerStore::Share(size_t head, SlotRange slots, const std::shared_ptr<PagePool>& pool) const {
   if (is_on_host()) return heads_[head].pages.Slice(slots.begin / kPageEntries, DivideUp(slots.end, kPageEntries));
-  const LooseHead copy = Copy(head, slots);
-  PageList pages(std::make_shared<PagePool>(), form_.layout.bytes());
+  PageList pages(pool ? pool : std::make_shared<PagePool>(), form_.layout.bytes());
   pages.PrepareWrite(0, DivideUp(slots.size(), kPageEntries));
-  for (size_t page = 0; page * kPageEntries < slots.size(); ++page)
-    std::memcpy(pages.data()[page], copy.head().pages[page], form_.layout.bytes());
+  for (size_t page = 0; page < pages.size(); ++page)
+    std::memcpy(pages.data()[page], Pages(head).page(slots.begin + page * kPageEntries), paged_.bytes());
+  Export(head, slots, {form_.layout, pages.data(), slots.size()});
   return pages;
 }
 
@@ -164,11 +166,19 @@ void LayerStore::CopyIn(size_t head, const PagedHead& from, std::span<const Entr
   }
 }
 
-void LayerStore::CopyPageIn(size_t head, size_t slot, const PagedHead& from, size_t count) {
-  std::memcpy(Pages(head).page(slot), from.page(0), paged_.bytes());
-  if (is_on_host()) return;
-  for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue})
-    Write(head, {part, SlotsIn({slot, slot + count}), ReadRows(part, from, {0, count})});
+void LayerStore::CopyPagesIn(size_t head, size_t slot, const PagedHead& from) {
+  for (size_t first = 0; first < from.size; first += kPageEntries)
+    std::memcpy(Pages(head).page(slot + first), from.page(first), paged_.bytes());
+  Import(head, slot, from);
+}
+
+void LayerStore::Blank(size_t entries, size_t /*room*/) {
+  for (Head& head : heads_) head.size = 0;
+  for (Head& head : heads_) {
+    head.pages.Truncate(DivideUp(entries, kPageEntries));
+    head.pages.PrepareWrite(0, DivideUp(entries, kPageEntries));
+  }
+  for (Head& head : heads_) head.size = entries;
 }
 
 std::vector<Rewrite> LayerStore::RewritesOf(size_t head, const HeadEdit& edit) const {
@@ -335,10 +345,7 @@ void LayerStore::Load(const SectionReader& in, size_t layer, size_t tokens) {
       continue;
     }
     head.pages.PrepareWrite(0, DivideUp(head.size, kPageEntries));
-    const PagedHead staged{form_.layout, pages.data(), head.size};
-    for (size_t slot = 0; slot < head.size; ++slot) Pages(index).tag(slot) = staged.tag(slot);
-    for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue})
-      Write(index, {part, SlotsIn({0, head.size}), ReadRows(part, staged, {0, head.size})});
+    CopyPagesIn(index, 0, {form_.layout, pages.data(), head.size});
   }
 }
 
@@ -354,6 +361,18 @@ std::vector<LayerPtr> MakeLayers(const CacheShape& shape, LayerRange range, cons
     Device* device = shape.layer(index).device;
     layers.emplace_back(device != nullptr ? device->MakeLayer(shape.Form(index), pool)
                                           : MakeStore<LayerStore>(shape.Form(index), pool));
+  }
+  return layers;
+}
+
+std::vector<LayerPtr> MakeTail(const CacheShape& shape, bool is_on_host, const std::shared_ptr<PagePool>& pool) {
+  std::vector<LayerPtr> layers;
+  for (size_t index = 0; index < shape.layers.size(); ++index) {
+    LayerForm form = shape.Form(index);
+    form.is_whole = true;
+    Device* device = is_on_host ? nullptr : form.shape.device;
+    layers.emplace_back(device != nullptr ? device->MakeLayer(std::move(form), pool)
+                                          : std::make_unique<LayerStore>(std::move(form), pool));
   }
   return layers;
 }

@@ -3,6 +3,7 @@
 
 #include "base/parallel.h"
 #include "base/sections.h"
+#include "cache/draft_tree.h"
 #include "cache/entries.h"
 #include "cache/loose_head.h"
 #include "cache/page_list.h"
@@ -36,6 +37,14 @@ class LayerStore {
   std::vector<uint32_t> Sources(size_t head) const;
   size_t host_bytes() const;
   virtual size_t bytes() const { return host_bytes(); }
+  /// Those that would be freed with it.
+  virtual size_t unshared_device_bytes() const { return 0; }
+  /// What Reserve would take on a device: for good, and while it copies.
+  struct Growth {
+    size_t added = 0;
+    size_t copied = 0;
+  };
+  virtual Growth GrowthFor(size_t /*entries*/) const { return {}; }
 
   /// Makes room for Append. DropNewest gives it back, even after an exception.
   virtual void Reserve(size_t entries);
@@ -44,6 +53,8 @@ class LayerStore {
   /// After a pass that succeeded. The newest `tentative` entries may yet be dropped.
   virtual void Commit(size_t /*tentative*/) {}
   virtual void DropNewest(size_t entries);
+  /// For heads that end with the tree's entries: puts the path's first among those.
+  virtual void MovePathFirst(DraftTree tree, const DraftTree::Path& path);
   /// The fewest tokens that a sequence of `tokens` can go back to.
   virtual size_t RetractLimit(size_t /*tokens*/) const { return 0; }
 
@@ -57,15 +68,17 @@ class LayerStore {
 
   /// It changes what a fork may hold too, unless the slots are new.
   virtual void Write(size_t head, const Rewrite& rewrite);
-  /// The pages of some slots, which start a page. Off the host they are copies, which count in no pool.
-  PageList Share(size_t head, SlotRange slots) const;
+  /// The pages of some slots, which start a page. Off the host they are copies, which count in `pool` if there is one.
+  PageList Share(size_t head, SlotRange slots, const std::shared_ptr<PagePool>& pool = nullptr) const;
   virtual void DropOldest(size_t pages);
   /// Puts pages of blank entries before each head's, and makes all its pages its own, for CopyIn.
   virtual void Prepend(std::span<const size_t> pages);
   /// Replaces keys and values with some of `from`, which is on the host and may have other types. The tags stay.
   void CopyIn(size_t head, const PagedHead& from, std::span<const EntryCopy> copies);
-  /// The same with the tags, for the page that starts at `slot` and the first `count` entries of `from`.
-  void CopyPageIn(size_t head, size_t slot, const PagedHead& from, size_t count);
+  /// The same with the tags, for all of `from` and the new pages that start at `slot`. The types are its own.
+  void CopyPagesIn(size_t head, size_t slot, const PagedHead& from);
+  /// Gives each head so many arbitrary entries in place of its own, and room for more. If it throws, they are empty.
+  virtual void Blank(size_t entries, size_t room);
   /// Takes one edit per head: all, or if it throws, none.
   void Edit(std::span<const HeadEdit> edits, const ParallelFor& parallel);
 
@@ -88,6 +101,9 @@ class LayerStore {
   virtual void Keep(std::span<const HeadEdit> edits, const Rewrites& rewrites, const ParallelFor& parallel);
   /// Turns the first keys of each head, each by its own number of positions.
   virtual void Rotate(std::span<const std::vector<int32_t>> moves);
+  /// For a store whose pages have only tags, these move the keys and values.
+  virtual void Export(size_t /*head*/, SlotRange /*slots*/, const PagedHead& /*to*/) const {}
+  virtual void Import(size_t /*head*/, size_t /*slot*/, const PagedHead& /*from*/) {}
   /// Gives the heads of an empty store these sizes, and arbitrary entries.
   virtual void Resize(std::span<const size_t> sizes);
 
@@ -128,6 +144,8 @@ struct LayerPtr : std::unique_ptr<LayerStore> {
 
 /// The layers [begin, end) of a cache, empty, each where its shape says.
 std::vector<LayerPtr> MakeLayers(const CacheShape& shape, LayerRange range, const std::shared_ptr<PagePool>& pool);
+/// The same for a full cache's tail, which may be on the host whatever its shape says.
+std::vector<LayerPtr> MakeTail(const CacheShape& shape, bool is_on_host, const std::shared_ptr<PagePool>& pool);
 
 size_t BytesOf(const std::vector<LayerPtr>& layers, bool only_host);
 

@@ -61,33 +61,46 @@ PagePool::Slab& PagePool::SlabWithRoom(size_t page_bytes) {
   return slabs_.emplace(slab.base, std::move(slab)).first->second;
 }
 
-std::unique_lock<std::mutex> PagePool::AwaitRoom(size_t bytes) {
+size_t PagePool::RoomFor(bool is_on_device) const {
+  return SaturatingSub(limit_ - bytes_, is_on_device ? 0 : SaturatingSub(on_top_, device_bytes_));
+}
+
+size_t PagePool::room() const {
+  const std::scoped_lock lock(mutex_);
+  return RoomFor(false);
+}
+
+std::unique_lock<std::mutex> PagePool::AwaitRoom(size_t bytes, bool is_on_device) {
   std::unique_lock lock(mutex_);
-  for (bool may_reclaim = true; may_reclaim && bytes > limit_ - bytes_; lock.lock()) {
-    const size_t lacking = bytes - (limit_ - bytes_);
+  for (bool may_reclaim = true; may_reclaim && bytes > RoomFor(is_on_device); lock.lock()) {
+    const size_t lacking = bytes - RoomFor(is_on_device);
     lock.unlock();
     may_reclaim = Reclaim(lacking);
   }
-  if (bytes > limit_ - bytes_) {
-    throw MemoryError(Cat("the cache needs more than its limit of ", FormatBytes(limit_), ". Raise --kv-memory."));
+  if (bytes > RoomFor(is_on_device)) {
+    throw MemoryError(
+        Cat("the cache needs more than its limit of ", FormatBytes(limit_ - on_top_), ". Raise --kv-memory."));
   }
   return lock;
 }
 
-PagePool::Lease PagePool::Charge(const std::shared_ptr<PagePool>& pool, size_t bytes) {
+PagePool::Lease PagePool::Charge(const std::shared_ptr<PagePool>& pool, size_t bytes, bool is_on_device) {
+  const size_t there = is_on_device ? bytes : 0;
   {
-    const std::unique_lock lock = pool->AwaitRoom(bytes);
+    const std::unique_lock lock = pool->AwaitRoom(bytes, is_on_device);
     pool->bytes_ += bytes;
+    pool->device_bytes_ += there;
     pool->peak_bytes_ = std::max(pool->peak_bytes_, pool->bytes_);
   }
-  return {nullptr, [pool, bytes](void* /*nothing*/) {
+  return {nullptr, [pool, bytes, there](void* /*nothing*/) {
             const std::scoped_lock lock(pool->mutex_);
             pool->bytes_ -= bytes;
+            pool->device_bytes_ -= there;
           }};
 }
 
 std::byte* PagePool::Allocate(size_t bytes) {
-  const std::unique_lock lock = AwaitRoom(bytes);
+  const std::unique_lock lock = AwaitRoom(bytes, false);
   Slab& slab = SlabWithRoom(bytes);
   last_used_ = &slab;
   while (slab.references[slab.search_from] != 0) ++slab.search_from;

@@ -7,12 +7,12 @@
 namespace kvsift {
 namespace {
 
-size_t LayerBytesAtMost(const CacheShape& shape, LayerRange layers, size_t entries) {
+size_t LayerBytesAtMost(const CacheShape& shape, LayerRange layers, size_t entries, bool as_pages) {
   size_t bytes = 0;
   size_t copied = 0;
   for (size_t layer = layers.begin; layer < layers.end; ++layer) {
     const size_t page_row = shape.layer(layer).kv_heads * shape.layout(layer).bytes();
-    const bool is_on_host = shape.layer(layer).device == nullptr;
+    const bool is_on_host = as_pages || shape.layer(layer).device == nullptr;
     const size_t rows = is_on_host ? entries : Device::RowsAtMost(entries);
     bytes += (rows + kPageEntries - 1) * page_row;
     // A device's layers grow and shrink by being copied, one at a time.
@@ -61,13 +61,13 @@ size_t CacheShape::RingBytes(size_t queries, size_t inputs) const {
   return floats * ElementBytes(ring_type());
 }
 
-size_t CacheShape::BytesAtMost(size_t entries, std::optional<size_t> tokens) const {
-  size_t bytes = LayerBytesAtMost(*this, {0, layers.size()}, entries) + RingBytes(query_ring, input_ring);
+size_t CacheShape::BytesAtMost(size_t entries, std::optional<size_t> tokens, bool as_pages) const {
+  size_t bytes = LayerBytesAtMost(*this, {0, layers.size()}, entries, as_pages) + RingBytes(query_ring, input_ring);
   for (const LayerShape& one : layers)
     bytes += has_notes ? one.kv_heads * (entries + kNotesPerPage) * sizeof(EntryNotes) : 0;
   if (!tokens) return bytes;
   const size_t held = std::min(*tokens, 2 * (bounded.window() + kPageEntries) + bounded.pass_tokens) + kPageEntries;
-  return bytes + 2 * bounded.recurrent_bytes + LayerBytesAtMost(*this, {layers.size(), stored_layers()}, held);
+  return bytes + 2 * bounded.recurrent_bytes + LayerBytesAtMost(*this, {layers.size(), stored_layers()}, held, false);
 }
 
 IndexedShape::IndexedShape(CacheShape shape) : CacheShape(std::move(shape)) {

@@ -1,4 +1,5 @@
 #pragma once
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <limits>
@@ -92,6 +93,7 @@ struct LayerForm {
   LayerShape shape;
   PageLayout layout;
   Rope rope;
+  bool is_whole = false;  // It is a full cache's.
 };
 
 struct CacheShape {
@@ -122,14 +124,15 @@ struct CacheShape {
   /// Whether a sequence has more than a full cache.
   bool needs_state() const { return has_heads || !bounded.empty(); }
   CacheType ring_type() const { return IsQuantized(key_type) ? CacheType::kF16 : key_type; }
-  bool is_on_host() const { return page_row_bytes(true) == page_row_bytes(); }
+  bool is_on_host() const { return std::ranges::none_of(layers, &LayerShape::device); }
   /// One page for every head, or for those on the host.
   size_t page_row_bytes(bool only_host = false) const;
   size_t largest_page_bytes() const;
   size_t RingBytes(size_t queries, size_t inputs) const;
   /// The most that a cache with these mean entries per head allocates, however ragged it is. Its bounded layers count
   /// as for a sequence of up to `tokens`, and one fork that has parted from it.
-  size_t BytesAtMost(size_t entries, std::optional<size_t> tokens) const;
+  /// `as_pages`: its layers that grow are all on the host.
+  size_t BytesAtMost(size_t entries, std::optional<size_t> tokens, bool as_pages = false) const;
 };
 
 /// A shape with its heads listed. No HeadId is of a bounded layer.

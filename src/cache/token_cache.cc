@@ -14,10 +14,10 @@ std::shared_ptr<const IndexedShape> HeadsShape(const std::shared_ptr<const Index
 }
 
 template <typename Visit>
-void ForEachHead(const TokenCache& cache, const Visit& visit) {
+void ForEachStore(const TokenCache& cache, const Visit& visit) {
   for (size_t index = 0; index < cache.shape().stored_layers(); ++index) {
-    for (const LayerStore* store : cache.StoresOf(index)) {
-      for (size_t head = 0; store != nullptr && head < store->shape().kv_heads; ++head) visit(store->Pages(head));
+    for (LayerStore* store : cache.StoresOf(index)) {
+      if (store != nullptr) visit(*store);
     }
   }
 }
@@ -51,7 +51,11 @@ TokenCache TokenCache::WithoutFull() const {
 }
 
 size_t TokenCache::own_bytes(bool only_host) const {
-  size_t total = heads_.bytes(only_host) + full_.tail_bytes(only_host) + BytesOf(bounded_.layers, only_host);
+  return heads_.bytes(only_host) + full_.tail_bytes(only_host) + bounded_bytes(only_host);
+}
+
+size_t TokenCache::bounded_bytes(bool only_host) const {
+  size_t total = BytesOf(bounded_.layers, only_host);
   if (recurrent() != nullptr) total += only_host ? recurrent()->host_bytes() : shape_->bounded.recurrent_bytes;
   return total;
 }
@@ -104,15 +108,18 @@ void TokenCache::Branch(DraftTree tree) {
   tags[0] = {static_cast<uint32_t>(tokens_.size() - tree.size()), PositionOfNewest(tree.size())};
   for (size_t node = 1; node < tree.size(); ++node)
     tags[node] = {tags[tree.parents[node]].source + 1, tags[tree.parents[node]].position + 1};
-  ForEachHead(*this, [&](const PagedHead& head) {
-    for (size_t node = 0; node < tree.size(); ++node) head.tag(head.size - tree.size() + node) = tags[node];
+  ForEachStore(*this, [&](const LayerStore& store) {
+    for (size_t index = 0; index < store.shape().kv_heads; ++index) {
+      const PagedHead head = store.Pages(index);
+      for (size_t node = 0; node < tree.size(); ++node) head.tag(head.size - tree.size() + node) = tags[node];
+    }
   });
 }
 
 void TokenCache::KeepPath(DraftTree tree, size_t node) {
   const DraftTree::Path path = tree.PathTo(node);
   if (path.size <= node) {
-    ForEachHead(*this, [&](const PagedHead& head) { GatherPath(head, tree, path, head); });
+    ForEachStore(*this, [&](LayerStore& store) { store.MovePathFirst(tree, path); });
     const auto newest = std::span(tokens_).last(tree.size());
     for (size_t depth = 0; depth < path.size; ++depth) newest[depth] = newest[path.nodes[depth]];
   }
@@ -214,6 +221,7 @@ void TokenCache::Load(const SectionReader& in, SavedText text, const std::string
   if (HasFullSections(in)) full_.Adopt(OpenFullSections(in, name, *this));
   // Earlier releases saved a cache that had never left memory as heads.
   if (has_full_ && full_.size() == 0) {
+    full_.DropTail();
     for (size_t index = 0; index < shape_->layers.size(); ++index) full_.tail(index).Load(in, index, tokens);
     for (const HeadId id : shape_->ids) {
       const LayerStore& store = full_.tail(id.layer);

@@ -44,6 +44,8 @@ class TokenCache {
   size_t bytes(bool only_host = false) const { return own_bytes(only_host) + full_.segment_bytes(); }
   /// The part of those that is in no segment, and so cannot move to disk.
   size_t own_bytes(bool only_host = false) const;
+  /// The part of those in the sliding windows and the recurrent state.
+  size_t bounded_bytes(bool only_host = false) const;
 
   int32_t next_position() const { return next_position_; }
   /// What must fit the model's context: the span of the positions, in which tokens that share one each count.

@@ -190,7 +190,7 @@ CheckResult CheckAgainstStock(const Model& model, const CheckOptions& options, c
     done += count;
     if (observer.on_progress) observer.on_progress(done, tokens.size());
   }
-  const bool is_exact = model.engine().HasF32Weights() && model.info().gpu_layers == 0 &&
+  const bool is_exact = model.engine().HasF32Weights() && model.info().gpus.empty() &&
                         options.key_type == CacheType::kF32 && options.value_type == CacheType::kF32;
   result.tolerance = is_exact ? kExactTolerance : std::max(kExactTolerance, kNoiseMargin * result.stock_error);
   if (result.tolerance >= 1 && result.error > kExactTolerance && Peer(model, options) == CacheType::kF16)

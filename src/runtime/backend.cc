@@ -69,6 +69,10 @@ std::string TakeLoggedError() {
   return line;
 }
 
+std::string DeviceName(ggml_backend_dev_t device) {
+  return Cat(ggml_backend_dev_name(device), " (", ggml_backend_dev_description(device), ")");
+}
+
 void* CpuFunctionAddress(const char* name) {
   void* address = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(CpuDevice()), name);
   if (address == nullptr) throw Error(Cat("the linked ggml lacks ", name, "."));
@@ -83,6 +87,15 @@ SystemInfo DescribeSystem() {
   return {kernels, Join(features, " "), !kernels.starts_with("AVX") || std::ranges::count(features, "AVX2") > 0};
 }
 
-void SetFatalErrorHandler(void (*handler)(const char* message)) { ggml_set_abort_callback(handler); }
+void SetFatalErrorHandler(void (*handler)(const char* message)) {
+  static void (*given)(const char*) = nullptr;
+  given = handler;
+  // CUDA logs its error, and then stops with no more than "CUDA error".
+  const ggml_abort_callback_t with_cause = [](const char* message) {
+    const std::string cause = TakeLoggedError();
+    given(cause.empty() ? message : Cat(cause, "; ", message).c_str());
+  };
+  ggml_set_abort_callback(handler != nullptr ? with_cause : nullptr);
+}
 
 }  // namespace kvsift

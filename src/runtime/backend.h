@@ -14,6 +14,9 @@ void KeepFirstError(ggml_log_level level, const char* text, void* unused);
 /// The first error that llama.cpp has logged on this thread since the last call, as one line.
 std::string TakeLoggedError();
 
+/// Such as "CUDA0 (NVIDIA GeForce RTX 3060)".
+std::string DeviceName(ggml_backend_dev_t device);
+
 /// A function of the CPU backend. Builds that load their backends at run time export none to the linker.
 void* CpuFunctionAddress(const char* name);
 

@@ -67,6 +67,7 @@ void Context::AddEmbeddings(const float* rows, size_t count, int32_t first_posit
 }
 
 void Context::Run() {
+  logits_.assign(last_tokens_.empty() ? 0 : last_tokens_.back() + 1, nullptr);
   TakeLoggedError();
   const int32_t status = llama_process(context_.get(), LLAMA_PROCESS_TYPE_DECODE, batch_.get());
   constexpr int32_t kAborted = 2;
@@ -75,7 +76,9 @@ void Context::Run() {
 }
 
 std::span<const float> Context::Logits(size_t sequence, size_t earlier) const {
-  const float* logits = llama_get_logits_ith(context_.get(), last_tokens_[sequence] - static_cast<int32_t>(earlier));
+  const int32_t token = last_tokens_[sequence] - static_cast<int32_t>(earlier);
+  const float*& logits = logits_.at(token);
+  if (logits == nullptr) logits = llama_get_logits_ith(context_.get(), token);
   if (logits == nullptr) throw Error(Cat("llama.cpp gave no logits (", TakeLoggedError(), ")."));
   return {logits, vocabulary_};
 }

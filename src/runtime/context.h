@@ -49,6 +49,8 @@ class Context {
   size_t hidden_width_;
   llama_seq_id next_sequence_ = 0;
   std::vector<int32_t> last_tokens_;  // Per sequence.
+  /// By token, those that have been asked for. llama.cpp waits for its devices at each call.
+  mutable std::vector<const float*> logits_;
 };
 
 }  // namespace kvsift

@@ -87,6 +87,26 @@ size_t Engine::RowsCopied() const {
   return rows;
 }
 
+size_t Engine::GpuPeakBytes() const {
+  size_t most = 0;
+  for (const auto& [memory, gpu] : loaded_->gpus) most = std::max(most, gpu->peak_bytes());
+  return most;
+}
+
+size_t Engine::HostWeightBytes() const {
+  const bool is_unified = std::ranges::any_of(loaded_->gpus, [](const auto& one) { return one.second->is_unified(); });
+  return SaturatingSub(info().weight_bytes, is_unified ? 0 : info().gpu_weight_bytes);
+}
+
+MemoryLimit Engine::WithGpus(size_t host_bytes) const {
+  MemoryLimit limit{host_bytes};
+  for (const auto& [memory, gpu] : loaded_->gpus) {
+    if (host_bytes != PagePool::kNoLimit && !gpu->is_unified()) limit.on_top += gpu->limit();
+  }
+  limit.bytes += limit.on_top;
+  return limit;
+}
+
 const float* Engine::EmbeddingsOf(const BatchItem& item, const std::stop_token& stop) const {
   const Token first = item.cache->tokens()[item.cache->tokens_seen() - item.tokens];
   if (!ImageParts::IsPatch(first)) return nullptr;
@@ -110,8 +130,8 @@ void Engine::RunHooked(std::span<const BatchItem> items, TokenRole role, const f
     loaded_->loras.Apply(larger->get());
     loaded_->context = std::move(larger);
   }
-  const size_t tokens = items.front().tokens;
-  if (std::exchange(loaded_->last_pass_tokens, tokens) > 1 && tokens == 1) {
+  const bool is_long_prompt = role == TokenRole::kPrompt && items.front().tokens > kMostTreeTokens;
+  if (std::exchange(loaded_->has_read_prompt, is_long_prompt) && !is_long_prompt) {
     for (const auto& [memory, gpu] : loaded_->gpus) gpu->Trim();
   }
   const PassLoad load = PassLoad::Of(items, role);

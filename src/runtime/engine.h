@@ -23,6 +23,14 @@ namespace kvsift {
 
 /// The most sequences in one forward pass. llama.cpp keeps a row of logits resident for each.
 inline constexpr size_t kMaxPassSequences = 16;
+/// llama.cpp's. No pass has more tokens that predict, since each takes a row of logits.
+inline constexpr size_t kUsualMicroBatch = 512;
+
+/// A limit on the host and the GPUs together, as a PagePool takes it.
+struct MemoryLimit {
+  size_t bytes;
+  size_t on_top = 0;
+};
 
 class DraftModel;
 class MtpHead;
@@ -43,6 +51,7 @@ class Engine {
   llama_model& weights() const;
   size_t micro_batch() const { return facts().bounded.pass_tokens; }
   size_t pass_sequences() const { return std::min(kMaxPassSequences, micro_batch()); }
+  size_t pass_outputs() const { return std::min(kUsualMicroBatch, micro_batch()); }
   /// Recurrent layers take the same number of tokens from every sequence of a pass.
   bool needs_equal_items() const { return info().recurrent_bytes > 0; }
   bool HasF32Weights() const;
@@ -66,8 +75,13 @@ class Engine {
   std::string Shown(Token token) const;
   /// Tells projectors apart; empty if there is none.
   std::string ProjectorIdentity(Coverage coverage) const;
-  /// The keys and values that have been copied between the host and GPUs.
+  /// The keys and values that have been copied between the host and GPUs, outside passes.
   size_t RowsCopied() const;
+  /// The most that caches have held on any one GPU.
+  size_t GpuPeakBytes() const;
+  size_t HostWeightBytes() const;
+  /// A default limit for the host, with the GPUs' own on top.
+  MemoryLimit WithGpus(size_t host_bytes) const;
 
   /// Runs up to `pass_sequences()` sequences and branches, of a micro-batch in all, in one pass over the weights. Forks
   /// of one cache should be neighbours. Patches share a pass with no others. If it throws, no logits have changed, and

@@ -114,8 +114,8 @@ void GraphSurvey::VisitAttention(const ggml_tensor& node) {
       (ggml_backend_buffer_is_host(node.buffer)
            ? ggml_backend_buffer_is_host(key_cache->buffer)
            : ggml_backend_buffer_get_type(node.buffer) == ggml_backend_buffer_get_type(key_cache->buffer));
-  Require(is_beside_cache,
-          "attention that does not run beside a cache (with -ngl, this GPU may lack flash attention for its heads)");
+  Require(is_beside_cache, "attention that does not run beside a cache");
+  leaves_gpu_ = leaves_gpu_ || (!is_beside_cache && ggml_backend_buffer_is_host(node.buffer));
   if (!is_beside_cache) return;
   const bool is_latent = key_cache == value_cache;
   std::optional<Rope> rope = Rope();

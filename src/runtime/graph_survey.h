@@ -39,6 +39,8 @@ class GraphSurvey {
   bool discards_last_attention() const { return ends_with_attention_ && picks_outputs_; }
   /// In an order that no backend changes.
   std::vector<ggml_tensor*> RecurrentTensors() const;
+  /// Whether some attention runs on the host and not beside its cache, as where a GPU lacks it for such heads.
+  bool leaves_gpu() const { return leaves_gpu_; }
   bool CanMoveKeys() const;
   bool has_learned_positions() const { return has_learned_positions_; }
   bool HasUnknownRope() const;
@@ -54,6 +56,7 @@ class GraphSurvey {
 
   std::vector<GraphLayer> layers_;
   std::map<const ggml_tensor*, const ggml_tensor*> written_;  // Tensors not yet attended to, and their stores.
+  bool leaves_gpu_ = false;
   bool layer_has_rope_ = false;
   bool has_learned_positions_ = false;
   std::vector<size_t> attentions_;

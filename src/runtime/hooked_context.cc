@@ -19,28 +19,24 @@ bool AllFinite(std::span<const float> values) {
 }  // namespace
 
 HookedContext::HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team,
-                             WeightProducts& products, size_t micro_batch, size_t sequences, bool uses_gpu,
-                             bool gives_hidden)
+                             WeightProducts& products, size_t micro_batch, size_t sequences, bool gives_hidden)
     : model_(model),
       base_(base),
       team_(team),
       products_(products),
       micro_batch_(micro_batch),
       sequences_(sequences),
-      uses_gpu_(uses_gpu),
       gives_hidden_(gives_hidden) {
   llama_context_params params = base;
   params.n_ctx = params.n_ubatch = static_cast<uint32_t>(micro_batch);
   params.n_seq_max = static_cast<uint32_t>(sequences);
-  params.n_outputs_max = static_cast<uint32_t>(micro_batch);
+  params.n_outputs_max = static_cast<uint32_t>(std::min(micro_batch, kUsualMicroBatch));
   params.kv_unified = true;
-  params.op_offload = false;
   params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
-  // On a GPU, new keys and values wait there until their layer's attention.
-  if (uses_gpu) params.type_k = params.type_v = GGML_TYPE_F32;
   params.cb_eval_user_data = params.abort_callback_data = this;
   params.abort_callback = [](void* self) { return static_cast<HookedContext*>(self)->stop_.stop_requested(); };
   params.cb_eval = Watch;
+  const GpuTap tap;
   context_ = std::make_unique<Context>(model, params, team);
   if (context_->memory() == nullptr) return;
   if (gives_hidden) llama_set_embeddings_nextn(context_->get(), true, true);
@@ -88,8 +84,8 @@ void HookedContext::Hook() {
 }
 
 std::unique_ptr<HookedContext> HookedContext::WithRoomFor(size_t sequences) const {
-  auto larger = std::make_unique<HookedContext>(model_, base_, team_, products_, micro_batch_, sequences, uses_gpu_,
-                                                gives_hidden_);
+  auto larger =
+      std::make_unique<HookedContext>(model_, base_, team_, products_, micro_batch_, sequences, gives_hidden_);
   GraphSurvey& survey = larger->survey_;
   if (!survey.Objection().empty() || survey.attentions() != survey_.attentions())
     throw UnsupportedModel(Cat("the model has another graph for ", sequences, " sequences at once."));
@@ -150,16 +146,18 @@ void HookedContext::Run(std::span<const BatchItem> items, TokenRole role, const 
     Add(items[i], embeddings, Predicts(items, i));
     recurrent_->Enter(i, items[i].cache->recurrent());
   }
+  recurrent_->Await();
   failure_ = nullptr;
   try {
-    hook_->Begin(items);
+    hook_->Begin(items, stop);
+    const GpuTap tap(&hook_->gpu_handler());
     context_->Run();
   } catch (...) {
     failure_ = std::current_exception();
   }
   RestoreReplaced();
-  const std::exception_ptr hook_failure = hook_->End();
-  if (failure_ || hook_failure) std::rethrow_exception(failure_ ? failure_ : hook_failure);
+  const std::exception_ptr hook_failure = hook_->End(failure_ != nullptr);
+  if (failure_ || hook_failure) std::rethrow_exception(hook_failure ? hook_failure : failure_);
   for (size_t i = 0; i < items.size(); ++i) {
     if (!Predicts(items, i)) continue;
     for (size_t earlier = 0; earlier <= items[i].drafted; ++earlier) {
@@ -173,8 +171,9 @@ void HookedContext::Run(std::span<const BatchItem> items, TokenRole role, const 
   hook_->Commit();
   for (size_t i = 0; i < items.size(); ++i) {
     recurrent_->Leave(i, items[i].cache->Commit(items[i].tentative));
-    Deliver(items[i], i);
   }
+  recurrent_->Await();
+  for (size_t i = 0; i < items.size(); ++i) Deliver(items[i], i);
 }
 
 }  // namespace kvsift

@@ -18,7 +18,7 @@ class HookedContext {
  public:
   /// Surveys one stock pass. Throws MemoryError.
   HookedContext(llama_model& model, const llama_context_params& base, const ThreadTeam& team, WeightProducts& products,
-                size_t micro_batch, size_t sequences, bool uses_gpu, bool gives_hidden);
+                size_t micro_batch, size_t sequences, bool gives_hidden);
   HookedContext(const HookedContext&) = delete;
   HookedContext& operator=(const HookedContext&) = delete;
 
@@ -53,7 +53,6 @@ class HookedContext {
   WeightProducts& products_;
   size_t micro_batch_;
   size_t sequences_;
-  bool uses_gpu_;
   bool gives_hidden_;
   GraphSurvey survey_;
   std::unique_ptr<AttentionHook> hook_;  // Null during the survey.

@@ -18,9 +18,10 @@ bool ChangesResults(std::string_view name) {
 }
 
 bool IsForModel(const common_arg& flag) {
-  static const std::set<std::string_view> placing = {"--load-mode",     "--lazy-mode",    "--repack",   "--no-host",
-                                                     "--check-tensors", "--tensor-split", "--main-gpu", "--cpu-moe",
-                                                     "--n-cpu-moe",     "--n-cpu-ffn"};
+  static const std::set<std::string_view> placing = {
+      "--load-mode",       "--lazy-mode", "--repack",     "--no-host",    "--check-tensors",
+      "--tensor-split",    "--main-gpu",  "--cpu-moe",    "--n-cpu-moe",  "--n-cpu-ffn",
+      "--override-tensor", "--device",    "--split-mode", "--kv-offload", "--op-offload"};
   return ChangesResults(flag.args.back()) || placing.contains(flag.args.back());
 }
 
@@ -85,6 +86,8 @@ llama_model_params LlamaFlags::ForModel() const {
 llama_context_params LlamaFlags::ForContext() const {
   llama_context_params params = llama_context_default_params();
   if (!params_) return params;
+  params.offload_kqv = !params_->no_kv_offload;
+  params.op_offload = !params_->no_op_offload;
   params.rope_scaling_type = params_->rope_scaling_type;
   params.rope_freq_base = params_->rope_freq_base;
   params.rope_freq_scale = params_->rope_freq_scale;

@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "platform/machine.h"
+#include "runtime/gpu/placement.h"
 #include "runtime/mask_probe.h"
 #include "runtime/model_facts.h"
 #include "runtime/weights.h"
@@ -15,6 +16,8 @@ namespace {
 
 constexpr size_t kMaxContext = size_t{1} << 30;
 constexpr size_t kMaxMicroBatch = 8192;
+/// Each micro-batch of a prompt sends the GPU all that is not there.
+constexpr size_t kStagedMicroBatch = 2048;
 
 llama_model_ptr ValidateAndLoad(const std::string& path, const ModelOptions& options, const LlamaFlags& flags) {
   if (options.threads > GGML_MAX_N_THREADS) {
@@ -23,13 +26,13 @@ llama_model_ptr ValidateAndLoad(const std::string& path, const ModelOptions& opt
   if (options.context > kMaxContext) {
     throw InputError(Cat("the context must be at most ", kMaxContext, " tokens, got ", options.context, "."));
   }
-  if (options.micro_batch < 1 || options.micro_batch > kMaxMicroBatch) {
+  if (options.micro_batch > kMaxMicroBatch) {
     throw InputError(
-        Cat("the micro-batch must be from 1 to ", kMaxMicroBatch, " tokens, got ", options.micro_batch, "."));
+        Cat("the micro-batch must be at most ", kMaxMicroBatch, " tokens, got ", options.micro_batch, "."));
   }
   if (options.image_max_tokens > ImageParts::kMaxPatches)
     throw InputError(Cat("--image-max-tokens must be at most ", ImageParts::kMaxPatches, "."));
-  return LoadWeights(path, options, flags.ForModel());
+  return LoadWeights(path, options, flags.ForModel(), flags.ForContext());
 }
 
 void RefuseIf(std::string_view objection, const ModelInfo& info, const std::string& path) {
@@ -46,6 +49,54 @@ ModelInfo InfoOf(llama_model& weights, const std::string& path, const ModelOptio
   return info;
 }
 
+void MakeContext(LoadedModel& model, const ModelOptions& options, const llama_context_params& params,
+                 size_t micro_batch) {
+  llama_model& weights = *model.weights;
+  // llama.cpp holds a recurrent state for each sequence that it has room for, so a hybrid starts with one.
+  const size_t sequences = llama_model_is_hybrid(&weights) ? 1 : std::min(kMaxPassSequences, micro_batch);
+  model.context = nullptr;
+  model.context = std::make_unique<HookedContext>(weights, params, model.team, model.products, micro_batch, sequences,
+                                                  options.mtp && llama_model_n_layer_nextn(&weights) > 0);
+  model.info.micro_batch = micro_batch;
+}
+
+/// Whether the longest text would not fit on the GPUs, and larger batches take at most a third of what is free there.
+bool PrefersLargeBatches(const LoadedModel& model, const ModelOptions& options) {
+  std::vector<LayerShape> layers;
+  for (const GraphLayer& layer : model.context->survey().layers()) {
+    if (layer.shape.window == 0 && !ggml_backend_buffer_is_host(layer.keys->buffer)) layers.push_back(layer.shape);
+  }
+  const size_t context = model.info.context;
+  size_t room = 0;
+  for (const GpuUse& use : GpuUseOf(model.context->get())) {
+    const size_t added = (kStagedMicroBatch / kUsualMicroBatch - 1) * use.work_bytes +
+                         GpuWorkBytes(layers, context, kStagedMicroBatch) -
+                         GpuWorkBytes(layers, context, kUsualMicroBatch);
+    if (3 * added > use.free_bytes) return false;
+    room += std::min(use.free_bytes, options.kv_gpu_memory.value_or(use.free_bytes));
+  }
+  return FullBytes(layers, context) > room;
+}
+
+Gpu* GpuOf(LoadedModel& model, const ggml_tensor& tensor) {
+  if (ggml_backend_buffer_is_host(tensor.buffer)) return nullptr;
+  ggml_backend_buffer_type_t memory = ggml_backend_buffer_get_type(tensor.buffer);
+  std::shared_ptr<Gpu>& gpu = model.gpus[memory];
+  if (!gpu) gpu = std::make_shared<Gpu>(memory);
+  return gpu.get();
+}
+
+/// Once all else is on the GPUs.
+void LimitGpus(LoadedModel& model, const ModelOptions& options) {
+  ModelInfo& info = model.info;
+  size_t work_bytes = GpuWorkBytes(model.facts.layers, info.context, info.micro_batch);
+  if (model.draft_model) work_bytes += model.draft_model->GpuBytes();
+  for (const auto& [memory, gpu] : model.gpus) {
+    gpu->SetLimit(options.kv_gpu_memory, work_bytes);
+    info.kv_gpu_memory += gpu->limit();
+  }
+}
+
 /// Finds what the survey's pass cannot show.
 void CompleteSurvey(LoadedModel& model, const std::string& path) {
   GraphSurvey& survey = model.context->survey();
@@ -57,15 +108,12 @@ void CompleteSurvey(LoadedModel& model, const std::string& path) {
     RefuseIf(is_bounded ? "only sliding windows, and so a cache that stops growing" : "", info, path);
   }
   for (GraphLayer& layer : survey.layers()) {
-    if (ggml_backend_buffer_is_host(layer.keys->buffer)) continue;
-    ggml_backend_buffer_type_t memory = ggml_backend_buffer_get_type(layer.keys->buffer);
-    std::shared_ptr<Gpu>& gpu = model.gpus[memory];
-    if (!gpu) {
-      gpu = std::make_shared<Gpu>(memory);
-      info.gpus += (info.gpus.empty() ? "" : ", ") + gpu->name();
-    }
-    layer.shape.device = gpu.get();
-    ++info.gpu_layers;
+    layer.shape.device = GpuOf(model, *layer.keys);
+    info.gpu_layers += layer.shape.device != nullptr ? 1 : 0;
+  }
+  for (const GpuUse& use : GpuUseOf(model.context->get())) {
+    info.gpus += (info.gpus.empty() ? "" : ", ") + use.name;
+    info.gpu_weight_bytes += use.weight_bytes;
   }
   if (survey.has_learned_positions() && info.context > info.trained_context) {
     throw InputError(Cat("the ", info.architecture, " model has learned positions for only ", info.trained_context,
@@ -88,11 +136,14 @@ LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
       loras(*weights, options.adapters),
       team(info.threads),
       products(team, vocabulary.size()) {
-  // llama.cpp holds a recurrent state for each sequence that it has room for, so a hybrid starts with one.
-  const size_t sequences = llama_model_is_hybrid(weights.get()) ? 1 : std::min(kMaxPassSequences, options.micro_batch);
-  context =
-      std::make_unique<HookedContext>(*weights, flags.ForContext(), team, products, options.micro_batch, sequences,
-                                      UsesGpu(options), options.mtp && llama_model_n_layer_nextn(weights.get()) > 0);
+  llama_context_params params = flags.ForContext();
+  MakeContext(*this, options, params, options.micro_batch > 0 ? options.micro_batch : kUsualMicroBatch);
+  if (context->survey().leaves_gpu()) {
+    params.offload_kqv = false;
+    MakeContext(*this, options, params, info.micro_batch);
+  }
+  if (options.micro_batch == 0 && PrefersLargeBatches(*this, options))
+    MakeContext(*this, options, params, kStagedMicroBatch);
   const GraphSurvey& survey = context->survey();
   RefuseIf(llama_get_memory(&context->get()) == nullptr ? "no key-value cache" : survey.Objection(), info, path);
   CompleteSurvey(*this, path);
@@ -100,15 +151,19 @@ LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
   roles_differ = products.roles_differ();
   // After the survey, which would take their matrices for the model's.
   loras.Apply(context->get());
-  const RecurrentShape recurrent(survey.RecurrentTensors());
-  if (!options.projector.empty()) projector = std::make_unique<Projector>(*weights, options, info.threads);
+  const RecurrentShape recurrent(survey.RecurrentTensors(),
+                                 [&](const ggml_tensor& state) { return GpuOf(*this, state); });
+  ModelOptions resolved = options;
+  resolved.micro_batch = info.micro_batch;
+  resolved.gpu_layers = info.gpus.empty() ? 0 : kAllLayers;
+  if (!options.projector.empty()) projector = std::make_unique<Projector>(*weights, resolved, info.threads);
 
   facts = GatherFacts(survey, info.architecture, std::filesystem::absolute(path));
   facts.fingerprint = [this, scales = loras.scales] { return Fingerprint(Coverage::kWhole, scales); };
   facts.has_fingerprint = [this, scales = loras.scales](const std::string& saved) {
     return saved == Fingerprint(CoverageOf(saved), scales);
   };
-  facts.bounded.pass_tokens = options.micro_batch;
+  facts.bounded.pass_tokens = info.micro_batch;
   facts.bounded.recurrent_bytes = info.recurrent_bytes = recurrent.bytes();
   facts.bounded.make_recurrent = [recurrent](const std::shared_ptr<PagePool>& pool) { return recurrent.Make(pool); };
   facts.image_block = projector ? projector->block() : 0;
@@ -120,9 +175,10 @@ LoadedModel::LoadedModel(const std::string& path, const ModelOptions& options)
 
   costs = std::make_unique<PassCosts>(info, facts.layers);
   // There a token's bits depend on its batch, so the clock must not choose that.
-  if (info.gpu_layers > 0) costs->Fix();
+  if (!info.gpus.empty()) costs->Fix();
   if (options.mtp) mtp_head = std::make_unique<MtpHead>(*weights, flags.ForContext(), team, path);
-  if (!options.draft_model.empty()) draft_model = std::make_unique<DraftModel>(options, *weights, info);
+  if (!options.draft_model.empty()) draft_model = std::make_unique<DraftModel>(resolved, *weights, info);
+  LimitGpus(*this, options);
 }
 
 }  // namespace kvsift

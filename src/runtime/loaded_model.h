@@ -40,7 +40,7 @@ struct LoadedModel {
   WeightProducts products;
   std::unique_ptr<HookedContext> context;
   std::unique_ptr<MtpHead> mtp_head;
-  size_t last_pass_tokens = 0;
+  bool has_read_prompt = false;  // In the last pass.
 };
 
 }  // namespace kvsift

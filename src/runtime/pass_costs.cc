@@ -13,6 +13,11 @@ constexpr double kProductsPerSecond = 35e9;
 constexpr double kCheckedBytesPerSecond = 5e9;
 constexpr double kOffersPerSecond = 15e6;
 constexpr double kLayerSeconds = 30e-6;
+// A guess at a modest GPU, and at its bus.
+constexpr double kGpuBytesPerSecond = 300e9;
+constexpr double kGpuProductsPerSecond = 8e12;
+constexpr double kGpuOffersPerSecond = 300e6;
+constexpr double kBusBytesPerSecond = 12e9;
 
 /// The disk works while a pass computes, but only until its buffers are full. So their times add up as a norm of this
 /// order, with which a pass's waits give the disk's true speed.
@@ -49,7 +54,8 @@ PassLoad PassLoad::Of(const TokenCache& cache, bool attends_to_full, size_t toke
   return {.generated = more,
           .products = more * entries,
           .entry_bytes = entries * bytes,
-          .streamed_bytes = attends_to_full ? static_cast<double>(cache.full().streamed()) * bytes : 0};
+          .streamed_bytes = attends_to_full ? static_cast<double>(cache.full().streamed()) * bytes : 0,
+          .staged_bytes = attends_to_full && cache.full().is_on_host() && !shape.is_on_host() ? entries * bytes : 0};
 }
 
 PassLoad PassLoad::Of(std::span<const BatchItem> items, TokenRole role) {
@@ -67,6 +73,7 @@ PassLoad PassLoad::Of(std::span<const BatchItem> items, TokenRole role) {
     } else {
       load.entry_bytes += own.entry_bytes;
       load.streamed_bytes += own.streamed_bytes;
+      load.staged_bytes += own.staged_bytes;
     }
     before = &item;
   }
@@ -83,18 +90,32 @@ PassCosts::PassCosts(const ModelInfo& info, std::span<const LayerShape> layers) 
     entry_products += static_cast<double>(layer.query_heads() * (layer.key_size + layer.value_size));
     heads += static_cast<double>(layer.kv_heads);
   }
-  const double token = static_cast<double>(info.parameters) * product;
-  rates_ = {static_cast<double>(info.weight_bytes) * byte + static_cast<double>(layers.size()) * kLayerSeconds,
+  // The shares of the weights, and of the attention, that are on GPUs.
+  const double weights =
+      std::min(static_cast<double>(info.gpu_weight_bytes) / static_cast<double>(info.weight_bytes), 1.0);
+  const double attention =
+      static_cast<double>(std::ranges::count_if(layers, &LayerShape::device)) / static_cast<double>(layers.size());
+  const double token = static_cast<double>(info.parameters) * std::lerp(product, 1 / kGpuProductsPerSecond, weights);
+  rates_ = {static_cast<double>(info.weight_bytes) * std::lerp(byte, 1 / kGpuBytesPerSecond, weights) +
+                static_cast<double>(layers.size()) * kLayerSeconds,
             token,
             token,
-            entry_products * product,
-            byte,
+            entry_products * std::lerp(product, 1 / kGpuProductsPerSecond, attention),
+            std::lerp(byte, 1 / kGpuBytesPerSecond, attention),
             1 / (kCheckedBytesPerSecond * cores),
-            heads / (kOffersPerSecond * cores)};
+            heads * std::lerp(1 / (kOffersPerSecond * cores), 1 / kGpuOffersPerSecond, attention),
+            attention / kBusBytesPerSecond};
 }
 
 PassCosts::Terms PassCosts::TermsOf(const PassLoad& load) const {
-  Terms terms = {1, load.generated, load.prompt, load.products, load.entry_bytes, load.streamed_bytes, load.offered};
+  Terms terms = {1,
+                 load.generated,
+                 load.prompt,
+                 load.products,
+                 load.entry_bytes,
+                 load.streamed_bytes,
+                 load.offered,
+                 load.staged_bytes};
   std::ranges::transform(terms, rates_, terms.begin(), std::multiplies());
   return terms;
 }
@@ -108,7 +129,7 @@ double PassCosts::Seconds(const PassLoad& load) const {
 
 // Each rate takes the error by its share of the pass, against the evidence that it has already.
 void PassCosts::Note(const PassLoad& load, double seconds, double waited) {
-  if (load.streamed_bytes > 0) {
+  if (load.streamed_bytes + load.staged_bytes > 0) {
     totals_.passes += 1;
     totals_.tokens += 1 + load.generated;
     totals_.waited_seconds += waited;

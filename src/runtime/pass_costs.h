@@ -20,7 +20,8 @@ struct PassLoad {
   double products = 0;  // Tokens times entries per head.
   double entry_bytes = 0;
   double streamed_bytes = 0;
-  double offered = 0;  // Entries per head that a working set is chosen from.
+  double staged_bytes = 0;  // Those that go to a GPU.
+  double offered = 0;       // Entries per head that a working set is chosen from.
   bool is_draft = false;
 };
 
@@ -38,7 +39,7 @@ class PassCosts {
 
   /// For benchmarks, of all the passes that it was told of.
   struct Totals {
-    double passes = 0;  // These three are of those that read from disk.
+    double passes = 0;  // These three are of those that read from disk, or over a bus.
     double tokens = 0;
     double waited_seconds = 0;
     double draft_seconds = 0;
@@ -46,7 +47,7 @@ class PassCosts {
   const Totals& totals() const { return totals_; }
 
  private:
-  using Terms = std::array<double, 7>;
+  using Terms = std::array<double, 8>;
 
   Terms TermsOf(const PassLoad& load) const;
 

@@ -11,7 +11,7 @@ namespace kvsift {
 namespace {
 
 llama_context_params StockParams(const Engine& engine, const LlamaFlags& flags, size_t capacity, bool flash_attention,
-                                 CacheType type) {
+                                 CacheType type, bool is_offloaded) {
   llama_context_params params = flags.ForContext();
   params.n_ctx = static_cast<uint32_t>(std::max(capacity, engine.micro_batch()));
   params.n_ubatch = static_cast<uint32_t>(engine.micro_batch());
@@ -19,18 +19,18 @@ llama_context_params StockParams(const Engine& engine, const LlamaFlags& flags, 
   params.type_k = params.type_v = TypeOf(type);
   // As in llama.cpp's own programs.
   params.swa_full = false;
-  params.op_offload = engine.info().gpu_layers > 0;
+  params.offload_kqv = params.offload_kqv && is_offloaded;
   return params;
 }
 
 }  // namespace
 
-StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type)
-    : model_(model), capacity_(capacity), flash_attention_(flash_attention), type_(type) {
+StockSession::StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type, bool is_offloaded)
+    : model_(model), capacity_(capacity), flash_attention_(flash_attention), type_(type), is_offloaded_(is_offloaded) {
   const Engine& engine = model.engine();
-  context_ = std::make_unique<Context>(engine.weights(),
-                                       StockParams(engine, engine.loaded_->flags, capacity, flash_attention, type),
-                                       engine.loaded_->team);
+  context_ = std::make_unique<Context>(
+      engine.weights(), StockParams(engine, engine.loaded_->flags, capacity, flash_attention, type, is_offloaded),
+      engine.loaded_->team);
   const std::scoped_lock lock(engine.loaded_->mutex);
   model.engine().UseOwnScales();
   engine.loaded_->loras.Apply(*context_->get());
@@ -53,7 +53,8 @@ void StockSession::Fill(size_t tokens) {
   if (tokens == 0) return;
   // A second context claims the cells and computes nothing. Its state is copied, so the one measured stays stock.
   const Engine& engine = model_.engine();
-  llama_context_params params = StockParams(engine, engine.loaded_->flags, capacity_, flash_attention_, type_);
+  llama_context_params params =
+      StockParams(engine, engine.loaded_->flags, capacity_, flash_attention_, type_, is_offloaded_);
   params.cb_eval = [](ggml_tensor* node, bool /*ask*/, void* /*data*/) {
     node->flags &= ~GGML_TENSOR_FLAG_COMPUTE;
     return false;

@@ -17,7 +17,8 @@ class ImageParts;
 /// `check`, `bench` and `eval` compare with.
 class StockSession {
  public:
-  StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type);
+  /// Unless `is_offloaded`, its cache stays on the host, as with -nkvo.
+  StockSession(const Model& model, size_t capacity, bool flash_attention, CacheType type, bool is_offloaded = true);
   ~StockSession();
 
   /// Whether llama.cpp can quantise the model's cache: its heads must be whole blocks.
@@ -43,6 +44,7 @@ class StockSession {
   size_t capacity_;
   bool flash_attention_;
   CacheType type_;
+  bool is_offloaded_;
   std::unique_ptr<Context> context_;
   int32_t next_position_ = 0;
 };

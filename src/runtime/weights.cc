@@ -10,6 +10,8 @@
 #include "kvsift/error.h"
 #include "platform/mappings.h"
 #include "runtime/backend.h"
+#include "runtime/gpu/placement.h"
+#include "runtime/gpu/tap.h"
 #include "runtime/long_rope.h"
 #include "runtime/model_parts.h"
 
@@ -24,9 +26,6 @@ llama_model_ptr LoadOnce(const std::string& path, llama_model_params params) {
     Mappings others = MappingsOf(parts);
     std::optional<Mappings> own = {};
   };
-  // Another model's mapping may go at any time, so it must not be taken for this one's.
-  static std::mutex loading_mutex;
-  const std::scoped_lock lock(loading_mutex);
   Loading loading{ModelParts(path)};
   params.progress_callback_user_data = &loading;
   params.progress_callback = [](float progress, void* data) {
@@ -50,20 +49,12 @@ void RequireGguf(const std::string& path, std::string_view kind) {
   if (magic != GGUF_MAGIC) throw InputError(Cat(Quote(path), " is not a GGUF ", kind, "."));
 }
 
-bool UsesGpu(const ModelOptions& options) {
-  CpuDevice();
-  return options.gpu_layers > 0 && (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU) != nullptr ||
-                                    ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_IGPU) != nullptr);
-}
-
-llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options, llama_model_params params) {
+llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options, llama_model_params params,
+                            llama_context_params context) {
   RequireGguf(path, "model");
   CpuDevice();
-  std::array<ggml_backend_dev_t, 1> no_accelerators{};
-  const bool uses_gpu = UsesGpu(options);
+  GpuTap::Install();
   params.load_mtp = options.mtp;
-  params.devices = uses_gpu ? nullptr : no_accelerators.data();
-  params.n_gpu_layers = static_cast<int32_t>(uses_gpu ? std::min(options.gpu_layers, kAllLayers) : 0);
   // An empty key ends the list.
   std::vector<llama_model_kv_override> overrides;
   for (const auto* given = params.kv_overrides; given != nullptr && given->key[0] != 0; ++given)
@@ -71,8 +62,12 @@ llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options
   overrides.push_back(LongRopeChoice(path, options.context).value_or(llama_model_kv_override()));
   overrides.emplace_back();
   params.kv_overrides = overrides.data();
+  // Fitting borrows llama.cpp's log. And another model's mapping may go at any time, and be taken for this one's.
+  static std::mutex loading_mutex;
+  const std::scoped_lock lock(loading_mutex);
+  const Placement placement(path, options, params, context);
   TakeLoggedError();
-  llama_model_ptr model = LoadOnce(path, params);
+  llama_model_ptr model = LoadOnce(path, placement.params());
   if (model) return model;
   const std::string cause = TakeLoggedError();
   const auto mentions = [&](const char* words) { return cause.find(words) != std::string::npos; };

@@ -11,11 +11,9 @@ namespace kvsift {
 /// Throws InputError, calling the file a `kind`, unless it opens and starts as a GGUF file does.
 void RequireGguf(const std::string& path, std::string_view kind);
 
-/// Whether the options ask for a GPU, and there is one.
-bool UsesGpu(const ModelOptions& options);
-
 /// Throws InputError with the cause.
-llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options, llama_model_params params);
+llama_model_ptr LoadWeights(const std::string& path, const ModelOptions& options, llama_model_params params,
+                            llama_context_params context);
 
 /// A metadata value, or "" if the key is missing.
 std::string Metadata(const llama_model& model, const std::string& key);

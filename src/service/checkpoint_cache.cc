@@ -48,7 +48,11 @@ CheckpointCache::CheckpointCache(const ServiceOptions& options, std::shared_ptr<
       warn_(Cat("no document is kept for next time: ", error.what()));
   }
   ledger_->SetIdleCaches({[this] { return MoveIdlestDown(); }, [this] { return DropIdlest(&Entry::has_memory); },
-                          [this] { return DropIdlest(&Entry::has_disk); }});
+                          [this] { return DropIdlest(&Entry::has_disk); },
+                          [this] {
+                            const std::scoped_lock lock(mutex_);
+                            return std::ranges::any_of(entries_, &Entry::is_on_device);
+                          }});
   worker_ = std::jthread([this](const std::stop_token& stop) { WorkInTurn(stop); });
 }
 

@@ -101,6 +101,7 @@ class CheckpointCache {
 /// All from `sequence` on is guarded by the cache's mutex.
 struct CheckpointCache::Entry {
   bool has_own_memory() const { return sequence && sequence->cache.own_bytes() > 0; }
+  bool is_on_device() const { return sequence && sequence->cache.own_bytes() > sequence->cache.own_bytes(true); }
   bool has_memory() const { return sequence && sequence->cache.bytes() > 0; }
   bool needs_disk() const { return !sequence || sequence->cache.full().streamed() > 0; }
   bool has_disk() const { return parts.state || sequence->cache.full().disk_bytes() > 0; }

@@ -19,9 +19,10 @@ constexpr size_t kMaxQueue = 512;
 /// A reply's end waits this long for the store, so that a client that has it can count on another replica.
 constexpr std::chrono::seconds kStoreWait(1);
 
-size_t MemoryFor(const ServiceOptions& options) {
+MemoryLimit MemoryFor(const Model& model, const ServiceOptions& options) {
   options.Validate();
-  return options.memory.value_or(std::min(kDefaultMemory, AvailableRam().value_or(2 * kDefaultMemory) / 2));
+  if (options.memory) return {*options.memory};
+  return model.engine().WithGpus(std::min(kDefaultMemory, AvailableRam().value_or(2 * kDefaultMemory) / 2));
 }
 
 }  // namespace
@@ -33,10 +34,10 @@ void ServiceOptions::Validate() const {
 }
 
 struct Service::Parts {
-  Parts(const Model& served, const ServiceOptions& options, size_t memory)
+  Parts(const Model& served, const ServiceOptions& options, MemoryLimit memory)
       : model(served),
-        ledger(std::make_shared<Ledger>(memory,
-                                        SpillOptions{options.compression.spill_dir, options.compression.spill_size})),
+        ledger(std::make_shared<Ledger>(
+            memory.bytes, SpillOptions{options.compression.spill_dir, options.compression.spill_size}, memory.on_top)),
         checker(served, options, *ledger),
         checkpoints(std::make_shared<CheckpointCache>(options, ledger)),
         scheduler(options, *checkpoints) {}
@@ -59,7 +60,7 @@ struct Service::Parts {
 };
 
 Service::Service(const Model& model, const ServiceOptions& options)
-    : parts_(std::make_unique<Parts>(model, options, MemoryFor(options))) {}
+    : parts_(std::make_unique<Parts>(model, options, MemoryFor(model, options))) {}
 
 Service::~Service() = default;
 

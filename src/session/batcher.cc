@@ -14,7 +14,7 @@ const ForwardPass& WantOf(const Strand* strand) { return strand->passes.forward(
 
 bool IsPrompt(const Strand* strand) { return WantOf(strand).role == TokenRole::kPrompt; }
 
-bool IsSlow(const Strand* strand) { return IsPrompt(strand) || WantOf(strand).items[0].cache->full().streamed() > 0; }
+bool IsSlow(const Strand* strand) { return IsPrompt(strand) || WantOf(strand).items[0].cache->full().is_remote(); }
 
 size_t TokensOf(const Strand* strand) {
   size_t tokens = 0;
@@ -87,8 +87,8 @@ void Batcher::RunPass() {
   size_t items = 0;
   size_t tokens = 0;
   std::erase_if(chosen_, [&](Strand* strand) {
-    const bool fits =
-        items + SequencesOf(strand) <= engine.pass_sequences() && tokens + TokensOf(strand) <= engine.micro_batch();
+    const bool fits = items + SequencesOf(strand) <= engine.pass_sequences() &&
+                      tokens + TokensOf(strand) <= (IsPrompt(first) ? engine.micro_batch() : engine.pass_outputs());
     if (strand != first && (!fits || !MayShare(first, strand))) return IsPrompt(strand) && IsPrompt(first);
     items += SequencesOf(strand);
     tokens += TokensOf(strand);

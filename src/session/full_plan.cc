@@ -1,8 +1,8 @@
 #include "session/full_plan.h"
 
 #include <algorithm>
-#include <ranges>
 
+#include "cache/device/device_bytes.h"
 #include "kvsift/bytes.h"
 #include "platform/folders.h"
 #include "platform/machine.h"
@@ -24,12 +24,12 @@ constexpr size_t kLogitShare = 16;
 /// Three quarters of what the weights leave, which must stay resident too. The rest is for llama.cpp's work.
 size_t AvailableForCache(const Model& model) {
   const std::optional<size_t> ram = AvailableRam();
-  return ram ? std::max(SaturatingSub(*ram, model.info().weight_bytes) / 4 * 3, *ram / 8) : PagePool::kNoLimit;
+  return ram ? std::max(SaturatingSub(*ram, model.engine().HostWeightBytes()) / 4 * 3, *ram / 8) : PagePool::kNoLimit;
 }
 
 /// Of a full cache that is all in memory. Its tail has a copy of the page that ends its last segment.
 size_t WholeBytes(const Plan& plan, size_t tokens) {
-  return plan.shape.BytesAtMost(RoundUp(tokens, kPageEntries) + 1, tokens);
+  return plan.shape.BytesAtMost(RoundUp(tokens, kPageEntries) + 1, tokens, true);
 }
 
 void SizeBuffers(Plan& plan) {
@@ -77,8 +77,11 @@ void ResolveFullCache(Plan& plan, const Ledger* ledger) {
   plan.verifies = method.verifies;
   // Twice the entries make better drafts than finer ones do.
   const CacheShape& shape = plan.shape;
-  plan.shape.quantizes_heads = method.verifies && !shape.has_heads && shape.is_on_host() &&
-                               !shape.layers[0].is_latent &&
+  const auto can_quantize = [](const LayerShape& layer) {
+    return !layer.is_latent && (layer.device == nullptr ||
+                                (layer.key_size % kBlockChannels == 0 && layer.value_size % kBlockChannels == 0));
+  };
+  plan.shape.quantizes_heads = method.verifies && !shape.has_heads && std::ranges::all_of(shape.layers, can_quantize) &&
                                shape.Quantized().page_row_bytes() < shape.page_row_bytes();
   // A round takes many steps at once, and the full cache has no gaps.
   plan.conventions.spreads_cuts = false;
@@ -87,7 +90,11 @@ void ResolveFullCache(Plan& plan, const Ledger* ledger) {
       std::min(asked.kv_memory.value_or(PagePool::kNoLimit), ledger != nullptr ? ledger->limit() : PagePool::kNoLimit);
   if (method.recall) {
     plan.byte_limit = asked.kv_memory.value_or(PagePool::kNoLimit);
-    if (ledger == nullptr) plan.memory = std::min(plan.memory, AvailableForCache(plan.model));
+    if (ledger == nullptr) {
+      const MemoryLimit usual = plan.engine().WithGpus(AvailableForCache(plan.model));
+      plan.memory = std::min(plan.memory, usual.bytes);
+      plan.on_top = SaturatingSub(plan.memory, usual.bytes - usual.on_top);
+    }
     const double usual = method.verifies || asked.budget || asked.kv_memory ? 0 : method.schedule.default_ratio;
     if (const double ratio = asked.ratio.value_or(method.schedule.own_ratio.value_or(usual)); ratio > 0)
       plan.recall_ratio = ratio;
@@ -102,7 +109,7 @@ void ResolveFullCache(Plan& plan, const Ledger* ledger) {
 }
 
 std::shared_ptr<Ledger> Plan::MakeLedger() const {
-  return std::make_shared<Ledger>(recalls() ? memory : byte_limit, spill);
+  return std::make_shared<Ledger>(recalls() ? memory : byte_limit, spill, on_top);
 }
 
 std::string Plan::NameOfSteps() const {
@@ -117,28 +124,33 @@ size_t Plan::BufferBytes() const {
                                   shape.page_row_bytes());
 }
 
+size_t Plan::StagingBytes(size_t tokens) const {
+  const size_t bytes = kvsift::StagingBytes(shape, tokens);
+  if (bytes == 0 || !spill) return bytes;
+  const size_t held =
+      recalls() ? HeldBytes(kRoundRoom, tokens) + BufferBytes() : BytesFor(budget.value_or(0), tokens, true);
+  return bytes <= SaturatingSub(memory, held) / 4 * 3 ? bytes : 0;
+}
+
 size_t Plan::HeldBytes(size_t entries, size_t tokens) const {
   // Its heads fill their pages. Each entry of a working set has a score.
-  size_t bytes = shape.BytesAtMost(SaturatingSub(entries, kPageEntries - 1), tokens) + draft_bytes;
+  size_t bytes = shape.BytesAtMost(SaturatingSub(entries, kPageEntries - 1), tokens, true) + draft_bytes;
   for (const LayerShape& layer : shape.layers) bytes += layer.kv_heads * entries * sizeof(float);
   return bytes;
 }
 
 size_t Plan::EntriesIn(size_t bytes, size_t tokens) const {
   const size_t fixed = HeldBytes(kPageEntries - 1, tokens);
-  // On the host the bytes grow evenly.
-  if (shape.is_on_host() && bytes >= fixed)
-    return std::min(kMaxTokens,
-                    (bytes - fixed) / (HeldBytes(2 * kPageEntries - 1, tokens) - fixed) * kPageEntries + kPageEntries);
-  const auto sizes = std::views::iota(uint32_t{1}, uint32_t{2 * kMaxTokens});
-  return *std::ranges::partition_point(sizes, [&](size_t entries) { return HeldBytes(entries, tokens) <= bytes; }) - 1;
+  if (bytes < fixed) return 0;
+  return std::min(kMaxTokens,
+                  (bytes - fixed) / (HeldBytes(2 * kPageEntries - 1, tokens) - fixed) * kPageEntries + kPageEntries);
 }
 
 size_t Plan::ResidentEntries(size_t tokens) const {
   if (!recalls()) return spill ? 0 : kKeepAll;
   const size_t keep = RecalledEntries(tokens);
   if (tokens <= keep && WholeBytes(*this, tokens) <= memory) return kKeepAll;
-  return std::min(keep, EntriesIn(SaturatingSub(memory, BufferBytes()), tokens));
+  return std::min(keep, EntriesIn(SaturatingSub(memory, BufferBytes() + StagingBytes(tokens)), tokens));
 }
 
 size_t Plan::OwnEntries() const {
@@ -172,7 +184,8 @@ Demand Plan::DemandOf(const Work& work) const {
   const size_t total = work.seen + work.tokens + work.steps;
   const Footprint least{std::min(memory - BufferBytes(), HeldBytes(kRoundRoom + kPageEntries, total)),
                         DiskBytes(total)};
-  return {peak.disk_bytes > 0 ? Footprint{least.memory + BufferBytes(), least.disk} : most, least, BufferBytes()};
+  const size_t passing = BufferBytes() + StagingBytes(total);
+  return {peak.disk_bytes > 0 ? Footprint{least.memory + passing, least.disk} : most, least, passing};
 }
 
 size_t Plan::BytesBesideHeads(size_t entries) const {
@@ -198,7 +211,8 @@ Peak Plan::PeakOf(const Work& work) const {
   if (resident == kKeepAll) return {total, 0, 0, WholeBytes(*this, total), 0};
   // Beside what a budget or a ratio keeps, it holds one pass.
   const size_t sized = resident + engine().micro_batch() + kRoundRoom;
-  return {kRoundRoom, 0, 0, std::min(memory, HeldBytes(sized, total) + BufferBytes()), DiskBytes(total)};
+  return {kRoundRoom, 0, 0, std::min(memory, HeldBytes(sized, total) + BufferBytes() + StagingBytes(total)),
+          DiskBytes(total)};
 }
 
 }  // namespace kvsift

@@ -79,6 +79,7 @@ struct Plan {
   bool is_approximate = false;              // Its full cache may get entries that were never verified.
   size_t round_room = 0;                    // Entries above the budget that a round may reach.
   size_t memory = PagePool::kNoLimit;       // What one that recalls may fill, given or found available.
+  size_t on_top = 0;                        // The part of that which only devices may take.
   std::optional<double> recall_ratio = {};  // It is no `ratio`, since nothing is cut.
   size_t draft_bytes = 0;                   // For logits, and a hybrid's state once more.
   size_t sampler_bytes = 0;
@@ -145,7 +146,9 @@ struct Plan {
   /// What a plan that spills takes only in passing: a sampler's candidates; and buffers while the disk is in use, or
   /// else a draft's copied pages.
   size_t BufferBytes() const;
-  /// Beside that, what a sequence of `tokens` that recalls takes with these entries per head in memory; and the
+  /// The same for the slots of a full cache that is not on its devices. 0 if they would leave too little memory.
+  size_t StagingBytes(size_t tokens) const;
+  /// Beside those, what a sequence of `tokens` that recalls takes with these entries per head in memory; and the
   /// inverse.
   size_t HeldBytes(size_t entries, size_t tokens) const;
   size_t EntriesIn(size_t bytes, size_t tokens) const;

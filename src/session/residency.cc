@@ -4,6 +4,8 @@
 #include <map>
 
 #include "cache/attention/full_attention.h"
+#include "cache/device/device.h"
+#include "session/device_room.h"
 
 namespace kvsift {
 namespace {
@@ -23,6 +25,8 @@ constexpr size_t kTailShare = 16;
 constexpr size_t kLeastSealed = 48;
 /// A shorter cache is too small a part of a step for a working set to pay in memory.
 constexpr size_t kLeastResidentDrafting = 4096;
+/// On a device, a larger working set than this share of the tokens would take more time than its drafts gain.
+constexpr size_t kDeviceWorkingShare = 4;
 
 size_t Times(size_t entries, double factor) { return static_cast<size_t>(static_cast<double>(entries) * factor); }
 
@@ -35,25 +39,34 @@ size_t Residency::SharedBytes() const {
 
 size_t Residency::OwnRoom(size_t coming) const {
   if (!plan_.recalls()) return plan_.OwnEntries();
-  const size_t bytes = std::min(SharedBytes(), sequence_.allowance);
+  const size_t staging = plan_.StagingBytes(cache_.tokens_seen() + coming);
+  const size_t bytes = std::min(SaturatingSub(SharedBytes(), staging), sequence_.allowance);
   return std::max(kRoundRoom, plan_.EntriesIn(bytes, cache_.tokens_seen() + coming));
 }
 
 bool Residency::Overflows(size_t coming) const {
-  return plan_.ResidentEntries(cache_.tokens_seen() + coming) != kKeepAll || full_.streamed() > 0;
+  return plan_.ResidentEntries(cache_.tokens_seen() + coming) != kKeepAll || full_.is_remote() ||
+         (!full_.is_on_host() && !DeviceRoom(sequence_).HoldsWhole(coming));
+}
+
+bool Residency::IsStaged(size_t tokens) const {
+  return plan_.shape.has_full && full_.is_on_host() && !plan_.shape.is_on_host() &&
+         DeviceRoom(sequence_).CanStage(tokens);
 }
 
 // A budget or a ratio counts entries, whatever their size.
 double Residency::Density() const {
   if (plan_.RecalledEntries(cache_.tokens_seen()) != kKeepAll) return 1;
   const size_t scores = cache_.shape().ids.size() * kPageEntries * sizeof(float);
-  return static_cast<double>(plan_.shape.page_row_bytes() + scores) /
-         static_cast<double>(cache_.heads().shape().page_row_bytes() + scores);
+  size_t bytes = cache_.heads().shape().page_row_bytes();
+  // A device pads its rows, and copies a layer to change it.
+  if (!plan_.shape.is_on_host()) bytes += bytes / 8 + 9 * bytes / 8 / plan_.shape.layers.size();
+  return static_cast<double>(plan_.shape.page_row_bytes() + scores) / static_cast<double>(bytes + scores);
 }
 
 bool Residency::HasRoomForWorkingSet() const {
   const size_t tokens = cache_.tokens_seen();
-  if (tokens < kLeastResidentDrafting || !plan_.verifies || !plan_.recalls() || !full_.is_on_host()) return false;
+  if (tokens < kLeastResidentDrafting || !plan_.verifies || !plan_.recalls() || !plan_.shape.is_on_host()) return false;
   const size_t entries = tokens / kResidentWorkingShare + 4 * kMostTreeTokens;
   return !Overflows(entries) && plan_.shape.bounded.recurrent_bytes == 0 &&
          cache_.ledger()->room() + cache_.heads().bytes() >= entries / kPageEntries * plan_.shape.page_row_bytes();
@@ -71,7 +84,7 @@ size_t Residency::RoundTokens() const {
   if (!plan_.IsLossless()) return kPageEntries;
   if (Overflows(1)) return std::min(TailShare(0), kMostTreeTokens);
   // Within the page that a step would write, it needs no more bytes.
-  const bool has_room = !Overflows(kMostTreeTokens) && plan_.shape.bounded.sliding.empty() && full_.is_on_host() &&
+  const bool has_room = !Overflows(kMostTreeTokens) && plan_.shape.bounded.sliding.empty() &&
                         cache_.ledger()->room() >= (kPathPages + 1) * plan_.shape.page_row_bytes();
   return has_room ? kMostTreeTokens : kPageEntries - cache_.tokens_seen() % kPageEntries;
 }
@@ -90,43 +103,54 @@ size_t Residency::Interval() const {
                    plan_.engine().micro_batch()});
 }
 
-Residency::Shares Residency::SharesFor(size_t tokens, Purpose purpose, bool wants_working_set) const {
+void Residency::AddWorkingShare(size_t tokens, size_t room, Shares& shares, size_t& reserved) const {
   const size_t total = cache_.tokens_seen() + tokens;
-  const size_t room = OwnRoom(tokens);
   const size_t keep = plan_.RecalledEntries(total);
-  const size_t resident = plan_.ResidentEntries(total);
-  Shares shares{TailShare(tokens), 0, resident};
-  // Only a whole cache is attended to on a device, so there it stays in the tail while it fits.
-  if (!full_.is_on_host() && resident == kKeepAll && total <= room &&
-      (full_.tail_start() == 0 || full_.tail_size() == 0 || purpose != Purpose::kStep))
-    return {kKeepAll, 0, 0};
+  size_t newest =
+      RoundUp(std::max(tokens, plan_.verifies ? std::min(shares.tail, kMostTreeTokens) : Interval()), kPageEntries);
+  // The more a pass reads, the more it pays to draft well. So the working set is a quarter as large as that.
+  size_t wanted =
+      std::max(SaturatingSub(total, shares.resident) / 3, shares.resident == kKeepAll ? full_.streamed() / 4 : 0);
+  size_t most = keep;
+  if (!plan_.shape.is_on_host()) {
+    wanted = std::max(wanted, total / kDeviceWorkingShare);
+    // There a draft's forks add their entries to the same rows.
+    shares.following = newest += plan_.verifies ? newest : 0;
+    const size_t rows = DeviceRoom(sequence_).WorkingRows(tokens);
+    most = std::min(most, SaturatingSub(RoundDown(rows, Device::Granule(rows, false)) / 17 * 16, newest));
+    newest += kPageEntries;
+  }
+  if (plan_.verifies && 3 * wanted * kHiddenShare < total) return;
+  const double density = Density();
+  shares.working = std::min({SaturatingSub(Times(SaturatingSub(room, reserved), density), newest), most,
+                             plan_.verifies ? std::max(wanted, kRoundRoom) : total});
+  if (shares.working < std::min(keep, 2 * kPageEntries)) shares.working = RoundDown(shares.working, kPageEntries);
+  reserved += shares.working > 0 ? Times(shares.working + newest, 1 / density) : 0;
+}
+
+Residency::Shares Residency::SharesFor(size_t tokens, Purpose purpose, bool wants_working_set) const {
+  if (!full_.is_on_host()) return {kKeepAll, 0, kKeepAll};
+  const size_t total = cache_.tokens_seen() + tokens;
+  Shares shares{TailShare(tokens), 0, plan_.ResidentEntries(total)};
   size_t reserved = RoundUp(std::max(shares.tail, tokens) + kPageEntries, kPageEntries);
   if (plan_.recalls() && purpose != Purpose::kWithinText && Overflows(tokens)) {
-    const size_t newest =
-        RoundUp(std::max(tokens, plan_.verifies ? std::min(shares.tail, kMostTreeTokens) : Interval()), kPageEntries);
-    const double density = Density();
-    // The more a pass reads, the more it pays to draft well. So the working set is a quarter as large as that.
-    const size_t wanted = std::max(SaturatingSub(total, resident) / 3, resident == kKeepAll ? full_.streamed() / 4 : 0);
-    if (!plan_.verifies || 3 * wanted * kHiddenShare >= total) {
-      shares.working = std::min({SaturatingSub(Times(SaturatingSub(room, reserved), density), newest), keep,
-                                 plan_.verifies ? std::max(wanted, kRoundRoom) : total});
-      if (shares.working < std::min(keep, 2 * kPageEntries)) shares.working = RoundDown(shares.working, kPageEntries);
-      reserved += shares.working > 0 ? Times(shares.working + newest, 1 / density) : 0;
-    }
+    AddWorkingShare(tokens, OwnRoom(tokens), shares, reserved);
   } else if (wants_working_set && HasRoomForWorkingSet()) {
     shares.working = RoundDown(total / kResidentWorkingShare, kPageEntries);
   }
-  if (resident != kKeepAll) shares.resident = RoundDown(SaturatingSub(resident, reserved), kPageEntries);
+  if (shares.resident != kKeepAll) shares.resident = RoundDown(SaturatingSub(shares.resident, reserved), kPageEntries);
   return shares;
 }
 
 size_t Residency::BytesToCome(size_t tokens, const Shares& shares) const {
   const size_t size = cache_.tokens_seen();
   size_t entries = RoundUp(size + tokens, kPageEntries) - RoundUp(size, kPageEntries);
-  if (shares.working > 0)
+  // A device's own limit has room for it.
+  if (shares.working > 0 && (plan_.shape.is_on_host() || !cache_.ledger()->has_devices_on_top()))
     entries +=
         Times(SaturatingSub(shares.working + tokens + kPageEntries, cache_.heads().mean_entries()), 1 / Density());
-  return DivideUp(entries, kPageEntries) * plan_.shape.page_row_bytes() + (Overflows(tokens) ? plan_.BufferBytes() : 0);
+  return DivideUp(entries, kPageEntries) * plan_.shape.page_row_bytes() +
+         (Overflows(tokens) ? plan_.BufferBytes() + plan_.StagingBytes(size + tokens) : 0);
 }
 
 // Beside other sequences, the room that seems free is theirs to take.
@@ -134,14 +158,9 @@ bool Residency::MayLoad(size_t coming) const {
   return sequence_.allowance == PagePool::kNoLimit || plan_.ResidentEntries(cache_.tokens_seen() + coming) == kKeepAll;
 }
 
-void Residency::Move(size_t tokens, const Shares& shares, bool seals) {
-  const bool goes_to_device = shares.tail == kKeepAll && full_.tail_start() > 0;
-  if (!full_.is_on_host() && (seals || goes_to_device)) {
-    cache_.Seal(full_.size());
-    full_.DropTail();
-  }
+void Residency::Move(size_t tokens, const Shares& shares) {
   full_.Evict(shares.resident);
-  if (goes_to_device || full_.tail_start() % kPageEntries > 0) full_.Reopen(goes_to_device ? 0 : full_.tail_start());
+  if (full_.tail_start() % kPageEntries > 0) full_.Reopen();
   const size_t bytes = BytesToCome(tokens, shares);
   // A draft copies a page of every head.
   if (MayLoad(tokens))
@@ -157,43 +176,68 @@ bool Residency::DiskHidesChoosing(size_t tokens) const {
   return costs.Seconds(load) < (1 + kHiddenChoice) * without;
 }
 
+Passes Residency::Place(size_t tokens, Purpose purpose) {
+  if (plan_.shape.is_on_host() || !plan_.shape.has_full) co_return;
+  // Coming back takes as long as a pass, so it waits for a prompt, and for room to stay a while.
+  if (full_.is_on_host() && purpose == Purpose::kStep && full_.tail_size() > 0) co_return;
+  const auto fits = [&] { return DeviceRoom(sequence_).HoldsWhole(tokens + (full_.is_on_host() ? kForkRoom : 0)); };
+  if (!fits() && cache_.ledger()->has_idle_on_device()) {
+    co_yield [&] {
+      while (!fits() && cache_.ledger()->MoveIdleDown()) {
+      }
+    };
+  }
+  if (fits() != full_.is_on_host()) co_return;
+  co_yield [&] {
+    const bool leaves = !full_.is_on_host();
+    Rest();
+    if (!leaves) full_.MoveToDevices(tokens + kForkRoom);
+  };
+}
+
+void Residency::Choose(BatchItem& item, const Shares& shares) {
+  RecallRules rules = plan_.method.recall.value_or(RecallRules{});
+  rules.is_verified = plan_.verifies;
+  sequence_.working_set.Grow(cache_.heads(), rules, shares.working, std::min(full_.tail_size(), shares.working / 2),
+                             item.is_staged ? std::optional(shares.following) : std::nullopt,
+                             plan_.engine().Parallel());
+  item.working_set = &sequence_.working_set;
+}
+
 Passes Residency::Prepare(BatchItem& item, Purpose purpose, bool wants_working_set) {
+  if (!plan_.shape.is_on_host()) co_yield Place(item.tokens, purpose);
   WorkingSet& working_set = sequence_.working_set;
   const Shares shares = SharesFor(item.tokens, purpose, wants_working_set);
   const bool is_unverified = purpose == Purpose::kStep && !plan_.verifies && shares.working > 0 &&
                              working_set.is_chosen() && sequence_.unverified_tokens < Interval();
+  item.is_staged = !is_unverified && IsStaged(item.tokens);
   if (shares.working == 0) {
     sequence_.DropWorkingSet();
-  } else {
+  } else if (!item.is_staged) {
     if (!is_unverified) working_set.Absorb(cache_.heads());
     working_set.Shrink(cache_.heads(), shares.working, plan_.engine().Parallel());
   }
 
-  const bool seals = shares.tail != kKeepAll && full_.tail_size() + item.tokens > shares.tail + kPageEntries;
-  // In memory, a tail waits for the end of its span.
-  const bool has_room = shares.tail == kSpanTokens;
-  if (full_.is_on_host()) cache_.Seal(RoundDown(full_.size(), seals && !has_room ? kPageEntries : kSpanTokens));
+  if (full_.is_on_host()) {
+    // In memory, a tail waits for the end of its span.
+    const bool seals = shares.tail != kSpanTokens && full_.tail_size() + item.tokens > shares.tail + kPageEntries;
+    cache_.Seal(RoundDown(full_.size(), seals ? kPageEntries : kSpanTokens));
+  }
   full_.Use(sequence_.user);
   const size_t resident = full_.tail_start() - full_.streamed();
   const bool may_load =
       MayLoad(item.tokens) && resident < full_.tail_start() && resident + resident / kTailShare < shares.resident;
   if (resident > shares.resident || may_load || full_.tail_start() % kPageEntries > 0 ||
-      (!full_.is_on_host() && (seals || (shares.tail == kKeepAll && full_.tail_start() > 0))) ||
-      cache_.ledger()->room() < BytesToCome(item.tokens, shares))
-    co_yield [&] { Move(item.tokens, shares, seals); };
+      (full_.is_on_host() && cache_.ledger()->room() < BytesToCome(item.tokens, shares)))
+    co_yield [&] { Move(item.tokens, shares); };
 
   item.attends_to_full = cache_.shape().has_full && !is_unverified;
   item.buffers = plan_.buffers;
   item.tentative = sequence_.unverified_tokens = is_unverified ? sequence_.unverified_tokens + item.tokens : 0;
   if (is_unverified) sequence_.exact_tokens = std::min(sequence_.exact_tokens, cache_.tokens_seen());
-  const bool keeps_choice = purpose == Purpose::kStep && plan_.verifies && working_set.is_chosen() &&
+  const bool keeps_choice = purpose == Purpose::kStep && plan_.verifies && working_set.is_chosen() && !item.is_staged &&
                             full_.size() < working_set.chosen_at() + kChoiceTokens && !DiskHidesChoosing(item.tokens);
-  if (shares.working == 0 || is_unverified || keeps_choice) co_return;
-  RecallRules rules = plan_.method.recall.value_or(RecallRules{});
-  rules.is_verified = plan_.verifies;
-  working_set.Grow(cache_.heads(), rules, shares.working, std::min(full_.tail_size(), shares.working / 2),
-                   plan_.engine().Parallel());
-  item.working_set = &working_set;
+  if (shares.working > 0 && !is_unverified && !keeps_choice) Choose(item, shares);
 }
 
 Passes Residency::AfterStep() {
@@ -246,7 +290,8 @@ std::shared_ptr<const Priority> Residency::Claim() {
 
 void Residency::LoadIfItFits() {
   if (plan_.ResidentEntries(full_.size()) != kKeepAll) return;
-  full_.is_on_host() ? full_.Load(kKeepAll, 0) : Move(0, {kKeepAll, 0, 0}, false);
+  Drive(Place(0, Purpose::kBeforeAnswer));
+  if (full_.is_on_host()) full_.Load(kKeepAll, 0);
   if (!plan_.spill && cache_.ledger()->room() < full_.streamed() / kPageEntries * plan_.shape.page_row_bytes())
     throw MemoryError("the cache needs more than its limit. Raise --kv-memory, or leave out --method.");
 }
@@ -259,8 +304,7 @@ void Residency::Rest() {
 
 void Residency::MakeRoomForForks() {
   if (!plan_.recalls() || !Overflows(kForkRoom)) return;
-  sequence_.DropWorkingSet();
-  if (full_.is_on_host() || Overflows(0)) Rest();
+  Rest();
 }
 
 std::optional<size_t> Residency::ForksAtOnce(size_t most) const {

@@ -20,7 +20,7 @@ class Residency {
   /// Makes room for a pass of the item's tokens, and says how it is to attend. A cache that is all in memory has a
   /// working set only if `wants_working_set`.
   Passes Prepare(BatchItem& item, Purpose purpose, bool wants_working_set = false);
-  /// Whether some of the cache must be on disk, with `coming` more tokens.
+  /// Whether some of the cache must be on disk, or off its devices, with `coming` more tokens.
   bool Overflows(size_t coming) const;
   /// Whether one that is all in memory may have a working set beside it.
   bool HasRoomForWorkingSet() const;
@@ -52,12 +52,15 @@ class Residency {
  private:
   /// Entries per head.
   struct Shares {
-    size_t tail;      // Past this, it is sealed.
-    size_t working;   // 0 for no drafts.
-    size_t resident;  // In segments.
+    size_t tail;           // Past this, it is sealed.
+    size_t working;        // 0 for no drafts.
+    size_t resident;       // In segments.
+    size_t following = 0;  // On a device, those that may follow the working set's.
   };
 
   Shares SharesFor(size_t tokens, Purpose purpose, bool wants_working_set) const;
+  /// `reserved` entries of the `room` are taken, and it adds the working set's.
+  void AddWorkingShare(size_t tokens, size_t room, Shares& shares, size_t& reserved) const;
   /// The entries per head that it may hold outside segments, with `coming` more tokens.
   size_t OwnRoom(size_t coming) const;
   /// How many entries of the working set fit in the room of one of the full cache.
@@ -68,7 +71,11 @@ class Residency {
   /// What a pass of so many tokens will allocate.
   size_t BytesToCome(size_t tokens, const Shares& shares) const;
   bool MayLoad(size_t coming) const;
-  void Move(size_t tokens, const Shares& shares, bool seals);
+  void Move(size_t tokens, const Shares& shares);
+  bool IsStaged(size_t tokens) const;
+  /// Puts the full cache on its devices if it fits there, and otherwise on the host.
+  Passes Place(size_t tokens, Purpose purpose);
+  void Choose(BatchItem& item, const Shares& shares);
 
   Sequence& sequence_;
   const Plan& plan_;

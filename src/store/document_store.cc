@@ -40,7 +40,7 @@ DocumentStore::DocumentStore(const Shelf& shelf, const Sequence& unread, std::sp
 std::optional<Sequence> DocumentStore::Take(const Sequence& unread) try {
   if (!store_ || offer_.files.empty()) return std::nullopt;
   const Plan& plan = *unread.plan;
-  const bool fits = plan.ResidentEntries(tokens_.size()) == kKeepAll && unread.cache.full().is_on_host();
+  const bool fits = plan.ResidentEntries(tokens_.size()) == kKeepAll && plan.shape.is_on_host();
   Sequence sequence = Rejoin(store_->Fetch(offer_, text_.text(), plan.shape, fits), plan, unread.cache.ledger(),
                              {tokens_, unread.cache.images()});
   sequence.collector.frame.turn_end = unread.collector.frame.turn_end;

@@ -84,9 +84,7 @@ def test_an_upload_says_what_was_not_read_and_can_be_sent_back(kvsift, serve):
     assert server.chat([{"role": "user", "content": "Who?"}], documents=[upload])["choices"]
 
 
-@pytest.mark.parametrize(
-    "flags", ["-ot exps=CPU", "-dev none", "-sm none", "-nkvo", "--rpc a:1", "--embedding", "--no-mmproj-offload"]
-)
+@pytest.mark.parametrize("flags", ["--rpc a:1", "--embedding", "--no-mmproj-offload"])
 def test_a_flag_that_is_not_honoured_is_refused(kvsift, flags):
     kvsift.refuses("-m", kvsift.babbler, "--port", 0, *flags.split(), saying="is not supported")
 

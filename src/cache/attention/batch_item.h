@@ -32,12 +32,13 @@ struct BatchItem {
   size_t tokens;
   std::vector<float>* logits = nullptr;  // Gets those after the last token, unless null.
   bool attends_to_full = false;          // Rather than to the heads.
+  bool is_staged = false;                // A full cache on the host passes through its layers' devices.
   StreamBuffers buffers = {};
   WorkingSet* working_set = nullptr;  // If set, that attention chooses it anew.
   size_t tentative = 0;               // So many of the newest tokens may be taken back afterwards.
   size_t drafted = 0;                 // The last tokens, which are drafts.
   const Follower* follow = nullptr;   // Then `logits` gets the ones that it saw last.
-  DraftTree tree = {};                // Of the last `1 + drafted` tokens. Only for a full cache on the host.
+  DraftTree tree = {};                // Of the last `1 + drafted` tokens. Only for a full cache.
   /// Gets the last layer's output for each token whose logits `follow` saw. Only for a model with an MTP head.
   std::vector<float>* hidden = nullptr;
 };

@@ -132,6 +132,7 @@ void FullAttention::Begin(std::span<const Step> steps, std::span<const BatchItem
                           std::span<const BatchItem> borrowing, size_t threads) {
   members_.clear();
   ring_ = {};
+  if (std::ranges::all_of(steps, &Step::is_elsewhere)) return;
   size_t page_bytes = 0;
   std::array<TokenRange, 2> tokens{};
   for (size_t index = 0; index < items.size(); ++index) {
@@ -151,7 +152,7 @@ void FullAttention::Begin(std::span<const Step> steps, std::span<const BatchItem
   const TokenCache& cache = *members_[0].item->cache;
   heads_before_.assign(1, 0);
   for (const Step& step : steps)
-    heads_before_.push_back(heads_before_.back() + cache.shape().layers[step.layer].kv_heads);
+    heads_before_.push_back(heads_before_.back() + (step.is_elsewhere ? 0 : cache.shape().layers[step.layer].kv_heads));
   TakeMemory(threads);
   ListPieces();
   if (streamed_.empty()) return;
@@ -163,8 +164,9 @@ void FullAttention::Begin(std::span<const Step> steps, std::span<const BatchItem
   for (const StreamedPart& part : streamed_) {
     const Piece& piece = pieces_[part.piece];
     size_t bytes = 0;
-    for (const Step& step : steps)
-      bytes += cache.shape().layers[step.layer].kv_heads * part.segment->shape().layout(step.layer).bytes();
+    for (size_t step = 0; step < steps.size(); ++step)
+      bytes +=
+          (heads_before_[step + 1] - heads_before_[step]) * part.segment->shape().layout(steps[step].layer).bytes();
     for (const Member& member : std::span(members_).subspan(piece.members.begin, piece.members.size()))
       member.item->cache->disk_read_bytes += part.pages.size() * bytes / piece.members.size();
   }
@@ -183,16 +185,6 @@ BlockStream::Block FullAttention::Locate(size_t block) const {
   return {part.segment, part.segment->shape().Id(steps_[step].layer, within / parts.size()), part.pages};
 }
 
-bool FullAttention::Fetch(size_t step) {
-  for (Member& member : members_) {
-    const LayerStore& tail = member.full().tail(steps_[step].layer);
-    member.fetched.clear();
-    for (size_t head = 0; member.full().tail_start() > 0 && head < tail.shape().kv_heads; ++head)
-      member.fetched.push_back(tail.Share(head, {0, tail.size(head)}));
-  }
-  return std::ranges::any_of(members_, [](const Member& member) { return !member.fetched.empty(); });
-}
-
 std::pair<SlotRange, size_t> FullAttention::RowsOf(const Step& step, const Member& member) const {
   const LayerStore& tail = member.full().tail(step.layer);
   const TokenRange tokens = member.tokens[step.borrows];
@@ -200,7 +192,7 @@ std::pair<SlotRange, size_t> FullAttention::RowsOf(const Step& step, const Membe
   const size_t voters =
       votes ? std::min(std::clamp(1 + member.item->drafted, kVoters, kMostTreeTokens), tokens.size()) : 0;
   size_t count = step.is_final ? std::max(voters, 1 + member.item->drafted) : tokens.size();
-  if (!tail.is_on_host() && member.fetched.empty()) count = 0;
+  if (!tail.is_on_host()) count = 0;
   const size_t group = tail.shape().group;
   return {{(tokens.end - count) * group, tokens.end * group}, (tokens.end - std::min(voters, count)) * group};
 }
@@ -228,9 +220,7 @@ AttendJob FullAttention::JobOf(const Context& context, const Task& task) const {
   const TokenCache& cache = *member.item->cache;
   const LayerStore& store = member.full().tail(task.head.layer);
   const LayerShape& shape = store.shape();
-  PagedHead tail = store.Pages(task.head.head);
-  if (!store.is_on_host())
-    tail = {cache.shape().layout(task.head.layer), member.fetched[task.head.head].data(), tail.size};
+  const PagedHead tail = store.Pages(task.head.head);
   // Tokens count from the pass's first, so this may wrap, and comes right again for the member's own.
   AttendJob job{.head = tail,
                 .queries = context.queries.From(0, task.head.head * shape.group),

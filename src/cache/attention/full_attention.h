@@ -25,17 +25,15 @@ class FullAttention {
   /// An attention of the model's graph.
   struct Step {
     size_t layer;
-    bool borrows;           // It reads what an earlier one has written, and has items of its own.
-    bool is_final = false;  // Nothing but logits comes of its output.
+    bool borrows;               // It reads what an earlier one has written, and has items of its own.
+    bool is_final = false;      // Nothing but logits comes of its output.
+    bool is_elsewhere = false;  // A device attends there, in this pass.
   };
 
   /// `steps` are those whose layers grow, in the graph's order. Starts reading. Throws MemoryError or DiskError.
   void Begin(std::span<const Step> steps, std::span<const BatchItem> items, std::span<const BatchItem> borrowing,
              size_t threads);
-  /// For a layer that is not on the host: copies the tails of the items that have more than a tail, and returns whether
-  /// there are any. Attend leaves the others to the device.
-  bool Fetch(size_t step);
-  /// The whole team calls it at once, for each step in turn. It does not throw.
+  /// The whole team calls it at once, for each step in turn. It does not throw. It leaves a tail on a device to that.
   void Attend(size_t step, Rows<const float> queries, Rows<float> output, Worker worker);
   /// For a step that will not run, so that no later one waits for it.
   void Abandon();
@@ -48,7 +46,6 @@ class FullAttention {
   struct Member {
     const BatchItem* item;
     std::array<TokenRange, 2> tokens;  // Among the pass's; and among those of the steps that borrow.
-    std::vector<PageList> fetched = {};
 
     const FullCache& full() const { return item->cache->full(); }
   };

@@ -6,6 +6,7 @@
 #include <functional>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "kernels/gather.h"
 
@@ -117,8 +118,38 @@ void WorkingSet::Shrink(EvictingCache& cache, size_t entries, const ParallelFor&
   TrimAll(cache, Shares(cache, entries, histograms), parallel);
 }
 
+void WorkingSet::Blank(EvictingCache& cache, size_t layer, size_t entries, size_t room) {
+  const std::span<const HeadId> ids = cache.head_ids({layer, layer + 1});
+  for (const HeadId id : ids) {
+    const std::vector<float> scores = std::exchange(heads_[id.index], {}).scores;
+    Choice& earlier = heads_[id.index].earlier;
+    const PagedHead head = cache.Pages(id);
+    for (size_t slot = 0; slot < scores.size() && earlier.tokens.size() < entries; ++slot) {
+      if (head.tag(slot).source >= tokens_) continue;
+      earlier.tokens.push_back(static_cast<int32_t>(head.tag(slot).source));
+      earlier.scores.push_back(scores[slot] * rules_.decay);
+    }
+  }
+  cache.layer(layer).Blank(entries, room);
+  for (const HeadId id : ids) {
+    heads_[id.index].scores.assign(entries, kBlank);
+    const PagedHead head = cache.Pages(id);
+    for (size_t slot = 0; slot < entries; ++slot) head.tag(slot) = {kNoToken, 0};
+  }
+}
+
+float WorkingSet::Fade() const { return rules_.is_verified ? kVerifiedFade : kFade; }
+
+void WorkingSet::Take(const EvictingCache& cache, HeadId id, std::span<const int32_t> tokens,
+                      std::span<const float> scores, int32_t origin) {
+  const PagedHead head = cache.Pages(id);
+  for (size_t slot = 0; slot < tokens.size(); ++slot)
+    head.tag(slot) = {static_cast<uint32_t>(tokens[slot]), origin + tokens[slot]};
+  heads_[id.index] = {.scores = {scores.begin(), scores.end()}, .is_chosen = true};
+}
+
 void WorkingSet::Grow(EvictingCache& cache, const RecallRules& rules, size_t entries, size_t recent,
-                      const ParallelFor& parallel) {
+                      std::optional<size_t> staged_room, const ParallelFor& parallel) {
   rules_ = rules;
   rules_.recent = std::max(rules.recent, recent);
   cache.Open();
@@ -128,8 +159,12 @@ void WorkingSet::Grow(EvictingCache& cache, const RecallRules& rules, size_t ent
   Absorb(cache);
   chosen_at_ = tokens_;
   std::vector<Histogram> histograms(heads_.size());
-  std::ranges::transform(heads_, histograms.begin(), &Head::histogram);
+  // On a device, heads of one length take one call of attention.
+  if (cache.shape().is_on_host()) std::ranges::transform(heads_, histograms.begin(), &Head::histogram);
   const std::vector<size_t> shares = Shares(cache, entries, histograms);
+  for (size_t layer = 0; staged_room && layer < cache.shape().layers.size(); ++layer) {
+    if (!cache.layer(layer).is_on_host()) Blank(cache, layer, shares[0], *staged_room);
+  }
   // All shrink before any grows.
   TrimAll(cache, shares, parallel);
   for (Head& head : heads_) head.is_chosen = false;
@@ -186,7 +221,7 @@ void WorkingSet::Offer(const EvictingCache& cache, HeadId id, const PagedHead& b
   if (first == 0) OpenHead(pages, head);
   auto& residents = head.residents;
   std::vector<EntryCopy> winners;
-  const float fade = rules_.is_verified ? kVerifiedFade : kFade;
+  const float fade = Fade();
   for (uint32_t entry = 0; entry < weights.size(); ++entry) {
     const auto token = static_cast<uint32_t>(first + entry);
     // Not NaN, which has no rank; the pass is refused by its logits then.

@@ -1,6 +1,7 @@
 #include "cache/full/full_cache.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <ranges>
 
@@ -12,8 +13,16 @@ FullCache::FullCache(std::shared_ptr<const IndexedShape> shape, std::shared_ptr<
 }
 
 void FullCache::Adopt(std::vector<Extent> extents) {
-  tail_ = MakeLayers(*shape_, {0, shape_->layers.size()}, ledger_);
+  const bool is_on_host = !extents.empty() || shape_->is_on_host();
+  tail_ = MakeTail(*shape_, is_on_host, ledger_);
+  is_on_host_ = is_on_host;
   extents_ = std::move(extents);
+  tail_start_ = sealed();
+}
+
+void FullCache::DropTail() {
+  tail_ = MakeTail(*shape_, true, ledger_);
+  is_on_host_ = true;
   tail_start_ = sealed();
 }
 
@@ -56,7 +65,7 @@ void FullCache::ForEachPage(HeadId id, const Segment::Visitor& visit) const {
 }
 
 void FullCache::Reserve(size_t entries) {
-  if (tail_start_ % kPageEntries > 0) Reopen(tail_start_);
+  if (tail_start_ % kPageEntries > 0) Reopen();
   for (const LayerPtr& layer : tail_) layer->Reserve(entries);
 }
 
@@ -71,16 +80,30 @@ void FullCache::Truncate(size_t tokens) {
   TruncateExtents(extents_, tokens);
 }
 
+Segment::Pages FullCache::PagesOf(TokenRange run, const std::shared_ptr<PagePool>& pool) const {
+  Segment::Pages pages;
+  for (const HeadId id : shape_->ids)
+    pages.push_back(tail(id.layer).Share(id.head, {run.begin - tail_start_, run.end - tail_start_}, pool));
+  return pages;
+}
+
+void FullCache::Fill(Segment& segment, TokenRange run) const try {
+  const Ledger::Sparing sparing;
+  segment.Place(PagesOf(run, ledger_));
+} catch (const MemoryError&) {
+  if (!ledger_->can_spill()) throw;
+  segment.Place(PagesOf(run, nullptr));
+  segment.Evict(segment.pages());
+  // Its empty lists would load into no pool.
+  segment.Place(Segment::Pages());
+}
+
 void FullCache::Seal(size_t end, const std::function<std::string(TokenRange)>& keys_of) {
   while (sealed() < end) {
     const size_t first = RoundDown(sealed(), kPageEntries);
     const TokenRange run{first, std::min(end, RoundDown(first, kSpanTokens) + kSpanTokens)};
-    Segment::Pages pages;
-    for (const HeadId id : shape_->ids)
-      pages.push_back(tail(id.layer).Share(id.head, {run.begin - tail_start_, run.end - tail_start_}));
     const auto segment = std::make_shared<Segment>(ledger_, shape_, first, keys_of(run));
-    segment->Place(std::move(pages));
-    if (!is_on_host()) segment->Evict(segment->pages());
+    Fill(*segment, run);
     ledger_->Watch(segment);
     TruncateExtents(extents_, first);
     extents_.push_back({segment, run.size()});
@@ -90,27 +113,26 @@ void FullCache::Seal(size_t end, const std::function<std::string(TokenRange)>& k
   tail_start_ += pages * kPageEntries;
 }
 
-void FullCache::Reopen(size_t first) {
-  first = RoundDown(first, kPageEntries);
-  std::vector<LayerPtr> tail = MakeLayers(*shape_, {0, tail_.size()}, ledger_);
+void FullCache::Refill(size_t first, bool is_on_host, size_t room) {
+  std::vector<LayerPtr> tail = MakeTail(*shape_, is_on_host, ledger_);
   for (const LayerPtr& layer : tail) {
-    layer->Reserve(tail_start_ - first);
+    layer->Reserve(tail_start_ - first + room);
     for (size_t token = first; token < tail_start_; ++token) layer->Append({});
+    layer->DropNewest(0);
   }
   for (const Extent& extent : extents_) {
     if (extent.end() <= first) continue;
     const size_t begin = std::max(first, extent.segment->first());
     for (const HeadId id : shape_->ids) {
-      size_t token = begin;
-      extent.segment->ForEachPage(
-          id, {(begin - extent.segment->first()) / kPageEntries, extent.pages()}, [&](std::byte* page) {
-            const size_t count = std::min(kPageEntries, extent.end() - token);
-            tail[id.layer]->CopyPageIn(id.head, token - first, {shape_->layout(id.layer), &page, kPageEntries}, count);
-            token += count;
-          });
+      const LooseHead copy(shape_->layout(id.layer), extent.end() - begin, nullptr);
+      std::byte* const* next = copy.head().pages;
+      extent.segment->ForEachPage(id, {(begin - extent.segment->first()) / kPageEntries, extent.pages()},
+                                  [&](std::byte* page) { std::memcpy(*next++, page, copy.head().layout.bytes()); });
+      tail[id.layer]->CopyPagesIn(id.head, begin - first, copy.head());
     }
   }
   tail_ = std::move(tail);
+  is_on_host_ = is_on_host;
   // The last page is going to change.
   TruncateExtents(extents_, RoundDown(tail_start_, kPageEntries));
   tail_start_ = first;

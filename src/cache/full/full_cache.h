@@ -10,6 +10,8 @@ namespace kvsift {
 
 /// Every entry of the layers that grow with the text: a list of segments, and an open *tail* that passes write to.
 /// Attention reads the segments up to where the tail starts. A copy is a fork. What throws has changed no entry.
+///
+/// On a device, the tail holds every entry. Otherwise all of the cache is on the host, whatever its layers' devices.
 class FullCache {
  public:
   FullCache(std::shared_ptr<const IndexedShape> shape, std::shared_ptr<Ledger> ledger);
@@ -18,7 +20,9 @@ class FullCache {
   size_t tail_start() const { return tail_start_; }
   size_t tail_size() const { return tail_[0]->size(0); }
   LayerStore& tail(size_t layer) const { return *tail_[layer]; }
-  bool is_on_host() const { return shape_->is_on_host(); }
+  bool is_on_host() const { return is_on_host_; }
+  /// Whether a pass has to fetch entries, from the disk or over a bus.
+  bool is_remote() const { return streamed() > 0 || (is_on_host_ && !shape_->is_on_host()); }
   /// They may reach into the tail.
   const std::vector<Extent>& extents() const { return extents_; }
   size_t sealed() const { return extents_.empty() ? 0 : extents_.back().end(); }
@@ -37,16 +41,18 @@ class FullCache {
   void Reserve(size_t entries);
   void Append(EntryTag tag);
   void Truncate(size_t tokens);
-  /// Makes these all that it holds.
+  /// Makes these all that it holds. Only an empty cache starts on the devices.
   void Adopt(std::vector<Extent> extents);
 
   /// Makes segments of the entries up to token `end`, whose keys `keys_of` gives. On the host they take over the tail's
-  /// pages. A device keeps its own, and the segments go straight to disk.
+  /// pages. A device keeps its own, and the segments get copies.
   void Seal(size_t end, const std::function<std::string(TokenRange)>& keys_of);
-  /// Frees the tail, all of which must be sealed.
-  void DropTail() { Adopt(extents_); }
-  /// Fills an empty tail with the entries from the page of token `first` on.
-  void Reopen(size_t first);
+  /// Frees the tail, all of which must be sealed. The new one is on the host.
+  void DropTail();
+  /// Fills an empty tail with the entries of the last page.
+  void Reopen() { Refill(RoundDown(tail_start_, kPageEntries), true, 0); }
+  /// Fills it with all the entries, on the devices and with `room` for more.
+  void MoveToDevices(size_t room) { Refill(0, false, room); }
 
   /// Each goes on until the segments have this many entries per head in memory. Load leaves `spare_bytes` free.
   void Evict(size_t entries);
@@ -57,12 +63,17 @@ class FullCache {
  private:
   /// The least needed first.
   std::vector<Extent> ByNeed() const;
+  Segment::Pages PagesOf(TokenRange run, const std::shared_ptr<PagePool>& pool) const;
+  /// Gives a new segment its entries. From a device they go on to the disk, if the host has no room.
+  void Fill(Segment& segment, TokenRange run) const;
+  void Refill(size_t first, bool is_on_host, size_t room);
 
   std::shared_ptr<const IndexedShape> shape_;
   std::shared_ptr<Ledger> ledger_;
   std::vector<Extent> extents_;
   size_t tail_start_ = 0;
   std::vector<LayerPtr> tail_;
+  bool is_on_host_ = true;
 };
 
 }  // namespace kvsift

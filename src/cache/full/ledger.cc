@@ -10,6 +10,15 @@
 #include "platform/folders.h"
 
 namespace kvsift {
+namespace {
+
+thread_local size_t sparings = 0;
+
+}  // namespace
+
+Ledger::Sparing::Sparing() { ++sparings; }
+
+Ledger::Sparing::~Sparing() { --sparings; }
 
 bool Ledger::Admits(std::span<const Demand> demands) const {
   const auto fits = [&](Footprint Demand::* form, size_t memory) {
@@ -42,6 +51,7 @@ std::shared_ptr<Segment> Ledger::LeastNeeded() {
 bool Ledger::MoveDown(size_t bytes, Priority most) {
   const std::shared_ptr<Segment> segment = spill_ ? LeastNeeded() : nullptr;
   const Priority priority = segment ? segment->need().priority : Priority::kResident;
+  if (priority != Priority::kIdle && sparings > 0) return false;
   if (priority != Priority::kIdle && idle_.move_down && idle_.move_down()) return true;
   if (priority > most) return false;
   try {
@@ -58,9 +68,7 @@ void Ledger::MakeRoom(size_t bytes, Priority most) {
   for (size_t free = room(); free < bytes && MoveDown(bytes - free, most);) free = room();
 }
 
-size_t Ledger::reclaimable_room() const {
-  return idle_.move_down ? limit() : limit() - SaturatingSub(bytes(), spill_ ? segment_bytes.load() : 0);
-}
+size_t Ledger::reclaimable_room() const { return idle_.move_down ? limit() : room_beside_segments(); }
 
 std::string Ledger::Folder() const { return SpillFolder(spill_ ? spill_->folder : ""); }
 

@@ -43,11 +43,21 @@ class Ledger final : public PagePool {
     std::function<bool()> move_down;
     std::function<bool()> drop_from_memory;
     std::function<bool()> drop_from_disk;
+    std::function<bool()> is_on_device;
+  };
+  /// While one lives, its thread's allocations displace only idle segments. So an idle cache can allocate while it is
+  /// being moved down.
+  class Sparing {
+   public:
+    Sparing();
+    Sparing(const Sparing&) = delete;
+    Sparing& operator=(const Sparing&) = delete;
+    ~Sparing();
   };
 
   /// Without `spill`, nothing moves down.
-  explicit Ledger(size_t memory = kNoLimit, std::optional<SpillOptions> spill = {})
-      : PagePool(memory), spill_(std::move(spill)) {}
+  explicit Ledger(size_t memory = kNoLimit, std::optional<SpillOptions> spill = {}, size_t on_top = 0)
+      : PagePool(memory, on_top), spill_(std::move(spill)) {}
 
   /// Before any other use, and with none after the last.
   void SetIdleCaches(IdleCaches idle) { idle_ = std::move(idle); }
@@ -59,6 +69,11 @@ class Ledger final : public PagePool {
   void MakeRoom(size_t bytes, Priority most);
   /// What could be allocated once all that can has moved down.
   size_t reclaimable_room() const;
+  /// The same if the idle caches stay.
+  size_t room_beside_segments() const { return limit() - SaturatingSub(bytes(), spill_ ? segment_bytes.load() : 0); }
+  bool has_idle_on_device() const { return idle_.is_on_device && idle_.is_on_device(); }
+  bool MoveIdleDown() override { return has_idle_on_device() && idle_.move_down(); }
+  bool can_spill() const { return spill_.has_value(); }
 
   /// Makes the spill folder if it is missing. Throws DiskError.
   std::string Folder() const;

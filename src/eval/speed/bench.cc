@@ -28,12 +28,14 @@ struct StockSetting {
   std::string_view name;
   bool flash_attention;
   CacheType type;
+  bool is_offloaded = true;
 };
 
-constexpr std::array<StockSetting, 4> kStockSettings = {{{"f16-noflash", false, CacheType::kF16},
+constexpr std::array<StockSetting, 5> kStockSettings = {{{"f16-noflash", false, CacheType::kF16},
                                                          {"f16", true, CacheType::kF16},
                                                          {"q8_0", true, CacheType::kQ8},
-                                                         {"q4_0", true, CacheType::kQ4}}};
+                                                         {"q4_0", true, CacheType::kQ4},
+                                                         {"f16-nkvo", true, CacheType::kF16, false}}};
 
 struct Contender {
   std::unique_ptr<Runner> runner;
@@ -79,7 +81,7 @@ class Meter {
 };
 
 bool IsAsked(const BenchOptions& options, std::string_view name) {
-  return !options.against || std::ranges::count(*options.against, name) > 0;
+  return options.against ? std::ranges::count(*options.against, name) > 0 : name != "f16-nkvo";
 }
 
 size_t PromptLength(const Model& model, const BenchOptions& options, size_t depth) {
@@ -104,10 +106,11 @@ void Validate(const Model& model, const BenchOptions& options) {
   }
   if (options.sequences == 0 || options.sequences > model.engine().pass_sequences())
     throw InputError(Cat("--parallel must be from 1 to ", model.engine().pass_sequences(), "."));
+  if (options.acceptance && options.sequences > 1) throw InputError("--accept cannot go with --parallel.");
   for (const std::string& name : options.against.value_or(std::vector<std::string>())) {
     const auto* setting = std::ranges::find(kStockSettings, name, &StockSetting::name);
     if (setting == kStockSettings.end() && name != "none")
-      throw InputError(Cat("--against takes f16-noflash, f16, q8_0, q4_0 and none, got ", Quote(name), "."));
+      throw InputError(Cat("--against takes f16-noflash, f16, q8_0, q4_0, f16-nkvo and none, got ", Quote(name), "."));
     if (setting != kStockSettings.end() && IsQuantized(setting->type) && !StockSession::CanQuantize(model))
       throw InputError(Cat("llama.cpp cannot hold this model's cache in ", name, "."));
   }
@@ -122,10 +125,10 @@ std::vector<Contender> Contenders(const Model& model, const BenchOptions& option
   };
   for (const StockSetting& setting : kStockSettings) {
     if (IsAsked(options, setting.name) && (!IsQuantized(setting.type) || StockSession::CanQuantize(model)))
-      add(StockRunner(model, depth + options.steps, setting.flash_attention, setting.type), true);
+      add(StockRunner(model, depth + options.steps, setting.flash_attention, setting.type, setting.is_offloaded), true);
   }
   if (IsAsked(options, "none")) add(SiftedRunner(model, {}), false);
-  add(SiftedRunner(model, options.compression), false);
+  add(SiftedRunner(model, options.compression, options.acceptance), false);
   return contenders;
 }
 
@@ -267,6 +270,7 @@ BenchReport BenchAgainstStock(const Model& model, const BenchOptions& options, c
   for (const size_t depth : options.depths) {
     std::ranges::move(BenchDepth(model, options, depth, bases, observer), std::back_inserter(report.rows));
   }
+  report.gpu_peak_bytes = model.engine().GpuPeakBytes();
   // They are the CPU's.
   if (options.times_kernels && model.info().gpu_layers == 0) TimeKernels(model, observer.stop, report);
   if (chart) chart->Commit(report.Chart());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/strings.h"
+#include "eval/speed/chance_rounds.h"
 #include "eval/speed/noise.h"
 #include "kvsift/error.h"
 #include "methods/advice.h"
@@ -18,16 +19,21 @@ namespace {
 
 class Stock final : public Runner {
  public:
-  Stock(Model model, size_t capacity, bool flash_attention, CacheType type)
-      : model_(std::move(model)), capacity_(capacity), flash_attention_(flash_attention), type_(type) {}
+  Stock(Model model, size_t capacity, bool flash_attention, CacheType type, bool is_offloaded)
+      : model_(std::move(model)),
+        capacity_(capacity),
+        flash_attention_(flash_attention),
+        type_(type),
+        is_offloaded_(is_offloaded) {}
 
   std::string name() const override {
-    return Cat("llama.cpp, ", CacheTypeName(type_), flash_attention_ ? "" : ", flash attention off");
+    return Cat("llama.cpp, ", CacheTypeName(type_), flash_attention_ ? "" : ", flash attention off",
+               is_offloaded_ ? "" : ", -nkvo");
   }
 
   void Reset(size_t filled) override {
     if (!session_) {
-      session_ = std::make_unique<StockSession>(model_, capacity_, flash_attention_, type_);
+      session_ = std::make_unique<StockSession>(model_, capacity_, flash_attention_, type_, is_offloaded_);
       session_->Fill(filled);
       filled_ = session_->Here();
     }
@@ -61,6 +67,7 @@ class Stock final : public Runner {
   size_t capacity_;
   bool flash_attention_;
   CacheType type_;
+  bool is_offloaded_;
   std::unique_ptr<StockSession> session_;
   StockSession::Mark filled_;
   std::optional<StockSession::Mark> read_;
@@ -69,11 +76,14 @@ class Stock final : public Runner {
 
 class Sifted final : public Runner {
  public:
-  Sifted(const Model& model, const Compression& compression) : plan_(MakePlan(model, compression)), sequence_(plan_) {}
+  Sifted(const Model& model, const Compression& compression, std::optional<double> acceptance)
+      : plan_(MakePlan(model, compression)), sequence_(plan_) {
+    if (acceptance) rounds_.emplace(plan_, *acceptance);
+  }
 
   std::string name() const override {
     const Compression& asked = plan_.asked;
-    std::string name = Cat("kvsift, ", plan_.NameOfSteps());
+    std::string name = Cat("kvsift, ", rounds_ ? rounds_->name() : plan_.NameOfSteps());
     if (asked.key_type != CacheType::kF16 || asked.value_type != CacheType::kF16)
       name += Cat(", ", CacheTypeName(asked.key_type));
     return asked.value_type == asked.key_type ? name : Cat(name, '/', CacheTypeName(asked.value_type));
@@ -109,6 +119,7 @@ class Sifted final : public Runner {
   void PrepareDecode(size_t sequences) override {
     // Under a budget the cache keeps its size anyway, and a fork that evicts would double it.
     forks_.clear();
+    if (rounds_) return;
     if (sequences > 1) Residency(sequence_).MakeRoomForForks();
     forks_.resize(
         sequences == 1 && (plan_.budget || sequence_.cache.ledger()->limit() != PagePool::kNoLimit) ? 0 : sequences,
@@ -118,6 +129,7 @@ class Sifted final : public Runner {
   }
 
   void Decode(std::span<const Token> tokens, const std::function<void()>& on_step) override {
+    if (rounds_) return rounds_->Decode(sequence_, tokens, on_step);
     std::vector<Sequence*> going(std::max<size_t>(forks_.size(), 1), &sequence_);
     std::ranges::transform(forks_, going.begin(), [](Sequence& fork) { return &fork; });
     std::vector<Token> drawn(going.size());
@@ -134,19 +146,21 @@ class Sifted final : public Runner {
   Plan plan_;
   Sequence sequence_;
   std::vector<Sequence> forks_;
+  std::optional<ChanceRounds> rounds_;
 };
 
 }  // namespace
 
-std::unique_ptr<Runner> StockRunner(const Model& model, size_t capacity, bool flash_attention, CacheType type) {
-  return std::make_unique<Stock>(model, capacity, flash_attention, type);
+std::unique_ptr<Runner> StockRunner(const Model& model, size_t capacity, bool flash_attention, CacheType type,
+                                    bool is_offloaded) {
+  return std::make_unique<Stock>(model, capacity, flash_attention, type, is_offloaded);
 }
 
-std::unique_ptr<Runner> SiftedRunner(const Model& model, Compression compression) {
+std::unique_ptr<Runner> SiftedRunner(const Model& model, Compression compression, std::optional<double> acceptance) {
   // With no size, the cache is timed in memory however large it is.
   const bool is_sized = compression.ratio || compression.budget || compression.kv_memory;
-  if (compression.method.empty() && !is_sized) compression.method = kWholeMethod;
-  return std::make_unique<Sifted>(model, compression);
+  if (compression.method.empty() && !is_sized && !acceptance) compression.method = kWholeMethod;
+  return std::make_unique<Sifted>(model, compression, acceptance);
 }
 
 }  // namespace kvsift

@@ -27,8 +27,11 @@ class Runner {
 };
 
 /// It decodes one sequence only.
-std::unique_ptr<Runner> StockRunner(const Model& model, size_t capacity, bool flash_attention, CacheType type);
+std::unique_ptr<Runner> StockRunner(const Model& model, size_t capacity, bool flash_attention, CacheType type,
+                                    bool is_offloaded);
 
-std::unique_ptr<Runner> SiftedRunner(const Model& model, Compression compression);
+/// `acceptance` is as in BenchOptions.
+std::unique_ptr<Runner> SiftedRunner(const Model& model, Compression compression,
+                                     std::optional<double> acceptance = {});
 
 }  // namespace kvsift

@@ -11,6 +11,8 @@
 
 namespace kvsift {
 
+class GpuPass;
+
 /// A pass's items, as the attentions see them that write a layer of the cache; or as those do that borrow one.
 struct AttentionGroup {
   PagedAttention paged;
@@ -64,8 +66,8 @@ class AttentionBackend {
 /// Turns the nodes into custom operations, so the graph runs in one piece on ggml's threads. Keys and values arrive as
 /// f32, and never enter llama.cpp's cache.
 std::unique_ptr<AttentionBackend> MakeCpuBackend(AttentionSite site);
-/// A GPU has no custom operations, so the graph pauses there for a small graph of kvsift's own.
-std::unique_ptr<AttentionBackend> MakeGpuBackend(AttentionSite site, const ThreadTeam& team);
+/// A GPU has no custom operations, so there the pass replaces the nodes with others of ggml's.
+std::unique_ptr<AttentionBackend> MakeGpuBackend(AttentionSite site, GpuPass& pass, const ThreadTeam& team);
 
 inline bool AttentionBackend::Enter(int64_t tokens, size_t thread) {
   if (std::cmp_not_equal(tokens, site.group.tokens)) {

@@ -12,9 +12,19 @@
 #include "runtime/gpu/gpu_graph.h"
 
 namespace kvsift {
+namespace {
+
+/// For a large batch, ggml copies weights from the host to a GPU, and names the copy DEVICE#NAME#NUMBER.
+std::string_view WeightName(const ggml_tensor& weights) {
+  std::string_view name = weights.name;
+  name.remove_prefix(name.find('#') + 1);
+  return name.substr(0, name.find('#'));
+}
+
+}  // namespace
 
 AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
-    : team_(team), borrowers_skip_tokens_(survey.borrowers_skip_tokens()) {
+    : team_(team), gpus_(team), borrowers_skip_tokens_(survey.borrowers_skip_tokens()) {
   for (const ggml_tensor* state : survey.RecurrentTensors()) states_.insert(state);
   // The cache has the sliding layers last.
   size_t next_cut = 0;
@@ -32,10 +42,11 @@ AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
       site.full_step = full_steps_.size();
       full_steps_.push_back({layer, borrows});
     }
-    backends_.push_back(graph.shape.device != nullptr ? MakeGpuBackend(site, team) : MakeCpuBackend(site));
+    backends_.push_back(graph.shape.device != nullptr ? MakeGpuBackend(site, gpus_, team) : MakeCpuBackend(site));
     readers.push_back(backends_.back().get());
     if (borrows) continue;
-    if (graph.shape.window == 0) by_value_weights_[graph.value_weights] = layer;
+    if (graph.shape.window == 0 && graph.value_weights != nullptr)
+      by_value_weights_[WeightName(*graph.value_weights)] = layer;
     stores_[graph.keys] = {readers.back(), EntryPart::kKey};
     if (!graph.shape.is_latent) stores_[graph.values] = {readers.back(), EntryPart::kValue};
   }
@@ -45,7 +56,7 @@ AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
   if (last.full_step) full_steps_.back().is_final = true;
 }
 
-void AttentionHook::Begin(std::span<const BatchItem> items) {
+void AttentionHook::Begin(std::span<const BatchItem> items, const std::stop_token& stop) {
   for (AttentionGroup* group : {&writers_, &borrowers_}) {
     if (group->attentions == 0) continue;
     group->items.assign(items.begin(), items.end());
@@ -56,16 +67,22 @@ void AttentionHook::Begin(std::span<const BatchItem> items) {
     }
     group->paged.Begin(group->items, team_.size());
   }
+  gpus_.Begin(items, stop);
+  for (FullAttention::Step& step : full_steps_)
+    step.is_elsewhere = items[0].cache->shape().layers[step.layer].device != nullptr && !gpus_.attends_on_host();
   full_.Begin(full_steps_, items, borrowers_.items, team_.size());
   for (auto& [keys, readers] : by_keys_) readers.visited = 0;
   inputs_recorded_ = 0;
 }
 
-std::exception_ptr AttentionHook::End() {
+std::exception_ptr AttentionHook::End(bool has_failed) {
   const size_t inputs = writers_.paged.RecordsInputs() ? writers_.items[0].cache->shape().layers.size() : 0;
   const size_t whole = std::ranges::count_if(backends_, &AttentionBackend::TakeVerdict);
   if (whole < backends_.size() || inputs_recorded_ != inputs) Abandon();
-  return full_.End();
+  const std::exception_ptr on_host = full_.End();
+  const std::exception_ptr on_gpus = gpus_.End(has_failed || on_host);
+  // That is why llama.cpp failed, if it did.
+  return on_gpus || has_failed ? on_gpus : on_host;
 }
 
 bool AttentionHook::VisitAttention(ggml_tensor& node) {
@@ -95,7 +112,8 @@ bool AttentionHook::Visit(ggml_tensor& node) {
   switch (use) {
     case MemoryUse::kNone:
       // The allocator reuses an input's memory after its last reader, so it is read when one of those has just run.
-      return node.op == GGML_OP_MUL_MAT && writers_.paged.RecordsInputs() && by_value_weights_.contains(node.src[0]);
+      return node.op == GGML_OP_MUL_MAT && writers_.paged.RecordsInputs() &&
+             by_value_weights_.contains(WeightName(*node.src[0]));
     case MemoryUse::kAttend:
       return VisitAttention(node);
     case MemoryUse::kStoreEntries:
@@ -118,13 +136,14 @@ bool AttentionHook::Visit(ggml_tensor& node) {
 }
 
 void AttentionHook::Inspect(const ggml_tensor& node) {
+  gpus_.Unlock();
   if (node.op == GGML_OP_FLASH_ATTN_EXT) return paused_at_->Finish(node);
   const ggml_tensor& source = *node.src[1];
   if (std::cmp_not_equal(source.ne[1], writers_.tokens)) return;
   Rows<const float> inputs = StoredRows(source, 0);
   const std::vector<float> fetched = ggml_backend_buffer_is_host(source.buffer) ? std::vector<float>() : Fetch(source);
   if (!fetched.empty()) inputs.data = fetched.data();
-  writers_.paged.RecordInputs(by_value_weights_.at(node.src[0]), inputs);
+  writers_.paged.RecordInputs(by_value_weights_.at(WeightName(*node.src[0])), inputs);
   ++inputs_recorded_;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/attention/attention_backend.h"
+#include "runtime/gpu/gpu_pass.h"
 
 namespace kvsift {
 
@@ -18,9 +19,11 @@ class AttentionHook {
   AttentionHook& operator=(const AttentionHook&) = delete;
 
   /// Prepares one forward pass. End must follow, even if it throws.
-  void Begin(std::span<const BatchItem> items);
+  void Begin(std::span<const BatchItem> items, const std::stop_token& stop);
+  /// What llama.cpp's graphs for GPUs must go to meanwhile.
+  const GpuTap::Handler& gpu_handler() const { return gpus_.handler(); }
   /// Returns what makes the pass's results void, if anything.
-  std::exception_ptr End();
+  std::exception_ptr End(bool has_failed);
   /// Returns whether Inspect must see the node once it has run, which splits the graph there.
   /// Throws UnsupportedModel for a use of llama.cpp's memory that the survey's pass did not have.
   bool Visit(ggml_tensor& node);
@@ -48,11 +51,12 @@ class AttentionHook {
   AttentionGroup borrowers_;
   std::vector<FullAttention::Step> full_steps_;
   FullAttention full_;
+  GpuPass gpus_;
   bool borrowers_skip_tokens_;
   std::vector<std::unique_ptr<AttentionBackend>> backends_;
   std::unordered_map<const ggml_tensor*, std::pair<AttentionBackend*, EntryPart>> stores_;  // By the tensor written.
   std::unordered_map<const ggml_tensor*, Readers> by_keys_;
-  std::unordered_map<const ggml_tensor*, size_t> by_value_weights_;
+  std::unordered_map<std::string_view, size_t> by_value_weights_;  // By name.
   std::unordered_set<const ggml_tensor*> states_;
   AttentionBackend* paused_at_ = nullptr;
   size_t inputs_recorded_ = 0;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/strings.h"
+#include "cache/device/device.h"
 #include "kvsift/error.h"
 #include "runtime/weights.h"
 #include "speculative.h"
@@ -17,9 +18,12 @@ constexpr size_t kMostIdle = 2;
 
 ModelOptions OptionsForDrafts(const ModelOptions& options, const ModelInfo& target) {
   RequireGguf(options.draft_model, "draft model");
-  return {.threads = target.threads,
-          .micro_batch = std::min<size_t>(options.micro_batch, 128),
-          .gpu_layers = target.gpu_layers > 0 ? options.draft_gpu_layers : 0};
+  ModelOptions own{.threads = target.threads,
+                   .micro_batch = std::min<size_t>(options.micro_batch, 128),
+                   .gpu_layers = target.gpus.empty() ? 0 : options.draft_gpu_layers};
+  std::ranges::copy_if(options.llama_flags, std::back_inserter(own.llama_flags),
+                       [](const auto& flag) { return flag.first == "--device" || flag.first == "-dev"; });
+  return own;
 }
 
 size_t CommonTokens(std::span<const Token> a, std::span<const Token> b) {
@@ -37,10 +41,14 @@ DraftModel::DraftModel(const ModelOptions& options, const llama_model& target, c
     throw InputError(Cat("the draft model ", Quote(options.draft_model), " has other tokens than the model."));
   if (capacity_ < 4 * kFirstTokens)
     throw InputError(Cat("the draft model ", Quote(options.draft_model), " has too short a context."));
-  if (target_info.gpu_layers == 0) return;
+  if (target_info.gpus.empty()) return;
   PassCosts costs = engine_.costs();
   costs.Fix();
   engine_.SetCosts(costs);
+}
+
+size_t DraftModel::GpuBytes() const {
+  return engine_.info().gpu_layers > 0 ? (1 + kMostIdle) * engine_.facts().FullBytes(Device::RowsAtMost(capacity_)) : 0;
 }
 
 DraftModel::Window DraftModel::Empty(size_t from) const {

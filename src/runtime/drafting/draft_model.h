@@ -28,6 +28,8 @@ class DraftModel {
   /// that no text speeds up another user's.
   Window Resume(const TokenCache& target);
   void Keep(const TokenCache& target, Window window);
+  /// What its caches take on GPUs, for one reply.
+  size_t GpuBytes() const;
 
  private:
   std::vector<Token> Shown(std::span<const Token> text, size_t from) const;

@@ -4,23 +4,20 @@
 #include <numeric>
 
 #include "runtime/cache_types.h"
+#include "runtime/gpu/buffers.h"
 
 namespace kvsift {
 namespace {
 
-// With these, a plan stays within DeviceLayer::RowsAtMost.
+// With this, a plan stays within DeviceLayer::RowsAtMost.
 constexpr size_t kPaddingShare = 8;
-constexpr size_t kGrowthShare = 16;
-/// CUDA's fastest attention needs lengths that are multiples of 256. Short heads cannot afford the padding.
-constexpr size_t kLongGranule = 256;
-constexpr size_t kLongHead = 4096;
 
 }  // namespace
 
-RowPlan::RowPlan(std::vector<size_t> stems, size_t columns) : stems_(std::move(stems)) {
+RowPlan::RowPlan(std::vector<size_t> stems, size_t columns, bool is_whole) : stems_(std::move(stems)) {
   const size_t mean = std::reduce(stems_.begin(), stems_.end()) / stems_.size() + columns;
-  granule_ = mean >= kLongHead ? kLongGranule : kPageEntries;
-  columns_ = RoundUp(columns + DivideUp(mean, kGrowthShare), granule_);
+  granule_ = Device::Granule(mean, is_whole);
+  columns_ = RoundUp(columns + Device::SpareRows(mean), granule_);
   for (size_t first = 0, end = 0; first < stems_.size(); first = end) {
     size_t shortest = stems_[first];
     size_t longest = shortest;
@@ -48,17 +45,37 @@ RowStore::RowStore(Gpu& gpu, const PageLayout& layout, RowPlan plan, const std::
   tensors_ = {make(layout.key_type, layout.key_size),
               layout.is_latent ? nullptr : make(layout.value_type, layout.value_size)};
   bytes_ = ggml_backend_alloc_ctx_tensors_from_buft_size(context_.get(), gpu.memory());
-  lease_ = PagePool::Charge(pool, bytes_);
+  lease_ = gpu.Charge(bytes_, pool);
   const std::scoped_lock lock(gpu.mutex());
   buffer_.reset(ggml_backend_alloc_ctx_tensors_from_buft(context_.get(), gpu.memory()));
   if (!buffer_) gpu.FailForMemory();
   ggml_backend_buffer_clear(buffer_.get(), 0);
 }
 
+void CopyToLarger(Gpu& gpu, const RowStore& from, const RowStore& to) {
+  if (from.plan().rows() == 0) return;
+  GpuGraph graph(gpu);
+  graph.Then([&] {
+    for (size_t head = 0; head < from.plan().stems().size(); ++head) {
+      const size_t rows = from.plan().stems()[head] + from.plan().columns();
+      for (size_t part = 0; part < from.tensors().size(); ++part) {
+        const auto bytes_of = [&](const RowStore& store) {
+          const ggml_tensor& all = *store.tensors()[part];
+          return BytesIn(all, store.plan().StemRow(head, 0) * all.nb[1], rows * all.nb[1]);
+        };
+        const ggml_tensor source = bytes_of(from);
+        ggml_tensor target = bytes_of(to);
+        ggml_backend_tensor_copy_async(graph.backend(), graph.backend(), &source, &target);
+      }
+    }
+  });
+  graph.Run();
+}
+
 void Transfer(Gpu& gpu, const RowStore& from, std::span<const int32_t> from_rows, const RowStore& to,
               std::span<const int32_t> to_rows) {
   if (from_rows.empty()) return;
-  GpuGraph graph(gpu, 8 * (DivideUp(from_rows.size(), kTransferRows) + 1));
+  GpuGraph graph(gpu);
   for (size_t first = 0; first < from_rows.size(); first += kTransferRows) {
     const size_t count = std::min(kTransferRows, from_rows.size() - first);
     ggml_tensor* sources = graph.Indices(from_rows.subspan(first, count));

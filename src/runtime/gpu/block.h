@@ -21,8 +21,8 @@ class RowPlan {
     size_t first_row;
   };
 
-  /// With room for `columns`, and some to grow.
-  RowPlan(std::vector<size_t> stems, size_t columns);
+  /// With room for `columns`, and some to grow. `is_whole` is as in LayerForm.
+  RowPlan(std::vector<size_t> stems, size_t columns, bool is_whole);
 
   const std::vector<size_t>& stems() const { return stems_; }
   const std::vector<Band>& bands() const { return bands_; }
@@ -70,11 +70,15 @@ struct Block {
   std::shared_ptr<Gpu> gpu;
   std::shared_ptr<PagePool> pool;
   PageLayout layout;
+  bool is_whole;
   RowStore store;
   std::vector<uint32_t> holders = {};  // Per column.
   size_t held = 0;
   size_t search_from = 0;  // No column before this one is free.
 };
+
+/// Copies all of a store's rows to one whose plan has more columns. The Gpu's mutex is held.
+void CopyToLarger(Gpu& gpu, const RowStore& from, const RowStore& to);
 
 /// The rows of a transfer go through f32, so long ones are made in steps of this many.
 inline constexpr size_t kTransferRows = 16384;

@@ -7,11 +7,6 @@
 #include "runtime/gpu/gpu_weights.h"
 
 namespace kvsift {
-namespace {
-
-constexpr size_t kSignalTensors = 64;
-
-}  // namespace
 
 void GpuLayer::Reserve(size_t entries) {
   LayerStore::Reserve(entries);
@@ -23,13 +18,35 @@ void GpuLayer::DropNewest(size_t entries) {
   rows_.Truncate(size(0));
 }
 
+void GpuLayer::MovePathFirst(DraftTree tree, const DraftTree::Path& path) {
+  LayerStore::MovePathFirst(tree, path);
+  rows_.MovePathFirst(tree, path);
+}
+
+void GpuLayer::Blank(size_t entries, size_t room) {
+  const auto rows_for = [&](size_t count, size_t more) {
+    return GpuRows(rows_.block().gpu, form_.layout, std::vector(shape().kv_heads, count), pool_, false, more);
+  };
+  try {
+    LayerStore::Blank(entries, room);
+    if (rows_.Reuse(entries, room)) return;
+    // The old rows make room for the new.
+    rows_ = rows_for(0, 0);
+    rows_ = rows_for(entries, room);
+  } catch (...) {
+    LayerStore::Blank(0, 0);
+    rows_ = rows_for(0, 0);
+    throw;
+  }
+}
+
 void GpuLayer::DropOldest(size_t pages) {
+  rows_.DropOldest(pages * kPageEntries);
   LayerStore::DropOldest(pages);
-  rows_.Release(0, pages * kPageEntries);
 }
 
 void GpuLayer::Resize(std::span<const size_t> sizes) {
-  rows_ = GpuRows(rows_.block().gpu, form_.layout, sizes, pool_);
+  rows_ = GpuRows(rows_.block().gpu, form_.layout, sizes, pool_, form_.is_whole);
   LayerStore::Resize(sizes);
 }
 
@@ -80,7 +97,7 @@ Matrix GpuLayer::Read(EntryPart part, const EntrySet& entries, SlotRange slots) 
   const size_t channels = part == EntryPart::kKey ? shape().key_size : shape().value_size;
   if (slots.size() == 0) return {0, channels};
   const std::scoped_lock lock(gpu().mutex());
-  GpuGraph graph(gpu(), kSignalTensors);
+  GpuGraph graph(gpu());
   ggml_tensor* rows = Gather(graph, part, entries, slots);
   rows = graph.Output(rows_.IsSpread(part) ? graph.Spread(rows) : rows);
   graph.Run();
@@ -92,7 +109,7 @@ void GpuLayer::SumRows(EntryPart part, const EntrySet& entries, std::span<const 
                        std::span<float> sums) const {
   if (sums.empty()) return;
   const std::scoped_lock lock(gpu().mutex());
-  GpuGraph graph(gpu(), kSignalTensors);
+  GpuGraph graph(gpu());
   ggml_tensor* rows = Gather(graph, part, entries, {0, entries.pages.size});
   // The spreading is a rotation, so it keeps lengths and products.
   ggml_tensor* other = factors.empty() ? rows : graph.Floats({factors.size(), 1, 1, 1}, factors);
@@ -129,10 +146,10 @@ void GpuLayer::Weigh(const EntrySet& entries, const AttendJob& job, std::span<co
       std::copy_n(job.queries.at(first + row % tokens, row / tokens), channels, &given[row * channels]);
 
     const std::scoped_lock lock(gpu().mutex());
-    GpuGraph graph(gpu(), kSignalTensors);
+    GpuGraph graph(gpu());
     ggml_tensor* queries = graph.Floats({channels, tokens, job.group, 1}, given);
     if (rows_.IsSpread(EntryPart::kKey)) queries = graph.Spread(queries);
-    ggml_tensor* mask = CausalMask(graph, slots.size(), places, std::span(places).subspan(own, tokens), {}, 0);
+    ggml_tensor* mask = CausalMask(graph, places, std::span(places).subspan(own, tokens));
     if (job.rules.slopes != nullptr)
       mask =
           WithBiases(graph, mask, positions, std::span(positions).subspan(own, tokens), {job.rules.slopes, job.group});

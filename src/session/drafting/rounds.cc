@@ -38,7 +38,7 @@ size_t Rounds::Room() const {
   const Plan& plan = *sequence_.plan;
   const TokenCache& cache = sequence_.cache;
   size_t room = std::min({Residency(sequence_).RoundTokens(),
-                          std::max<size_t>(plan.engine().micro_batch() / sequence_.sharers, 2),
+                          std::max<size_t>(plan.engine().pass_outputs() / sequence_.sharers, 2),
                           plan.engine().micro_batch(), SaturatingSub(plan.context(), cache.context_used())});
   if (plan.budget) room = std::min(room, SaturatingSub(*plan.budget + plan.round_room, cache.heads().mean_entries()));
   return std::max<size_t>(room, 1);
@@ -46,8 +46,7 @@ size_t Rounds::Room() const {
 
 size_t Rounds::MostBranches() const {
   const Plan& plan = *sequence_.plan;
-  const bool can_branch =
-      TakesAnyDrafts(plan) && !plan.engine().needs_equal_items() && plan.model.info().gpu_layers == 0;
+  const bool can_branch = TakesAnyDrafts(plan) && !plan.engine().needs_equal_items();
   return can_branch ? SaturatingSub(plan.engine().pass_sequences() / sequence_.sharers, 1) : 0;
 }
 
@@ -126,13 +125,13 @@ bool Rounds::PlanRound(bool is_alone) {
   match_ = {};
   if (is_alone) sequence_.sharers = 1;
   must_draft_ = self_.is_ready() && (!plan.recalls() || Residency(sequence_).Overflows(1));
-  if (!must_draft_ && (!TakesAnyDrafts(plan) || (!is_alone && cache.full().streamed() == 0)))
+  if (!must_draft_ && (!TakesAnyDrafts(plan) || (!is_alone && !cache.full().is_remote())))
     return TakesAnyDrafts(plan) && owed.size() > 1;
 
   const PassClock clock(plan.engine(), cache, true, sequence_.sharers);
   // Rounds would blur what the costs have learned of a step.
   if (steps_ > 0 || step_seconds_ == 0) step_seconds_ = clock.Seconds(1);
-  rate_ = rate_of_steps_ = 1 / (cache.full().streamed() > 0 ? clock.Seconds(1) : step_seconds_);
+  rate_ = rate_of_steps_ = 1 / (cache.full().is_remote() ? clock.Seconds(1) : step_seconds_);
   if (must_draft_) {
     Consider(self_, clock, 0);
   } else if (is_alone) {

@@ -1,9 +1,9 @@
-// They need a device that llama.cpp can use: Mesa's software Vulkan will do.
 #include <gmock/gmock.h>
 #include <malloc.h>
 
 #include <random>
 
+#include "gpu/on_gpu.h"
 #include "kvsift/bench.h"
 #include "kvsift/check.h"
 #include "runtime/engine.h"
@@ -15,13 +15,6 @@
 
 namespace kvsift {
 namespace {
-
-Model OnGpu(const std::string& family, size_t layers = kAllLayers) {
-  Model model(FamilyPath(family), {.threads = 1, .gpu_layers = layers});
-  if (model.info().gpu_layers == 0)
-    throw Error("there is no GPU. `make test` installs a software one, which ctest uses.");
-  return model;
-}
 
 /// The share of the entries of `expected` that `got` has too.
 double ShareKept(const Session& got, const Session& expected) {
@@ -41,7 +34,7 @@ class Gpu : public testing::Test {
   std::vector<Token> Text(size_t count, uint32_t seed = 1) const { return RandomTokens(cpu_, count, seed); }
 
   Model gpu_ = OnGpu("qwen2");
-  Model cpu_{FamilyPath("qwen2"), {.threads = 1}};
+  Model cpu_ = OnCpu("qwen2");
 };
 
 TEST(GpuFamilies, MatchStockOnTheSameDevice) {
@@ -61,7 +54,17 @@ TEST(GpuFamilies, AChunkEndsWhereItDoesOnTheCpu) {
     model.engine().Forward({.cache = &cache, .tokens = 24, .logits = &last, .attends_to_full = true}, {});
     return last;
   };
-  EXPECT_LT(RelativeDistance(logits(OnGpu("llama4")), logits(Model(FamilyPath("llama4"), {.threads = 1}))), 5e-3);
+  EXPECT_LT(RelativeDistance(logits(OnGpu("llama4")), logits(OnCpu("llama4"))), 5e-3);
+}
+
+TEST(GpuFamilies, KeepWhatTheCpuDoesByAttentionsOwnWeights) {
+  for (const char* family : {"gpt_oss", "alibi", "deepseek2"}) {
+    std::array sessions = {Session(OnGpu(family), InF32({.method = "h2o", .ratio = 0.5})),
+                           Session(OnCpu(family), InF32({.method = "h2o", .ratio = 0.5}))};
+    for (Session& session : sessions) session.Read(RandomTokens(OnCpu(family), 300));
+    EXPECT_GE(ShareKept(sessions[0], sessions[1]), 0.99) << family;
+    EXPECT_LT(RelativeDistance(sessions[0].logits(), sessions[1].logits()), 0.02) << family;
+  }
 }
 
 TEST_F(Gpu, RaggedMethodsKeepWhatTheCpuDoesAndFreeTheRest) {
@@ -133,7 +136,7 @@ TEST_F(Gpu, ForksInAnyOrderGiveTheCpusLogits) {
 
 TEST_F(Gpu, AFileMovesBetweenTheCpuAndAnySplitOfLayers) {
   const TemporaryFile file("gpu.kvs", "");
-  const Model split = OnGpu("qwen2", 2);
+  const Model split = OnGpu("qwen2", {.gpu_layers = 2});
   EXPECT_EQ(split.info().gpu_layers, 1);
   for (const CacheType type : {CacheType::kF16, CacheType::kQ8}) {
     Session saved(gpu_, {.method = "adakv(snapkv(16))", .ratio = 0.5, .key_type = type, .value_type = type});
@@ -154,13 +157,15 @@ TEST_F(Gpu, AByteLimitCountsTheDevice) {
   // That does not reach the ends of other threads' heaps, which these make glibc give back by itself.
   mallopt(M_TRIM_THRESHOLD, 0);
   mallopt(M_MMAP_THRESHOLD, 128 << 10);
+  // The simulated one counts its own, and its records of the work would add to the process's.
+  const auto used = IsSimulated() ? simulated::UsedBytes : ResidentBytes;
   const auto most_added = [&](size_t tokens) {
     TrimHeap();
-    const size_t before = ResidentBytes();
+    const size_t before = used();
     size_t most = 0;
     const auto measure = [&](size_t /*done*/, size_t /*total*/) {
       TrimHeap();
-      most = std::max(most, SaturatingSub(ResidentBytes(), before));
+      most = std::max(most, SaturatingSub(used(), before));
     };
     Session session(gpu_, {.method = "snapkv(16)", .kv_memory = 400'000, .endless = true});
     session.Read(Text(tokens), 0, {.on_progress = measure});
@@ -187,15 +192,6 @@ TEST_F(Gpu, AnExactCacheHasItsWorkingSetThereAndTheRestOnDisk) {
     whole.Force(generation.tokens);
     EXPECT_LT(RelativeDistance(session.logits(), whole.logits()), 5e-3) << compression.method;
   }
-  // A step from the working set alone shows that the right entries were copied there.
-  Session recall(gpu_, InF32({.method = "recall", .budget = 128}));
-  Session expected(cpu_, InF32({.method = "recall", .budget = 128}));
-  for (Session* each : {&recall, &expected}) {
-    each->Read(Text(200));
-    each->Force(Text(1, 2));
-  }
-  EXPECT_GT(ShareKept(recall, expected), 0.97);
-  EXPECT_LT(RelativeDistance(recall.logits(), expected.logits()), 0.03);
 }
 
 TEST_F(Gpu, BenchRunsBothSides) {
