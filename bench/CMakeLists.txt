@@ -11,3 +11,7 @@ target_compile_definitions(kvsift_kernel_bench PRIVATE ${highway_definitions})
 add_executable(kvsift_exact_bench exact_bench.cc decoding_rows.cc)
 target_include_directories(kvsift_exact_bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(kvsift_exact_bench PRIVATE kvsift llama hwy::hwy)
+
+add_executable(kvsift_gpu_bench gpu_bench.cc)
+target_include_directories(kvsift_gpu_bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(kvsift_gpu_bench PRIVATE kvsift kvsift_simulated_gpu llama hwy::hwy)

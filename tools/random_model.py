@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -94,10 +95,16 @@ class RandomModel:
     def add_vector(self, name: str, size: int, low: float = 0.7, high: float = 1.3) -> None:
         self.writer.add_tensor(name, self.random.uniform(low, high, size).astype(np.float32))
 
-    def add_matrix(self, name: str, *shape: int) -> None:
+    @property
+    def weight_type(self) -> gguf.GGMLQuantizationType:
+        return gguf.GGMLQuantizationType.Q8_0 if self.shape.quantized else gguf.GGMLQuantizationType.F32
+
+    def draw_matrix(self, _name: str, /, *shape: int) -> Any:
         weight = self.random.standard_normal(shape, dtype=np.float32) * np.float32(shape[-1] ** -0.5)
-        kind = gguf.GGMLQuantizationType.Q8_0 if self.shape.quantized else gguf.GGMLQuantizationType.F32
-        self.writer.add_tensor(f"{name}.weight", gguf.quantize(weight, kind), raw_dtype=kind)
+        return gguf.quantize(weight, self.weight_type)
+
+    def add_matrix(self, name: str, *shape: int) -> None:
+        self.writer.add_tensor(f"{name}.weight", self.draw_matrix(name, *shape), raw_dtype=self.weight_type)
 
     def save(self, path: Path) -> Path:
         save(self.writer, path)

@@ -29,7 +29,19 @@ def test_the_kit_measures_the_cpu_backend_and_resumes(kvsift, tmp_path):
 
     def measure(*flags):
         sandbox = [kvsift.root / "build/services/bin/bwrap", "--dev-bind", "/", "/", "--unshare-net"]
-        command = [*sandbox, kit / "measure", "--backend", "cpu", "--layers", "1", "--depths", "64", "8192", *flags]
+        command = [
+            *sandbox,
+            kit / "measure",
+            "--backend",
+            "cpu",
+            "--layers",
+            "1",
+            "--depths",
+            "64",
+            "--long",
+            "256",
+            *flags,
+        ]
         environment = {"PATH": f"{tmp_path}/venv/bin:{os.defpath}", "LLAMA_ARG_THREADS": "1"}
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
@@ -38,5 +50,5 @@ def test_the_kit_measures_the_cpu_backend_and_resumes(kvsift, tmp_path):
     result = measure()
     report = (tmp_path / "report.md").read_text()
     assert result.returncode == 0, result.stderr + report
-    assert (report.count("It passed"), report.count("| Engine |")) == (4, 3)
+    assert (report.count("It passed"), report.count("| Engine |")) == (4, 2)
     assert measure().stdout == "Wrote report.md.\n"

@@ -23,6 +23,22 @@ KIT = Path(__file__).parent.parent.parent
 PROGRAM = KIT / "kvsift/bin/kvsift"
 STEP_SECONDS = 520
 SHARE = 16
+ACCEPTANCE = 0.92
+LAYERS = 32
+
+
+class RepeatedModel(RandomModel):
+    """Its layers have the same matrices, since drawing billions of numbers would take minutes."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.drawn: dict[tuple[str, ...], Any] = {}
+        super().__init__(shape)
+
+    def draw_matrix(self, name: str, /, *shape: int) -> Any:
+        kind = (name.rpartition(".")[2], *map(str, shape))
+        if kind not in self.drawn:
+            self.drawn[kind] = super().draw_matrix(name, *shape)
+        return self.drawn[kind]
 
 
 class OutOfTime(Exception):
@@ -79,7 +95,9 @@ def build_backend(runner: Runner, folder: Path, architecture: str | None) -> Pat
 def shapes(layers: int) -> dict[str, Shape]:
     """CUDA's flash attention has no heads smaller than 40."""
     small = Shape(width=512, feed_forward=512, heads=8, head_size=64)
-    return {"heads-64": small, "heads-128": replace(small, head_size=128), "1b": replace(LLAMA_1B, layers=layers)}
+    vocabulary = LLAMA_1B.vocabulary * layers // LAYERS
+    large = replace(LLAMA_1B, layers=layers, width=4096, feed_forward=14336, head_size=128, vocabulary=vocabulary)
+    return {"heads-64": small, "heads-128": replace(small, head_size=128), "8b": large}
 
 
 def steps(args: argparse.Namespace) -> dict[str, list[object]]:
@@ -90,16 +108,17 @@ def steps(args: argparse.Namespace) -> dict[str, list[object]]:
     found = {f"check {model}": kvsift("check", model) for model in ("heads-64", "heads-128")}
     for kind in ("f16", "q8_0"):
         found[f"check heads-128 {kind}"] = kvsift("check", "heads-128", "-ctk", kind, "-ctv", kind)
-    shape = shapes(args.layers)["1b"]
-    token_bytes = shape.layers * shape.kv_heads * shape.head_size * 2 * 2
+    shape = shapes(args.layers)["8b"]
+    bench = kvsift("bench", "8b", "--fill", "--no-kernels", "-c", max(args.long, *args.depths) + 1024)
     for depth in args.depths:
-        bench = kvsift(
-            "bench", "1b", "-d", depth, "--fill", "-r", 3, "--no-kernels", "--against", "f16-noflash,f16,q8_0"
-        )
-        found[f"bench {depth}"] = [*bench, "--method", "none"]
-        if depth >= 8192:
-            limit = ["--kv-memory", depth * token_bytes // SHARE, "--spill-dir", args.work]
-            found[f"bench {depth} in a sixteenth"] = [*bench, *limit]
+        found[f"bench {depth}"] = [*bench, "-d", depth, "-r", 3, "--against", "f16-noflash,f16,q8_0"]
+    limit = args.long * shape.layers * shape.kv_heads * shape.head_size * 2 * 2 // SHARE
+    batch = min(2048, args.long // 4)
+    found[f"bench {args.long} with a sixteenth on the card"] = [
+        *bench,
+        *("-d", args.long, "-p", batch, "-ub", batch, "-n", 64, "-r", 2, "--against", "f16,f16-nkvo"),
+        *("--kv-gpu-memory", limit, "--accept", ACCEPTANCE, "--spill-dir", args.work),
+    ]
     if args.backend == "cuda":
         # From 1,024 queries, CUDA scans the mask with a kernel of its own.
         for name, flags in {"short": ("--prefill", 300), "long": ("--prefill", 1300, "-ub", 1024)}.items():
@@ -131,7 +150,7 @@ def measure(args: argparse.Namespace, runner: Runner) -> bool:
     for name, shape in shapes(args.layers).items():
         if not (args.work / f"{name}.gguf").exists():
             print(f"making {name}.gguf", flush=True)
-            RandomModel(shape).save(args.work / f"{name}.gguf")
+            RepeatedModel(shape).save(args.work / f"{name}.gguf")
     results: dict[str, Result | None] = dict.fromkeys(steps(args))
     try:
         for name, command in steps(args).items():
@@ -161,8 +180,9 @@ def main() -> None:
     parser.add_argument("--backend", choices=["cuda", "cpu"], default="cuda", help="cpu tries the kit with no card")
     parser.add_argument("--architecture", help="to build for, such as 90 [the card's]")
     parser.add_argument("--build-only", action="store_true", help="needs no card, given --architecture")
-    parser.add_argument("--depths", type=int, nargs="+", default=[512, 8192, 32768], help="tokens in the cache")
-    parser.add_argument("--layers", type=int, default=LLAMA_1B.layers, help="of the model shaped like Llama-3.2-1B")
+    parser.add_argument("--depths", type=int, nargs="+", default=[512, 32768], help="tokens in a cache that fits")
+    parser.add_argument("--long", type=int, default=131072, help="tokens in one of which a sixteenth fits")
+    parser.add_argument("--layers", type=int, default=LAYERS, help="of the model shaped like Llama-3.1-8B")
     args = parser.parse_args()
     args.work = args.work.resolve()
     args.work.mkdir(parents=True, exist_ok=True)

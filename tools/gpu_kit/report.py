@@ -33,13 +33,19 @@ def describe(name: str, result: Result | None) -> str:
         [row["name"], speed(row, "prompt"), speed(row, "predicted"), f"{row['cache_bytes'] / 2**20:.0f}"]
         for row in found["results"]
     ]
-    return table(["Engine", "Prefill, tokens/s", "Decoding, tokens/s", "Cache, MiB"], *rows)
+    text = table(["Engine", "Prefill, tokens/s", "Decoding, tokens/s", "Cache, MiB"], *rows)
+    for row in found["results"]:
+        if row["name"].endswith("-nkvo"):
+            ratio = found["results"][-1]["predicted_per_second"] / row["predicted_per_second"]
+            text += f"\nkvsift decodes at {ratio:.2f}x the speed of `-nkvo`.\n"
+    peak, limit = (found[key] / 2**20 for key in ("gpu_peak_bytes", "kv_gpu_memory"))
+    return text + f"\nIts caches took at most {peak:.0f} MiB on the card, of a limit of {limit:.0f}.\n"
 
 
 def write_report(path: Path, machine: list[str], backend: str, results: dict[str, Result | None]) -> None:
     parts = [f"# kvsift on the {backend} backend\n", "".join(f"- {line}\n" for line in machine)]
     parts.append(
-        "Weights are random and caches are filled, so drafts are accepted unlike a real text's. "
+        "Weights are random and caches are filled, so chance says which drafts are accepted. "
         "Ratios are to stock llama.cpp's fastest row.\n"
     )
     for name, result in results.items():
