@@ -12,6 +12,7 @@
 # make gpu-kit    writes an archive that measures an NVIDIA GPU on a machine with no network
 #
 # LLAMA_SOURCE names your own checkout of llama.cpp, and LLAMA_FLAGS gives it CMake options, such as -DGGML_CUDA=ON.
+# Without LLAMA_FLAGS or PORTABLE, a machine with NVIDIA's toolkit and a card gets CUDA, for that card alone.
 # Everything else comes from conda-forge, unless there is no conda tool and CMAKE_PREFIX_PATH names your own libraries.
 
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
@@ -45,6 +46,15 @@ ifneq ($(INSTALLED_LLAMA),)
   ifeq ($(LLAMA_SOURCE)$(LLAMA_FLAGS),)
     $(error kvsift builds llama.cpp from source, so it cannot use $(INSTALLED_LLAMA). Run make without that prefix, or \
       name its checkout and options: make LLAMA_SOURCE=FOLDER LLAMA_FLAGS=OPTIONS)
+  endif
+endif
+ifeq ($(origin LLAMA_FLAGS)$(filter-out 0,$(PORTABLE))$(LLAMA_BUILD),undefined)
+  NVCC := $(firstword $(shell command -v nvcc) $(wildcard $(or $(CUDA_PATH),/usr/local/cuda)/bin/nvcc))
+  CARDS := $(if $(NVCC),$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+    | sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2-real/p' | sort -u | paste -s -d ';' -))
+  ifneq ($(CARDS),)
+    LLAMA_FLAGS := -DGGML_CUDA=ON -DCMAKE_CUDA_COMPILER=$(NVCC) "-DCMAKE_CUDA_ARCHITECTURES=$(CARDS)"
+    $(shell echo 'Building for CUDA ($(CARDS)) with $(NVCC). For the CPU alone, run: make LLAMA_FLAGS=' >&2)
   endif
 endif
 PYTHON := build/python/bin/python
@@ -172,7 +182,8 @@ build/models/demo-f32.gguf: MODEL := smollm2-135M F32
 build/models/smollm2-360m.gguf: MODEL := smollm2-360M Q8_0
 build/models/smollm2-1.7B.gguf: MODEL := smollm2-1.7B Q8_0
 build/models/granite-350m.gguf: MODEL := granite-350M Q8_0
-$(patsubst %,build/models/%.gguf,demo demo-f32 smollm2-360m smollm2-1.7B granite-350m): tools/convert_model.py \
+build/models/granite-350m-f32.gguf: MODEL := granite-350M F32
+$(patsubst %,build/models/%.gguf,demo demo-f32 smollm2-360m smollm2-1.7B granite-350m granite-350m-f32): tools/convert_model.py \
 		tools/checkpoint.py | build/python/.ready
 	$(CONVERT) $(MODEL) $@
 
