@@ -87,9 +87,9 @@ RC_GTEST_PROP(FullAttention, GivesForksWhatTheirWholeCachesGetOnAnyThreads, (uin
     add(batch.keys, input.keys);
     add(batch.values, input.values);
     const bool chooses = random() % 3 > 0;
-    if (chooses) fork.working_set.Grow(fork.full.heads(), {4, 8, 0.5F, 0.25F}, random() % 130, 0, InTurn);
+    if (chooses) fork.working_set.Grow(fork.full.heads(), {4, 8, 0.5F, 0.25F}, random() % 130, 0, std::nullopt, InTurn);
     fork.full.Append(std::vector<Token>(tokens));
-    items.push_back({&fork.full, tokens, nullptr, true, buffers, chooses ? &fork.working_set : nullptr});
+    items.push_back({&fork.full, tokens, nullptr, true, false, buffers, chooses ? &fork.working_set : nullptr});
   }
   const std::vector<float> output = AttendToFull(items, batch, 1 + random() % 4);
   RC_ASSERT(LargestDifference(output.data(), {expected.begin(), expected.end()}) < SplitTolerance(common.full.shape()));
@@ -108,7 +108,7 @@ TEST(FullAttention, GivesTheSameBitsOnAnyThreadsWhereverTheEntriesLie) {
   cache.Seal(tokens);
   cache.Append(std::vector<Token>(30));
   const LayerInput input = RandomInput(shape, 30, random);
-  const std::array items = {BatchItem{&cache, 30, nullptr, true, {kSpanTokens / kPageEntries, 12}}};
+  const std::array items = {BatchItem{&cache, 30, nullptr, true, false, {kSpanTokens / kPageEntries, 12}}};
   // With so many threads, a task has a single span.
   const std::vector<float> expected = AttendToFull(items, input, 8);
   for (const size_t resident : {tokens, tokens / 4 * 3 + 70, size_t{0}}) {
