@@ -88,6 +88,11 @@ class Program:
             process.send_signal(signal.SIGCONT)
         return False
 
+    @staticmethod
+    def answers(report):
+        """Without the counts of drafts, which follow the clock."""
+        return [{key: one[key] for key in one if not key.startswith("draft_n")} for one in report["answers"]]
+
     def refuses(self, *args, saying, code=2, **options):
         result = self.run(*args, **options)
         assert (result.returncode, result.stdout) == (code, ""), result.stderr

@@ -173,7 +173,8 @@ void AddModel(CLI::App& app, Flags& flags) {
   AddCount(app, "-c,--ctx-size", flags.model.context, "Longest sequence; reserves no memory [the model's]")
       ->envname("LLAMA_ARG_CTX_SIZE");
   AddCount(app, "--ubatch-size", flags.model.micro_batch,
-           "Or -ub. Tokens per forward pass [512; 2048 on a GPU, if that pays]");
+           "Or -ub. Tokens per forward pass [512; 2048 on a GPU, if that pays]")
+      ->check([](const std::string& text) { return text == "0" ? "a micro-batch needs at least 1 token" : ""; });
   const auto set_layers = [&](const std::string& text) { flags.model.gpu_layers = GpuLayers(text); };
   app.add_option_function<std::string>("--gpu-layers,--n-gpu-layers", set_layers,
                                        "Or -ngl. Layers on the GPU, with their caches; all; or as many as fit [auto]")

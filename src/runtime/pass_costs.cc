@@ -93,8 +93,8 @@ PassCosts::PassCosts(const ModelInfo& info, std::span<const LayerShape> layers) 
   // The shares of the weights, and of the attention, that are on GPUs.
   const double weights =
       std::min(static_cast<double>(info.gpu_weight_bytes) / static_cast<double>(info.weight_bytes), 1.0);
-  const double attention =
-      static_cast<double>(std::ranges::count_if(layers, &LayerShape::device)) / static_cast<double>(layers.size());
+  const double attention = static_cast<double>(std::ranges::count_if(layers, &LayerShape::device)) /
+                           std::max(static_cast<double>(layers.size()), 1.0);
   const double token = static_cast<double>(info.parameters) * std::lerp(product, 1 / kGpuProductsPerSecond, weights);
   rates_ = {static_cast<double>(info.weight_bytes) * std::lerp(byte, 1 / kGpuBytesPerSecond, weights) +
                 static_cast<double>(layers.size()) * kLayerSeconds,
@@ -152,8 +152,7 @@ void PassCosts::Note(const PassLoad& load, double seconds, double waited) {
   // A short read's time is mostly latency, so it counts for no more than its bytes.
   const double bytes = weight * load.streamed_bytes;
   disk_evidence_ = std::min(disk_evidence_ + bytes, std::max(disk_evidence_, kMostEvidence * load.streamed_bytes));
-  disk_ *= std::pow(std::max(disk, seconds / kMostHidden) / load.streamed_bytes / disk_,
-                    bytes / (disk_evidence_ + kGuessEvidence * load.streamed_bytes));
+  disk_ *= std::pow(std::max(disk, seconds / kMostHidden) / load.streamed_bytes / disk_, bytes / disk_evidence_);
 }
 
 }  // namespace kvsift

@@ -51,10 +51,10 @@ class PassCosts {
 
   Terms TermsOf(const PassLoad& load) const;
 
-  Terms rates_;               // The seconds for the weights, and for one of each of a load's amounts.
-  Terms evidence_{};          // For each, in passes that went in it alone.
-  double disk_ = 1 / 2e9;     // The seconds for a byte; at first, a guess at an SSD.
-  double disk_evidence_ = 0;  // In bytes.
+  Terms rates_;                 // The seconds for the weights, and for one of each of a load's amounts.
+  Terms evidence_{};            // For each, in passes that went in it alone.
+  double disk_ = 1 / 2e9;       // The seconds for a byte; at first, a guess at an SSD.
+  double disk_evidence_ = 2e6;  // In bytes; at first, what that guess is worth.
   bool is_fixed_ = false;
   Totals totals_;
 };

@@ -36,7 +36,8 @@ def test_a_windows_file_reads_like_a_clean_one(kvsift, tmp_path):
     path = tmp_path / "NOTE.TXT"
     path.write_bytes(f"\n{NOTE}\n\n".replace("\n", "\r\n").encode("utf-8-sig"))
     saved, clean = ask(kvsift, "-f", path), ask(kvsift, "-f", "-", input=NOTE)
-    assert (saved["answers"], saved["cache"]) == (clean["answers"], clean["cache"])
+    assert kvsift.answers(saved) == kvsift.answers(clean)
+    assert saved["cache"] == clean["cache"]
 
 
 def test_questions_stay_as_typed(kvsift):

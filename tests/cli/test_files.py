@@ -42,10 +42,8 @@ def test_one_file_has_no_heading_and_may_be_piped(kvsift, ask, office, tmp_path)
     expected = ask("-f", "-", input="\n\n".join(FACTS))
     with pdf.open() as piped:
         for got in (ask(input="\n\n".join(FACTS)), ask("-f", tmp_path / "a.txt"), ask("-f", pdf), ask(stdin=piped)):
-            assert (got["answers"], got["cache"]["tokens_seen"]) == (
-                expected["answers"],
-                expected["cache"]["tokens_seen"],
-            )
+            assert kvsift.answers(got) == kvsift.answers(expected)
+            assert got["cache"]["tokens_seen"] == expected["cache"]["tokens_seen"]
 
 
 def test_a_file_that_cannot_be_read_names_the_cause_and_the_remedy(kvsift, refuses, office, picture, tmp_path):

@@ -23,7 +23,7 @@ def test_elastic_holds_half_the_bytes(kvsift, picture, family):
 
 def test_every_format_gives_the_same_answer_and_another_picture_does_not(kvsift, seeing, picture):
     def answer(path):
-        return kvsift.json("ask", *seeing, "--image", path, *ASK, "--method", "none")["answers"]
+        return kvsift.answers(kvsift.json("ask", *seeing, "--image", path, *ASK, "--method", "none"))
 
     expected = answer(picture())
     assert [answer(picture(name)) for name in ("a.BMP", "a.gif")] == [expected] * 2

@@ -115,13 +115,17 @@ TEST(Draft, PricesATokenByThoseThatAreVerifiedBeforeIt) {
   const Model model(kBabblerPath, {.threads = 1});
   const Sequence sequence = Prefilled(model, {.budget = 128}, RandomTokens(model, 900));
   FixCosts(model, 1e12);
-  const double arithmetic = PassClock(model.engine(), sequence.cache, true, 1).Seconds(20);
+  const PassClock no_disk(model.engine(), sequence.cache, true, 1);
+  const double arithmetic = no_disk.Seconds(20);
   // The disk takes as long as the arithmetic of 20 tokens.
   FixCosts(model, PassLoad::Of(sequence.cache, true, 1).streamed_bytes / arithmetic);
   Draft draft(std::array{1}, {63, 63, 0, 1, 1 / arithmetic, PassClock(model.engine(), sequence.cache, true, 1)});
   for (size_t node = 0; node < 60;) node = draft.Add({.token = 10, .parent = node, .chance = 0.99});
   EXPECT_EQ(draft.RankOf(5), 6);
-  EXPECT_LT(draft.PriceBelow(2), draft.PriceBelow(50) / 4);
+  // In units of the disk's time, which hides the first tokens best.
+  const auto pass = [&](double tokens) { return std::cbrt(1 + std::pow(no_disk.Seconds(tokens) / arithmetic, 3)); };
+  EXPECT_NEAR(draft.PriceBelow(2), pass(4) - pass(3), 1e-5);
+  EXPECT_NEAR(draft.PriceBelow(50), pass(52) - pass(51), 1e-5);
   const size_t unlikely = draft.Add({.token = 20, .chance = 0.01});
   EXPECT_GE(draft.PriceBelow(unlikely), draft.PriceBelow(50));
 }

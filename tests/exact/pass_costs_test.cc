@@ -20,15 +20,18 @@ TEST(PassCosts, ShortReadsDoNotMakeALongOneSeemSlow) {
   EXPECT_NEAR(costs.Seconds(whole), 1, 0.1);
 }
 
-TEST(PassCosts, TokensAreNotFreeInAPassThatHardlyWaits) {
+TEST(PassCosts, TokensAreNotFreeInAPassThatWaitsALittle) {
   PassCosts costs = NewCosts();
-  // Each token takes 50 ms, and the disk adds a twentieth.
-  const auto load = [](double tokens) { return PassLoad{.generated = tokens, .streamed_bytes = kCacheBytes}; };
-  for (int pass = 0; pass < 60; ++pass) {
-    const double tokens = 10 + 10 * (pass % 3);
-    costs.Note(load(tokens), 0.1 + 0.0525 * tokens, 0.0025 * tokens);
-  }
-  EXPECT_NEAR(costs.Seconds(load(21)) - costs.Seconds(load(20)), 0.05, 0.015);
+  const auto seconds = [&](double tokens) {
+    return costs.Seconds({.generated = tokens, .streamed_bytes = kCacheBytes});
+  };
+  costs.SetDiskSpeed(1e15);
+  const double arithmetic = seconds(20);
+  const double token = seconds(21) - arithmetic;
+  for (int pass = 0; pass < 10; ++pass)
+    costs.Note({.generated = 20, .streamed_bytes = kCacheBytes}, 1.25 * arithmetic, 0.25 * arithmetic);
+  EXPECT_NEAR(seconds(20) / arithmetic, 1.25, 0.02);
+  EXPECT_GT(seconds(21) - seconds(20), token / 2);
 }
 
 }  // namespace
