@@ -23,15 +23,13 @@ void Move(std::byte* in_page, std::byte* in_rows, size_t bytes) {
 }
 
 /// A page's half bytes are signed, and ggml's have 8 added.
-template <CacheType kType>
-constexpr uint8_t kFlip = kType == CacheType::kQ4 ? 0x88 : 0;
+constexpr uint8_t Flip(CacheType type) { return type == CacheType::kQ4 ? 0x88 : 0; }
 
-template <CacheType kType>
-constexpr size_t kBlockBytes = PageSection{kType, 0, kBlockChannels}.entry_bytes();
+constexpr size_t BlockBytes(CacheType type) { return PageSection{type, 0, kBlockChannels}.entry_bytes(); }
 
 template <CacheType kType>
 constexpr size_t OffsetInRow(size_t element) {
-  return element * ElementBytes(kType) + (IsQuantized(kType) ? (element / kBlockBytes<kType> + 1) * kScaleBytes : 0);
+  return element * ElementBytes(kType) + (IsQuantized(kType) ? (element / BlockBytes(kType) + 1) * kScaleBytes : 0);
 }
 
 /// A square of as many lines as a vector has elements.
@@ -45,7 +43,7 @@ HWY_INLINE void Transpose(const std::byte* from, size_t from_stride, std::byte* 
 #pragma GCC unroll 16
   for (size_t i = 0; i < kSide; ++i) {
     const auto line = hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from + i * from_stride));
-    lines[i] = hn::BitCast(d, hn::Xor(line, hn::Set(bytes, kFlip<kType>)));
+    lines[i] = hn::BitCast(d, hn::Xor(line, hn::Set(bytes, Flip(kType))));
   }
 #pragma GCC unroll 4
   for (size_t round = 1; round < kSide; round *= 2) {
@@ -78,7 +76,7 @@ void MoveScales(const PagePart& part) {
   const size_t stride = RowBytes(kType, part.channels);
   for (size_t block = 0; block < part.section.blocks(); ++block) {
     std::byte* scales = part.page + part.section.offset + (block * kPageEntries + part.first) * kScaleBytes;
-    std::byte* rows = part.rows + block * (kScaleBytes + kBlockBytes<kType>);
+    std::byte* rows = part.rows + block * (kScaleBytes + BlockBytes(kType));
     for (size_t entry = 0; entry < part.count; ++entry)
       Move<kWay>(scales + entry * kScaleBytes, rows + entry * stride, kScaleBytes);
   }
@@ -109,7 +107,7 @@ void MoveKeys(const PagePart& part) {
         std::byte* in_page = lines + element * kLine + own * kBytes;
         std::byte* in_rows = rows + own * stride + OffsetInRow<kType>(element);
         Move<kWay>(in_page, in_rows, kBytes);
-        *(kWay == Way::kToRows ? in_rows : in_page) ^= std::byte{kFlip<kType>};
+        *(kWay == Way::kToRows ? in_rows : in_page) ^= std::byte{Flip(kType)};
       }
     }
   }
@@ -125,10 +123,10 @@ void MoveValues(const PagePart& part) {
   for (size_t entry = 0; entry < part.count; ++entry, values += padded) {
     std::byte* row = part.rows + entry * stride;
     if constexpr (IsQuantized(kType)) {
-      for (size_t element = 0; element < padded; element += kBlockBytes<kType>) {
-        Move<kWay>(values + element, row + OffsetInRow<kType>(element), kBlockBytes<kType>);
+      for (size_t element = 0; element < padded; element += BlockBytes(kType)) {
+        Move<kWay>(values + element, row + OffsetInRow<kType>(element), BlockBytes(kType));
         std::byte* codes = kWay == Way::kToRows ? row + OffsetInRow<kType>(element) : values + element;
-        for (size_t i = 0; i < kBlockBytes<kType>; ++i) codes[i] ^= std::byte{kFlip<kType>};
+        for (size_t i = 0; i < BlockBytes(kType); ++i) codes[i] ^= std::byte{Flip(kType)};
       }
     } else {
       Move<kWay>(values, row, stride);

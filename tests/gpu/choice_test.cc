@@ -46,6 +46,23 @@ std::vector<double> Weights(const TokenCache& cache, HeadId id) {
   return most;
 }
 
+std::vector<double> Spread(std::vector<double> scores) {
+  for (double carried = 0; double& score : std::span(scores).subspan(4))
+    score = std::max(score, std::exchange(carried, std::max(0.97 * carried, 0.25 * score)));
+  return scores;
+}
+
+void ExpectCopiesOfFullEntries(const TokenCache& cache, HeadId id) {
+  const LayerStore& store = cache.layer(id.layer);
+  const Slots held = store.Sources(id.head);
+  for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue}) {
+    const Matrix expected = FullRows(cache, id, part);
+    const Matrix got = store.Read(part, {id.head, store.Pages(id.head)}, {0, held.size()});
+    for (size_t slot = 0; slot < held.size(); ++slot)
+      EXPECT_THAT(got[slot], testing::ElementsAreArray(expected[held[slot]]));
+  }
+}
+
 TEST(GpuChoice, TakesTheHighestScoresAndCopiesThoseEntries) {
   const Model gpu = OnGpu("qwen2");
   Plan plan = MakePlan(gpu, InF32({.method = "recall(sinks=4, recent=24, decay=0.5, spread=0.25)", .budget = 160}));
@@ -59,14 +76,11 @@ TEST(GpuChoice, TakesTheHighestScoresAndCopiesThoseEntries) {
     Drive(
         sequence.Pass(RandomTokens(gpu, kVoting, 2 + pass), {true, false}, Purpose::kBeforeAnswer, TokenRole::kPrompt));
     for (const HeadId id : cache.shape().ids) {
-      std::vector<double> scores = Weights(cache, id);
-      for (double carried = 0; double& score : std::span(scores).subspan(4))
-        score = std::max(score, std::exchange(carried, std::max(0.97 * carried, 0.25 * score)));
+      std::vector<double> scores = Spread(Weights(cache, id));
       for (const auto [token, score] : std::exchange(earlier[id.index], {}))
         scores[token] = std::max(scores[token], 0.5 * score);
 
-      const LayerStore& store = cache.layer(id.layer);
-      const Slots held = store.Sources(id.head);
+      const Slots held = cache.layer(id.layer).Sources(id.head);
       const std::set<size_t> chosen(held.begin(), held.end() - kVoting);
       ASSERT_EQ(chosen.size(), 160);
       const size_t recent = scores.size() - sequence.working_set.rules().recent;
@@ -83,13 +97,7 @@ TEST(GpuChoice, TakesTheHighestScoresAndCopiesThoseEntries) {
       }
       EXPECT_GE(least_chosen, (1 - 10 * GpuTolerance()) * most_left) << pass;
       for (const size_t token : held) earlier[id.index][token] = token < scores.size() ? scores[token] : 0.01;
-
-      for (const EntryPart part : {EntryPart::kKey, EntryPart::kValue}) {
-        const Matrix expected = FullRows(cache, id, part);
-        const Matrix got = store.Read(part, {id.head, store.Pages(id.head)}, {0, held.size()});
-        for (size_t slot = 0; slot < held.size(); ++slot)
-          EXPECT_THAT(got[slot], testing::ElementsAreArray(expected[held[slot]]));
-      }
+      ExpectCopiesOfFullEntries(cache, id);
     }
   }
 }

@@ -44,16 +44,19 @@ AttentionHook::AttentionHook(const GraphSurvey& survey, const ThreadTeam& team)
     }
     backends_.push_back(graph.shape.device != nullptr ? MakeGpuBackend(site, gpus_, team) : MakeCpuBackend(site));
     readers.push_back(backends_.back().get());
-    if (borrows) continue;
-    if (graph.shape.window == 0 && graph.value_weights != nullptr)
-      by_value_weights_[WeightName(*graph.value_weights)] = layer;
-    stores_[graph.keys] = {readers.back(), EntryPart::kKey};
-    if (!graph.shape.is_latent) stores_[graph.values] = {readers.back(), EntryPart::kValue};
+    if (!borrows) AddStores(graph, *readers.back());
   }
   if (!survey.discards_last_attention()) return;
   const AttentionSite& last = backends_.back()->site;
   last.group.paged.SetFinal(last.index);
   if (last.full_step) full_steps_.back().is_final = true;
+}
+
+void AttentionHook::AddStores(const GraphLayer& graph, AttentionBackend& writer) {
+  if (graph.shape.window == 0 && graph.value_weights != nullptr)
+    by_value_weights_[WeightName(*graph.value_weights)] = writer.site.layer;
+  stores_[graph.keys] = {&writer, EntryPart::kKey};
+  if (!graph.shape.is_latent) stores_[graph.values] = {&writer, EntryPart::kValue};
 }
 
 void AttentionHook::Begin(std::span<const BatchItem> items, const std::stop_token& stop) {

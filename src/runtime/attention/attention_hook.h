@@ -43,6 +43,7 @@ class AttentionHook {
     size_t visited = 0;
   };
 
+  void AddStores(const GraphLayer& graph, AttentionBackend& writer);
   bool VisitAttention(ggml_tensor& node);
   void ReadOwnStates(ggml_tensor& rows) const;
 
