@@ -3,7 +3,7 @@ find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 find_path(EDIT_INCLUDE_DIR editline/readline.h REQUIRED)
 find_library(EDIT_LIBRARY edit REQUIRED)
 
-foreach(name index.html page.css page.js markdown.js)
+foreach(name index.html page.css page.js markdown.js api.js chats.js clipboard.js dom.js settings.js store.js turn.js)
   file(READ server/page/${name} page_${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS server/page/${name})
 endforeach()

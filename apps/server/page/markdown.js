@@ -1,10 +1,5 @@
 // Builds elements from Markdown. It never parses HTML, so whatever a reply spells stays text.
-
-export function element(tag, ...children) {
-  const node = document.createElement(tag);
-  node.append(...children);
-  return node;
-}
+import { element } from "./dom.js";
 
 const INLINE = /`([^`\n]+)`|\*\*([^\n]+?)\*\*|\*([^*\s][^*\n]*)\*|\[([^[\]\n]+)\]\((https?:\/\/[^\s)]+)\)/g;
 const FENCE = /^\s*```/;

@@ -1,51 +1,19 @@
-import { element, markdown } from "./markdown.js";
+// Uploads documents and asks questions in the open chat.
+import { call, events, setKey } from "./api.js";
+import { chat, keep, startChat, watchChats } from "./chats.js";
+import { attempt, bindKeys, button, classed, element, page } from "./dom.js";
+import "./settings.js";
+import { unsaved } from "./store.js";
+import { drawTurn } from "./turn.js";
 
-const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((node) => [node.id, node]));
-const classed = (className, node) => Object.assign(node, { className });
 const WATCH_MS = 2000;
 
-let documents = [];
-let messages = [];
 let answering = null;
 let uploads = Promise.resolve();
 
 function bytes(count) {
   const step = Math.min(3, Math.floor(Math.log2(Math.max(count, 1)) / 10));
   return `${(count / 1024 ** step).toFixed(step > 0 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][step]}`;
-}
-
-async function call(path, body, signal) {
-  const key = sessionStorage.getItem("key");
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch(path, { method: body === undefined ? "GET" : "POST", headers, body, signal });
-  page.unlock.hidden = response.status !== 401;
-  if (!response.ok) throw new Error((await response.json().catch(() => ({}))).error?.message ?? response.statusText);
-  return response;
-}
-
-/** Shows what goes wrong in `work`. */
-async function attempt(work) {
-  try {
-    await work();
-  } catch (error) {
-    if (error.name !== "AbortError") page.fault.textContent = error.message;
-  }
-}
-
-async function* events(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", part; !(part = await reader.read()).done; ) {
-    const lines = (rest + part.value).split("\n");
-    rest = lines.pop();
-    for (const line of lines) {
-      if (line === "data: [DONE]") return;
-      if (!line.startsWith("data: ")) continue;
-      const event = JSON.parse(line.slice("data: ".length));
-      if (event.error) throw new Error(event.error.message);
-      yield event;
-    }
-  }
-  throw new Error("The server ended the reply early.");
 }
 
 async function watchRoom() {
@@ -56,27 +24,31 @@ async function watchRoom() {
 
 function listDocuments() {
   page.documents.replaceChildren(
-    ...documents.map((file) => {
-      const remove = Object.assign(element("button", "×"), { ariaLabel: `Remove ${file.name}` });
-      remove.onclick = () => {
-        documents = documents.filter((other) => other !== file);
+    ...chat.documents.map((file) => {
+      const remove = () => {
+        chat.documents = chat.documents.filter((other) => other !== file);
+        keep(chat);
         listDocuments();
         page.message.focus();
       };
       const warnings = file.warnings.map((text) => Object.assign(classed("warning", element("p", text)), { role: "alert" }));
-      return element("li", `${file.name} · ${file.tokens} tokens`, remove, ...warnings);
+      return element("li", `${file.name} · ${file.tokens} tokens`, button("×", remove, { ariaLabel: `Remove ${file.name}` }), ...warnings);
     }),
   );
 }
 
 function upload(files) {
+  const begunIn = chat;
   page.fault.textContent = "";
   for (const file of files) {
     uploads = uploads.then(async () => {
       page.status.textContent = `Opening ${file.name}`;
       await attempt(async () => {
         const converted = await (await call(`documents?name=${encodeURIComponent(file.name)}`, file)).json();
-        documents = [...documents.filter((other) => other.name !== converted.name), converted];
+        // The user may have left that chat since, or left it and opened it again.
+        const owner = chat.id === begunIn.id ? chat : begunIn;
+        owner.documents = [...owner.documents.filter((other) => other.name !== converted.name), converted];
+        keep(owner);
       });
       page.status.textContent = "";
       listDocuments();
@@ -84,31 +56,20 @@ function upload(files) {
   }
 }
 
-const placeOf = (source) => `${source.file}, ${source.page ? `page ${source.page}` : `line ${source.line}`}`;
-
-function showSource(source, file) {
-  const text = file?.text ?? source.text;
-  // Pages start at offsets in bytes.
-  const before = source.page
-    ? new TextDecoder().decode(new TextEncoder().encode(text).slice(0, file?.page_starts[source.page - 1] ?? 0))
-    : text.split("\n", source.line - 1).join("\n");
-  const at = text.indexOf(source.text, before.length);
-  const mark = element("mark", source.text);
-  page.place.textContent = placeOf(source);
-  page.passage.replaceChildren(...(at < 0 ? [mark] : [text.slice(0, at), mark, text.slice(at + source.text.length)]));
-  page.viewer.showModal();
-  mark.scrollIntoView({ block: "center" });
+function messagesOf(system, turns) {
+  const messages = system ? [{ role: "system", content: system }] : [];
+  for (const { question, answer, reasoning } of turns) {
+    messages.push({ role: "user", content: question });
+    if (answer) messages.push({ role: "assistant", content: answer, reasoning_content: reasoning });
+  }
+  return messages;
 }
 
-async function addSources(turn, chat, signal) {
+/** Each holds its file, so that it still opens once that is removed or replaced. */
+async function findSources(request, signal) {
   page.status.textContent = "Finding the sources";
-  const { sources } = await (await call("sources", JSON.stringify(chat), signal)).json();
-  const items = sources.map((source) => {
-    const button = element("button", placeOf(source));
-    button.onclick = () => showSource(source, chat.documents.find((file) => file.name === source.file));
-    return element("li", button);
-  });
-  turn.append(Object.assign(classed("sources", element("ul", ...items)), { ariaLabel: "Sources" }));
+  const { sources } = await (await call("sources", JSON.stringify(request), signal)).json();
+  return sources.map((source) => ({ source, file: request.documents.find((file) => file.name === source.file) }));
 }
 
 function showReading({ total, cache, processed, time_ms }) {
@@ -122,16 +83,12 @@ function verdictOf({ kv_cache: cache, timings, choices }) {
   parts.push(`${timings.predicted_per_second.toFixed(1)} tokens/s`);
   if (choices[0].finish_reason === "length") parts.push("cut short");
   if (cache.warning) parts.push(cache.warning);
-  return classed("verdict", element("p", parts.join(" · ")));
+  return parts.join(" · ");
 }
 
-/** Fills in `reply` as it comes, so that what came before a stop is kept. */
-async function stream(chat, reply, turn, signal) {
-  const thought = element("p");
-  const reasoning = Object.assign(element("details", element("summary", "Reasoning"), thought), { hidden: true });
-  const answer = classed("answer", element("div"));
-  turn.append(reasoning, answer);
-  const body = JSON.stringify({ ...chat, stream: true, return_progress: true });
+/** Fills in `turn` as it comes, so that what came before a stop is kept. */
+async function stream(request, turn, view, signal) {
+  const body = JSON.stringify({ ...request, stream: true, return_progress: true });
   for await (const event of events(await call("v1/chat/completions", body, signal))) {
     const isAtEnd = page.turns.scrollHeight - page.turns.scrollTop - page.turns.clientHeight < 80;
     const { content, reasoning_content } = event.choices[0].delta;
@@ -140,68 +97,95 @@ async function stream(chat, reply, turn, signal) {
       page.reading.hidden = true;
       page.status.textContent = "Answering";
     }
-    if (reasoning_content) {
-      reasoning.hidden = false;
-      thought.textContent = reply.reasoning_content += reasoning_content;
-    }
-    if (content) answer.replaceChildren(...markdown((reply.content += content)));
-    if (event.kv_cache) turn.append(verdictOf(event));
+    turn.reasoning += reasoning_content ?? "";
+    turn.answer += content ?? "";
+    if (event.kv_cache) turn.verdict = verdictOf(event);
+    view.update();
     if (isAtEnd) page.turns.scrollTop = page.turns.scrollHeight;
   }
+  if (!turn.answer) throw new Error("The reply ended before any answer. The model may need more tokens.");
 }
 
-async function ask(text) {
-  const { signal } = (answering = new AbortController());
-  const history = messages;
-  const question = { role: "user", content: text };
-  const reply = { role: "assistant", content: "", reasoning_content: "" };
-  const turn = element("article", classed("user", element("p", text)));
-  page.turns.append(turn);
-  page.turns.scrollTop = page.turns.scrollHeight;
-  page.welcome.hidden = true;
-  page.message.value = page.fault.textContent = "";
-  page.send.textContent = "Stop";
-  await uploads;
-  await attempt(async () => {
-    const chat = { documents, messages: [...history, question] };
-    await stream(chat, reply, turn, signal);
-    if (chat.documents.length > 0 && reply.content) await addSources(turn, { ...chat, messages: [...chat.messages, reply] }, signal);
-    turn.lastElementChild.scrollIntoView({ block: "nearest" });
-  });
-  if (reply.content) {
-    history.push(question, reply);
-  } else {
-    turn.remove();
-    page.message.value ||= text;
-  }
+function setAnswering(controller) {
+  answering = controller;
+  document.body.classList.toggle("answering", controller !== null);
+  page.send.textContent = controller ? "Stop" : "Send";
   page.reading.hidden = true;
+}
+
+/** Asks in place of the turns from `index` on. They are only hidden until there is an answer to replace them. */
+async function ask(question, index) {
+  setAnswering(new AbortController());
+  const { signal } = answering;
+  const owner = chat;
+  const turn = { question, answer: "", reasoning: "", verdict: "", sources: [] };
+  const turns = [...owner.turns.slice(0, index), turn];
+  const replaced = [...page.turns.querySelectorAll("article")].slice(index);
+  const view = drawTurn(turn, (text) => askAgain(text, index));
+  for (const node of replaced) node.hidden = true;
+  page.turns.append(view.node);
+  page.turns.scrollTop = page.turns.scrollHeight;
+  page.fault.textContent = "";
+  await uploads;
+  const { documents } = owner;
+  const { system, ...sampling } = owner.settings;
+  await attempt(async () => {
+    await stream({ ...sampling, documents, messages: messagesOf(system, turns) }, turn, view, signal);
+    if (documents.length > 0) turn.sources = await findSources({ documents, messages: messagesOf(system, turns) }, signal);
+  });
+  if (turn.answer) {
+    owner.turns = turns;
+    keep(owner);
+    for (const node of replaced) node.remove();
+    view.finish();
+    view.node.lastElementChild.scrollIntoView({ block: "nearest" });
+  } else {
+    view.node.remove();
+    for (const node of replaced) node.hidden = false;
+    if (replaced.length === 0) page.message.value ||= question;
+    else replaced[0].querySelector("textarea")?.focus();
+  }
   page.status.textContent = "";
-  page.send.textContent = "Send";
-  answering = null;
+  setAnswering(null);
   watchRoom().catch(() => {});
+}
+
+function askAgain(question, index) {
+  if (answering) return;
+  if (index < chat.turns.length - 1 && !confirm("The new answer replaces everything after this question. Go on?")) return;
+  page.message.focus();
+  ask(question, index);
+}
+
+function showChat() {
+  answering?.abort();
+  page.turns.replaceChildren(page.welcome);
+  for (const [index, turn] of chat.turns.entries()) {
+    const view = drawTurn(turn, (text) => askAgain(text, index));
+    view.update();
+    view.finish();
+    page.turns.append(view.node);
+  }
+  listDocuments();
+  page.turns.scrollTop = page.turns.scrollHeight;
 }
 
 page.ask.onsubmit = (event) => {
   event.preventDefault();
-  if (answering) answering.abort();
-  else if (page.message.value.trim()) ask(page.message.value);
+  const question = page.message.value;
+  if (answering) return answering.abort();
+  if (!question.trim()) return;
+  page.message.value = "";
+  ask(question, chat.turns.length);
 };
-page.message.onkeydown = (event) => {
-  if (event.key === "Escape") answering?.abort();
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  if (!answering) page.ask.requestSubmit();
-};
+bindKeys(page.message, () => answering || page.ask.requestSubmit(), () => answering?.abort());
 page.restart.onclick = () => {
-  answering?.abort();
-  messages = [];
-  page.welcome.hidden = false;
-  page.turns.replaceChildren(page.welcome);
+  if (answering || chat.turns.length > 0) startChat();
   page.message.focus();
 };
 page.unlock.onsubmit = (event) => {
   event.preventDefault();
-  sessionStorage.setItem("key", page.key.value.trim());
+  setKey(page.key.value.trim());
   page.fault.textContent = "";
   attempt(() => watchRoom().then(() => page.message.focus()));
 };
@@ -219,7 +203,11 @@ for (const name of ["dragover", "dragleave", "drop"]) {
     if (name === "drop") upload([...event.dataTransfer.files]);
   });
 }
+window.onbeforeunload = (event) => {
+  if (answering || unsaved.size > 0) event.preventDefault();
+};
 
+watchChats(showChat);
 setInterval(() => page.unlock.hidden && !document.hidden && watchRoom().catch(() => {}), WATCH_MS);
 attempt(async () => {
   page.model.textContent = (await (await call("v1/models")).json()).data[0].id;
