@@ -333,6 +333,8 @@ void AddDrafting(CLI::App& app, Flags& flags) {
 /// Those of llama-server that mean the same here. `llama-server --help` explains them.
 void AddStockServerFlags(CLI::App& app, Flags& flags) {
   server::ServerOptions& server = flags.server;
+  AddCount(app, "--cache-reuse", server.least_moved_run,
+           "After an edit, move runs of N tokens that are cached, and read them while idle; not exact [0, off]");
   app.option_defaults()->group("");
   AddList(app, "--tags", server.tags, "");
   app.add_option("--api-prefix", server.prefix);
@@ -340,6 +342,7 @@ void AddStockServerFlags(CLI::App& app, Flags& flags) {
   app.add_option("--sse-ping-interval", server.ping_seconds)->transform(Integer());
   AddTexts(app, "--reverse-prompt", server.stop_strings, "");
   app.add_flag("--cache-prompt,!--no-cache-prompt", server.reuses_cache);
+  app.add_flag("--mmproj-auto,!--no-mmproj-auto", flags.fetches_projector);
   app.add_flag("--prefill-assistant,!--no-prefill-assistant", server.continues_replies);
   app.add_flag("!--lora-init-without-apply", server.applies_adapters);
   AddCount(app, "--batch-size", server.batch, "");
@@ -707,6 +710,9 @@ void FindModel(Flags& flags, bool is_server) {
     throw InputError("give one model: a file with --model, or a repository with -hf (see --help)");
   }
   if (flags.model_path.empty()) flags.model_path = FetchModel(flags.hub, DownloadObserver());
+  const bool may_see = is_server ? flags.fetches_projector : !flags.images.empty();
+  if (may_see && !flags.hub.repository.empty() && flags.model.projector.empty())
+    flags.model.projector = FetchProjector(flags.hub, DownloadObserver());
   ChooseDrafters(flags, is_server);
 }
 

@@ -34,6 +34,7 @@ struct Flags {
   std::vector<std::string> ignored;  // Flags of llama-server.
   std::string log_file;
   bool logs = true;
+  bool fetches_projector = true;
   bool shifts_context = false;
   std::string thinking;  // on, off or auto.
   std::string reasoning_effort;

@@ -9,6 +9,7 @@
 #include "server/adapters.h"
 #include "server/converter.h"
 #include "server/leniency.h"
+#include "server/request_log.h"
 #include "server/request_memory.h"
 #include "server/server.h"
 
@@ -34,6 +35,7 @@ struct Call {
   std::string owner;                              // The API key, if the server asks for one.
   std::function<bool()> has_hung_up;              // Or the server has given up on it.
   std::shared_ptr<RequestMemory::Lease> memory;
+  std::shared_ptr<RequestLog> log = std::make_shared<RequestLog>();
 };
 
 /// Sends a part of a stream, or with "" only looks at the connection. Returns false once the client has gone.

@@ -6,16 +6,15 @@
 namespace kvsift::server {
 namespace {
 
-Image ImageOf(Fields& part) {
+void AddImagePart(Fields& part, Attachments& attachments, Message& message) {
   Fields address = part.RequiredObject("image_url");
-  Image image = Image::FromDataUrl(address.RequiredText("url"), address.PathOf("url"));
+  attachments.AddImage(message, address.RequiredText("url"), address.PathOf("url"));
   // OpenAI's hint at a resolution, which here is the projector's.
   address.Allow({"detail"});
   address.Finish();
-  return image;
 }
 
-Message WithContent(Fields& fields, Role role) {
+Message WithContent(Fields& fields, Role role, Attachments& attachments) {
   const Json* content = fields.Find("content");
   if (content == nullptr && role == Role::kAssistant) return {role, ""};
   if (content == nullptr || !content->is_array()) return {role, fields.RequiredText("content")};
@@ -23,13 +22,18 @@ Message WithContent(Fields& fields, Role role) {
   for (Fields& part : fields.Objects("content")) {
     const std::string type = part.RequiredText("type");
     if (type == "image_url") {
-      message.images.push_back({message.content.size(), ImageOf(part)});
+      AddImagePart(part, attachments, message);
+    } else if (type == "file") {
+      Fields file = part.RequiredObject("file");
+      AddFilePart(file, attachments, message);
     } else if (type == "text" || type == "refusal") {
       AddText(message, part.RequiredText(type));
     } else if (type == "tool_reference") {
-      AddText(message, part.RequiredText("name"));
+      message.found_tools.push_back(part.RequiredText("name"));
     } else {
-      part.Fail("type", "is " + apps::Dump(type.substr(0, 40)) + ", and only text and image_url are supported");
+      attachments.AddOther(
+          message, part, "type",
+          "is " + apps::Dump(type.substr(0, 40)) + ", and only text, image_url and file are supported");
     }
     part.Allow({"cache_control"});
     part.Finish();
@@ -46,16 +50,22 @@ Fields FunctionOf(Fields& wrapper) {
   return function;
 }
 
-Message MessageOf(Fields& fields) {
-  Message message = WithContent(fields, RoleOf(fields));
+ToolCall CallOf(Fields& call) {
+  const std::string id = call.Text("id").value_or("");
+  if (std::optional<Fields> custom = call.Object("custom"))
+    return {custom->RequiredText("name"), ArgumentsOfInput(custom->RequiredText("input")), id};
+  Fields function = FunctionOf(call);
+  const Json* arguments = function.Find("arguments");
+  const std::string text = arguments == nullptr     ? ""
+                           : arguments->is_string() ? arguments->get<std::string>()
+                                                    : apps::Dump(*arguments);
+  return {function.RequiredText("name"), text, id};
+}
+
+Message MessageOf(Fields& fields, Attachments& attachments) {
+  Message message = WithContent(fields, RoleOf(fields), attachments);
   if (message.role == Role::kAssistant) {
-    for (Fields& call : fields.Objects("tool_calls")) {
-      const std::string id = call.Text("id").value_or("");
-      Fields function = FunctionOf(call);
-      const Json& arguments = function.Required("arguments");
-      message.tool_calls.push_back({function.RequiredText("name"),
-                                    arguments.is_string() ? arguments.get<std::string>() : apps::Dump(arguments), id});
-    }
+    for (Fields& call : fields.Objects("tool_calls")) message.tool_calls.push_back(CallOf(call));
   }
   message.reasoning = fields.Text("reasoning_content").value_or("");
   message.name = fields.Text("name").value_or("");
@@ -79,19 +89,19 @@ Role RoleOf(Fields& message) {
   return role->second;
 }
 
-void AddText(Message& message, const std::string& text) {
-  const bool follows_image = !message.images.empty() && message.images.back().offset == message.content.size();
-  if (!message.content.empty() && !follows_image) {
-    message.joints.push_back(message.content.size());
-    message.content += '\n';
-  }
-  message.content += text;
+void AddFilePart(Fields& file, Attachments& attachments, Message& message) {
+  const std::string data = file.Text("file_data").value_or("");
+  // OpenAI takes bare base64 too.
+  attachments.AddFile(message, file.Text("filename").value_or("file"),
+                      data.empty() || data.starts_with("data:") ? data : "data:;base64," + data,
+                      file.PathOf("file_data"));
 }
 
 Tool ToolOf(Fields& function) {
   const Json* parameters = function.Find("parameters");
   Tool tool{function.RequiredText("name"), function.Text("description").value_or(""),
-            parameters != nullptr ? apps::Dump(*parameters) : "", function.Flag("strict").value_or(false)};
+            parameters != nullptr ? apps::Dump(*parameters) : "", function.Flag("strict").value_or(false),
+            function.Flag("defer_loading").value_or(false)};
   function.Finish();
   return tool;
 }
@@ -111,13 +121,19 @@ void ReadToolChoice(Fields& body, Chat& chat, std::string (*name_in)(Fields&)) {
   chat.allows_several_calls = body.Flag("parallel_tool_calls").value_or(chat.tool_choice == ToolChoice::kAuto);
 }
 
-Chat ReadChat(Fields& body) {
+Chat ReadChat(Fields& body, Attachments& attachments) {
   Chat chat;
   body.Required("messages");
-  for (Fields& message : body.Objects("messages")) chat.messages.push_back(MessageOf(message));
+  attachments.ForEach(body.Objects("messages"),
+                      [&](Fields& message) { chat.messages.push_back(MessageOf(message, attachments)); });
   for (Fields& tool : body.Objects("tools")) {
+    if (tool.Text("type").value_or("function") != "function") {
+      tool.Unknown("type");
+      continue;
+    }
+    const bool is_deferred = tool.Flag("defer_loading").value_or(false);
     Fields function = FunctionOf(tool);
-    chat.tools.push_back(ToolOf(function));
+    chat.tools.emplace_back(ToolOf(function)).is_deferred |= is_deferred;
   }
   ReadToolChoice(body, chat, [](Fields& choice) { return FunctionOf(choice).RequiredText("name"); });
   return chat;

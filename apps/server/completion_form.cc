@@ -45,15 +45,17 @@ const char* FinishReason(const Reply& reply) {
   return reply.tool_calls.empty() ? "stop" : "tool_calls";
 }
 
-Json CallsOf(const Reply& reply, bool is_chunk) {
-  Json calls = Json::array();
-  for (const ToolCall& call : reply.tool_calls) {
-    calls.push_back({{"type", "function"},
-                     {"function", {{"name", call.name}, {"arguments", call.arguments}}},
-                     {"id", call.id.empty() ? RandomId() : call.id}});
-    if (is_chunk) calls.back()["index"] = calls.size() - 1;
-  }
-  return calls;
+Json CallJson(const ToolCall& call) {
+  return {{"type", "function"},
+          {"function", {{"name", call.name}, {"arguments", call.arguments}}},
+          {"id", call.id.empty() ? RandomId() : call.id}};
+}
+
+Json PartJson(const CallPart& part) {
+  Json json =
+      part.added.name.empty() ? Json{{"function", {{"arguments", part.added.arguments}}}} : CallJson(part.added);
+  json["index"] = part.index;
+  return json;
 }
 
 /// A name may be a path with slashes.
@@ -163,7 +165,7 @@ Json ReplyForm::Whole(const Reply& reply) const {
   if (dialect_ == Dialect::kChat) {
     content = {{"role", "assistant"}, {"content", reply.text.content}};
     if (!reply.text.reasoning.empty()) content["reasoning_content"] = reply.text.reasoning;
-    if (!reply.tool_calls.empty()) content["tool_calls"] = CallsOf(reply, false);
+    for (const ToolCall& call : reply.tool_calls) content["tool_calls"].push_back(CallJson(call));
   }
   Json json = Choice(std::move(content), FinishReason(reply), reply.text.tokens, false);
   json["usage"] = UsageOf(reply);
@@ -177,6 +179,7 @@ Json ReplyForm::Chunk(const ReplyText& added, const Reply& progress) const {
     Json delta = Json::object();
     if (!added.reasoning.empty()) delta["reasoning_content"] = added.reasoning;
     if (!added.content.empty()) delta["content"] = added.content;
+    for (const CallPart& part : added.calls) delta["tool_calls"].push_back(PartJson(part));
     return Choice(std::move(delta), nullptr, added.tokens, true);
   }
   Json json = {{"index", index_},
@@ -193,7 +196,6 @@ Json ReplyForm::Chunk(const ReplyText& added, const Reply& progress) const {
 std::vector<Json> ReplyForm::Ending(const Reply& reply) const {
   if (dialect_ == Dialect::kNative) return {Native(reply, true)};
   std::vector<Json> events;
-  if (!reply.tool_calls.empty()) events.push_back(Choice({{"tool_calls", CallsOf(reply, true)}}, nullptr, {}, true));
   const bool is_chat = dialect_ == Dialect::kChat;
   events.push_back(Choice(is_chat ? Json::object() : Json(""), FinishReason(reply), {}, true));
   if (is_chat && options_.streams_usage) events.push_back(Envelope(Json::array(), true));
@@ -216,8 +218,9 @@ std::vector<Json> ReplyForm::Events(const Update& update, const Reply* reply) {
   }
   std::ranges::copy(update.added.tokens, std::back_inserter(unsent_));
   const bool owes_tokens = reply != nullptr && !unsent_.empty() && (has_probabilities_ || dialect_ == Dialect::kNative);
-  if (!update.added.content.empty() || !update.added.reasoning.empty() || owes_tokens) {
-    events.push_back(Chunk({update.added.content, update.added.reasoning, std::exchange(unsent_, {})}, progress));
+  if (!update.added.content.empty() || !update.added.reasoning.empty() || !update.added.calls.empty() || owes_tokens) {
+    events.push_back(Chunk(
+        {update.added.content, update.added.reasoning, std::exchange(unsent_, {}), update.added.calls}, progress));
     if (options_.streams_timings) events.back()["timings"] = TimingsOf(progress);
   }
   if (reply != nullptr) std::ranges::move(Ending(*reply), std::back_inserter(events));

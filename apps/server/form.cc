@@ -1,5 +1,6 @@
 #include "server/form.h"
 
+#include <algorithm>
 #include <random>
 
 namespace kvsift::server {
@@ -10,6 +11,16 @@ std::string RandomId() {
   std::string id(32, ' ');
   for (char& letter : id) letter = kLetters[random() % kLetters.size()];
   return id;
+}
+
+void InOrder(const ReplyText& added, const std::function<void(const std::string&)>& on_reasoning,
+             const std::function<void(const std::string&)>& on_content,
+             const std::function<void(const CallPart&)>& on_call) {
+  std::span<const CallPart> parts = added.calls;
+  for (; !parts.empty() && parts[0].added.name.empty(); parts = parts.subspan(1)) on_call(parts[0]);
+  if (!added.reasoning.empty()) on_reasoning(added.reasoning);
+  if (!added.content.empty()) on_content(added.content);
+  std::ranges::for_each(parts, on_call);
 }
 
 Json TimingsOf(const Reply& reply) {
@@ -24,6 +35,7 @@ Json TimingsOf(const Reply& reply) {
 Json CacheOf(const Reply& reply) {
   Json cache = apps::ToJson(reply.cache);
   cache["pinned"] = reply.pinned_tokens;
+  cache["diverged_at"] = reply.diverged_at ? Json(*reply.diverged_at) : Json();
   return cache;
 }
 

@@ -14,8 +14,10 @@ class Form {
   virtual Json Whole(const Reply& reply) const = 0;
   /// The events of a stream for one update. `reply` is given with the last.
   virtual std::vector<Json> Events(const Update& update, const Reply* reply) = 0;
-  /// The event that ends a stream that has failed.
-  virtual Json Failure(const Answer& error) { return Json::parse(error.body); }
+  /// What shows that a silent stream is alive. With none, a comment does.
+  virtual std::vector<Json> Pings() { return {}; }
+  /// The events that end a stream that has failed.
+  virtual std::vector<Json> Failure(const Answer& error) { return std::vector(1, Json::parse(error.body)); }
 };
 
 /// `index` counts the replies to one request.
@@ -26,6 +28,10 @@ std::unique_ptr<Form> MessagesForm(const Backend& backend);
 
 // What they share.
 std::string RandomId();
+/// Passes on what is new, as the model wrote it: the rest of a call, any text, and then new calls.
+void InOrder(const ReplyText& added, const std::function<void(const std::string&)>& on_reasoning,
+             const std::function<void(const std::string&)>& on_content,
+             const std::function<void(const CallPart&)>& on_call);
 bool IsCutShort(const Reply& reply);
 Json TimingsOf(const Reply& reply);
 Json ProgressOf(const Reply& progress);

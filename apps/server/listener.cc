@@ -28,6 +28,9 @@ using Handled = httplib::Server::HandlerResponse;
 constexpr size_t kSpareThreads = 64;
 constexpr std::chrono::seconds kLastWords(5);
 
+/// Of the request that this thread has answered, until the library has it logged.
+thread_local std::shared_ptr<const RequestLog> answered;
+
 /// The page takes nothing from elsewhere, and nothing that the server sends can run a script of its own.
 constexpr const char* kContentPolicy =
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors "
@@ -160,17 +163,23 @@ class Listener::Parts {
   }
 
   /// The query is left out, since it may name a user's file.
+  static std::string Heading(const HttpRequest& request, int status) {
+    constexpr size_t kLongestPath = 200;
+    return request.remote_addr + ' ' + apps::Dump(request.method + ' ' + request.path.substr(0, kLongestPath)) + ' ' +
+           std::to_string(status);
+  }
+
+  /// The library calls it before it sends anything, so a stream logs itself.
   void Log(const HttpRequest& request, const HttpResponse& response) const {
+    const std::shared_ptr<const RequestLog> own = std::exchange(answered, nullptr);
     const bool is_refusal = response.status >= 400;
     // Monitors ask for these all the time.
     const bool is_routine = request.path.ends_with("/health") || request.path.ends_with("/metrics");
-    if (is_routine && !options_.is_verbose) return;
+    if ((is_routine && !options_.is_verbose) || response.has_header("Transfer-Encoding")) return;
     const Json error = is_refusal ? Json::parse(response.body, nullptr, false) : Json();
     const std::string cause =
         error.is_object() ? ' ' + apps::Dump(error.value(Json::json_pointer("/error/message"), "")) : "";
-    constexpr size_t kLongestPath = 200;
-    log_(request.remote_addr + ' ' + apps::Dump(request.method + ' ' + request.path.substr(0, kLongestPath)) + ' ' +
-         std::to_string(response.status) + cause);
+    log_(Heading(request, response.status) + cause + (own ? own->Words(options_.is_verbose) : ""));
   }
 
   void Add(const Route& route) {
@@ -228,6 +237,7 @@ class Listener::Parts {
               [&] { return is_stopping_ || request.is_connection_closed(); },
               lease};
     call.parameters.insert(request.params.begin(), request.params.end());
+    answered = call.log;
     Answer answer;
     try {
       const CancelScope scope(call.has_hung_up);
@@ -238,12 +248,16 @@ class Listener::Parts {
     if (!answer.stream) return Send(request, response, answer);
     response.set_header("Cache-Control", "no-cache");
     response.set_chunked_content_provider(
-        answer.type, [under_way, lease, stream = std::move(answer.stream)](size_t /*offset*/, httplib::DataSink& sink) {
+        answer.type,
+        [under_way, lease, stream = std::move(answer.stream)](size_t /*offset*/, httplib::DataSink& sink) {
           stream([&](std::string_view data) {
             return sink.is_writable() && (data.empty() || sink.write(data.data(), data.size()));
           });
           sink.done();
           return true;
+        },
+        [this, heading = Heading(request, answer.status), own = call.log](bool /*is_whole*/) {
+          log_(heading + own->Words(options_.is_verbose));
         });
   }
 

@@ -1,92 +1,8 @@
-// Anthropic's Messages protocol.
+// The replies of Anthropic's Messages protocol.
 #include "server/form.h"
 
 namespace kvsift::server {
 namespace {
-
-/// Claude Code starts its system prompt with a stamp that changes each time, and so would spoil all reuse.
-std::string WithSteadyStamp(std::string text) {
-  constexpr std::string_view kStamp = "cch=";
-  constexpr size_t kDigits = 5;
-  const size_t at = text.starts_with("x-anthropic-billing-header:") ? text.find(kStamp) : std::string::npos;
-  if (at != std::string::npos && text.find(';', at) == at + kStamp.size() + kDigits)
-    text.replace(at + kStamp.size(), kDigits, kDigits, 'f');
-  return text;
-}
-
-void AddBlock(Fields& block, const std::string& type, Message& message) {
-  if (type == "text") return AddText(message, block.RequiredText("text"));
-  if (type == "tool_reference") return AddText(message, block.RequiredText("tool_name"));
-  if (type != "image" && type != "document") return block.Unknown("type");
-  Fields source = block.RequiredObject("source");
-  const std::string kind = source.RequiredText("type");
-  if (type == "document" && kind == "text") return AddText(message, source.RequiredText("data"));
-  if (type == "document") source.Fail("type", "must be text; POST /documents turns other files into that");
-  const std::string url = kind == "base64" ? "data:" + source.Text("media_type").value_or("image/jpeg") + ";base64," +
-                                                 source.RequiredText("data")
-                                           : source.RequiredText("url");
-  message.images.push_back({message.content.size(), Image::FromDataUrl(url, block.PathOf("source"))});
-}
-
-Message ResultOf(Fields& block) {
-  Message result{.role = Role::kTool, .content = "", .tool_call_id = block.RequiredText("tool_use_id")};
-  if (const Json* content = block.Find("content"); content != nullptr && content->is_string()) {
-    result.content = *content;
-  } else {
-    for (Fields& part : block.Objects("content")) AddBlock(part, part.RequiredText("type"), result);
-  }
-  return result;
-}
-
-/// The results of tools come as a user's blocks, and go before that user's own words.
-void AddTurn(Fields& turn, std::vector<Message>& messages) {
-  Message message{RoleOf(turn), ""};
-  if (turn.Required("content").is_string()) {
-    messages.emplace_back(message.role, turn.RequiredText("content"));
-    return;
-  }
-  const size_t before = messages.size();
-  for (Fields& block : turn.Objects("content")) {
-    const std::string type = block.RequiredText("type");
-    if (type == "thinking") {
-      message.reasoning += block.RequiredText("thinking");
-    } else if (type == "tool_use") {
-      message.tool_calls.push_back(
-          {block.RequiredText("name"), apps::Dump(block.Required("input")), block.Text("id").value_or("")});
-    } else if (type == "tool_result") {
-      messages.push_back(ResultOf(block));
-    } else if (type != "redacted_thinking") {
-      AddBlock(block, type, message);
-    }
-  }
-  if (messages.size() == before || !message.content.empty() || !message.images.empty())
-    messages.push_back(std::move(message));
-}
-
-void ReadOfferedTools(Fields& body, Chat& chat) {
-  for (Fields& tool : body.Objects("tools")) {
-    // One without a schema runs on Anthropic's own servers.
-    if (const Json* schema = tool.Find("input_schema")) {
-      chat.tools.push_back({tool.RequiredText("name"), tool.Text("description").value_or(""), apps::Dump(*schema),
-                            tool.Flag("strict").value_or(false)});
-    } else {
-      tool.Unknown("type");
-    }
-  }
-  std::optional<Fields> choice = body.Object("tool_choice");
-  if (!choice) return;
-  const std::string type = choice->RequiredText("type");
-  if (type == "tool") chat.required_tool = choice->RequiredText("name");
-  if (type == "tool" || type == "any") {
-    chat.tool_choice = ToolChoice::kRequired;
-  } else if (type == "none") {
-    chat.tool_choice = ToolChoice::kNone;
-  } else if (type != "auto") {
-    choice->Fail("type", "must be auto, any, tool or none");
-  }
-  chat.allows_several_calls =
-      !choice->Flag("disable_parallel_tool_use").value_or(chat.tool_choice == ToolChoice::kRequired);
-}
 
 Json UsageOfMessage(const Reply& reply) {
   return {{"input_tokens", reply.prompt_tokens - reply.cached_tokens},
@@ -138,15 +54,15 @@ class Messages final : public Form {
       events_.push_back({{"type", "message_start"}, {"message", Opening(update.progress)}});
       events_.back()["message"]["usage"]["output_tokens"] = 0;
     }
-    const ReplyText& added = update.added;
-    if (!added.reasoning.empty())
-      Extend(ThinkingBlock(""), {{"type", "thinking_delta"}, {"thinking", added.reasoning}});
-    if (!added.content.empty()) Extend(TextBlock(""), {{"type", "text_delta"}, {"text", added.content}});
+    InOrder(
+        update.added,
+        [&](const std::string& text) { Extend(ThinkingBlock(""), {{"type", "thinking_delta"}, {"thinking", text}}); },
+        [&](const std::string& text) { Extend(TextBlock(""), {{"type", "text_delta"}, {"text", text}}); },
+        [&](const CallPart& part) {
+          if (!part.added.name.empty()) CloseBlock();
+          Extend(UseBlock(part.added, false), {{"type", "input_json_delta"}, {"partial_json", part.added.arguments}});
+        });
     if (reply == nullptr) return std::exchange(events_, {});
-    for (const ToolCall& call : reply->tool_calls) {
-      CloseBlock();
-      Extend(UseBlock(call, false), {{"type", "input_json_delta"}, {"partial_json", call.arguments}});
-    }
     CloseBlock();
     events_.push_back(WithCache(
         {{"type", "message_delta"}, {"delta", EndOfMessage(*reply)}, {"usage", UsageOfMessage(*reply)}}, *reply));
@@ -154,7 +70,11 @@ class Messages final : public Form {
     return std::exchange(events_, {});
   }
 
-  Json Failure(const Answer& error) override { return Json::parse(AsMessagesError(error).body); }
+  std::vector<Json> Pings() override { return {Json{{"type", "ping"}}}; }
+
+  std::vector<Json> Failure(const Answer& error) override {
+    return std::vector(1, Json::parse(AsMessagesError(error).body));
+  }
 
  private:
   Json Opening(const Reply& reply) const {
@@ -189,36 +109,6 @@ class Messages final : public Form {
 };
 
 }  // namespace
-
-Chat ReadMessages(Fields& body) {
-  Chat chat;
-  if (const Json* system = body.Find("system")) {
-    std::string text = system->is_string() ? WithSteadyStamp(*system) : "";
-    for (Fields& block : system->is_string() ? std::vector<Fields>() : body.Objects("system"))
-      text += WithSteadyStamp(block.RequiredText("text"));
-    chat.messages.push_back({Role::kSystem, text});
-  }
-  body.Required("messages");
-  for (Fields& turn : body.Objects("messages")) AddTurn(turn, chat.messages);
-  ReadOfferedTools(body, chat);
-  return chat;
-}
-
-void ReadMessagesSettings(Fields& body, Request& request) {
-  Chat& chat = std::get<Chat>(request.prompt);
-  if (body.Find("stop_sequences") != nullptr) request.stop_strings = body.Texts("stop_sequences");
-  if (std::optional<Fields> thinking = body.Object("thinking")) {
-    if (thinking->RequiredText("type") == "disabled") chat.reasoning_effort = "none";
-    if (const std::optional<size_t> budget = thinking->Count("budget_tokens")) request.reasoning_budget = budget;
-  }
-  std::optional<Fields> format = body.Object("output_format");
-  if (std::optional<Fields> config = body.Object("output_config")) {
-    if (chat.reasoning_effort != "none") chat.reasoning_effort = config->Text("effort").value_or(chat.reasoning_effort);
-    if (!format) format = config->Object("format");
-  }
-  // Anthropic has no looser kind.
-  if (format) SetSchema(request, {apps::Dump(format->Required("schema")), true});
-}
 
 std::unique_ptr<Form> MessagesForm(const Backend& backend) { return std::make_unique<Messages>(backend.options.alias); }
 

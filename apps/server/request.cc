@@ -36,7 +36,6 @@ void PassOverUnserved(Fields& body, Dialect dialect) {
     dialect == Dialect::kText ? body.AllowOnly(setting.key(), setting.value())
                               : body.AllowNeutral(setting.key(), setting.value());
   body.AllowNeutral("store", false);
-  body.AllowNeutral("n_cache_reuse", 0);
   body.AllowNeutral("modalities", Json::array({"text"}));
   body.Allow({"model", "user", "metadata", "service_tier", "prompt_cache_key", "safety_identifier", "chat_format"});
 }
@@ -126,10 +125,11 @@ std::vector<Token> ReadInfill(const Backend& backend, Fields& body, const Sampli
   return InfillPrompt(backend.model, infill);
 }
 
-Chat ReadAnyChat(const Backend& backend, Fields& body, Dialect dialect) {
-  Chat chat = (dialect == Dialect::kChat       ? ReadChat
-               : dialect == Dialect::kMessages ? ReadMessages
-                                               : ReadResponses)(body);
+Chat ReadAnyChat(const Backend& backend, const Call& call, Fields& body, Completion& completion) {
+  Attachments attachments(backend, call);
+  Chat chat = completion.dialect == Dialect::kChat       ? ReadChat(body, attachments)
+              : completion.dialect == Dialect::kMessages ? ReadMessages(body, attachments)
+                                                         : ReadResponses(body, attachments, completion.origins);
   const Json* continues = body.Find("continue_final_message");
   const bool is_told_to = continues != nullptr && *continues != false;
   const std::optional<bool> opens = body.Flag("add_generation_prompt");
@@ -141,9 +141,10 @@ Chat ReadAnyChat(const Backend& backend, Fields& body, Dialect dialect) {
     if (!arguments->is_object()) body.Fail("chat_template_kwargs", "must be an object");
     chat.template_arguments = apps::Dump(*arguments);
   }
-  // A model may write a NUL, which no prompt may hold.
+  // A model or a tool may write a NUL, which no prompt may hold.
   for (Message& message : chat.messages) {
-    if (message.role == Role::kAssistant) std::ranges::replace(message.content, '\0', ' ');
+    if (message.role != Role::kUser || &message != &chat.messages.back())
+      std::ranges::replace(message.content, '\0', ' ');
     std::ranges::replace(message.reasoning, '\0', ' ');
   }
   return chat;
@@ -160,6 +161,7 @@ void ReadSettings(const Backend& backend, Fields& body, Dialect dialect, Request
   request.least_indent = body.Count("n_indent").value_or(0);
   if (const double most = body.Number("t_max_predict_ms").value_or(0); most > 0) request.most_seconds = most / 1000;
   request.reuses_cache = body.Flag("cache_prompt").value_or(options.reuses_cache);
+  request.least_moved_run = body.Count("n_cache_reuse").value_or(options.least_moved_run);
   if (const int64_t slot = body.Integer("id_slot", -1, kLargestInt).value_or(-1); slot >= 0) request.slot = slot;
   if (const int64_t keep = body.Integer("n_keep", -1, kLargestInt).value_or(0); keep != 0) request.keep = keep;
   if (std::optional<Fields> fields = body.Object("kv_cache"))
@@ -221,7 +223,7 @@ Completion ReadCompletion(const Backend& backend, const Call& call, Dialect dial
     completion.copies = body.Integer(name, 1, is_translated ? 1 : static_cast<int64_t>(backend.options.service.slots))
                             .value_or(completion.copies);
   if (is_translated || dialect == Dialect::kChat) {
-    request.prompt = ReadAnyChat(backend, body, dialect);
+    request.prompt = ReadAnyChat(backend, call, body, completion);
     request.start = backend.start;
     request.documents = ReadDocuments(body);
   } else if (dialect != Dialect::kInfill) {

@@ -2,7 +2,8 @@
 #pragma once
 #include <cstdint>
 
-#include "server/fields.h"
+#include "server/attachments.h"
+#include "server/responses_tools.h"
 
 namespace kvsift::server {
 
@@ -26,6 +27,7 @@ struct Completion {
   ReplyOptions options = {};
   std::vector<decltype(Request::prompt)> prompts = {};  // If there are several, each takes the request's place.
   size_t copies = 1;                                    // Replies to each.
+  ToolOrigins origins = {};
 };
 
 Completion ReadCompletion(const Backend& backend, const Call& call, Dialect dialect);
@@ -46,18 +48,18 @@ void SetSchema(Request& request, const Schema& schema);
 Json SettingsOf(const Sampling& sampling);
 
 // chat_request.cc
-Chat ReadChat(Fields& body);
+Chat ReadChat(Fields& body, Attachments& attachments);
 Role RoleOf(Fields& message);
-/// As one more part of its content.
-void AddText(Message& message, const std::string& text);
+/// OpenAI's, with a `filename` and `file_data`.
+void AddFilePart(Fields& file, Attachments& attachments, Message& message);
 Tool ToolOf(Fields& function);
 /// `name_in` reads a choice that is an object.
 void ReadToolChoice(Fields& body, Chat& chat, std::string (*name_in)(Fields&));
 
-// responses.cc and messages.cc. The settings are those that go by other names there.
-Chat ReadResponses(Fields& body);
+// responses_request.cc and messages_request.cc. The settings are those that go by other names there.
+Chat ReadResponses(Fields& body, Attachments& attachments, ToolOrigins& origins);
 void ReadResponsesSettings(Fields& body, Request& request);
-Chat ReadMessages(Fields& body);
+Chat ReadMessages(Fields& body, Attachments& attachments);
 void ReadMessagesSettings(Fields& body, Request& request);
 
 // documents.cc and adapters.cc

@@ -79,6 +79,8 @@ void RequestMemory::Lease::HoldWork(size_t bytes) {
 
 void RequestMemory::Lease::HoldWorkOnFile(std::string_view body) { HoldWork(estimate_ = kCostOfByte * body.size()); }
 
+void RequestMemory::Lease::HoldWorkOnText(std::string_view text) { HoldMore(kCostOfByte * text.size()); }
+
 void RequestMemory::Lease::HoldWorkOnJson(std::string_view body) {
   // In strings too, since a tool call's arguments are parsed again.
   const size_t objects = std::ranges::count(body, '{') + std::ranges::count(body, '[');

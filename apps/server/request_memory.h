@@ -29,6 +29,8 @@ class RequestMemory {
     /// For making a prompt or a reply of a file, or of JSON.
     void HoldWorkOnFile(std::string_view body);
     void HoldWorkOnJson(std::string_view body);
+    /// For a text that a file in the body has become, on top.
+    void HoldWorkOnText(std::string_view text);
     /// For work that the body's size does not foretell, on top.
     void HoldMore(size_t bytes) { HoldWork(estimate_ += bytes); }
     /// For what several replies to it will keep, on top.

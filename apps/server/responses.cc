@@ -1,4 +1,4 @@
-// OpenAI's Responses protocol.
+// The replies of OpenAI's Responses protocol.
 #include <ctime>
 
 #include "server/form.h"
@@ -6,67 +6,17 @@
 namespace kvsift::server {
 namespace {
 
-void AddParts(Fields& item, const std::string& name, Message& message) {
-  if (item.Required(name).is_string()) return AddText(message, item.RequiredText(name));
-  for (Fields& part : item.Objects(name)) {
-    const std::string type = part.RequiredText("type");
-    if (type == "input_image") {
-      message.images.push_back(
-          {message.content.size(), Image::FromDataUrl(part.RequiredText("image_url"), part.PathOf("image_url"))});
-    } else if (type == "input_text" || type == "output_text" || type == "refusal") {
-      AddText(message, part.RequiredText(type == "refusal" ? type : "text"));
-    } else {
-      part.Fail("type",
-                "must be input_text, input_image, output_text or refusal; POST /documents turns a file into text");
-    }
-  }
-}
-
-/// The items of one reply come one by one, and make one message.
-Message& AssistantAtEnd(std::vector<Message>& messages) {
-  return !messages.empty() && messages.back().role == Role::kAssistant ? messages.back()
-                                                                       : messages.emplace_back(Role::kAssistant, "");
-}
-
-void AddItem(Fields& item, std::vector<Message>& messages) {
-  const std::string type = item.Text("type").value_or("message");
-  if (type == "message") {
-    const Role role = RoleOf(item);
-    // Most templates take one system prompt, and agents send instructions and a developer's message.
-    const bool joins = role == Role::kSystem && messages.size() == 1 && messages[0].role == role;
-    if (!joins && role != Role::kAssistant) messages.emplace_back(role, "");
-    AddParts(item, "content", role == Role::kAssistant ? AssistantAtEnd(messages) : messages.back());
-  } else if (type == "function_call") {
-    AssistantAtEnd(messages).tool_calls.push_back(
-        {item.RequiredText("name"), item.RequiredText("arguments"), item.RequiredText("call_id")});
-  } else if (type == "function_call_output") {
-    messages.push_back({.role = Role::kTool, .content = "", .tool_call_id = item.RequiredText("call_id")});
-    AddParts(item, "output", messages.back());
-  } else if (type == "reasoning") {
-    for (Fields& part : item.Objects("content")) AssistantAtEnd(messages).reasoning += part.RequiredText("text");
-  } else {
-    item.Fail("type", "must be message, function_call, function_call_output or reasoning");
-  }
-}
-
-void ReadFunctions(Fields& body, Chat& chat) {
-  for (Fields& tool : body.Objects("tools")) {
-    if (tool.RequiredText("type") == "function") {
-      chat.tools.push_back(ToolOf(tool));
-    } else {
-      tool.Unknown("type");
-    }
-  }
-  ReadToolChoice(body, chat, [](Fields& choice) { return choice.RequiredText("name"); });
-}
-
 /// An item of the output, whose events have names that start with `stream`.
 struct Item {
   Json json;
   std::string stream;
   std::string text = {};
+  std::string arguments = {};  // Of a call. For a custom tool, the text is the input in them.
+  InputStream input = {};
 
-  bool is_call() const { return json["type"] == "function_call"; }
+  bool is_call() const { return json.contains("call_id"); }
+  bool is_custom() const { return json.contains("input"); }
+  const char* call_field() const { return is_custom() ? "input" : "arguments"; }
   Json Part() const {
     if (json["type"] == "reasoning") return {{"type", "reasoning_text"}, {"text", text}};
     return {{"type", "output_text"}, {"text", text}, {"annotations", Json::array()}, {"logprobs", Json::array()}};
@@ -74,7 +24,7 @@ struct Item {
   Json Finished() const {
     Json whole = json;
     whole["status"] = "completed";
-    whole[is_call() ? "arguments" : "content"] = is_call() ? Json(text) : Json::array({Part()});
+    whole[is_call() ? call_field() : "content"] = is_call() ? Json(text) : Json::array({Part()});
     return whole;
   }
 };
@@ -97,19 +47,23 @@ Item MessageItem() {
           "output_text"};
 }
 
-Item CallItem(const ToolCall& call) {
-  return {{{"id", "fc_" + RandomId()},
-           {"type", "function_call"},
-           {"status", "in_progress"},
-           {"call_id", call.id.empty() ? "call_" + RandomId() : call.id},
-           {"name", call.name},
-           {"arguments", ""}},
-          "function_call_arguments"};
+Item CallItem(const ToolCall& call, const ToolOrigins& origins) {
+  const ToolOrigin origin = origins.contains(call.name) ? origins.at(call.name) : ToolOrigin{call.name};
+  Item item{{{"id", (origin.is_custom ? "ctc_" : "fc_") + RandomId()},
+             {"type", origin.is_custom ? "custom_tool_call" : "function_call"},
+             {"status", "in_progress"},
+             {"call_id", call.id.empty() ? "call_" + RandomId() : call.id},
+             {"name", origin.name},
+             {origin.is_custom ? "input" : "arguments", ""}},
+            origin.is_custom ? "custom_tool_call_input" : "function_call_arguments"};
+  if (!origin.space.empty()) item.json["namespace"] = origin.space;
+  return item;
 }
 
 class Responses final : public Form {
  public:
-  Responses(const std::string& model, const Completion& completion) : options_(completion.options) {
+  Responses(const std::string& model, const Completion& completion)
+      : options_(completion.options), origins_(completion.origins) {
     const Chat& chat = std::get<Chat>(completion.request.prompt);
     Json tools = Json::array();
     for (const Tool& tool : chat.tools) {
@@ -133,73 +87,105 @@ class Responses final : public Form {
 
   Json Whole(const Reply& reply) const override {
     Responses streaming = *this;
-    Json last = streaming.Events({reply.text, reply, true}, &reply).back();
+    Update all{reply.text, reply, true};
+    for (const ToolCall& call : reply.tool_calls) all.added.calls.push_back({all.added.calls.size(), call});
+    Json last = streaming.Events(all, &reply).back();
     return WithMeasures(std::move(last["response"]), reply);
   }
 
   std::vector<Json> Events(const Update& update, const Reply* reply) override {
-    if (sent_ == 0) {
-      for (const char* name : {"created", "in_progress"}) Send(name, {{"response", opening_}});
-    }
+    Open();
     const Reply& progress = update.progress;
     if (options_.streams_progress && progress.timings.predicted.tokens == 0 && reply == nullptr)
       Send("in_progress", {{"response", opening_}, {"prompt_progress", ProgressOf(progress)}});
-    if (!update.added.reasoning.empty()) Extend(ReasoningItem(), update.added.reasoning);
-    if (!update.added.content.empty()) Extend(MessageItem(), update.added.content);
+    InOrder(
+        update.added, [&](const std::string& text) { Extend(ReasoningItem(), text); },
+        [&](const std::string& text) { Extend(MessageItem(), text); },
+        [&](const CallPart& part) { ExtendCall(part.added); });
     if (options_.streams_timings && !events_.empty()) events_.back()["timings"] = TimingsOf(progress);
     if (reply != nullptr) Finish(*reply);
     return std::exchange(events_, {});
   }
 
-  Json Failure(const Answer& answer) override {
+  /// Codex counts only events.
+  std::vector<Json> Pings() override {
+    sent_ == 0 ? Open() : Send("in_progress", {{"response", opening_}});
+    return std::exchange(events_, {});
+  }
+
+  std::vector<Json> Failure(const Answer& answer) override {
+    Open();
     const Json error = Json::parse(answer.body)["error"];
     Json response = opening_;
     const char* code = error.contains("n_ctx") ? "context_length_exceeded" : "server_error";
     response.update({{"status", "failed"}, {"error", {{"code", code}, {"message", error["message"]}}}});
     Send("failed", {{"response", response}, {"error", error}});
-    return events_.back();
+    return std::exchange(events_, {});
   }
 
  private:
+  void Open() {
+    if (sent_ > 0) return;
+    for (const char* name : {"created", "in_progress"}) Send(name, {{"response", opening_}});
+  }
+
   void Send(const std::string& name, const Json& fields) {
     events_.push_back({{"type", "response." + name}, {"sequence_number", sent_++}});
     events_.back().update(fields);
   }
 
   void SendOfItem(const Item& item, const std::string& name, Json fields) {
-    fields.update({{"item_id", item.json["id"]}, {"output_index", output_.size()}});
+    fields.update({{"item_id", item.json["id"]}, {"output_index", begun_ - 1}});
     if (!item.is_call()) fields["content_index"] = 0;
     if (name.starts_with("output_text")) fields["logprobs"] = Json::array();
     Send(name, fields);
   }
 
+  void Begin(Item item) {
+    CloseItem();
+    Send("output_item.added", {{"output_index", begun_++}, {"item", item.json}});
+    if (!item.is_call()) SendOfItem(item, "content_part.added", {{"part", item.Part()}});
+    open_ = std::move(item);
+  }
+
+  void Add(Item& item, const std::string& text) {
+    item.text += text;
+    if (!text.empty()) SendOfItem(item, item.stream + ".delta", {{"delta", text}});
+  }
+
   void Extend(Item item, const std::string& text) {
-    if (!open_ || open_->stream != item.stream || item.is_call()) {
-      CloseItem();
-      Send("output_item.added", {{"output_index", output_.size()}, {"item", item.json}});
-      if (!item.is_call()) SendOfItem(item, "content_part.added", {{"part", item.Part()}});
-      open_ = std::move(item);
-    }
-    open_->text += text;
-    SendOfItem(*open_, open_->stream + ".delta", {{"delta", text}});
+    if (!open_ || open_->stream != item.stream) Begin(std::move(item));
+    if (open_) Add(*open_, text);
+  }
+
+  void ExtendCall(const ToolCall& added) {
+    if (!added.name.empty()) Begin(CallItem(added, origins_));
+    if (!open_) return;
+    open_->arguments += added.arguments;
+    Add(*open_, open_->is_custom() ? open_->input.Add(added.arguments) : added.arguments);
   }
 
   void CloseItem() {
-    const std::optional<Item> item = std::exchange(open_, std::nullopt);
-    if (!item) return;
+    std::optional<Item> item = std::exchange(open_, std::nullopt);
+    // Codex runs any call that is done, even half of a patch.
+    if (!item || (item->is_call() && !Json::accept(item->arguments))) return;
+    if (item->is_custom()) {
+      const std::string input = InputOfArguments(item->arguments);
+      if (input.starts_with(item->text)) Add(*item, input.substr(item->text.size()));
+      item->text = input;
+    }
     if (item->is_call()) {
-      SendOfItem(*item, item->stream + ".done", {{"arguments", item->text}, {"name", item->json["name"]}});
+      SendOfItem(*item, item->stream + ".done", {{item->call_field(), item->text}, {"name", item->json["name"]}});
     } else {
       SendOfItem(*item, item->stream + ".done", {{"text", item->text}});
       SendOfItem(*item, "content_part.done", {{"part", item->Part()}});
     }
-    Send("output_item.done", {{"output_index", output_.size()}, {"item", item->Finished()}});
+    Send("output_item.done", {{"output_index", begun_ - 1}, {"item", item->Finished()}});
     output_.push_back(item->Finished());
   }
 
   /// A reply that is cut short ends with the same event, as llama-server's does: OpenAI's own clients wait for it.
   void Finish(const Reply& reply) {
-    for (const ToolCall& call : reply.tool_calls) Extend(CallItem(call), call.arguments);
     CloseItem();
     Json response = opening_;
     const size_t made = reply.timings.predicted.tokens;
@@ -217,42 +203,16 @@ class Responses final : public Form {
   }
 
   ReplyOptions options_;
+  ToolOrigins origins_;
   Json opening_;
   Json output_ = Json::array();
   std::optional<Item> open_;
+  size_t begun_ = 0;
   size_t sent_ = 0;
   std::vector<Json> events_;
 };
 
 }  // namespace
-
-Chat ReadResponses(Fields& body) {
-  for (const char* name : {"previous_response_id", "conversation"}) {
-    if (const Json* given = body.Find(name); given != nullptr && *given != Json(""))
-      body.Fail(name,
-                "is not supported, since no response is stored. Send the whole conversation, whose cache is reused");
-  }
-  Chat chat;
-  if (const std::optional<std::string> instructions = body.Text("instructions"))
-    chat.messages.push_back({Role::kSystem, *instructions});
-  if (body.Required("input").is_string()) {
-    chat.messages.push_back({Role::kUser, body.RequiredText("input")});
-  } else {
-    for (Fields& item : body.Objects("input")) AddItem(item, chat.messages);
-  }
-  ReadFunctions(body, chat);
-  return chat;
-}
-
-void ReadResponsesSettings(Fields& body, Request& request) {
-  std::string& effort = std::get<Chat>(request.prompt).reasoning_effort;
-  if (std::optional<Fields> reasoning = body.Object("reasoning")) effort = reasoning->Text("effort").value_or(effort);
-  std::optional<Fields> text = body.Object("text");
-  if (std::optional<Fields> format = text ? text->Object("format") : std::nullopt) {
-    format->Allow({"name", "description"});
-    if (const std::optional<Schema> schema = SchemaOfFormat(*format)) SetSchema(request, *schema);
-  }
-}
 
 std::unique_ptr<Form> ResponsesForm(const Backend& backend, const Completion& completion) {
   return std::make_unique<Responses>(backend.options.alias, completion);

@@ -37,7 +37,10 @@ void Serve(const ServerOptions& options, const ModelOptions& model_options,
   listener.Open(backend);
   const bool is_ipv6 = options.host.find(':') != std::string::npos;
   log("listening on http://" + (is_ipv6 ? '[' + options.host + ']' : options.host) + ':' +
-      std::to_string(listener.port()) + ", with " + FormatBytes(service.stats().memory_limit) + " for caches");
+      std::to_string(listener.port()) + ", with " + FormatBytes(service.stats().memory_limit) + " for caches" +
+      (options.service.store.empty() ? ", none of which outlives the server without --cache-dir" : ""));
+  if (options.least_moved_run > 0 && !service.CanMoveEntries())
+    log("note: --cache-reuse has no effect with this model or method.");
   const bool is_local = options.host.starts_with("127.") || options.host == "localhost" || options.host == "::1";
   if (!is_local && options.api_keys.empty())
     log("warning: anyone who can reach this address may use it. Set --api-key.");

@@ -38,6 +38,7 @@ struct ServerOptions {
   int64_t ping_seconds = 15;
   std::vector<std::string> stop_strings;
   bool reuses_cache = true;
+  size_t least_moved_run = 0;
   bool continues_replies = true;
   bool applies_adapters = true;
   size_t batch = 2048;

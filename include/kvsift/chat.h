@@ -31,13 +31,15 @@ struct Message {
   std::string tool_call_id = {};
   /// If the content came in parts, the offsets of the line ends that join them. Some templates join them otherwise.
   std::vector<size_t> joints = {};
+  std::vector<std::string> found_tools = {};  ///< Deferred tools that a search has found, by name.
 };
 
 struct Tool {
   std::string name;
   std::string description;
-  std::string parameters;  ///< A JSON Schema for its arguments.
-  bool is_strict = false;  ///< RequireValidReply checks its calls.
+  std::string parameters;    ///< A JSON Schema for its arguments.
+  bool is_strict = false;    ///< RequireValidReply checks its calls.
+  bool is_deferred = false;  ///< A template that knows of such tools shows it only where a message has found it.
 };
 
 enum class ToolChoice : uint8_t { kAuto, kNone, kRequired };
@@ -45,7 +47,7 @@ enum class ToolChoice : uint8_t { kAuto, kNone, kRequired };
 /// A conversation so far. If the last message is the assistant's, the reply continues it.
 struct Chat {
   std::vector<Message> messages;
-  std::vector<Tool> tools = {};
+  std::vector<Tool> tools = {};  ///< The model gets them in the order of their names.
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string required_tool = {};  ///< With kRequired: the only one that may be called.
   bool allows_several_calls = true;

@@ -18,5 +18,7 @@ using DownloadProgress = std::function<void(const std::string& file, size_t done
 /// The model's path in the cache that llama.cpp and huggingface_hub share, after downloading what is missing there.
 /// If the hub refuses or is away, the cached copy serves. Throws InputError if there is no such model, and else Error.
 std::string FetchModel(const HubModel& model, const DownloadProgress& on_progress = {});
+/// The same for the projector that goes with it, for images. Empty if it has none.
+std::string FetchProjector(const HubModel& model, const DownloadProgress& on_progress = {});
 
 }  // namespace kvsift

@@ -68,6 +68,8 @@ struct Request {
   size_t least_indent = 0;                                ///< A later line with less ends the reply.
   std::optional<double> most_seconds = {};                ///< Of generating, after which a line's end ends the reply.
   bool has_strict_schema = false;  ///< RequireValidReply checks the reply against `sampling.json_schema`.
+  /// Above 0: runs of so many tokens that a cache has at other places are moved, and not read. That is not exact.
+  size_t least_moved_run = 0;
 };
 
 struct WeighedToken {
@@ -81,16 +83,23 @@ struct DrawnToken {
   std::vector<WeighedToken> alternatives;  ///< The likeliest first.
 };
 
+/// More of the call at `index`. Only its first part has the name, and any id. A reply may end within a call.
+struct CallPart {
+  size_t index;
+  ToolCall added;
+};
+
 /// A reply, or what has been added to one. The texts are valid UTF-8.
 struct ReplyText {
   std::string content;
   std::string reasoning;
-  std::vector<DrawnToken> tokens;  ///< With the one that ended the text, as llama-server counts them.
+  std::vector<DrawnToken> tokens;    ///< With the one that ended the text, as llama-server counts them.
+  std::vector<CallPart> calls = {};  ///< Only in an Update.
 };
 
 struct Reply {
   ReplyText text;
-  std::vector<ToolCall> tool_calls;
+  std::vector<ToolCall> tool_calls;  ///< Those that are whole.
   StopReason stop = StopReason::kEndOfText;
   std::string stop_string;
   size_t prompt_tokens = 0;
@@ -100,6 +109,11 @@ struct Reply {
   Timings timings;
   CacheStats cache;  ///< At the end. Its peak is this request's alone.
   std::vector<Source> sources;
+  size_t moved_tokens = 0;  ///< Of the cached ones, those whose entries are not exact, after `least_moved_run`.
+  /// The first token at which the prompt differs from the nearest cached text, if there is one, and some words from it.
+  std::optional<size_t> diverged_at = {};
+  std::string diverged_text = {};
+  double waited_seconds = 0;  ///< For a slot, or for memory.
 };
 
 struct Update {
@@ -193,6 +207,9 @@ class Service {
   size_t CountTokens(const Request& request) const;
   /// What the template can do, as llama-server's `chat_template_caps` in JSON.
   std::string TemplateAbilities() const;
+
+  /// Whether a request's `least_moved_run` has any effect, under the service's own compression.
+  bool CanMoveEntries() const;
 
   std::vector<SlotInfo> Slots(const std::string& owner) const;
   /// Writes the cache of a slot's latest finished request. Each throws InputError if there is no such slot.

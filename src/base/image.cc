@@ -103,12 +103,12 @@ Image Image::Load(const std::string& path) {
   return Image(ReadAll(OpenForReading(path, "image").get(), name, kMaxImageBytes), name);
 }
 
-Image Image::FromDataUrl(std::string_view url, std::string name) {
+std::string BytesOfDataUrl(std::string_view url, const std::string& name) {
   const size_t comma = url.find(',');
   const std::string head = Lowercase(url.substr(0, std::min<size_t>(comma, 128)));
   if (comma == std::string_view::npos || !head.starts_with("data:") || !head.ends_with(";base64"))
     throw InputError(Cat(name, " must be an address such as data:image/png;base64,...; kvsift fetches no other."));
-  std::string text(url.substr(comma + 1, 2 * kMaxImageBytes));
+  std::string text(url.substr(comma + 1));
   std::erase_if(text, [](char letter) { return letter == '=' || kWhiteSpace.find(letter) != std::string_view::npos; });
   const size_t size = text.size() * 3 / 4;
   text.resize(RoundUp(text.size(), 4), 'A');
@@ -119,6 +119,11 @@ Image Image::FromDataUrl(std::string_view url, std::string name) {
     throw InputError(Cat(name, " is not valid base64."));
   }
   bytes.resize(size);
+  return bytes;
+}
+
+Image Image::FromDataUrl(std::string_view url, std::string name) {
+  std::string bytes = BytesOfDataUrl(url.substr(0, 2 * kMaxImageBytes), name);
   return Image(std::move(bytes), std::move(name));
 }
 

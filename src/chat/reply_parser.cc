@@ -66,7 +66,26 @@ Message ReplyParser::Parse() {
   return format_->Feed(stream_.text().substr(from, free_ - from), std::span(starts_).subspan(from, free_ - from));
 }
 
+void ReplyParser::SendCalls(std::span<const ToolCall> calls, bool is_last, ReplyText& added) {
+  for (size_t index = SaturatingSub(sent_arguments_.size(), 1); index < calls.size(); ++index) {
+    const ToolCall& call = calls[index];
+    CallPart part{index};
+    if (index == sent_arguments_.size()) {
+      // A name may grow until its arguments begin.
+      if (call.name.empty() || call.arguments.empty()) return;
+      part.added = {call.name, "", call.id};
+      sent_arguments_.emplace_back();
+    }
+    SendNews(call.arguments, is_last || index + 1 < calls.size(), sent_arguments_[index], part.added.arguments);
+    if (!part.added.name.empty() || !part.added.arguments.empty()) added.calls.push_back(std::move(part));
+  }
+}
+
 void ReplyParser::Send(const Message& parsed, bool is_last, ReplyText& added) {
+  const size_t named = sent_arguments_.size();
+  SendCalls(parsed.tool_calls, is_last, added);
+  // No protocol has a place for text within a call.
+  if (!is_last && named > 0 && named == sent_arguments_.size() && !Json::accept(sent_arguments_.back())) return;
   SendNews(parsed.reasoning, is_last, sent_reasoning_, added.reasoning);
   SendNews(parsed.content, is_last, sent_content_, added.content);
 }
@@ -98,7 +117,8 @@ std::vector<ToolCall> ReplyParser::Finish(ReplyText& added) {
   const Message start = Parse();
   const std::optional<Message> whole = format_->Finish();
   Message reply = whole.value_or(start);
-  std::erase_if(reply.tool_calls, [](const ToolCall& call) { return !Json::accept(call.arguments); });
+  const auto is_whole = [](const ToolCall& call) { return Json::accept(call.arguments); };
+  reply.tool_calls.erase(std::ranges::find_if_not(reply.tool_calls, is_whole), reply.tool_calls.end());
   if (!whole && reply.tool_calls.empty()) {
     // What the parser could not read is not lost.
     const std::string& known = reply.content.empty() ? reply.reasoning : reply.content;

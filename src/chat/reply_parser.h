@@ -16,10 +16,12 @@ class ReplyParser {
   /// With no `format`, all is content. It must outlive the parser. Throws InputError.
   ReplyParser(const Vocabulary& vocabulary, std::vector<std::string> stop_strings, ReplyFormat* format);
 
-  /// Each appends to `added`. After a stop string, Add does nothing. Calls that are not whole are left out.
+  /// Each appends to `added`. After a stop string, Add does nothing. Finish returns the calls that are whole.
   void Add(Token token, ReplyText& added);
   std::vector<ToolCall> Finish(ReplyText& added);
 
+  /// The text so far.
+  Message Said() const { return {.role = Role::kAssistant, .content = sent_content_, .reasoning = sent_reasoning_}; }
   const std::optional<std::string>& stop_string() const { return stop_string_; }
 
  private:
@@ -27,6 +29,7 @@ class ReplyParser {
   void FindStop(bool is_last);
   Message Parse();
   void Send(const Message& parsed, bool is_last, ReplyText& added);
+  void SendCalls(std::span<const ToolCall> calls, bool is_last, ReplyText& added);
 
   const Vocabulary& vocabulary_;
   std::vector<std::string> stop_strings_;
@@ -37,6 +40,7 @@ class ReplyParser {
   size_t parsed_ = 0;
   std::string sent_reasoning_;
   std::string sent_content_;
+  std::vector<std::string> sent_arguments_;  // Of each call that has been named.
   std::optional<std::string> stop_string_;
 };
 

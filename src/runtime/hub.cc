@@ -101,6 +101,15 @@ class Fetcher {
     }
   }
 
+  /// Where the hub is away, llama.cpp lists what the cache has.
+  std::string Projector() const {
+    common_download_opts options = options_;
+    options.download_mmproj = true;
+    const hf_cache::hf_file file = common_download_get_hf_plan(wanted_, options).mmproj;
+    if (!file.path.empty()) Fetch(file);
+    return file.final_path;
+  }
+
  private:
   /// From the revision that was fetched last. Empty if that has no such file.
   std::string FromCache() const {
@@ -162,11 +171,15 @@ class Fetcher {
     for (const std::string& part : parts) {
       const auto file = std::ranges::find(plan.model_files, part, &hf_cache::hf_file::path);
       if (file == plan.model_files.end()) throw InputError(Cat("it lacks ", Quote(part), "."));
-      if (fs::exists(file->final_path)) continue;
-      Download(*file);
-      hf_cache::finalize_file(*file);
+      Fetch(*file);
     }
     return std::ranges::find(plan.model_files, parts.front(), &hf_cache::hf_file::path)->final_path;
+  }
+
+  void Fetch(const hf_cache::hf_file& file) const {
+    if (fs::exists(file.final_path)) return;
+    Download(file);
+    hf_cache::finalize_file(file);
   }
 
   void Download(const hf_cache::hf_file& file) const {
@@ -206,13 +219,11 @@ class Fetcher {
   fs::path folder_;
 };
 
-}  // namespace
-
-std::string FetchModel(const HubModel& model, const DownloadProgress& on_progress) {
+std::string Get(const HubModel& model, const DownloadProgress& on_progress, std::string (Fetcher::*file)() const) {
   CpuDevice();  // It silences llama.cpp's log.
   const std::string start = Cat("cannot get ", Quote(model.repository), ": ");
   try {
-    return Fetcher(model, on_progress).Run();
+    return (Fetcher(model, on_progress).*file)();
   } catch (const InputError& error) {
     throw InputError(start + error.what());
   } catch (const Error& error) {
@@ -220,6 +231,16 @@ std::string FetchModel(const HubModel& model, const DownloadProgress& on_progres
   } catch (const std::runtime_error& error) {
     throw Error(Cat(start, OneLine(error.what()), '.'));
   }
+}
+
+}  // namespace
+
+std::string FetchModel(const HubModel& model, const DownloadProgress& on_progress) {
+  return Get(model, on_progress, &Fetcher::Run);
+}
+
+std::string FetchProjector(const HubModel& model, const DownloadProgress& on_progress) {
+  return Get(model, on_progress, &Fetcher::Projector);
 }
 
 }  // namespace kvsift

@@ -21,6 +21,7 @@ constexpr size_t kLeastStored = 16;
 constexpr size_t kLeastMoved = 64;
 /// A cache that has evicted is stored whole, and so only if it adds this share of its text.
 constexpr size_t kLeastGrowth = 64;
+constexpr size_t kMostDonors = 4;
 
 CacheLabel LabelOf(const Checkpoint& checkpoint) {
   return {"conversation", checkpoint.scope().pins, Namer(checkpoint.scope().id, checkpoint.text()).State("").whole};
@@ -68,7 +69,8 @@ void CheckpointCache::WarnOnce(const std::string& message) {
   warn_(message);
 }
 
-CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const Transcript& prompt) const {
+CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const Transcript& prompt,
+                                             size_t least_moved_run) const {
   const std::scoped_lock lock(mutex_);
   Match best;
   for (const Handle& entry : entries_) {
@@ -76,10 +78,12 @@ CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const Transcrip
     if (checkpoint.scope().id != scope.id) continue;
     if (const size_t shared = prompt.TokensWithin(checkpoint.SharedBytes(prompt)); shared >= best.shared_tokens)
       std::tie(best.shared_tokens, best.nearest) = std::pair(shared, entry);
+    if (entry->has_moved && least_moved_run == 0) continue;
     const Reach reach = checkpoint.ReachIn(prompt);
     // A file is read whole, which takes longer than a few tokens do.
-    const auto worth = [](const Handle& one, Reach far) {
-      return one->sequence ? far.prompt_tokens : SaturatingSub(far.prompt_tokens, one->checkpoint.tokens() / 128);
+    const auto worth = [&](const Handle& one, Reach far) {
+      return SaturatingSub(far.prompt_tokens, (one->sequence ? 0 : one->checkpoint.tokens() / 128) +
+                                                  (one->has_moved ? least_moved_run : 0));
     };
     if (worth(entry, reach) <= (best.entry ? worth(best.entry, best.reach) : 0)) continue;
     best.entry = entry;
@@ -87,6 +91,25 @@ CheckpointCache::Match CheckpointCache::Find(const Scope& scope, const Transcrip
     best.is_in_memory = entry->sequence != nullptr;
     best.held_entries = static_cast<size_t>(std::ceil(checkpoint.stats().entries_mean));
     if (entry->sequence) best.held_entries = SaturatingSub(best.held_entries, checkpoint.tokens() - reach.kept_tokens);
+  }
+  return best;
+}
+
+CheckpointCache::Donor CheckpointCache::FindDonor(const Scope& scope, const Transcript& prompt, size_t start,
+                                                  size_t least_run) const {
+  std::vector<std::tuple<size_t, Handle, std::shared_ptr<const Sequence>>> candidates;
+  std::unique_lock lock(mutex_);
+  for (const Handle& entry : entries_ | std::views::reverse) {
+    if (entry->checkpoint.scope().id == scope.id && entry->sequence && entry->sequence->cache.images().empty() &&
+        entry->checkpoint.tokens() >= start + least_run)
+      candidates.emplace_back(entry->checkpoint.SharedBytes(prompt), entry, entry->sequence);
+  }
+  lock.unlock();
+  std::ranges::stable_sort(candidates, std::greater(), [](const auto& one) { return std::get<0>(one); });
+  Donor best;
+  for (const auto& [bytes, entry, sequence] : candidates | std::views::take(kMostDonors)) {
+    std::vector<SharedRun> runs = SharedRuns(sequence->cache.tokens(), prompt.ids(), start, least_run);
+    if (TokensIn(runs) > TokensIn(best.runs)) best = {entry, std::move(runs)};
   }
   return best;
 }
@@ -155,7 +178,8 @@ CheckpointCache::Handle CheckpointCache::Add(Label label, Sequence sequence) {
                                std::move(label.thread),
                                label.place,
                                sequence.plan,
-                               may_be_stored});
+                               may_be_stored,
+                               label.has_moved});
   entry->awaits_store = may_be_stored;
   entry->sequence = std::make_shared<Sequence>(std::move(sequence));
   const std::scoped_lock lock(mutex_);
@@ -177,7 +201,8 @@ CheckpointCache::Handle CheckpointCache::Add(Label label, const CacheFile& file,
 CheckpointCache::Handle CheckpointCache::Insert(const Handle& entry) {
   std::vector<Handle> earlier;
   std::ranges::copy_if(entries_, std::back_inserter(earlier), [&](const Handle& other) {
-    return !other->is_superseded && other->checkpoint.Precedes(entry->checkpoint);
+    return !other->is_superseded && other->checkpoint.Precedes(entry->checkpoint) &&
+           (other->has_moved || !entry->has_moved);
   });
   std::ranges::sort(earlier, std::greater(), [](const Handle& one) { return one->checkpoint.text().size(); });
   size_t nearer = 0;

@@ -6,6 +6,7 @@
 
 #include "kvsift/service.h"
 #include "service/checkpoint.h"
+#include "service/shared_runs.h"
 
 namespace kvsift {
 
@@ -26,12 +27,18 @@ class CheckpointCache {
     Handle nearest = nullptr;  // and that one.
     bool is_in_memory = true;  // Opening it waits for no disk.
   };
+  /// A checkpoint, and the runs of a prompt that it has elsewhere.
+  struct Donor {
+    Handle entry;
+    std::vector<SharedRun> runs;
+  };
   struct Label {
     Scope scope;
     std::string text;
     std::string thread;
     Place place = Place::kDocument;
     bool may_be_stored = true;
+    bool has_moved = false;  // Some of its entries were made for another text.
   };
 
   CheckpointCache(const ServiceOptions& options, std::shared_ptr<Ledger> ledger);
@@ -40,7 +47,10 @@ class CheckpointCache {
   const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
   bool has_store() const { return store_.has_value(); }
 
-  Match Find(const Scope& scope, const Transcript& prompt) const;
+  /// One that has moved entries serves only if it saves `least_moved_run` more tokens, and that is not 0.
+  Match Find(const Scope& scope, const Transcript& prompt, size_t least_moved_run = 0) const;
+  /// The best of the few that start most like the prompt, for its tokens from `start` on.
+  Donor FindDonor(const Scope& scope, const Transcript& prompt, size_t start, size_t least_run) const;
   /// Brings in the store's longest start of the prompt, if that saves much. A failure is only reported.
   void Retrieve(const Scope& scope, const Transcript& prompt, const SavedText& tokens, const Plan& plan);
   /// A fork of the checkpoint, or none if it has gone or cannot be read. Throws MemoryError.
@@ -111,6 +121,7 @@ struct CheckpointCache::Entry {
   const Place place;
   const std::shared_ptr<const Plan> plan;
   const bool may_be_stored;
+  const bool has_moved = false;
   std::shared_ptr<const Sequence> sequence = nullptr;  // It has this, or a state in `parts`, or both.
   SplitCache parts = {};
   PagePool::Lease lease = nullptr;

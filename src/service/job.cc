@@ -16,6 +16,8 @@ namespace {
 
 /// The tokens of a reply that there must be room for when a job starts.
 constexpr size_t kLaterSteps = 256;
+/// Fewer tokens hardly keep the next turn waiting.
+constexpr size_t kLeastForeseen = 64;
 
 DrawnToken Weigh(const Vocabulary& vocabulary, Token token, std::span<const float> logits, size_t alternatives) {
   const float highest = std::ranges::max(logits);
@@ -61,7 +63,7 @@ Job::Job(CheckedRequest request, CheckpointCache& checkpoints, std::shared_ptr<E
 }
 
 CheckpointCache::Match Job::FindCheckpoint() const {
-  CheckpointCache::Match match = checkpoints_.Find(request_.scope, request_.key);
+  CheckpointCache::Match match = checkpoints_.Find(request_.scope, request_.key, request_.least_moved_run);
   return request_.reuses_cache ? match
                                : CheckpointCache::Match{.shared_tokens = match.shared_tokens, .nearest = match.nearest};
 }
@@ -114,6 +116,7 @@ Passes Job::Reopen(const PromptPrefill& prefill) {
 
 Passes Job::Run(CheckpointCache::Match match, size_t slot, const bool& is_alone) {
   reply_.slot = slot;
+  reply_.waited_seconds = waiting_.seconds();
   reply_.timings.prompt = {};
   replying_.reset();
   origin_ = std::move(match);
@@ -179,6 +182,17 @@ void Job::OnToken(Token token, std::span<const float> logits) {
   exchange_->Post(reply_, std::move(added));
 }
 
+void Job::Foresee(std::span<const Token> held) try {
+  Message said = parser_.Said();
+  said.tool_calls = reply_.tool_calls;
+  ServedPrompt next = request_.foresee(std::move(said));
+  const size_t same = std::ranges::mismatch(held, next.tokens).in1 - held.begin();
+  if (next.tokens.size() < same + kLeastForeseen || next.tokens.size() >= request_.plan.context()) return;
+  rereadings_.push_back(request_.Rereading(std::move(next), std::min(same, reply_.prompt_tokens)));
+  rereadings_.back().is_foreseen = true;
+} catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the next request will say so, if it is like that.
+}
+
 Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
   bool is_settled = true;
   try {
@@ -196,12 +210,18 @@ Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
   reply_.timings.drafts = decoder_.drafts;
   reply_.cache = sequence_->Stats();
   reply_.cache.peak_bytes = sequence_->OwnPeakBytes();
+  if (reply_.moved_tokens > 0)
+    reply_.cache.warning = "--cache-reuse took entries that were made for another text, so the answer is not exact.";
   checkpoints_.WarnOnce(reply_.cache.warning);
   const auto reply = std::span(sequence_->cache.tokens()).subspan(reply_start);
-  if (sequence_->HasReplyEntries() && !request_.plan.TakesQuestion()) rereading_.emplace(request_.Rereading(reply));
+  rereadings_.clear();
+  if (request_.foresee) co_yield [&] { Foresee(sequence_->cache.tokens()); };
   // What comes after a reply to a method's question is another question.
-  if (rereading_ || request_.plan.TakesQuestion()) last_checkpoint_ = prefill.checkpoint();
-  if (!is_settled || rereading_ || request_.plan.TakesQuestion()) co_return;
+  const bool is_of_no_use = sequence_->HasReplyEntries() || request_.plan.TakesQuestion();
+  if ((is_of_no_use && !request_.plan.TakesQuestion()) || (reply_.moved_tokens > 0 && rereadings_.empty()))
+    rereadings_.push_back(request_.Rereading(reply));
+  if (is_of_no_use) last_checkpoint_ = prefill.checkpoint();
+  if (!is_settled || is_of_no_use) co_return;
   CheckpointCache::Label label = prefill.LabelAt(reply_.prompt_tokens, CheckpointCache::Place::kReply);
   label.text += request_.scope.Spell(request_.plan.engine().vocabulary(), reply, {}).text();
   label.may_be_stored = reply_.prompt_tokens < request_.stored_tokens;

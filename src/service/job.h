@@ -46,8 +46,9 @@ class Job {
   /// After a run: frees its cache, and returns its last checkpoint, if any.
   CheckpointCache::Handle Release();
   void Deliver();
-  /// After a run whose reply has left entries that differ from a prompt's: the request that reads it as one.
-  std::optional<CheckedRequest> TakeRereading() { return std::move(rereading_); }
+  /// After a run: what to read while idle. That is the history as the next turn will have it, if the template rewrites
+  /// it; and this prompt and reply, if their entries are not those of a plain prefill.
+  std::vector<CheckedRequest> TakeRereadings() { return std::move(rereadings_); }
   /// After the disk has failed it, so that the next run does not meet the same damage.
   void ForgetOrigin();
 
@@ -55,6 +56,7 @@ class Job {
   Standing StandingOf(Work work) const;
   Passes Reopen(const PromptPrefill& prefill);
   Passes Finish(const PromptPrefill& prefill, size_t reply_start);
+  void Foresee(std::span<const Token> held);
   void OnToken(Token token, std::span<const float> logits);
 
   CheckedRequest request_;
@@ -67,7 +69,8 @@ class Job {
   size_t allowance_ = PagePool::kNoLimit;
   CheckpointCache::Match origin_;
   CheckpointCache::Handle last_checkpoint_;
-  std::optional<CheckedRequest> rereading_;
+  std::vector<CheckedRequest> rereadings_;
+  Stopwatch waiting_;
   std::optional<Stopwatch> replying_;  // Unset until the prompt is read.
   bool has_new_line_ = false;
   Reply reply_;

@@ -1,6 +1,7 @@
 #include "service/prompt_prefill.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/stopwatch.h"
 #include "session/prefiller.h"
@@ -56,8 +57,24 @@ std::vector<size_t> PromptPrefill::Stops() const {
 }
 
 CheckpointCache::Label PromptPrefill::LabelAt(size_t tokens, CheckpointCache::Place place) const {
-  return {request_.scope, request_.key.text().substr(0, request_.key.Offset(tokens)), thread_, place,
-          tokens <= request_.stored_tokens};
+  return {request_.scope,
+          request_.key.text().substr(0, request_.key.Offset(tokens)),
+          thread_,
+          place,
+          tokens <= request_.stored_tokens,
+          has_moved_};
+}
+
+void PromptPrefill::NoteDivergence(Reply& reply) const {
+  const std::span<const Token> tokens = request_.prompt.tokens;
+  const size_t shared = match_.shared_tokens;
+  if (!match_.nearest || shared == tokens.size() ||
+      request_.key.Offset(shared) == match_.nearest->checkpoint.text().size())
+    return;
+  reply.diverged_at = shared;
+  reply.diverged_text.clear();
+  for (const Token token : tokens.subspan(shared) | std::views::take(kSharedWords))
+    reply.diverged_text += request_.plan.engine().Shown(token);
 }
 
 Sequence PromptPrefill::Start(Reply& reply) const {
@@ -65,6 +82,8 @@ Sequence PromptPrefill::Start(Reply& reply) const {
   std::optional<Sequence> fork = match_.entry ? checkpoints_.Open(match_.entry, plan) : std::nullopt;
   reply.cached_tokens = fork ? match_.reach.prompt_tokens : 0;
   if (fork) fork->Rewind(match_.reach.kept_tokens);
+  reply.moved_tokens = fork && match_.entry->has_moved ? SaturatingSub(reply.cached_tokens, fork->exact_tokens) : 0;
+  NoteDivergence(reply);
   Sequence sequence = fork ? std::move(*fork) : Sequence(plan, checkpoints_.ledger());
   // Plans that evict nothing share their checkpoints, whatever their sizes.
   if (!plan.method.scorer) sequence.plan = std::make_shared<Plan>(plan);
@@ -81,15 +100,41 @@ Passes PromptPrefill::LeaveCheckpoint(Sequence& sequence, size_t tokens, Checkpo
   checkpoint_ = checkpoints_.Add(LabelAt(tokens, place), sequence);
 }
 
+Passes PromptPrefill::MoveRuns(Sequence& sequence, Reply& reply, const std::function<void()>& on_news) {
+  CheckpointCache::Donor found;
+  std::optional<Sequence> donor;
+  co_yield [&] {
+    found = checkpoints_.FindDonor(request_.scope, request_.key, reply.cached_tokens, request_.least_moved_run);
+    if (found.entry) donor = checkpoints_.Open(found.entry, request_.plan);
+  };
+  if (!donor) co_return;
+  has_moved_ = true;
+  const std::span<const Token> tokens = request_.prompt.tokens;
+  for (const SharedRun& run : found.runs) {
+    const auto between = tokens.first(run.tokens.begin).subspan(sequence.cache.tokens_seen());
+    co_yield Prefiller(sequence).Append(between, Purpose::kWithinText);
+    co_yield Prefiller(sequence).AppendMoved(*donor, {run.source, run.source + run.tokens.size()});
+    reply.timings.prompt.tokens += between.size();
+    reply.cached_tokens += run.tokens.size();
+    reply.moved_tokens += run.tokens.size();
+    on_news();
+  }
+}
+
 Passes PromptPrefill::Read(Sequence& sequence, Reply& reply, const std::function<void()>& on_news) {
   const Plan& plan = request_.plan;
   const std::span<const Token> tokens = request_.prompt.tokens;
   size_t read = reply.cached_tokens;
   size_t end = tokens.size();
   Rate& rate = reply.timings.prompt;
+  has_moved_ = reply.moved_tokens > 0;
   on_news();
   if (read == end) co_return;
   const Stopwatch watch;
+  if (request_.least_moved_run > 0 && request_.prompt.images.empty()) {
+    co_yield MoveRuns(sequence, reply, on_news);
+    read = sequence.cache.tokens_seen();
+  }
   Prefiller prefiller(sequence, [&](size_t done, size_t total) {
     rate = {read - reply.cached_tokens + (end - read) * done / total, watch.seconds()};
     on_news();

@@ -20,6 +20,9 @@ class PromptPrefill {
   CheckpointCache::Label LabelAt(size_t tokens, CheckpointCache::Place place) const;
 
  private:
+  void NoteDivergence(Reply& reply) const;
+  /// Reads up to the end of the last run that a checkpoint has elsewhere, and takes those runs from it.
+  Passes MoveRuns(Sequence& sequence, Reply& reply, const std::function<void()>& on_news);
   /// Where a checkpoint or a cut may be worth while.
   std::vector<size_t> Stops() const;
   Passes LeaveCheckpoint(Sequence& sequence, size_t tokens, CheckpointCache::Place place);
@@ -29,6 +32,7 @@ class PromptPrefill {
   CheckpointCache::Match match_;
   std::string thread_;
   CheckpointCache::Handle checkpoint_ = match_.entry;
+  bool has_moved_ = false;
 };
 
 }  // namespace kvsift

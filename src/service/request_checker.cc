@@ -70,12 +70,16 @@ void RequireCompatible(const Chat& chat, const Sampling& sampling) {
 CheckedRequest CheckedRequest::Rereading(std::span<const Token> reply) const {
   ServedPrompt whole = prompt;
   whole.tokens.insert(whole.tokens.end(), reply.begin(), reply.end());
-  whole.transcript = Transcript(plan.engine().vocabulary(), whole.tokens, whole.images);
-  Transcript whole_key(whole.tokens, whole.images);
-  return {.prompt = std::move(whole),
+  return Rereading(std::move(whole), reply_start.value_or(prompt.tokens.size()));
+}
+
+CheckedRequest CheckedRequest::Rereading(ServedPrompt later, size_t seen) const {
+  later.transcript = Transcript(plan.engine().vocabulary(), later.tokens, later.images);
+  Transcript later_key = scope.Spell(plan.engine().vocabulary(), later.tokens, later.images);
+  return {.prompt = std::move(later),
           .plan = plan,
           .scope = scope,
-          .key = std::move(whole_key),
+          .key = std::move(later_key),
           .document_end = document_end,
           .stored_tokens = stored_tokens,
           .pinned = pinned,
@@ -83,7 +87,8 @@ CheckedRequest CheckedRequest::Rereading(std::span<const Token> reply) const {
           .owner = owner,
           .reuses_cache = true,
           .line_limits = line_limits,
-          .reply_start = reply_start.value_or(prompt.tokens.size())};
+          .reply_start = seen,
+          .is_foreseen = is_foreseen};
 }
 
 RequestChecker::RequestChecker(Model model, const ServiceOptions& options, const Ledger& ledger)
@@ -187,6 +192,26 @@ ServedPrompt RequestChecker::PromptOf(const Request& request, std::optional<Repl
   return prompt;
 }
 
+ServedPrompt RequestChecker::NextTurn(Request request, Message reply) const {
+  std::vector<Message>& messages = std::get<Chat>(request.prompt).messages;
+  // A client that has sent no thoughts back will not start now.
+  const auto is_reply = [](const Message& message) { return message.role == Role::kAssistant; };
+  if (std::ranges::any_of(messages, is_reply) &&
+      std::ranges::all_of(messages, &std::string::empty, &Message::reasoning))
+    reply.reasoning.clear();
+  const std::string id = reply.tool_calls.empty() ? "" : reply.tool_calls[0].id;
+  const Role next = reply.tool_calls.empty() ? Role::kUser : Role::kTool;
+  messages.push_back(std::move(reply));
+  messages.push_back({.role = next, .content = "A", .tool_call_id = id});
+  // What is the same whatever comes next.
+  std::optional<ReplyFormat> format;
+  ServedPrompt prompt = PromptOf(request, format);
+  messages.back().content = "0";
+  prompt.tokens.erase(std::ranges::mismatch(prompt.tokens, PromptOf(request, format).tokens).in1, prompt.tokens.end());
+  prompt.question_start = prompt.tokens.size();
+  return prompt;
+}
+
 void RequestChecker::RequireFitsMemory(const Plan& plan, const ServedPrompt& prompt,
                                        std::optional<size_t> max_tokens) const {
   const size_t tokens = prompt.tokens.size();
@@ -232,6 +257,7 @@ CheckedRequest RequestChecker::CheckCitation(Request request) const {
   request.sampling = {.max_tokens = answer.size()};
   CheckedRequest checked = CheckStarted(request);
   ServedPrompt& prompt = checked.prompt;
+  checked.foresee = nullptr;
   checked.citation = {prompt.tokens.back(), std::move(answer), request.start->layout};
   prompt.tokens.pop_back();
   prompt.transcript = Transcript(model_.engine().vocabulary(), prompt.tokens, prompt.images);
@@ -258,6 +284,10 @@ CheckedRequest RequestChecker::CheckStarted(const Request& request) const {
                                     : "text",
                   request.keep ? Cat(' ', *request.keep) : ""));
   Transcript key = scope.Spell(model_.engine().vocabulary(), prompt.tokens, prompt.images);
+  const auto* chat = std::get_if<Chat>(&request.prompt);
+  const bool foresees =
+      chat != nullptr && !Continues(*chat) && request.reuses_cache && plan.IsLossless() && !plan.is_approximate;
+  const size_t least_moved_run = request.reuses_cache && plan.CanMoveEntries() ? request.least_moved_run : 0;
   return {.prompt = std::move(prompt),
           .plan = std::move(plan),
           .scope = std::move(scope),
@@ -273,7 +303,10 @@ CheckedRequest RequestChecker::CheckStarted(const Request& request) const {
           .slot = request.slot,
           .reuses_cache = request.reuses_cache,
           .weighs_after_sampling = request.weighs_after_sampling,
-          .line_limits = {request.least_indent, request.most_seconds}};
+          .line_limits = {request.least_indent, request.most_seconds},
+          .least_moved_run = least_moved_run,
+          .foresee = foresees ? std::bind_front(&RequestChecker::NextTurn, this, request)
+                              : decltype(CheckedRequest::foresee)()};
 }
 
 }  // namespace kvsift

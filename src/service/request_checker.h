@@ -1,4 +1,5 @@
 #pragma once
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -38,9 +39,15 @@ struct CheckedRequest {
   LineLimits line_limits;
   std::optional<Citation> citation;
   std::optional<size_t> reply_start = {};  // Set in a rereading, which no client waits for.
+  size_t least_moved_run = 0;
+  /// For a chat: how the next turn's prompt will start, given this one's reply. Throws InputError.
+  std::function<ServedPrompt(Message reply)> foresee = {};
+  bool is_foreseen = false;  // A rereading of such a start.
 
   /// The request that reads this one's prompt and then its reply, all as a prompt.
   CheckedRequest Rereading(std::span<const Token> reply) const;
+  /// The same for any prompt that is to follow this one's, of which some checkpoint has seen the first tokens.
+  CheckedRequest Rereading(ServedPrompt later, size_t seen) const;
 };
 
 /// Checks a service's requests, and resolves them. Safe to use from several threads.
@@ -54,11 +61,13 @@ class RequestChecker {
   /// For a request that holds a chat.
   AppliedTemplate ApplyTemplate(const Request& request) const;
   bool CanStartFrom(const CacheFile& file, const Plan& plan) const;
+  const Plan& plan() const { return plan_; }
   const ChatTemplate& format() const { return format_; }
 
  private:
   void RequireMayFit(const Request& request, const Plan& plan) const;
   ServedPrompt PromptOf(const Request& request, std::optional<ReplyFormat>& format) const;
+  ServedPrompt NextTurn(Request request, Message reply) const;
   /// The same request, with its documents made into a start.
   Request WithStart(Request request) const;
   CheckedRequest CheckStarted(const Request& request) const;

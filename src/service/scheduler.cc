@@ -41,8 +41,9 @@ bool StartsWith(const CheckedRequest& request, const CheckedRequest& other, size
          request.key.text().starts_with(std::string_view(other.key.text()).substr(0, other.key.Offset(tokens)));
 }
 
+/// One that takes moved entries would rather have those than wait.
 bool Continues(const CheckedRequest& request, const CheckedRequest& rereading) {
-  return request.reuses_cache && StartsWith(request, rereading, rereading.key.tokens());
+  return request.reuses_cache && request.least_moved_run == 0 && StartsWith(request, rereading, rereading.key.tokens());
 }
 
 size_t LeastMemory(const Demand& demand) { return std::min(demand.resident.memory, demand.spilled.memory); }
@@ -233,7 +234,7 @@ void Scheduler::AdmitRereadings() {
     const CheckpointCache::Match match = task->job->FindCheckpoint();
     task->standing = task->job->StandingFrom(match);
     // Its prompt may have been forgotten since.
-    if (match.reach.prompt_tokens < task->job->request().reply_start) {
+    if (match.shared_tokens < task->job->request().reply_start) {
       rereadings_.erase(task);
       changed_.notify_all();
     } else if (running_.empty() || Fits(&Job::Standing::later, &task->standing)) {
@@ -319,7 +320,8 @@ void Scheduler::EndRereading(Tasks::iterator task) {
   const CheckedRequest& request = task->job->request();
   const std::scoped_lock lock(mutex_);
   Slot& slot = slots_[task->slot];
-  if (checkpoint && slot.last_task == task->number) slot.checkpoint = CheckpointCache::Hold(checkpoint);
+  if (checkpoint && slot.last_task == task->number && !request.is_foreseen)
+    slot.checkpoint = CheckpointCache::Hold(checkpoint);
   const auto replaces = [&](const Task& other) {
     return StartsWith(other.job->request(), request, request.reply_start.value_or(0));
   };
@@ -354,7 +356,7 @@ void Scheduler::End(Tasks::iterator task) {
   stats_.timings = stats_.timings + reply.timings;
   stats_.cached_tokens += reply.cached_tokens;
   stats_.most_tokens = std::max(stats_.most_tokens, reply.prompt_tokens + reply.timings.predicted.tokens);
-  if (std::optional<CheckedRequest> again = job->TakeRereading()) AddRereading(std::move(*again), *task);
+  for (CheckedRequest& again : job->TakeRereadings()) AddRereading(std::move(again), *task);
   running_.erase(task);
   if (failure && is_out_of_time_) failure = std::make_exception_ptr(Unavailable("the server is shutting down."));
   failure ? job->exchange().Fail(AsReported(failure)) : job->Deliver();

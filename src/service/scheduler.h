@@ -15,8 +15,8 @@ namespace kvsift {
 /// A job starts when the ledger has the memory and the disk for it and the others to go on for a while. If their
 /// replies outgrow that, the newest starts again once it can run alone, so no job fails for what others hold.
 ///
-/// A reply whose entries differ from a prompt's is read again while nothing else runs. Such a *rereading* takes no
-/// slot, and gives way to any request that does not need it. Safe to use from several threads.
+/// What the next turn would have to read again is read while nothing else runs. Such a *rereading* takes no slot, and
+/// gives way to any request that does not need it. Safe to use from several threads.
 class Scheduler {
  public:
   Scheduler(const ServiceOptions& options, CheckpointCache& checkpoints);

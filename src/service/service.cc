@@ -102,6 +102,8 @@ size_t Service::CountTokens(const Request& request) const { return parts_->check
 
 std::string Service::TemplateAbilities() const { return parts_->checker.format().Abilities(); }
 
+bool Service::CanMoveEntries() const { return parts_->checker.plan().CanMoveEntries(); }
+
 std::vector<SlotInfo> Service::Slots(const std::string& owner) const { return parts_->scheduler.Slots(owner); }
 
 SlotFile Service::SaveSlot(size_t slot, const std::string& owner, const std::string& path, const std::string& note) {

@@ -94,6 +94,10 @@ struct Plan {
   std::string NameOfSteps() const;
   /// Whether a text that it has read is all there, and unchanged.
   bool IsLossless() const { return !method.scorer && !method.NarrowsKeys() && !CutsAfterPrompt(); }
+  /// Whether entries can be taken from one text to other positions in another.
+  bool CanMoveEntries() const {
+    return IsLossless() && !is_approximate && !shape.needs_state() && !shape.ropes.empty();
+  }
   bool TakesQuestion() const { return method.schedule.question_tokens > 0; }
   /// Whether the method's main work comes after the prompt. A budget cannot wait.
   bool WaitsForDecode() const { return method.schedule.waits_for_decode && !budget; }

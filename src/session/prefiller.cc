@@ -1,5 +1,6 @@
 #include "session/prefiller.h"
 
+#include "cache/full/moved_entries.h"
 #include "platform/machine.h"
 #include "session/admission.h"
 #include "session/planner.h"
@@ -85,6 +86,29 @@ Passes Prefiller::Append(Tokens tokens, Purpose last) {
   co_yield Admit({}, tokens, 0);
   co_yield Feed(tokens, plan().budget, false, last);
   co_yield compressor_.AfterQuestion(tokens.size());
+}
+
+Passes Prefiller::AppendMoved(const Sequence& from, TokenRange tokens) {
+  const Tokens text = from.cache.tokens();
+  co_yield Admit({}, text.subspan(tokens.begin, tokens.size()), 0);
+  sequence_.exact_tokens = std::min(sequence_.exact_tokens, cache_.tokens_seen());
+  sequence_.logits.clear();
+  while (tokens.size() > 0) {
+    const size_t most = std::min(kSpanTokens, Residency(sequence_).BatchTokens(tokens.size(), Purpose::kWithinText));
+    const TokenRange some{tokens.begin, std::min(tokens.end, tokens.begin + most)};
+    BatchItem item{.cache = &cache_, .tokens = some.size()};
+    co_yield Residency(sequence_).Prepare(item, Purpose::kWithinText);
+    sequence_.DropWorkingSet();
+    sequence_.Append(text.subspan(some.begin, some.size()), {}, TokenRole::kPrompt);
+    try {
+      co_yield [&] { CopyMoved(from.cache, some, cache_); };
+    } catch (...) {
+      cache_.Retract(some.size());
+      throw;
+    }
+    cache_.Commit();
+    tokens.begin = some.end;
+  }
 }
 
 Passes Prefiller::ReadForAnswer(Tokens context, Tokens question, size_t pinned) {

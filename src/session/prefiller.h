@@ -24,6 +24,8 @@ class Prefiller {
   Passes ReadTurn(Tokens tokens);
   /// Adds tokens that a ratio does not apply to.
   Passes Append(Tokens tokens, Purpose last = Purpose::kBeforeAnswer);
+  /// Adds some tokens of `from` with their entries, and runs no pass. It is then not exact. See Plan::CanMoveEntries.
+  Passes AppendMoved(const Sequence& from, TokenRange tokens);
   /// Makes the sequence a fork for one question's answer. It reads the context first if it is empty.
   Passes ReadForAnswer(Tokens context, Tokens question, size_t pinned);
   /// For a sequence that has read one text under a SharedPlan: a fork, as it would be had `other` read that text.

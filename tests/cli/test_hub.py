@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import threading
@@ -11,6 +12,9 @@ from urllib.parse import unquote
 import huggingface_hub
 import pytest
 
+from tools.server_process import ServerProcess
+
+SEEING = {"m": "qwen2vl", "mmproj-m": "qwen2vl-mmproj"}
 TOKEN = "hf_" + "a" * 34
 
 
@@ -204,3 +208,17 @@ def test_refusals_name_the_cause(hub):
     assert "no such model" in refusal("user/repo:Q2_K")
     assert "user/repo:quant" in refusal("user/repo:(")
     assert not list(hub.cache.parent.rglob("*.gguf"))
+
+
+def test_a_projector_comes_with_a_model_that_is_to_see(hub, kvsift, picture):
+    hub.files = {f"{name}-Q8_0.gguf": kvsift.family(family).read_bytes() for name, family in SEEING.items()}
+    environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(hub.cache)}
+
+    def sees(*flags):
+        with ServerProcess(kvsift.command("serve", "-hf", "user/repo", "--port", 0, *flags), environment) as server:
+            return server.client.get("/props").json()["modalities"]["vision"]
+
+    assert hub.run().returncode == 0 and not sees("--no-mmproj") and len(hub.downloads) == 1
+    assert sees() and sees("--offline") and len(hub.downloads) == 2
+    asked = kvsift.run("ask", "-hf", "user/repo", "--image", picture(), "-q", "What?", "-n", 2, env=environment)
+    assert asked.returncode == 0, asked.stderr

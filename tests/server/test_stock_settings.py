@@ -1,5 +1,6 @@
 """llama-server's command lines and settings, with its own tokens as the reference."""
 
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -185,3 +186,25 @@ def test_unknown_fields_are_logged_once_and_loose_schemas_served(serve):
         reply = server.chat([HELLO[0] | {"mood": 1}], json_schema=schema, store=True, temprature=1)
         assert reply["choices"][0]["message"]["content"].startswith("[")
     assert [server.log().count(name) for name in ('"temprature"', '"messages[].mood"', '"store"')] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("family", ["llama3", "qwen2"])
+def test_moved_entries_give_llama_servers_probabilities(kvsift, both, family):
+    start, gone, rest = (list(range(first, first + size)) for first, size in [(10, 20), (100, 77), (200, 150)])
+
+    def weigh(server, prompt, **fields):
+        reply = server.post("/completion", prompt=prompt, n_predict=1, n_probs=100, temperature=0, **fields).json()
+        top = reply["completion_probabilities"][0]["top_logprobs"]
+        return reply["timings"]["prompt_n"], {one["id"]: one["logprob"] for one in top}
+
+    def distance(a, b):
+        return math.dist(*([one[token] for token in a.keys() & b.keys()] for one in (a, b)))
+
+    results = []
+    for server in both("--cache-reuse", 64, "-np", 1, "-m", kvsift.family(family)):
+        weigh(server, start + gone + rest)
+        results.append(weigh(server, [*start, *rest, 7]))
+    exact = weigh(server, [*start, *rest, 7], cache_prompt=False)[1]
+    (our_count, ours), (their_count, theirs) = results
+    assert our_count == their_count == 1
+    assert distance(ours, theirs) < 0.1 * distance(exact, theirs)

@@ -52,13 +52,18 @@ Slots FullCache::ResidentTokens() const {
   return tokens;
 }
 
-void FullCache::ForEachPage(HeadId id, const Segment::Visitor& visit) const {
+void FullCache::ForEachPage(HeadId id, TokenRange tokens, const Segment::Visitor& visit) const {
   for (const Extent& extent : extents_) {
-    const size_t entries = SaturatingSub(std::min(extent.end(), tail_start_), extent.segment->first());
-    extent.segment->ForEachPage(id, {0, DivideUp(entries, kPageEntries)}, visit);
+    const size_t first = extent.segment->first();
+    const SlotRange pages{
+        SaturatingSub(tokens.begin, first) / kPageEntries,
+        DivideUp(SaturatingSub(std::min({extent.end(), tail_start_, tokens.end}), first), kPageEntries)};
+    if (pages.begin < pages.end) extent.segment->ForEachPage(id, pages, visit);
   }
-  for (size_t first = 0; first < tail_size(); first += kSpanTokens) {
-    const SlotRange slots{first, std::min(tail_size(), first + kSpanTokens)};
+  const size_t end = SaturatingSub(tokens.end, tail_start_);
+  for (size_t first = RoundDown(SaturatingSub(tokens.begin, tail_start_), kPageEntries); first < end;
+       first += kSpanTokens) {
+    const SlotRange slots{first, std::min(end, first + kSpanTokens)};
     const PageList pages = tail(id.layer).Share(id.head, slots);
     std::for_each_n(pages.data(), DivideUp(slots.size(), kPageEntries), visit);
   }

@@ -35,7 +35,9 @@ class FullCache {
   /// The tokens whose entries are in memory.
   Slots ResidentTokens() const;
   /// In order. The last may have unused slots.
-  void ForEachPage(HeadId id, const Segment::Visitor& visit) const;
+  void ForEachPage(HeadId id, const Segment::Visitor& visit) const { ForEachPage(id, {0, size()}, visit); }
+  /// Those that hold any of these tokens.
+  void ForEachPage(HeadId id, TokenRange tokens, const Segment::Visitor& visit) const;
 
   /// As in LayerStore. The tail must start a page: see Reopen.
   void Reserve(size_t entries);

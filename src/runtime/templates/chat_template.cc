@@ -61,7 +61,12 @@ common_chat_msg MessageFor(const Message& message) {
     converted.content_parts.push_back({"text", message.content.substr(done, joint - done)});
     done = joint + 1;
   }
-  (done == 0 ? converted.content : converted.content_parts.emplace_back("text").text) = message.content.substr(done);
+  if (done == 0 && message.found_tools.empty()) {
+    converted.content = message.content;
+  } else if (!message.content.empty()) {
+    converted.content_parts.push_back({"text", message.content.substr(done)});
+  }
+  for (const std::string& name : message.found_tools) converted.content_parts.push_back({"tool_reference", "", name});
   for (const ToolCall& call : message.tool_calls) converted.tool_calls.push_back({call.name, call.arguments, call.id});
   converted.reasoning_content = message.reasoning;
   converted.tool_name = message.name;
@@ -98,6 +103,7 @@ ChatTemplate::ChatTemplate(const Engine& engine, const TemplateChoice& choice)
            common_chat_format_example(own_.get(), !is_built_in_,
                                       InputsOf({{{Role::kUser, "text"}}}, {}).chat_template_kwargs);
          });
+  tolerance_ = Tolerance::Of([&](const Chat& chat) { return Render(chat, {}, {}).text; });
 }
 
 bool ChatTemplate::is_asked_to_think() const { return ArgumentsOf(arguments_).value("enable_thinking", false); }
@@ -135,7 +141,8 @@ common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const Repl
   common_chat_templates_inputs inputs;
   std::ranges::transform(chat.messages, std::back_inserter(inputs.messages), MessageFor);
   for (const Tool& tool : chat.tools)
-    inputs.tools.push_back({tool.name, tool.description, tool.parameters.empty() ? "{}" : tool.parameters});
+    inputs.tools.push_back({tool.name, tool.description, tool.parameters.empty() ? "{}" : tool.parameters,
+                            tool.is_deferred && tolerance_.found_tools});
   inputs.tool_choice =
       std::array{COMMON_CHAT_TOOL_CHOICE_AUTO, COMMON_CHAT_TOOL_CHOICE_NONE, COMMON_CHAT_TOOL_CHOICE_REQUIRED}.at(
           static_cast<size_t>(chat.tool_choice));
@@ -224,8 +231,9 @@ AppliedTemplate ChatTemplate::InGenericFormat(const Chat& chat, Chat for_reply, 
   return {std::move(prompt), std::move(reply)};
 }
 
-AppliedTemplate ChatTemplate::Apply(const Chat& chat, const ReplyRules& rules) const {
-  RequireValid(chat);
+AppliedTemplate ChatTemplate::Apply(const Chat& given, const ReplyRules& rules) const {
+  RequireValid(given);
+  const Chat chat = Mended(given, tolerance_);
   Chat for_reply = WithImagesSpelt(chat);
   if (chat.tool_choice == ToolChoice::kRequired && !chat.required_tool.empty())
     std::erase_if(for_reply.tools, [&](const Tool& tool) { return tool.name != chat.required_tool; });

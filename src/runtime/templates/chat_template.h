@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kvsift/chat.h"
+#include "runtime/templates/history.h"
 #include "runtime/templates/prompt_text.h"
 #include "runtime/templates/reply_format.h"
 
@@ -37,7 +38,7 @@ class ChatTemplate {
   /// Refuses a template that cannot render a plain conversation.
   ChatTemplate(const Engine& engine, const TemplateChoice& choice);
 
-  AppliedTemplate Apply(const Chat& chat, const ReplyRules& rules = {}) const;
+  AppliedTemplate Apply(const Chat& given, const ReplyRules& rules = {}) const;
 
   /// llama-server's `chat_template_caps`, as JSON.
   std::string Abilities() const;
@@ -62,6 +63,7 @@ class ChatTemplate {
   std::shared_ptr<common_chat_templates> generic_;
   bool has_calls_ = false;
   bool thinks_ = false;
+  Tolerance tolerance_;
 };
 
 }  // namespace kvsift

@@ -174,13 +174,14 @@ Chat Marks::Mark(const Chat& chat, bool places) {
     const Message& message = chat.messages[index];
     Message& copy = marked.messages[index] = MarkContent(message, places ? std::optional(index) : std::nullopt, images);
     copy.reasoning = Guarded(message.reasoning);
+    for (const std::string& name : message.found_tools) copy.found_tools.push_back(Guarded(name));
     copy.name = Guarded(message.name);
     copy.tool_call_id = Guarded(message.tool_call_id);
     for (const ToolCall& call : message.tool_calls)
       copy.tool_calls.push_back({Guarded(call.name), GuardedJson(call.arguments), Guarded(call.id)});
   }
   for (Tool& tool : marked.tools) {
-    tool = {Guarded(tool.name), Guarded(tool.description), GuardedJson(tool.parameters)};
+    tool = {Guarded(tool.name), Guarded(tool.description), GuardedJson(tool.parameters), false, tool.is_deferred};
     const std::string_view core = Trim(tool.description);
     // Templates look a call's tool up by its name, so that is the last resort.
     if (places && core.empty()) tool.name += Word(kTool, 0);
