@@ -93,6 +93,9 @@ build/python/.ready: env/python.txt env/pypi.txt | $(RATTLER)
 build/python/.ray build/python/.clients build/python/.rattler: build/python/.%: env/%.txt build/python/.ready
 	$(PYTHON) -m pip install --quiet -r $< && touch $@
 
+build/agents/.ready: env/agents.txt build/python/.ready
+	rm -rf $(@D) && $(PYTHON) -m pip install --quiet --no-deps --target $(@D) -r $< && touch $@
+
 # Only the slow tests need these, which conda-forge lacks.
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 debian-packages:
@@ -234,7 +237,7 @@ test-all: test test-slow test-arm test-sanitized test-threads
 
 test-slow: python $(CONVERTERS) debian-packages llama-tools llama-stock llama-vulkan build/python/.ray build/python/.clients \
 		build/nvml/.ready build/services/.ready build/vulkan-driver/.ready models build/models/real/.ready build/models/architectures/.ready \
-		build/models/granite-350m.gguf
+		build/models/granite-350m.gguf build/agents/.ready
 	$(BUILD)
 	$(CTEST) --preset release --label-regex slow
 	$(PYTEST) -m slow

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "chat/prompt.h"
+#include "chat/reply_parser.h"
 #include "runtime/templates/chat_frame.h"
 #include "support/errors.h"
 #include "support/models.h"
@@ -59,12 +60,16 @@ class EveryTemplate : public testing::TestWithParam<std::string> {
   ChatTemplate format_{Polyglot().engine(), {TemplateNamed(GetParam())}};
 };
 
-/// `make test` takes a few.
-auto Templates(bool are_common) {
+/// `make test` takes these.
+bool IsCommon(const std::string& name) {
   const std::set<std::string> common = {"Qwen3.5-4B", "openai-gpt-oss-120b", "google-gemma-4-31B-it",
                                         "meta-llama-Llama-3.1-8B-Instruct", "google-gemma-2-2b-it"};
+  return common.contains(name);
+}
+
+auto Templates(bool are_common) {
   std::vector<std::string> names = TemplateNames();
-  std::erase_if(names, [&](const std::string& name) { return common.contains(name) != are_common; });
+  std::erase_if(names, [&](const std::string& name) { return IsCommon(name) != are_common; });
   return testing::ValuesIn(names);
 }
 
@@ -83,6 +88,50 @@ TEST_P(EveryTemplate, TakesToolsUnlessItsSourceRefusesThem) {
     EXPECT_THAT(apply, FailsWith("roles must alternate"));
   } else {
     EXPECT_NO_THROW(apply());
+  }
+}
+
+TEST_P(EveryTemplate, TakesWhatAgentsLeaveInAHistory) {
+  Chat chat = Talks().back()("");
+  for (Message& message : chat.messages) {
+    for (ToolCall& call : message.tool_calls) call = {call.name, "{", "call_of_another_server"};
+    if (message.role == Role::kTool) message.tool_call_id = "call_of_another_server";
+  }
+  chat.messages.insert(chat.messages.begin() + 2, {{Role::kSystem, "Mind the tide."}, {Role::kUser, "Tell me."}});
+  chat.messages.push_back({Role::kSystem, "Hurry up."});
+  EXPECT_THAT(format_.Apply(chat).prompt.text,
+              testing::ContainsRegex("Who cooks.*Mind the tide.*Tell me.*And who sails.*Hurry up"));
+}
+
+/// The reply is the template's own rendering of two calls.
+TEST_P(EveryTemplate, StreamsCallsInPartsThatAddUpToThem) {
+  if (RefusesTools(GetParam())) return;
+  Chat chat = TalkWithTools("");
+  const std::string arguments = DumpJson({{"at", "the \"old\" quay,\n\tby the \\ café  "}});
+  chat.messages[4].tool_calls = {{"look", arguments, "abcdefghi"}};
+  if (Json::parse(format_.Abilities()).value("supports_parallel_tool_calls", false))
+    chat.messages[4].tool_calls.push_back({"look", arguments, "bcdefghij"});
+  const std::string whole = format_.Apply(chat).prompt.text;
+  chat.messages.resize(4);
+  AppliedTemplate applied = format_.Apply(chat);
+  const size_t start = std::ranges::mismatch(whole, applied.prompt.text).in1 - whole.begin();
+  ReplyParser parser(Polyglot().engine().vocabulary(), {}, &applied.reply);
+  ReplyText added;
+  for (const Token token : Polyglot().TokenizeFormatted(whole.substr(start, whole.rfind("Bo sails") - start)))
+    parser.Add(token, added);
+  const std::vector<ToolCall> calls = parser.Finish(added);
+  std::vector<ToolCall> streamed;
+  for (const CallPart& part : added.calls) {
+    ASSERT_EQ(part.index + (part.added.name.empty() ? 1 : 0), streamed.size());
+    if (!part.added.name.empty()) streamed.push_back({part.added.name, ""});
+    streamed.back().arguments += part.added.arguments;
+  }
+  ASSERT_GE(streamed.size(), calls.size());
+  // For some others, this is not a reply that their parser reads as calls.
+  EXPECT_TRUE(!IsCommon(GetParam()) || (!calls.empty() && added.calls.size() > 20));
+  for (size_t index = 0; index < calls.size(); ++index) {
+    EXPECT_EQ(streamed[index].name, calls[index].name);
+    EXPECT_EQ(streamed[index].arguments, calls[index].arguments);
   }
 }
 

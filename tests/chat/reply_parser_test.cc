@@ -37,7 +37,14 @@ std::vector<std::string> Parsed(std::string_view text, size_t step = 1000) {
   for (const Token token : Written(text, step)) parser.Add(token, whole);
   const std::vector<ToolCall> calls = parser.Finish(whole);
   std::vector<std::string> parts = {whole.reasoning, whole.content, parser.stop_string().value_or("")};
+  std::vector<std::string> streamed;
+  for (const CallPart& part : whole.calls) {
+    if (2 * part.index == streamed.size()) streamed.insert(streamed.end(), {part.added.name, ""});
+    streamed.back() += part.added.arguments;
+  }
   for (const ToolCall& call : calls) parts.insert(parts.end(), {call.name, call.arguments});
+  streamed.resize(2 * calls.size());
+  EXPECT_TRUE(std::ranges::equal(streamed, std::span(parts).subspan(3))) << text;
   return parts;
 }
 

@@ -1,9 +1,11 @@
 """Runs each fenced sample in the README and the docs, in a folder with the files that they name."""
 
+import json
 import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -87,6 +89,13 @@ class Reader:
     def json(self, code):
         (self.folder / "data.jsonl").write_text(code)
         self.run("kvsift", "eval", "-m", "model.gguf", "--data", "data.jsonl")
+
+    def jsonc(self, code):
+        """tests/server gives these two to the agents."""
+        assert json.loads(code)["model"]
+
+    def toml(self, code):
+        assert tomllib.loads(code)["model"]
 
     def cmake(self, code):
         """tests/install builds that project."""

@@ -72,9 +72,11 @@ void Append(Message& to, const Message& more) {
 }
 
 /// A turn of its own would end a loop of calls, after which many templates drop the thoughts in it.
-void AddLateSystem(const Message& system, std::vector<Message>& messages) {
+void AddLateSystem(const Message& system, const Tolerance& tolerance, std::vector<Message>& messages) {
   const Message told{Role::kUser, Cat("<system>\n", Trim(system.content), "\n</system>")};
-  messages.back().role == Role::kAssistant ? messages.push_back(told) : Append(messages.back(), told);
+  const Role last = messages.back().role;
+  last == Role::kUser || (last == Role::kTool && tolerance.results) ? Append(messages.back(), told)
+                                                                    : messages.push_back(told);
 }
 
 }  // namespace
@@ -99,10 +101,12 @@ Tolerance Tolerance::Of(const std::function<std::string(const Chat&)>& render) {
                  {.name = "late", .description = "Hidden", .parameters = "{}", .is_deferred = true}}};
   };
   const std::string id(kShortIdSize, 'a');
+  const bool results = keeps(loop(id, {}), "Alpha", "Omega");
   return {.late_system = keeps({{start, first, late}}, "Alpha", "Omega") &&
                          keeps({{start, first, {Role::kAssistant, "Beta"}, late, first}}, "Beta", "Omega"),
           .repeated_user = keeps({{first, {Role::kUser, "Omega"}}}, "Alpha", "Omega"),
-          .any_call_id = keeps(loop(id + id, {}), "Alpha", "Omega") || !keeps(loop(id, {}), "Alpha", "Omega"),
+          .results = results,
+          .any_call_id = keeps(loop(id + id, {}), "Alpha", "Omega") || !results,
           .found_tools = keeps(loop(id, {"late"}), "Omega", "Hidden") && !keeps(loop(id, {}), "Omega", "Hidden")};
 }
 
@@ -118,7 +122,7 @@ Chat Mended(Chat chat, const Tolerance& tolerance) {
     if (repeats && (is_late || (message.role == Role::kUser && !tolerance.repeated_user))) {
       Append(messages.back(), message);
     } else if (is_late) {
-      AddLateSystem(message, messages);
+      AddLateSystem(message, tolerance, messages);
     } else {
       messages.push_back(std::move(message));
     }

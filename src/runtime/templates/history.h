@@ -14,6 +14,7 @@ struct Tolerance {
 
   bool late_system = true;
   bool repeated_user = true;
+  bool results = true;
   bool any_call_id = true;
   bool found_tools = true;
 };
