@@ -16,7 +16,7 @@ void AddImagePart(Fields& part, Attachments& attachments, Message& message) {
 
 Message WithContent(Fields& fields, Role role, Attachments& attachments) {
   const Json* content = fields.Find("content");
-  if (content == nullptr && role == Role::kAssistant) return {role, ""};
+  if (content == nullptr && (role == Role::kAssistant || role == Role::kTool)) return {role, ""};
   if (content == nullptr || !content->is_array()) return {role, fields.RequiredText("content")};
   Message message{role, ""};
   for (Fields& part : fields.Objects("content")) {

@@ -12,13 +12,33 @@ namespace {
 constexpr size_t kMaxDepth = 64;
 constexpr size_t kLongestName = 80;
 
+/// JavaScript writes one where it has cut a text within an emoji, and an agent then sends that with every turn.
+std::optional<std::string> WithoutLoneSurrogates(std::string_view body) {
+  constexpr size_t kEscape = 6;
+  const auto is_half = [&](size_t at, std::string_view digits) {
+    return at + kEscape <= body.size() && body.substr(at, 2) == "\\u" && (body[at + 2] == 'd' || body[at + 2] == 'D') &&
+           digits.find(body[at + 3]) != std::string_view::npos;
+  };
+  std::optional<std::string> mended;
+  for (size_t at = 0; (at = body.find('\\', at)) != std::string_view::npos; at += 2) {
+    if (is_half(at, "89abAB") && is_half(at + kEscape, "cdefCDEF")) {
+      at += kEscape;
+    } else if (is_half(at, "89abcdefABCDEF")) {
+      (mended ? *mended : mended.emplace(body)).replace(at, kEscape, "\\ufffd");
+    }
+  }
+  return mended;
+}
+
 }  // namespace
 
 Json ParseBody(const Call& call) {
   constexpr std::string_view kName = "the request's body";
-  RequireJson(call.body, kName, kMaxDepth);
-  call.memory->HoldWorkOnJson(call.body);
-  return Json::parse(call.body);
+  const std::optional<std::string> mended = WithoutLoneSurrogates(call.body);
+  const std::string& body = mended ? *mended : call.body;
+  RequireJson(body, kName, kMaxDepth);
+  call.memory->HoldWorkOnJson(body);
+  return Json::parse(body);
 }
 
 Token TokenOf(const Json& json, const std::string& name) {

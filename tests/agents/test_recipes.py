@@ -55,7 +55,8 @@ def run(kvsift, server, tmp_path):
 
 
 def test_codex_runs_a_command_and_answers(recipe, run):
-    task = "Use exec_command to run `cat word.txt`, and tell me the word."
+    # Left to itself, so small a model adds arguments that Codex refuses.
+    task = 'Call exec_command with exactly these arguments: {"cmd": "cat word.txt"}. Then tell me the word.'
     flags = ["exec", "--json", "--skip-git-repo-check", "--sandbox", "read-only", task]
     events = run(".codex/config.toml", recipe("Codex"), "codex_cli_bin/bin/codex", *flags)
     items = [event["item"] for event in events if event["type"] == "item.completed"]

@@ -98,9 +98,14 @@ TEST_P(EveryTemplate, TakesWhatAgentsLeaveInAHistory) {
     if (message.role == Role::kTool) message.tool_call_id = "call_of_another_server";
   }
   chat.messages.insert(chat.messages.begin() + 2, {{Role::kSystem, "Mind the tide."}, {Role::kUser, "Tell me."}});
-  chat.messages.push_back({Role::kSystem, "Hurry up."});
+  chat.messages.insert(
+      chat.messages.end(),
+      {{Role::kSystem, "Hurry up."}, {Role::kUser, "Stop."}, {Role::kAssistant, "Well."}, {Role::kAssistant, "Then."}});
+  if (!RefusesTools(GetParam()))
+    chat.messages.push_back({.role = Role::kTool, .content = "Late.", .name = "look", .tool_call_id = "abcdefghi"});
+  chat.messages.push_back({Role::kUser, "Go on."});
   EXPECT_THAT(format_.Apply(chat).prompt.text,
-              testing::ContainsRegex("Who cooks.*Mind the tide.*Tell me.*And who sails.*Hurry up"));
+              testing::ContainsRegex("Who cooks.*Mind the tide.*Tell me.*And who sails.*Hurry up.*Stop.*Go on"));
 }
 
 /// The reply is the template's own rendering of two calls.

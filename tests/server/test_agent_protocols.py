@@ -243,3 +243,9 @@ def test_the_order_of_tools_changes_nothing(kvsift, serve):
     prompt = shown(server, messages=ASKED, tools=tools)
     assert re.findall(r'"tool_(.)"', prompt) == list("abcdefgh")
     assert shown(server, messages=ASKED, tools=tools[::-1]) == prompt
+
+
+def test_half_of_an_emoji_becomes_the_replacement_character(serve):
+    body = json.dumps({"messages": chat_with_result("\ud83d \ude00\U0001f600\ud83d\U0001f600 \\ud83d.")})
+    prompt = serve().client.post("/apply-template", content=body).json()["prompt"]
+    assert "\ufffd \ufffd\U0001f600\ufffd\U0001f600 \\ud83d." in prompt

@@ -69,14 +69,24 @@ void Append(Message& to, const Message& more) {
   to.content += more.content;
   for (const size_t joint : more.joints) to.joints.push_back(start + joint);
   for (const auto& [offset, image] : more.images) to.images.push_back({start + offset, image});
+  to.tool_calls.insert(to.tool_calls.end(), more.tool_calls.begin(), more.tool_calls.end());
 }
 
-/// A turn of its own would end a loop of calls, after which many templates drop the thoughts in it.
-void AddLateSystem(const Message& system, const Tolerance& tolerance, std::vector<Message>& messages) {
-  const Message told{Role::kUser, Cat("<system>\n", Trim(system.content), "\n</system>")};
-  const Role last = messages.back().role;
-  last == Role::kUser || (last == Role::kTool && tolerance.results) ? Append(messages.back(), told)
-                                                                    : messages.push_back(told);
+/// Gives the message a role that the template takes after `last`. Returns whether it must become a part of that.
+bool Recast(Message& message, const Message& last, const Tolerance& tolerance) {
+  const bool follows_result = last.role == Role::kTool && tolerance.results;
+  if (message.role == Role::kSystem) {
+    if (tolerance.late_system || last.role == Role::kSystem) return !tolerance.late_system;
+    message = {Role::kUser, Cat("<system>\n", Trim(message.content), "\n</system>")};
+    // A turn of its own would end a loop of calls, after which many templates drop the thoughts in it.
+    return last.role == Role::kUser || follows_result;
+  }
+  if (message.role == Role::kTool) {
+    if (tolerance.result_without_call || last.role == Role::kTool || !last.tool_calls.empty()) return false;
+    message.role = Role::kUser;
+  }
+  if (message.role == Role::kUser && follows_result) return !tolerance.user_after_result;
+  return message.role == last.role && !tolerance.repeated_role;
 }
 
 }  // namespace
@@ -102,10 +112,16 @@ Tolerance Tolerance::Of(const std::function<std::string(const Chat&)>& render) {
   };
   const std::string id(kShortIdSize, 'a');
   const bool results = keeps(loop(id, {}), "Alpha", "Omega");
+  Chat interrupted = loop(id, {});
+  interrupted.messages.push_back({Role::kUser, "Beta"});
+  Chat orphaned = loop(id, {});
+  orphaned.messages[1] = {Role::kAssistant, "Beta"};
   return {.late_system = keeps({{start, first, late}}, "Alpha", "Omega") &&
                          keeps({{start, first, {Role::kAssistant, "Beta"}, late, first}}, "Beta", "Omega"),
-          .repeated_user = keeps({{first, {Role::kUser, "Omega"}}}, "Alpha", "Omega"),
+          .repeated_role = keeps({{first, {Role::kUser, "Omega"}}}, "Alpha", "Omega"),
           .results = results,
+          .user_after_result = keeps(interrupted, "Omega", "Beta"),
+          .result_without_call = !results || keeps(orphaned, "Beta", "Omega"),
           .any_call_id = keeps(loop(id + id, {}), "Alpha", "Omega") || !results,
           .found_tools = keeps(loop(id, {"late"}), "Omega", "Hidden") && !keeps(loop(id, {}), "Omega", "Hidden")};
 }
@@ -117,15 +133,8 @@ Chat Mended(Chat chat, const Tolerance& tolerance) {
   for (Message& message : std::exchange(messages, {})) {
     MendCalls(message, tolerance);
     MendFoundTools(message, chat.tools, tolerance);
-    const bool is_late = message.role == Role::kSystem && !messages.empty() && !tolerance.late_system;
-    const bool repeats = !messages.empty() && messages.back().role == message.role;
-    if (repeats && (is_late || (message.role == Role::kUser && !tolerance.repeated_user))) {
-      Append(messages.back(), message);
-    } else if (is_late) {
-      AddLateSystem(message, tolerance, messages);
-    } else {
-      messages.push_back(std::move(message));
-    }
+    const bool joins = !messages.empty() && Recast(message, messages.back(), tolerance);
+    joins ? Append(messages.back(), message) : messages.push_back(std::move(message));
   }
   return chat;
 }

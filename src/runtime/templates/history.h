@@ -13,8 +13,10 @@ struct Tolerance {
   static Tolerance Of(const std::function<std::string(const Chat&)>& render);
 
   bool late_system = true;
-  bool repeated_user = true;
+  bool repeated_role = true;
   bool results = true;
+  bool user_after_result = true;
+  bool result_without_call = true;
   bool any_call_id = true;
   bool found_tools = true;
 };
