@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "eval/random_tokens.h"
@@ -26,12 +27,19 @@ constexpr size_t kRotatedTokens = 48;
 /// More than a span.
 constexpr size_t kSameBitsTokens = 600;
 
+double Mean(std::span<const float> logits) {
+  return std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(logits.size());
+}
+
+/// About their means, which change no probability. GPT-2's is mostly far larger than its logits' spread, and unstable.
 double RelativeError(std::span<const float> got, std::span<const float> expected) {
+  const double got_mean = Mean(got);
+  const double expected_mean = Mean(expected);
   double distance = 0;
   double length = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
-    distance += std::pow(double{got[i]} - expected[i], 2);
-    length += std::pow(double{expected[i]}, 2);
+    distance += std::pow((got[i] - got_mean) - (expected[i] - expected_mean), 2);
+    length += std::pow(expected[i] - expected_mean, 2);
   }
   const double error = distance == 0 ? 0 : std::sqrt(distance / length);
   if (!std::isfinite(error))

@@ -117,7 +117,7 @@ def test_drafters_give_the_tokens_that_llama_server_gives(both, kvsift):
     assert reply["tokens"] == theirs.post("/completion", **request).json()["tokens"]
     assert reply["timings"]["draft_n_accepted"] > 0
     assert "--spec" not in ours.log()
-    assert ours.get("/slots").json()[0]["speculative"] is theirs.get("/slots").json()[0]["speculative"] is True
+    assert [one.client.get("/slots").json()[0]["speculative"] for one in (ours, theirs)] == [True, True]
 
 
 @pytest.mark.parametrize(
