@@ -1,4 +1,4 @@
-"""Each of llama.cpp's chat templates gives llama-server's prompt, or is refused by both."""
+"""Each of llama.cpp's chat templates gives llama-server's prompt for the sorted tools, or is refused by both."""
 
 from pathlib import Path
 
@@ -52,6 +52,8 @@ def test_the_same_prompt(both, weather, template):
         {"messages": [ASK, CALL | {"reasoning_content": "Look."}, RESULT, THOUGHT, HELLO], "tools": [weather]},
     ]
     for request in requests:
-        got, expected = (server.post("/apply-template", **request) for server in (ours, theirs))
+        got = ours.post("/apply-template", **request)
+        request.get("tools", []).sort(key=lambda tool: tool["function"]["name"])
+        expected = theirs.post("/apply-template", **request)
         assert got.json().get("prompt") == expected.json().get("prompt"), (request, got.text, expected.text)
         assert got.status_code == (200 if expected.is_success else 400)

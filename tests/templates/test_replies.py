@@ -87,8 +87,13 @@ def streamed(server, request):
     message = {"content": "", "reasoning_content": "", "tool_calls": []}
     for line in server.post("/v1/chat/completions", **request, stream=True).text.splitlines():
         delta = json.loads(line[6:])["choices"][0]["delta"] if line.startswith("data: {") else {}
-        for name, part in message.items():
-            message[name] = part + (delta.get(name) or type(part)())
+        for name in ("content", "reasoning_content"):
+            message[name] += delta.get(name) or ""
+        for part in delta.get("tool_calls", []):
+            if part["index"] == len(message["tool_calls"]):
+                message["tool_calls"].append(part)
+            else:
+                message["tool_calls"][part["index"]]["function"]["arguments"] += part["function"]["arguments"]
     return message
 
 
