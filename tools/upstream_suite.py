@@ -11,7 +11,8 @@ These are known to fail with kvsift:
   all of `-c`.
 - completion_unified: it takes `-n` as the most that a request may ask for.
 - invalid_chat_completion_req with two replies at the end: it serves that, as it always has.
-- anthropic_empty_messages, and two about images: it gives 400 for no messages, and for an image with no projector.
+- anthropic_empty_messages, and two about images: it gives 400 for no messages, and for a user's image with no
+  projector. A tool's becomes a note.
 - chat_completion_stream: it has its own name in `system_fingerprint`.
 - cors_options for credentials and headers: it lets no page send cookies, and names `Authorization`, which `*` does
   not cover.
@@ -20,7 +21,7 @@ These are known to fail with kvsift:
 - ignore_eos_populates_logit_bias: it lists only the biases that it was given.
 - lora_global_change_clears_slot_cache: it keeps a cache for each set of scales.
 - clear_and_restore, server_models_sse_single_model: it has neither llama-server's log lines nor its router.
-- deferred_tool_reference: it offers a tool with `defer_loading` from the start.
+- return_progress with a cache: it reads no token of a prompt that it has seen whole, so there is one report.
 """
 
 import argparse
