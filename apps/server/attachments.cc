@@ -1,7 +1,5 @@
 #include "server/attachments.h"
 
-#include <algorithm>
-
 #include "kvsift/bytes.h"
 
 namespace kvsift::server {
@@ -23,9 +21,10 @@ void AddText(Message& message, const std::string& text) {
 
 void Attachments::ForEach(std::vector<Fields> items, const std::function<void(Fields&)>& read) {
   const auto is_system = [](Fields& item) { return item.Text("role") == "system" || item.Text("role") == "developer"; };
-  const auto newest = std::find_if_not(items.rbegin(), items.rend(), is_system);
+  const Fields* newest = nullptr;
+  for (Fields& item : items) newest = is_system(item) ? newest : &item;
   for (Fields& item : items) {
-    is_newest_ = newest != items.rend() && &item == &*newest;
+    is_newest_ = &item == newest;
     read(item);
   }
 }
