@@ -56,7 +56,7 @@ def run(kvsift, server, tmp_path):
 
 def test_codex_runs_a_command_and_answers(recipe, run):
     # Left to itself, so small a model adds arguments that Codex refuses.
-    task = 'Call exec_command with exactly these arguments: {"cmd": "cat word.txt"}. Then tell me the word.'
+    task = 'What does word.txt say? Use exec_command with cmd "cat word.txt" and sandbox_permissions "use_default".'
     flags = ["exec", "--json", "--skip-git-repo-check", "--sandbox", "read-only", task]
     events = run(".codex/config.toml", recipe("Codex"), "codex_cli_bin/bin/codex", *flags)
     items = [event["item"] for event in events if event["type"] == "item.completed"]
