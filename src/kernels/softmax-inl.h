@@ -86,7 +86,7 @@ class OnlineSoftmax {
                             size_t state_stride, float* states) const {
     const Floats d;
     constexpr size_t kVectors = kPageEntries / kLanes;
-    auto rises = hn::SetMask(d, has_rules_);
+    auto rises = hn::FirstN(d, has_rules_ ? hn::Lanes(d) : 0);
     for (size_t row = 0; row < rows; ++row) {
       Vector most = LoadFloats(logits + row * logit_stride);
 #pragma GCC unroll 8
