@@ -124,7 +124,9 @@ class Replay:
                 if (task, step) == (SUB_AGENT_TASK, 2):
                     distinct += self.distinct_tokens(self.delegate())
                 self.call(main, self.fresh("code", self.unit))
-            main.messages.append({"role": "assistant", "content": self.ask(main) or "Done."})
+            main.messages.append(
+                {"role": "assistant", "content": self.ask(main) or [{"type": "text", "text": "Done."}]}
+            )
         main.messages.pop()
         tokens, distinct = self.size(main), distinct + self.distinct_tokens(main)
         self.stop()

@@ -183,14 +183,12 @@ void Job::OnToken(Token token, std::span<const float> logits) {
 }
 
 void Job::Foresee(std::span<const Token> held) try {
-  Message said = parser_.Said();
-  said.tool_calls = reply_.tool_calls;
-  ServedPrompt next = request_.foresee(std::move(said));
+  ServedPrompt next = request_.foresee(parser_.Said());
   const size_t same = std::ranges::mismatch(held, next.tokens).in1 - held.begin();
   if (next.tokens.size() < same + kLeastForeseen || next.tokens.size() >= request_.plan.context()) return;
   rereadings_.push_back(request_.Rereading(std::move(next), std::min(same, reply_.prompt_tokens)));
   rereadings_.back().is_foreseen = true;
-} catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the next request will say so, if it is like that.
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): this reply is whole, and the next request will say so.
 }
 
 Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
@@ -215,7 +213,8 @@ Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
   checkpoints_.WarnOnce(reply_.cache.warning);
   const auto reply = std::span(sequence_->cache.tokens()).subspan(reply_start);
   rereadings_.clear();
-  if (request_.foresee) co_yield [&] { Foresee(sequence_->cache.tokens()); };
+  // After a call, no user takes time to think.
+  if (request_.foresee && reply_.tool_calls.empty()) co_yield [&] { Foresee(sequence_->cache.tokens()); };
   // What comes after a reply to a method's question is another question.
   const bool is_of_no_use = sequence_->HasReplyEntries() || request_.plan.TakesQuestion();
   if ((is_of_no_use && !request_.plan.TakesQuestion()) || (reply_.moved_tokens > 0 && rereadings_.empty()))

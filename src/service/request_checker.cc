@@ -199,10 +199,8 @@ ServedPrompt RequestChecker::NextTurn(Request request, Message reply) const {
   if (std::ranges::any_of(messages, is_reply) &&
       std::ranges::all_of(messages, &std::string::empty, &Message::reasoning))
     reply.reasoning.clear();
-  const std::string id = reply.tool_calls.empty() ? "" : reply.tool_calls[0].id;
-  const Role next = reply.tool_calls.empty() ? Role::kUser : Role::kTool;
   messages.push_back(std::move(reply));
-  messages.push_back({.role = next, .content = "A", .tool_call_id = id});
+  messages.push_back({Role::kUser, "A"});
   // What is the same whatever comes next.
   std::optional<ReplyFormat> format;
   ServedPrompt prompt = PromptOf(request, format);

@@ -40,7 +40,7 @@ struct CheckedRequest {
   std::optional<Citation> citation;
   std::optional<size_t> reply_start = {};  // Set in a rereading, which no client waits for.
   size_t least_moved_run = 0;
-  /// For a chat: how the next turn's prompt will start, given this one's reply. Throws InputError.
+  /// For a chat: how the prompt of the user's next turn will start, given this one's reply. Throws Error.
   std::function<ServedPrompt(Message reply)> foresee = {};
   bool is_foreseen = false;  // A rereading of such a start.
 

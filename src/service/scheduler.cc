@@ -84,6 +84,11 @@ void Scheduler::Enqueue(std::vector<std::unique_ptr<Job>> jobs) {
 void Scheduler::Close(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
   if (std::exchange(is_closing_, true)) return;
+  // They may take minutes, and no conversation is lost without them.
+  rereadings_.remove_if([](const Task& task) { return task.job->request().is_foreseen; });
+  for (const Task& task : running_) {
+    if (task.job->request().is_foreseen && !task.is_awaited) task.job->exchange().Cancel();
+  }
   has_news_ = true;
   changed_.notify_all();
   is_out_of_time_ = !changed_.wait_for(lock, patience, [&] {
@@ -205,7 +210,7 @@ void Scheduler::Start(Tasks& from, Tasks::iterator task, const CheckpointCache::
 }
 
 void Scheduler::AddRereading(CheckedRequest request, const Task& origin) {
-  if (is_closed_) return;
+  if (is_closed_ || (is_closing_ && request.is_foreseen)) return;
   if (rereadings_.size() == kMostRereadings) rereadings_.pop_front();
   auto job = std::make_unique<Job>(std::move(request), checkpoints_, std::make_shared<Exchange>(nullptr));
   rereadings_.emplace_back(std::move(job), origin.slot, origin.number, origin.is_awaited);
