@@ -7,15 +7,17 @@ from pathlib import Path
 
 import pytest
 
+from tools.server_process import ServerProcess
+
 ROOT = Path(__file__).parent.parent.parent
 FAMILIES = ROOT / "build/models/families"
+BACKEND = ROOT / "build/tests/simulated_gpu/libkvsift_simulated_gpu.so"
 TEXT = (ROOT / "examples/station-handbook.txt").read_text()[:1500]
 
 
 def run(*flags, gpus="512", family="qwen3moe"):
-    backend = ROOT / "build/tests/simulated_gpu/libkvsift_simulated_gpu.so"
-    assert backend.exists()
-    environment = {**os.environ, "GGML_BACKEND_PATH": str(backend), "KVSIFT_SIMULATED_GPUS": gpus}
+    assert BACKEND.exists()
+    environment = {**os.environ, "GGML_BACKEND_PATH": str(BACKEND), "KVSIFT_SIMULATED_GPUS": gpus}
     command = [ROOT / "build/kvsift", "run", "-m", FAMILIES / f"{family}.gguf", "-p", TEXT, "-n", "8", "--temp", "0"]
     command += ["-ctk", "f32", "-ctv", "f32", "--json", *flags]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
@@ -70,3 +72,20 @@ def test_what_cannot_be_placed_is_refused_by_cause(flags, cause):
     result = run(*flags.split())
     assert result.returncode in (1, 2)
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize("limit", [[], ["--kv-gpu-memory", "900KB"]])
+def test_cache_reuse_moves_entries_as_on_the_cpu(kvsift, limit):
+    def weigh(*flags):
+        command = kvsift.command(
+            "serve", "-m", kvsift.family("llama3"), "--port", 0, "-ctk", "f32", "-ctv", "f32", *flags
+        )
+        with ServerProcess(command, os.environ | {"GGML_BACKEND_PATH": str(BACKEND)}) as server:
+            for prompt in ([*range(10, 900)], [*range(10, 30), *range(107, 900), 7]):
+                reply = server.post(
+                    "/completion", prompt=prompt, n_predict=3, n_probs=1, temperature=0, n_cache_reuse=64
+                )
+            assert (reply.json()["timings"]["prompt_n"], "Simulated" in server.log()) == (1, "-ngl" not in flags)
+        return [step["logprob"] for step in reply.json()["completion_probabilities"]]
+
+    assert weigh(*limit) == pytest.approx(weigh("-ngl", 0), abs=1e-3)
