@@ -156,20 +156,13 @@ void Run(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace kvsift
 
-int main(int argc, char** argv) try {
-  if (argc < 5) {
-    std::fputs(
-        "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
-        "A part is `read`, which writes the caches; `quote`; `same`; or a row of decoding, such as 1/16:slow:sampled.\n"
-        "A row starts with the limit's share of the cache, where 1 is no limit. Then `slow` and `fast` pace the disk "
-        "to\n"
-        "6 and 2 of stock's steps for the whole cache, `sampled` takes the default sampling, `recall` is that method,\n"
-        "`steps` drafts nothing in memory, and `clients` has a service answer one client and then eight.\n",
-        stderr);
-    return 2;
-  }
-  kvsift::Run({argv + 1, argv + argc});
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  return kvsift::RunParts(
+      {argv + 1, argv + argc}, kvsift::Run,
+      "usage: kvsift_exact_bench MODEL TEXT CACHE.kvs PART...\n"
+      "A part is `read`, which writes the caches; `quote`; `same`; or a row of decoding, such as 1/16:slow:sampled.\n"
+      "A row starts with the limit's share of the cache, where 1 is no limit. Then `slow` and `fast` pace the disk "
+      "to\n"
+      "6 and 2 of stock's steps for the whole cache, `sampled` takes the default sampling, `recall` is that method,\n"
+      "`steps` drafts nothing in memory, and `clients` has a service answer one client and then eight.\n");
 }

@@ -148,18 +148,11 @@ void Run(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace kvsift
 
-int main(int argc, char** argv) try {
-  if (argc < 5) {
-    std::fputs(
-        "usage: kvsift_gpu_bench MODEL TEXT CACHE.kvs PART...\n"
-        "A part is `steps`, with all of the cache on the card; `read`, with room for a sixteenth; `logits`; or a "
-        "number\n"
-        "such as 16, for answers with room for that part of it. `kvsift compress` makes the cache.\n",
-        stderr);
-    return 2;
-  }
-  kvsift::Run({argv + 1, argv + argc});
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  return kvsift::RunParts(
+      {argv + 1, argv + argc}, kvsift::Run,
+      "usage: kvsift_gpu_bench MODEL TEXT CACHE.kvs PART...\n"
+      "A part is `steps`, with all of the cache on the card; `read`, with room for a sixteenth; `logits`; or a "
+      "number\n"
+      "such as 16, for answers with room for that part of it. `kvsift compress` makes the cache.\n");
 }

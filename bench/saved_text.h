@@ -1,6 +1,7 @@
 // What the benchmarks of a long text's saved cache share.
 #pragma once
 #include <array>
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -104,6 +105,20 @@ inline void VerifyAnyTokens(Sequence fork, size_t tokens) {
   fork.Append(RandomTokens(fork.plan->model, tokens, 1), {}, TokenRole::kReply);
   const BatchItem item{.cache = &fork.cache, .tokens = tokens, .attends_to_full = true, .drafted = tokens - 1};
   fork.plan->engine().Forward({&item, 1}, {}, TokenRole::kReply);
+}
+
+/// The exit code of a benchmark whose arguments are a model, a text, its cache and at least one part.
+inline int RunParts(const std::vector<std::string>& arguments, void (*run)(const std::vector<std::string>&),
+                    const char* usage) try {
+  if (arguments.size() < 4) {
+    std::fputs(usage, stderr);
+    return 2;
+  }
+  run(arguments);
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }
 
 /// Decodes under each row's setting, in turn with the others and with stock llama.cpp.

@@ -55,11 +55,7 @@ ToolCall CallOf(Fields& call) {
   if (std::optional<Fields> custom = call.Object("custom"))
     return {custom->RequiredText("name"), ArgumentsOfInput(custom->RequiredText("input")), id};
   Fields function = FunctionOf(call);
-  const Json* arguments = function.Find("arguments");
-  const std::string text = arguments == nullptr     ? ""
-                           : arguments->is_string() ? arguments->get<std::string>()
-                                                    : apps::Dump(*arguments);
-  return {function.RequiredText("name"), text, id};
+  return {function.RequiredText("name"), function.Spelt("arguments").value_or(""), id};
 }
 
 Message MessageOf(Fields& fields, Attachments& attachments) {

@@ -78,6 +78,12 @@ std::string Fields::RequiredText(const std::string& name) {
   return value;
 }
 
+std::optional<std::string> Fields::Spelt(const std::string& name) {
+  const Json* found = Find(name);
+  if (found == nullptr) return std::nullopt;
+  return found->is_string() ? found->get<std::string>() : apps::Dump(*found);
+}
+
 std::optional<bool> Fields::Flag(const std::string& name) {
   const Json* value = Find(name);
   if (value == nullptr) return std::nullopt;

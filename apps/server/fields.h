@@ -25,6 +25,8 @@ class Fields {
   const Json& Required(const std::string& name);
   std::optional<std::string> Text(const std::string& name);
   std::string RequiredText(const std::string& name);
+  /// A string as it is, and any other value as JSON.
+  std::optional<std::string> Spelt(const std::string& name);
   std::optional<bool> Flag(const std::string& name);
   std::optional<double> Number(const std::string& name);
   std::optional<int64_t> Integer(const std::string& name, int64_t least, int64_t most);

@@ -30,7 +30,7 @@ Message& AssistantAtEnd(std::vector<Message>& messages) {
 /// The first of these fields that it has, as text.
 std::string SubstanceOf(Fields& item, std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    if (const Json* found = item.Find(name)) return found->is_string() ? found->get<std::string>() : apps::Dump(*found);
+    if (const std::optional<std::string> text = item.Spelt(name)) return *text;
   }
   return "";
 }

@@ -18,6 +18,8 @@ constexpr size_t ValueRowBytes(const PageLayout& layout) {
   return layout.is_latent ? 0 : RowBytes(layout.value_type, layout.value_size);
 }
 
+constexpr size_t EntryRowBytes(const PageLayout& layout) { return KeyRowBytes(layout) + ValueRowBytes(layout); }
+
 /// Where some entries' keys and values lie, a row for each.
 struct EntryRows {
   std::byte* keys;

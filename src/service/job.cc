@@ -215,10 +215,12 @@ Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
   rereadings_.clear();
   // After a call, no user takes time to think.
   if (request_.foresee && reply_.tool_calls.empty()) co_yield [&] { Foresee(sequence_->cache.tokens()); };
+  const bool rereads_reply = sequence_->HasReplyEntries() && !request_.plan.TakesQuestion();
+  // The foreseen history is read exactly too.
+  const bool rereads_moved = reply_.moved_tokens > 0 && rereadings_.empty();
+  if (rereads_reply || rereads_moved) rereadings_.push_back(request_.Rereading(reply));
   // What comes after a reply to a method's question is another question.
-  const bool is_of_no_use = sequence_->HasReplyEntries() || request_.plan.TakesQuestion();
-  if ((is_of_no_use && !request_.plan.TakesQuestion()) || (reply_.moved_tokens > 0 && rereadings_.empty()))
-    rereadings_.push_back(request_.Rereading(reply));
+  const bool is_of_no_use = rereads_reply || request_.plan.TakesQuestion();
   if (is_of_no_use) last_checkpoint_ = prefill.checkpoint();
   if (!is_settled || is_of_no_use) co_return;
   CheckpointCache::Label label = prefill.LabelAt(reply_.prompt_tokens, CheckpointCache::Place::kReply);

@@ -5,11 +5,6 @@
 #include "kernels/rows.h"
 
 namespace kvsift {
-namespace {
-
-size_t EntryBytes(const PageLayout& layout) { return KeyRowBytes(layout) + ValueRowBytes(layout); }
-
-}  // namespace
 
 std::vector<Device*> DevicesOf(const CacheShape& shape) {
   std::vector<Device*> devices;
@@ -24,7 +19,8 @@ size_t RowsBytes(const CacheShape& shape, const Device& device, size_t rows, boo
   size_t largest = 0;
   for (size_t index = 0; index < shape.layers.size(); ++index) {
     if (shape.layers[index].device != &device) continue;
-    const size_t bytes = shape.layers[index].kv_heads * rows * EntryBytes(shape.layout(index)) + Device::kPaddingBytes;
+    const size_t bytes =
+        shape.layers[index].kv_heads * rows * EntryRowBytes(shape.layout(index)) + Device::kPaddingBytes;
     total += bytes;
     largest = std::max(largest, bytes);
   }
@@ -34,7 +30,7 @@ size_t RowsBytes(const CacheShape& shape, const Device& device, size_t rows, boo
 size_t SlotBytes(const CacheShape& shape, const Device& device, size_t tokens) {
   size_t entry = 0;
   for (size_t index = 0; index < shape.layers.size(); ++index) {
-    if (shape.layers[index].device == &device) entry = std::max(entry, EntryBytes(shape.layout(index)));
+    if (shape.layers[index].device == &device) entry = std::max(entry, EntryRowBytes(shape.layout(index)));
   }
   return Device::StagedRows(tokens) * (entry + Device::kChoiceBytes) + Device::kPaddingBytes;
 }

@@ -106,8 +106,7 @@ LayerStore::Growth GpuRows::GrowthFor(size_t entries) const {
   const Block& block = *block_;
   if (block.held + entries <= block.holders.size()) return {};
   const RowPlan larger(block.store.plan().stems(), block.held + entries, block.is_whole);
-  const size_t bytes =
-      larger.rows() * (KeyRowBytes(block.layout) + ValueRowBytes(block.layout)) + Device::kPaddingBytes;
+  const size_t bytes = larger.rows() * EntryRowBytes(block.layout) + Device::kPaddingBytes;
   return {bytes - block.store.bytes(), block.store.bytes()};
 }
 
@@ -202,7 +201,7 @@ void GpuRows::Export(size_t head, SlotRange slots, const PagedHead& to) const {
   for (size_t first = 0, end = 1; first < rows.size(); first = end++) {
     while (end < rows.size() && rows[end] > rows[end - 1] && rows[end] - rows[end - 1] <= kMostGap) ++end;
     const size_t count = rows[end - 1] + 1 - rows[first];
-    bytes.resize(count * (KeyRowBytes(layout) + ValueRowBytes(layout)));
+    bytes.resize(count * EntryRowBytes(layout));
     const EntryRows fetched{bytes.data(), bytes.data() + count * KeyRowBytes(layout)};
     for (std::byte* next = bytes.data(); const ggml_tensor* all : block_->store.tensors())
       ggml_backend_tensor_get(all, std::exchange(next, fetched.values), rows[first] * all->nb[1], count * all->nb[1]);
@@ -217,7 +216,7 @@ void GpuRows::Export(size_t head, SlotRange slots, const PagedHead& to) const {
 void GpuRows::Import(size_t head, size_t slot, const PagedHead& from) const {
   if (from.size == 0) return;
   const PageLayout& layout = block_->layout;
-  std::vector<std::byte> bytes(from.size * (KeyRowBytes(layout) + ValueRowBytes(layout)));
+  std::vector<std::byte> bytes(from.size * EntryRowBytes(layout));
   const EntryRows rows{bytes.data(), bytes.data() + from.size * KeyRowBytes(layout)};
   ToGpuRows(from, 0, from.size, rows);
   const std::scoped_lock lock(block_->gpu->mutex());

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kStashAlignment = 256;
 
-size_t SpanBytes(const PageLayout& layout) { return kSpanTokens * (KeyRowBytes(layout) + ValueRowBytes(layout)); }
+size_t SpanBytes(const PageLayout& layout) { return kSpanTokens * EntryRowBytes(layout); }
 
 /// In a copy of a segment, the bytes of the layers before this one.
 size_t CopyBytes(const CacheShape& shape, const Gpu& gpu, size_t layers) {
