@@ -43,7 +43,8 @@ def test_idle_caches_leave_a_small_disk_its_headroom(kvsift, serve, tmp_path):
     folder = tmp_path / "small"
     server = serve(*F32, "--kv-memory", "600KiB", "--spill-dir", folder, within=with_small_disk(folder, 8 * MIB))
     for n in range(30):
-        (reply,) = at_once(server, [{"prompt": f"{n} {kvsift.prose(200 * n, 3000)}", "n_predict": 2}])
+        # Of 1.5 MiB, 0.9 cannot be in memory. How much more is written depends on the drafts, which follow the clock.
+        (reply,) = at_once(server, [{"prompt": f"{n} {kvsift.prose(200 * n, 4500)}", "n_predict": 2}])
         assert reply["kv_cache"]["disk_bytes"] > 0.8 * MIB
         assert server.metric("kvsift:spilled_bytes") <= 7.5 * MIB
     assert server.metric("kvsift:spilled_bytes") > 5 * MIB
