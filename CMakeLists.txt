@@ -37,6 +37,7 @@ find_package(hwy 1.2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CURL 7.87 REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(pugixml REQUIRED)
 find_package(Threads REQUIRED)
@@ -62,14 +63,14 @@ endfunction()
 
 # No time goes in these folders while a model runs, and they compile twice as fast untuned.
 file(GLOB_RECURSE untuned CONFIGURE_DEPENDS src/api/*.cc src/chat/*.cc src/documents/*.cc src/eval/*.cc src/net/*.cc
-     src/schema/*.cc src/service/*.cc src/store/*.cc)
+     src/schema/*.cc src/service/*.cc src/skim/*.cc src/store/*.cc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 list(REMOVE_ITEM sources ${untuned})
 add_library(kvsift_untuned OBJECT ${untuned})
 target_compile_options(kvsift_untuned PRIVATE $<$<CONFIG:Release>:-O1>)
 add_library(kvsift STATIC ${sources} $<TARGET_OBJECTS:kvsift_untuned>)
 add_library(kvsift::kvsift ALIAS kvsift)
-set(dependencies llama CURL::libcurl Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json OpenSSL::Crypto
+set(dependencies llama CURL::libcurl Eigen3::Eigen hwy::hwy Iconv::Iconv nlohmann_json::nlohmann_json OpenSSL::Crypto
                  pugixml::pugixml Threads::Threads ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
 
 # The kernels hold arrays of vectors, which SVE and RVV cannot; those CPUs run NEON or the portable target.

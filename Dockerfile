@@ -28,13 +28,15 @@ COPY tools/fetch_llama.py tools/
 ENV PORTABLE=1
 RUN make toolchain
 COPY . .
-RUN make install PREFIX=/opt/kvsift
+# The distributions' pandoc is too old for XLSX and PPTX, and conda-forge's is one static file.
+RUN make install build/converters/.ready PREFIX=/opt/kvsift \
+    && cp build/converters/bin/pandoc /opt/kvsift/bin/
 
 FROM debian:bookworm-slim AS cpu-base
 FROM nvidia/cuda:${CUDA_VERSION}-runtime-ubuntu24.04 AS cuda-base
 
 FROM ${BACKEND}-base
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates pandoc poppler-utils \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates poppler-data poppler-utils \
     && rm -r /var/lib/apt/lists
 COPY --from=build /opt/kvsift /usr/local
 RUN useradd --create-home --home-dir /data kvsift

@@ -49,7 +49,7 @@ if(KVSIFT_SANITIZE_THREADS)
 endif()
 
 add_subdirectory(simulated_gpu)
-foreach(part base cache chat documents eval exact gpu kernels methods service session store)
+foreach(part base cache chat documents eval exact gpu kernels methods service session skim store)
   file(GLOB sources CONFIGURE_DEPENDS ${part}/*_test.cc)
   add_tests(${part} ${sources})
 endforeach()

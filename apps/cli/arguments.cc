@@ -14,6 +14,8 @@
 #include "kvsift/methods.h"
 #include "kvsift/system.h"
 #include "kvsift/text.h"
+#include "report.h"
+#include "skim_advice.h"
 #include "stock_flags.h"
 #include "terminal.h"
 
@@ -216,9 +218,12 @@ void AddTemplate(CLI::App& app, PromptOptions& prompt) {
 }
 
 void AddReasoning(CLI::App& app, Flags& flags) {
-  AddChoice(app, "--reasoning-format", flags.splits_reasoning, apps::ReasoningFormats(),
+  AddChoice(app, "--reasoning-format", flags.prompt.splits_reasoning, apps::ReasoningFormats(),
             "none leaves reasoning in the content [auto]");
-  AddOptionalCount(app, "--reasoning-budget", flags.reasoning_budget, "Most tokens of reasoning; -1 is no limit [-1]");
+  AddOptionalCount(app, "--reasoning-budget", flags.prompt.reasoning_budget,
+                   "Most tokens of reasoning; -1 is no limit [-1]");
+  app.add_option("--reasoning", flags.thinking,
+                 "Whether the model thinks: on, off or auto [auto, which in `ask` is off]");
 }
 
 void AddPrompt(CLI::App& app, PromptOptions& prompt) {
@@ -333,6 +338,7 @@ void AddDrafting(CLI::App& app, Flags& flags) {
 /// Those of llama-server that mean the same here. `llama-server --help` explains them.
 void AddStockServerFlags(CLI::App& app, Flags& flags) {
   server::ServerOptions& server = flags.server;
+  app.option_defaults()->group("Compression");
   AddCount(app, "--cache-reuse", server.least_moved_run,
            "After an edit, move runs of N tokens that are cached, and read them while idle; not exact [0, off]");
   app.option_defaults()->group("");
@@ -347,7 +353,6 @@ void AddStockServerFlags(CLI::App& app, Flags& flags) {
   app.add_flag("!--lora-init-without-apply", server.applies_adapters);
   AddCount(app, "--batch-size", server.batch, "");
   app.add_flag("--spm-infill", server.puts_suffix_first);
-  app.add_option("--reasoning", flags.thinking);
   app.add_option("--reasoning-effort", flags.reasoning_effort);
   app.add_flag("--reasoning-preserve,!--no-reasoning-preserve", flags.keeps_reasoning);
   app.add_flag("!--log-disable", flags.logs);
@@ -362,9 +367,16 @@ void AddStockServerFlags(CLI::App& app, Flags& flags) {
                                        [&](const std::string& path) { sampling.json_schema = ReadTextFile(path); });
 }
 
+void AddEncoding(CLI::App& app, std::string& encoding) {
+  app.add_option("--encoding", encoding, "Of text files that are neither UTF-8 nor marked, such as windows-1252")
+      ->type_name("NAME");
+}
+
 void AddDocuments(CLI::App& app, Flags& flags) {
-  AddTexts(app, "-f,--file", flags.documents, "Text, PDF, DOCX, ODT, EPUB, HTML or a folder; repeat for more")
+  AddTexts(app, "-f,--file", flags.documents,
+           "Text, PDF, DOCX, XLSX, PPTX, ODT, RTF, EPUB, HTML or a folder; repeat for more")
       ->type_name("PATH");
+  AddEncoding(app, flags.encoding);
   AddTexts(app, "--include", flags.filter.include, "Of folders, only what matches, such as '*.md'; repeat for more")
       ->type_name("PATTERN");
   AddTexts(app, "--exclude", flags.filter.exclude, "Of folders, not what matches")->type_name("PATTERN");
@@ -398,6 +410,7 @@ void DefineAsk(CLI::App& app, Flags& flags) {
   AddShelf(app, flags);
   AddPrompt(app, flags.prompt);
   cache->excludes("--file", "--image", "--system-prompt");
+  AddReasoning(app, flags);
   AddModel(app, flags);
   AddCompression(app, flags.compression);
   AddSampling(app, flags.sampling);
@@ -423,6 +436,7 @@ void DefineChat(CLI::App& app, Flags& flags) {
   app.remove_option(app.get_option("--json"));
   AddDocuments(app, flags);
   CLI::Option* cache = app.add_option("--cache", flags.cache, "A saved cache to go on from");
+  app.add_flag("--cite", flags.cites, "Give each answer's sources");
   AddShelf(app, flags);
   AddPrompt(app, flags.prompt);
   cache->excludes("--system-prompt");
@@ -457,6 +471,7 @@ void DefineServe(CLI::App& app, Flags& flags) {
   app.add_option("--cache", server.start_cache, "A saved cache that every chat goes on from");
   app.add_option("--cache-dir", service.store, "A folder or s3://BUCKET/PREFIX where caches outlive the server");
   AddBytes(app, "--cache-size", service.disk_bytes, "The most in it, and in idle caches on disk [16GiB]");
+  AddEncoding(app, server.encoding);
   app.add_option("--slot-save-path", server.slot_folder, "A folder for the files of /slots");
   app.add_flag("--slots,!--no-slots", server.lists_slots, "Serve GET /slots [on]");
   app.add_flag("--metrics,--cont-batching", "These are always so");
@@ -786,9 +801,11 @@ int Dispatch(int argc, char** argv) {
     // Before any file is read, so that a typing error costs no wait.
     command.flags.compression.Validate();
     command.flags.sampling.Validate();
+    command.flags.prompt.template_arguments = TemplateArguments(command.flags);
+    command.flags.words.assign(argv, argv + argc);
     if (app.get_subcommand(command.name)->get_option_no_throw("--model") != nullptr)
       FindModel(command.flags, command.name == std::string_view("serve"));
-    return command.run(command.flags);
+    return RunOrSuggestSkimming(command.run, command.flags);
   }
   throw InputError("name a command, such as `kvsift ask -m MODEL -f FILE -q QUESTION` (see --help)");
 }

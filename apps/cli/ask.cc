@@ -11,20 +11,13 @@
 namespace kvsift::cli {
 namespace {
 
-/// Sources are found once all the answers have ended, so with several questions each list names its own.
-void PrintSources(const CitedAnswer& answer, bool names_question) {
-  Print("\nSources" + (names_question ? " for > " + answer.question : ":") +
-        (answer.sources.empty() ? " none\n" : "\n"));
-  for (const Source& source : answer.sources) {
-    const std::string place =
-        source.page > 0 ? ", page " + std::to_string(source.page) : ':' + std::to_string(source.line);
-    Print("  " + OnOneLine(source.file + place + ": " + source.text) + '\n');
-  }
-}
-
 Json AnswerJson(const CitedAnswer& cited, const Generation& answer, bool has_sources) {
-  Json json = {
-      {"question", cited.question}, {"text", answer.text}, {"stop", StopName(answer.stop)}, {"exact", answer.exact}};
+  Json json = {{"question", cited.question},
+               {"text", answer.text},
+               {"stop", StopName(answer.stop)},
+               {"exact", answer.exact},
+               {"share_seen", answer.share_seen}};
+  if (!answer.reasoning.empty()) json["reasoning"] = answer.reasoning;
   json.update(ToJson(answer.drafts));
   if (!answer.warning.empty()) json["warning"] = answer.warning;
   if (has_sources) json["sources"] = ToJson(cited.sources);
@@ -46,7 +39,9 @@ Json ReportAnswers(Document& document, const Flags& flags, const std::vector<Gen
       Note("warning: for " + name + ", " + answer.warning);
     cited.push_back(
         {question, answer.text, has_sources ? document.Cite(question, answer, observer) : std::vector<Source>()});
-    if (flags.cites && !flags.json) PrintSources(cited.back(), generations.size() > 1);
+    // Sources are found once all the answers have ended, so with several questions each list names its own.
+    if (flags.cites && !flags.json)
+      PrintSources(generations.size() > 1 ? "\nSources for > " + question : "\nSources:", cited.back().sources);
     answers.push_back(AnswerJson(cited.back(), answer, has_sources));
   }
   if (draws) WriteTextFile(flags.output, document.SourcesPage(cited));
@@ -99,11 +94,16 @@ int Ask(const Flags& flags) {
   const std::chrono::duration<double, std::milli> load_time = std::chrono::steady_clock::now() - start;
   for (const std::string& question : flags.questions) document.CheckQuestion(question);
   if (flags.uses_shelf) document.UseShelf(flags.shelf);
-  if (flags.cache.empty()) NoteEstimate(model, files, document.estimate());
+  if (flags.cache.empty()) {
+    const Estimate estimate = document.estimate();
+    NoteUnread(files);
+    NoteEstimate(model, flags, files, estimate);
+  }
 
   Observer observer = TerminalObserver("reading", !flags.json);
   ReadUntilInterrupted(document, observer);
-  const size_t cached = document.stats().tokens_seen - document.timings().prompt.tokens;
+  const size_t seen = document.stats().tokens_seen;
+  const size_t cached = seen - std::min(seen, document.timings().prompt.tokens);
   size_t resident = ResidentBytes();
   if (!flags.json && flags.questions.size() > 1) {
     observer.on_start = [&](size_t index) { Print((index == 0 ? "> " : "\n\n> ") + flags.questions[index] + "\n"); };

@@ -16,6 +16,7 @@ namespace kvsift::cli {
 
 /// Everything that the command line can say. Each command reads the fields that it has flags for.
 struct Flags {
+  std::vector<std::string> words;  // All of it, as it was given.
   std::string model_path;
   HubModel hub;
   ModelOptions model;
@@ -44,6 +45,7 @@ struct Flags {
   std::string file;
   std::vector<std::string> documents;
   FileFilter filter;
+  std::string encoding;
   Shelf shelf;
   bool uses_shelf = true;
   bool cites = false;
@@ -52,8 +54,6 @@ struct Flags {
   std::string text;
   std::vector<std::string> questions;
   std::vector<std::string> images;
-  std::optional<size_t> reasoning_budget;
-  bool splits_reasoning = true;
   bool json = false;
   bool markdown = false;
 };

@@ -17,7 +17,10 @@ int Compress(const Flags& flags) {
   const std::vector<Image> images = LoadImages(flags);
   const Model model = LoadModel(flags);
   Document document = OpenDocument(model, flags, files, images);
-  if (!document.ReadsPerQuestion()) NoteEstimate(model, files, document.estimate());
+  if (!document.ReadsPerQuestion() && !flags.compression.Skims()) {
+    NoteUnread(files);
+    NoteEstimate(model, flags, files, document.estimate());
+  }
   document.Save(flags.output, TerminalObserver("reading", false));
   const size_t bytes = std::filesystem::file_size(flags.output);
   if (flags.json) {

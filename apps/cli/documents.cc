@@ -13,6 +13,11 @@ namespace {
 
 constexpr size_t kMostSkippedShown = 20;
 
+std::string Duration(double seconds) {
+  if (seconds < 100) return Fixed(std::max(seconds, 1.0), 0) + " s";
+  return seconds < 6000 ? Fixed(seconds / 60, 0) + " min" : Fixed(seconds / 3600, 1) + " h";
+}
+
 /// Flags may repeat how the file was made, but cannot change it. One that recalls has taken any new size already.
 void RequireAgrees(const Compression& asked, const Compression& saved) {
   const Compression unset;
@@ -35,11 +40,11 @@ void RequireAgrees(const Compression& asked, const Compression& saved) {
 Files ReadDocuments(const Flags& flags) {
   std::vector<std::string> paths = flags.documents;
   std::erase(paths, "");
-  if (!paths.empty()) return ReadFiles(paths, flags.filter);
+  if (!paths.empty()) return ReadFiles(paths, flags.filter, {}, flags.encoding);
   if (!flags.images.empty() || !flags.cache.empty()) return {};
   if (isatty(STDIN_FILENO) != 0 || std::ungetc(std::getchar(), stdin) == EOF)
     throw InputError("give a document, with --file, --image or --cache, or pipe one in.");
-  return ReadFiles(std::array{std::string("-")});
+  return ReadFiles(std::array{std::string("-")}, {}, {}, flags.encoding);
 }
 
 void RequireOutput(const std::string& flag, const std::string& output, const Flags& flags, const Files& files) {
@@ -74,15 +79,32 @@ Json SkippedJson(const Files& files) {
   return list;
 }
 
-void NoteEstimate(const Model& model, const Files& files, const Estimate& estimate) {
-  NoteUnread(files);
+void NoteDate() {
+  Note(
+      "note: the chat template prints today's date, so a text from another day is read again. A saved cache keeps its "
+      "date.");
+}
+
+void NoteEstimate(const Model& model, const Flags& flags, const Files& files, const Estimate& estimate) {
   const size_t context = model.info().context;
   const size_t cached = estimate.tokens - estimate.unread_tokens;
+  std::string fit =
+      (estimate.tokens <= context ? ", within" : ", evicting to fit") + (" the context of " + std::to_string(context));
+  if (flags.compression.Skims())
+    fit = estimate.seconds > 0 ? ", to skim after about " + Duration(estimate.seconds) + " of reading" : ", to skim";
   Note((files.read.size() > 1 ? std::to_string(files.read.size()) + " files, " : "") + std::to_string(estimate.tokens) +
-       " tokens" + (cached > 0 ? " (" + std::to_string(cached) + " read before)" : "") +
-       (estimate.tokens <= context ? ", within" : ", evicting to fit") + " the context of " + std::to_string(context) +
-       "; the cache needs " + FormatBytes(estimate.memory_bytes) + " of memory and " +
+       " tokens" + (cached > 0 ? " (" + std::to_string(cached) + " read before)" : "") + fit + "; the cache needs " +
+       FormatBytes(estimate.memory_bytes) + " of memory and " +
        (estimate.disk_bytes > 0 ? FormatBytes(estimate.disk_bytes) + " of disk" : "no disk"));
+  if (estimate.is_dated && 2 * cached < estimate.tokens) NoteDate();
+}
+
+void PrintSources(const std::string& title, const std::vector<Source>& sources) {
+  Print(title + (sources.empty() ? " none\n" : "\n"));
+  for (const Source& source : sources) {
+    const std::string place = source.page > 0 ? ", " + source.Place() : ':' + std::to_string(source.line);
+    Print("  " + OnOneLine(source.file + place + ": " + source.text) + '\n');
+  }
 }
 
 }  // namespace kvsift::cli

@@ -15,6 +15,9 @@ Document OpenDocument(const Model& model, const Flags& flags, const Files& files
 void NoteUnread(const Files& files);
 Json SkippedJson(const Files& files);
 /// Says what reading will take.
-void NoteEstimate(const Model& model, const Files& files, const Estimate& estimate);
+void NoteEstimate(const Model& model, const Flags& flags, const Files& files, const Estimate& estimate);
+/// Says why a text may be read again.
+void NoteDate();
+void PrintSources(const std::string& title, const std::vector<Source>& sources);
 
 }  // namespace kvsift::cli

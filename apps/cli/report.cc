@@ -38,6 +38,26 @@ std::vector<Image> LoadImages(const Flags& flags) {
   return images;
 }
 
+std::string TemplateArguments(const Flags& flags) {
+  const std::string& given = flags.prompt.template_arguments;
+  apps::Json added = apps::Json::object();
+  if (!flags.thinking.empty() && flags.thinking != "auto" && flags.thinking != "-1") {
+    const bool is_on = flags.thinking == "on" || flags.thinking == "1" || flags.thinking == "true";
+    if (!is_on && flags.thinking != "off" && flags.thinking != "0" && flags.thinking != "false")
+      throw InputError("--reasoning must be on, off or auto.");
+    added["enable_thinking"] = is_on;
+  }
+  if (!flags.reasoning_effort.empty() && flags.reasoning_effort != "default")
+    added["reasoning_effort"] = flags.reasoning_effort;
+  if (flags.keeps_reasoning) added["preserve_reasoning"] = *flags.keeps_reasoning;
+  if (added.empty()) return given;
+  constexpr size_t kDepth = 64;
+  const apps::Json own = given.empty() ? apps::Json::object() : apps::Parse(given, "--chat-template-kwargs", kDepth);
+  if (!own.is_object()) return given;
+  added.update(own);
+  return apps::Dump(added);
+}
+
 Compression ConversationCompression(const Flags& flags) {
   Compression compression = flags.compression;
   // With no other size, a conversation leaves memory only when it would not fit in the limit alone.

@@ -18,6 +18,9 @@ void RequireNotAnInput(const std::string& flag, const std::string& output, const
 Model LoadModel(const Flags& flags);
 std::vector<Image> LoadImages(const Flags& flags);
 
+/// With those that three of llama-server's flags stand for.
+std::string TemplateArguments(const Flags& flags);
+
 /// Of `chat` and `serve`. Throws InputError.
 Compression ConversationCompression(const Flags& flags);
 

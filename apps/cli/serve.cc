@@ -38,27 +38,6 @@ std::function<void(const std::string&)> LogOf(const Flags& flags) {
   };
 }
 
-/// Three of llama-server's flags stand for variables of the template.
-std::string TemplateArguments(const Flags& flags) {
-  const std::string& given = flags.prompt.template_arguments;
-  apps::Json added = apps::Json::object();
-  if (!flags.thinking.empty() && flags.thinking != "auto" && flags.thinking != "-1") {
-    const bool is_on = flags.thinking == "on" || flags.thinking == "1" || flags.thinking == "true";
-    if (!is_on && flags.thinking != "off" && flags.thinking != "0" && flags.thinking != "false")
-      throw InputError("--reasoning must be on, off or auto.");
-    added["enable_thinking"] = is_on;
-  }
-  if (!flags.reasoning_effort.empty() && flags.reasoning_effort != "default")
-    added["reasoning_effort"] = flags.reasoning_effort;
-  if (flags.keeps_reasoning) added["preserve_reasoning"] = *flags.keeps_reasoning;
-  if (added.empty()) return given;
-  constexpr size_t kDepth = 64;
-  const apps::Json own = given.empty() ? apps::Json::object() : apps::Parse(given, "--chat-template-kwargs", kDepth);
-  if (!own.is_object()) return given;
-  added.update(own);
-  return apps::Dump(added);
-}
-
 void NameModel(const Flags& flags, server::ServerOptions& options) {
   if (!options.alias.empty()) AddKeys(options.alias, ',', "--alias", options.other_aliases);
   std::ranges::sort(options.other_aliases);
@@ -81,9 +60,9 @@ int Serve(const Flags& flags) {
   ServiceOptions& service = options.service;
   service.chat_template = flags.prompt.chat_template;
   service.jinja = flags.prompt.jinja;
-  service.template_arguments = TemplateArguments(flags);
-  options.splits_reasoning = flags.splits_reasoning;
-  options.reasoning_budget = flags.reasoning_budget;
+  service.template_arguments = flags.prompt.template_arguments;
+  options.splits_reasoning = flags.prompt.splits_reasoning;
+  options.reasoning_budget = flags.prompt.reasoning_budget;
   service.on_warning = [log](const std::string& message) { log("warning: " + message); };
   service.compression = ConversationCompression(flags);
   service.memory = flags.kv_memory;

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdio>
 #include <iomanip>
+#include <memory>
 #include <sstream>
 #include <system_error>
 #include <utility>
@@ -102,7 +103,18 @@ std::string Fixed(double value, int decimals) {
 
 Observer TerminalObserver(std::string label, bool streams) {
   Observer observer;
-  if (streams) observer.on_text = PrintGenerated;
+  if (streams) {
+    // Thinking goes to stderr, and the answer starts a line of its own after it.
+    const auto has_thought = std::make_shared<bool>();
+    observer.on_reasoning = [=](std::string_view text) {
+      *has_thought = *has_thought || !text.empty();
+      NoteInPart(text);
+    };
+    observer.on_text = [=](std::string_view text) {
+      if (!text.empty() && std::exchange(*has_thought, false)) NoteInPart("\n");
+      PrintGenerated(text);
+    };
+  }
   if (isatty(STDERR_FILENO) != 0) {
     observer.on_progress = [name = std::move(label), start = Clock::now(), left = TimeLeft()](size_t done,
                                                                                               size_t total) mutable {

@@ -37,6 +37,7 @@ Json ToJson(const std::vector<Source>& sources) {
   for (const Source& source : sources) {
     list.push_back({{"file", source.file},
                     {source.page > 0 ? "page" : "line", source.page > 0 ? source.page : source.line},
+                    {"place", source.Place()},
                     {"text", source.text},
                     {"share", source.share}});
   }

@@ -53,7 +53,8 @@ void Attachments::AddFile(Message& message, std::string name, const std::string&
   Try(message, "[A file was here, which cannot be read.]", [&] {
     if (++files_ > kMostFiles) throw InputError("a chat may have at most " + std::to_string(kMostFiles) + " files.");
     if (url.starts_with("data:application/pdf;") && !name.ends_with(".pdf")) name += ".pdf";
-    const TextFile file = backend_.converter.Convert(name, BytesOfDataUrl(url, field), call_.has_hung_up);
+    const TextFile file =
+        backend_.converter.Convert(name, BytesOfDataUrl(url, field), backend_.options.encoding, call_.has_hung_up);
     call_.memory->HoldWorkOnText(file.text);
     AddText(message, file.text.substr(0, file.text.find_last_not_of('\n') + 1));
   });

@@ -12,7 +12,8 @@ namespace kvsift::server {
 class Converter {
  public:
   /// Throws as ConvertFile does, and Cancelled once `is_unwanted` says so.
-  TextFile Convert(const std::string& name, std::string_view bytes, const std::function<bool()>& is_unwanted) {
+  TextFile Convert(const std::string& name, std::string_view bytes, const std::string& encoding,
+                   const std::function<bool()>& is_unwanted) {
     constexpr std::chrono::milliseconds kPatience(50);
     while (!turns_.try_acquire_for(kPatience)) {
       if (is_unwanted()) throw Cancelled();
@@ -20,7 +21,7 @@ class Converter {
     const std::unique_ptr<Converter, void (*)(Converter*)> turn(this, [](Converter* self) { self->turns_.release(); });
     std::stop_source stop;
     std::future<TextFile> file =
-        std::async(std::launch::async, [&] { return ConvertFile(name, bytes, stop.get_token()); });
+        std::async(std::launch::async, [&] { return ConvertFile(name, bytes, stop.get_token(), encoding); });
     while (file.wait_for(kPatience) != std::future_status::ready) {
       if (is_unwanted()) stop.request_stop();
     }

@@ -13,6 +13,7 @@ std::vector<TextFile> ReadDocuments(Fields& body) {
         document.Fail("page_starts", "must be a list of offsets");
       starts->get_to(file.page_starts);
     }
+    file.page_names = document.Texts("page_names");
     document.Allow({"tokens", "warnings"});
     document.Finish();
   }
@@ -24,10 +25,14 @@ Answer ConvertDocument(const Backend& backend, const Call& call) {
   if (name == call.parameters.end() || name->second.empty())
     throw InputError("give the file's name, as in /documents?name=report.pdf.");
   call.memory->HoldWorkOnFile(call.body);
-  const TextFile file = backend.converter.Convert(name->second, call.body, call.has_hung_up);
+  const auto encoding = call.parameters.find("encoding");
+  const TextFile file = backend.converter.Convert(
+      name->second, call.body, encoding != call.parameters.end() ? encoding->second : backend.options.encoding,
+      call.has_hung_up);
   return {apps::Dump({{"name", file.name},
                       {"text", file.text},
                       {"page_starts", file.page_starts},
+                      {"page_names", file.page_names},
                       {"warnings", file.warnings},
                       {"tokens", backend.model.Tokenize(file.text).size()}})};
 }

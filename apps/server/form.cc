@@ -35,6 +35,7 @@ Json TimingsOf(const Reply& reply) {
 Json CacheOf(const Reply& reply) {
   Json cache = apps::ToJson(reply.cache);
   cache["pinned"] = reply.pinned_tokens;
+  cache["share_seen"] = reply.share_seen;
   cache["diverged_at"] = reply.diverged_at ? Json(*reply.diverged_at) : Json();
   return cache;
 }

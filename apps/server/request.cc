@@ -61,6 +61,11 @@ Compression ReadCompression(Fields& fields, Compression compression) {
   fields.Finish();
   if (ratio && budget) fields.Fail("budget", "cannot be used with a ratio");
   compression.method = method.value_or(compression.method);
+  // The server's size is for its own method.
+  if (method && Compression{*method}.Skims()) {
+    compression.ratio.reset();
+    compression.budget.reset();
+  }
   if (!ratio && !budget) return compression;
   if (!method && compression.method == "none") compression.method = "";
   compression.ratio = ratio;

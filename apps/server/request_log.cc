@@ -21,6 +21,10 @@ std::string RequestLog::Words(bool shows_text) const {
     add(reply.timings.prompt, "read");
     if (reply.diverged_at) line << ", diverged_at " << *reply.diverged_at;
     if (reply.diverged_at && shows_text) line << ' ' << apps::Dump(reply.diverged_text);
+    if (reply.skimming.tokens > 0) {
+      line << ", after ";
+      add(reply.skimming, "skimmed");
+    }
     line << "; ";
     add(reply.timings.predicted, "generated");
     line << "; waited " << std::setprecision(2) << reply.waited_seconds << " s";

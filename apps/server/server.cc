@@ -5,6 +5,7 @@
 
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "kvsift/text.h"
 #include "server/listener.h"
 
 namespace kvsift::server {
@@ -12,6 +13,7 @@ namespace kvsift::server {
 void Serve(const ServerOptions& options, const ModelOptions& model_options,
            const std::function<void(const std::string&)>& log) {
   options.service.Validate();
+  RequireEncoding(options.encoding);
   if (std::error_code fault;
       !options.slot_folder.empty() && !std::filesystem::is_directory(options.slot_folder, fault)) {
     throw InputError("--slot-save-path must be a folder that exists.");
@@ -39,6 +41,8 @@ void Serve(const ServerOptions& options, const ModelOptions& model_options,
   log("listening on http://" + (is_ipv6 ? '[' + options.host + ']' : options.host) + ':' +
       std::to_string(listener.port()) + ", with " + FormatBytes(service.stats().memory_limit) + " for caches" +
       (options.service.store.empty() ? ", none of which outlives the server without --cache-dir" : ""));
+  if (service.PrintsDate())
+    log("note: the chat template prints today's date, so each chat is read again on a new day.");
   if (options.least_moved_run > 0 && !service.CanMoveEntries())
     log("note: --cache-reuse has no effect with this model or method.");
   const bool is_local = options.host.starts_with("127.") || options.host == "localhost" || options.host == "::1";

@@ -17,6 +17,7 @@ struct ServerOptions {
   std::string alias;
   std::vector<std::string> api_keys;
   std::string slot_folder;
+  std::string encoding;     // Of uploads that are neither UTF-8 nor marked.
   std::string start_cache;  // Every chat goes on from it.
   bool lists_slots = true;
   bool speculates = false;  // Whether a flag has asked for a drafter, as /slots reports.

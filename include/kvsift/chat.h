@@ -1,5 +1,6 @@
 #pragma once
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -55,6 +56,8 @@ struct Chat {
   std::string template_arguments = {};  ///< A JSON object of variables for the template, over the service's.
   std::string reasoning_effort = {};    ///< Such as "low", for a template that has levels. "none" turns thinking off.
   bool continues_reply = true;          ///< False opens a new reply even after the assistant's message.
+  /// In seconds since 1970, for a template that prints the date. Unset takes the clock's, so no cache outlasts the day.
+  std::optional<int64_t> time = {};
 };
 
 }  // namespace kvsift

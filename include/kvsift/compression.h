@@ -57,6 +57,8 @@ struct Compression {
   bool operator==(const Compression&) const = default;
   /// Whether `endless` would have any effect. Throws as Validate does.
   bool CanBeEndless() const;
+  /// Whether the method is `skim`, which only a Document or a request's `documents` can use. The same.
+  bool Skims() const;
   /// Throws InputError for any fault that shows without a model.
   void Validate() const;
 };

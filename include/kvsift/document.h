@@ -20,6 +20,8 @@ struct PromptOptions {
   std::string answer_prefix;       ///< Forced at the start of each answer, and not returned.
   std::optional<bool> jinja = {};  ///< False takes llama.cpp's built-in version of the template.
   std::string template_arguments = {};  ///< A JSON object of variables for it. Thinking is off unless they turn it on.
+  bool splits_reasoning = true;         ///< Sets an answer's thinking apart from its text.
+  std::optional<size_t> reasoning_budget = {};  ///< The tokens after which the model is made to end its thinking.
 };
 
 /// Greedy, and of at most 512 tokens. A Sampling of your own starts from llama.cpp's defaults, which are neither.
@@ -30,13 +32,17 @@ struct Estimate {
   size_t tokens = 0;
   size_t unread_tokens = 0;  ///< Those that are neither read nor on its shelf.
   size_t memory_bytes = 0;   ///< For the cache, at its peak.
-  size_t disk_bytes = 0;     ///< For what spills.
+  size_t disk_bytes = 0;     ///< For what spills, or for the windows of `skim`.
+  double seconds = 0;        ///< Under `skim`, about how long reading will take.
+  bool is_dated = false;  ///< The chat template prints the date, so a shelf's cache serves only on the day it is made.
 };
 
 struct DocumentText;
+struct Excerpt;
 
 /// A text that is read and compressed once, and then answers any number of questions.
 /// A method that needs the question, or works only while decoding, reads it again for each. No answer affects another.
+/// Under `skim` it may have any length, but no images, and cannot be saved.
 /// Use it from one thread at a time.
 class Document {
  public:
@@ -66,6 +72,7 @@ class Document {
   void Add(const Files& files);
   /// Read will take what it can from the shelf, and leave its cache there. If it cannot, `stats().warning` says why.
   void UseShelf(const Shelf& shelf);
+  /// Under `skim`, it runs the model for a moment, and throws as Read would if the windows have no room.
   Estimate estimate() const;
 
   /// A copy for another thread. It shares the cache if the text has been read, and its timings start at zero.
@@ -113,13 +120,23 @@ class Document {
   Session Copy() const;
   Session ForkFor(std::span<const Token> question, size_t at_once, const Observer& observer);
   void NoteAnswer(const Session& fork);
+  void SetText(DocumentText text);
+
+  // Under `skim`.
+  Document OfExcerpt(const Excerpt& excerpt) const;
+  Estimate EstimateOfSkimming() const;
+  /// With no questions, it only reads.
+  std::vector<Excerpt> Skim(std::span<const std::string> questions, const Observer& observer);
+  std::vector<Generation> AskSkimmed(std::span<const std::string> questions, const Sampling& sampling,
+                                     const Observer& observer);
+  void NoteSkimmed(CacheStats stats, double share);
 
   Model model_;
   Session session_;
   Compression compression_;
   std::shared_ptr<const DocumentText> text_;
   CacheStats stats_;
-  KeptMap latest_map_;  // Only with a pass per question.
+  KeptMap latest_map_;  // Only with a pass per question, or under `skim`.
   Timings timings_;
 };
 

@@ -26,11 +26,12 @@ class UnsupportedModel : public InputError {
 /// A prompt has more tokens than the context has positions.
 class ContextOverflow : public InputError {
  public:
-  ContextOverflow(const std::string& message, size_t prompt_tokens, size_t context_size)
-      : InputError(message), tokens(prompt_tokens), context(context_size) {}
+  ContextOverflow(const std::string& message, size_t prompt_tokens, size_t context_size, bool skims = false)
+      : InputError(message), tokens(prompt_tokens), context(context_size), can_be_skimmed(skims) {}
 
   size_t tokens;
   size_t context;
+  bool can_be_skimmed;  ///< The method `skim` would take it.
 };
 
 /// A service has too many requests waiting, or is closing. The same request may succeed later.

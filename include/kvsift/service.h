@@ -114,6 +114,10 @@ struct Reply {
   std::optional<size_t> diverged_at = {};
   std::string diverged_text = {};
   double waited_seconds = 0;  ///< For a slot, or for memory.
+  /// Under `skim`, all else here is of the passages that were chosen. These are their share of the documents' tokens,
+  /// and the work of choosing them.
+  double share_seen = 1;
+  Rate skimming = {};
 };
 
 struct Update {
@@ -207,6 +211,8 @@ class Service {
   size_t CountTokens(const Request& request) const;
   /// What the template can do, as llama-server's `chat_template_caps` in JSON.
   std::string TemplateAbilities() const;
+  /// Whether the template does. A chat with no `time` is then read again on each new day.
+  bool PrintsDate() const;
 
   /// Whether a request's `least_moved_run` has any effect, under the service's own compression.
   bool CanMoveEntries() const;

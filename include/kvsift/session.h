@@ -17,6 +17,7 @@
 
 namespace kvsift {
 
+class ReplyFormat;
 struct Sequence;
 
 /// Tokens and the time they took, compression included.
@@ -62,6 +63,7 @@ struct Observer {
   std::stop_token stop;                                        ///< Makes the call throw Cancelled, even mid-pass.
   /// Where a call generates several texts, `on_text` gets them one after another, and this precedes each.
   std::function<void(size_t index)> on_start = {};
+  std::function<void(std::string_view text)> on_reasoning = {};  ///< As `on_text`, for the thinking that it leaves out.
 };
 
 enum class StopReason : uint8_t { kEndOfText, kTokenLimit, kContextFull, kStopString };
@@ -72,7 +74,9 @@ struct Generation {
   StopReason stop = StopReason::kEndOfText;
   bool exact = false;  ///< Every token was sampled against the whole cache.
   Drafts drafts = {};
-  std::string warning = {};  ///< Why it is not exact.
+  std::string warning = {};    ///< Why it is not exact.
+  std::string reasoning = {};  ///< Before a Document's answer, the model's thinking. Only `tokens` has that too.
+  double share_seen = 1;       ///< Of a Document's tokens, those that the prompt had. Only `skim` leaves any out.
 };
 
 /// One sequence of tokens and its compressed cache. Use a session from one thread at a time; forks are independent.
@@ -142,6 +146,9 @@ class Session {
  private:
   friend class Document;
 
+  /// With none of `formats`, or one for each.
+  static std::vector<Generation> GenerateAs(std::span<ReplyFormat> formats, std::span<Session> sessions,
+                                            const Sampling& sampling, const Observer& observer);
   /// Times a call that reads, and undoes it if the disk fails.
   void Reading(size_t tokens, const std::function<void()>& work);
   void LeaveRoomForForks() const;

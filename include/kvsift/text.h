@@ -7,9 +7,12 @@ namespace kvsift {
 
 inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
-/// Reads a UTF-8 file, or standard input for "-". Drops a byte-order mark and turns CRLF and CR into LF.
-/// Throws InputError if it is missing, a directory, blank, not UTF-8 text, or over `max_bytes`.
+/// Reads a file that is UTF-8 or has a byte-order mark, or standard input for "-". It turns CRLF and CR into LF.
+/// Throws InputError if it is missing, a directory, blank, not such text, or over `max_bytes`.
 std::string ReadTextFile(const std::string& path, size_t max_bytes = kMaxTextBytes);
+
+/// Throws InputError unless the name is empty, or one that ReadFiles takes.
+void RequireEncoding(const std::string& name);
 
 /// Throws InputError if WriteTextFile could not write there, so that this shows before the work.
 void RequireWritable(const std::string& path);

@@ -60,11 +60,16 @@ class PromptOptions(TemplateOptions, total=False):
     system: str
 
 
-class LoadOptions(RoomOptions, TemplateOptions):
+class ReasoningOptions(TypedDict, total=False):
+    splits_reasoning: bool
+    reasoning_budget: int | None
+
+
+class LoadOptions(RoomOptions, TemplateOptions, ReasoningOptions):
     pass
 
 
-class DocumentOptions(SessionOptions, PromptOptions):
+class DocumentOptions(SessionOptions, PromptOptions, ReasoningOptions):
     pass
 
 

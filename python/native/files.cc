@@ -37,13 +37,16 @@ void BindFiles(nb::module_& module) {
       .def_ro("line", &Source::line)
       .def_prop_ro("page", [](const Source& self) { return Counted(self.page); })
       .def_prop_ro("text", [](const Source& self) { return TextOf(self.text); })
+      .def_prop_ro("place", [](const Source& self) { return TextOf(self.Place()); })
       .def_ro("share", &Source::share);
 
   Record<Estimate>(module, "Estimate", "What a document will take once it is read.")
       .def_ro("tokens", &Estimate::tokens)
       .def_ro("unread_tokens", &Estimate::unread_tokens)
       .def_ro("memory_bytes", &Estimate::memory_bytes)
-      .def_ro("disk_bytes", &Estimate::disk_bytes);
+      .def_ro("disk_bytes", &Estimate::disk_bytes)
+      .def_ro("seconds", &Estimate::seconds)
+      .def_ro("is_dated", &Estimate::is_dated);
 
   Record<ShelvedCache>(module, "ShelvedCache", "A cache on a shelf.")
       .def_prop_ro("path", [](const ShelvedCache& self) { return NameOf(self.path); })
@@ -67,9 +70,9 @@ void BindFiles(nb::module_& module) {
 
   nb::class_<CitedAnswer>(module, "CitedAnswer").def(nb::init<std::string, std::string, std::vector<Source>>());
   const auto read = [](const std::vector<Path>& paths, std::vector<std::string> include,
-                       std::vector<std::string> exclude, const Watcher& on) {
+                       std::vector<std::string> exclude, const std::string& encoding, const Watcher& on) {
     return ReadFiles(std::vector<std::string>(paths.begin(), paths.end()), {std::move(include), std::move(exclude)},
-                     on.stop);
+                     on.stop, encoding);
   };
   module.def("read_files", read, WithoutGil());
 }

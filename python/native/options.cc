@@ -91,7 +91,9 @@ void BindOptions(nb::module_& module) {
       .def_rw("chat_template", &PromptOptions::chat_template)
       .def_rw("jinja", &PromptOptions::jinja)
       .def_rw("template_arguments", &PromptOptions::template_arguments)
-      .def_rw("answer_prefix", &PromptOptions::answer_prefix);
+      .def_rw("answer_prefix", &PromptOptions::answer_prefix)
+      .def_rw("splits_reasoning", &PromptOptions::splits_reasoning)
+      .def_rw("reasoning_budget", &PromptOptions::reasoning_budget);
 
   using OnProgress = decltype(Observer::on_progress);
   using OnText = decltype(Observer::on_text);

@@ -80,6 +80,8 @@ void BindResults(nb::module_& module) {
       .def_ro("exact", &Generation::exact)
       .def_ro("drafts", &Generation::drafts)
       .def_ro("warning", &Generation::warning)
+      .def_ro("reasoning", &Generation::reasoning)
+      .def_ro("share_seen", &Generation::share_seen)
       .def("__str__", [](const Generation& self) { return self.text; });
 
   nb::class_<KeptMap>(module, "KeptMap", "What a cache holds of its text. A notebook draws it.")

@@ -6,11 +6,13 @@
 #include <utility>
 
 #include "api/document_text.h"
+#include "api/skimming.h"
 #include "base/stopwatch.h"
 #include "platform/atomic_file.h"
 #include "runtime/templates/chat_frame.h"
 #include "session/admission.h"
 #include "session/citing/cite.h"
+#include "session/planner.h"
 #include "session/prefiller.h"
 #include "session/residency.h"
 #include "store/cache_file.h"
@@ -67,11 +69,16 @@ Document::Document(const Model& model, std::string_view text, const Compression&
 
 Document Document::FromFiles(const Model& model, const Files& files, const Compression& compression,
                              const PromptOptions& prompt, std::span<const Image> images) {
-  Session session(model, compression);
+  Compression reading = compression;
+  const std::optional<SkimRules> skim = TakeSkimRules(reading);
+  if (skim && !images.empty()) throw InputError("skim reads only text. Leave out the images, or the --method.");
+  Session session(model, reading);
   Sequence& sequence = *session.sequence_;
   if (TextBytes(files) == 0 && images.empty()) throw InputError("the document is empty.");
-  RequireMayFit(*sequence.plan, TextBytes(files) + prompt.system.size());
-  const ChatFrame frame = MakeChatFrame(model.engine(), prompt);
+  RequireMayFit(*sequence.plan, (skim ? 0 : TextBytes(files)) + prompt.system.size(), !skim && images.empty());
+  const std::optional<ChatTemplate> format = TemplateOf(model.engine(), prompt);
+  const ChatFrame frame =
+      format ? MakeChatFrame(model.engine(), *format, prompt.system) : MakeChatFrame(model.engine(), prompt);
   DocumentPrompt made = PromptForDocument(model, frame, "", images);
   DocumentText text{std::move(made.context), made.pinned, made.text_start};
   PlaceFiles(model, files, false, text.context, text.layout);
@@ -79,43 +86,66 @@ Document Document::FromFiles(const Model& model, const Files& files, const Compr
   text.is_piped = std::ranges::any_of(files.read, &TextFile::is_piped);
   sequence.collector.frame.turn_end = frame.suffix;
   sequence.cache.images().Expect(std::move(made.images));
-  if (!sequence.plan->TakesQuestion()) RequireReadable(sequence, text.context, {}, text.pinned);
-  return {std::move(session), std::move(text)};
+  if (format) {
+    text.answers = AnswerFormat::Of(model.engine(), *format, prompt, frame.suffix);
+    text.is_dated = format->PrintsDate();
+  }
+  if (skim) {
+    text.skim = std::make_shared<Skimming>(sequence, text, *skim, nullptr);
+  } else {
+    if (images.empty()) RequireFitsUnskimmed(*sequence.plan, text.context.size());
+    if (!sequence.plan->TakesQuestion()) RequireReadable(sequence, text.context, {}, text.pinned);
+  }
+  Document document(std::move(session), std::move(text));
+  if (skim) document.compression_ = compression;
+  return document;
+}
+
+void Document::SetText(DocumentText text) {
+  if (text.skim) text.skim = std::make_shared<Skimming>(*session_.sequence_, text, text.skim->rules, text.skim.get());
+  text_ = std::make_shared<DocumentText>(std::move(text));
 }
 
 void Document::Add(const Files& files) {
   const Sequence& sequence = *session_.sequence_;
   if (TextBytes(files) == 0) throw InputError("the files to add are empty.");
-  RequireMayFit(*sequence.plan, TextBytes(files));
+  if (!text_->skim) RequireMayFit(*sequence.plan, TextBytes(files));
   DocumentText text = *text_;
   const std::optional<std::vector<Token>> turn_start = std::exchange(text.turn_start, std::nullopt);
   if (turn_start) text.context.insert(text.context.end(), turn_start->begin(), turn_start->end());
   PlaceFiles(model_, {files.read}, !turn_start, text.context, text.layout);
   text.is_piped = text.is_piped || std::ranges::any_of(files.read, &TextFile::is_piped);
   const size_t seen = sequence.cache.tokens_seen();
-  if (!sequence.plan->TakesQuestion())
+  if (!sequence.plan->TakesQuestion() && !text.skim)
     RequireReadable(sequence, std::span(text.context).subspan(seen), {}, SaturatingSub(text.pinned, seen));
-  text_ = std::make_shared<DocumentText>(std::move(text));
+  SetText(std::move(text));
 }
 
 void Document::UseShelf(const Shelf& shelf) {
   if (shelf.folder.find('\0') != std::string::npos) throw InputError("the cache folder cannot hold a NUL.");
   DocumentText text = *text_;
   text.shelf = shelf;
-  text_ = std::make_shared<DocumentText>(std::move(text));
+  SetText(std::move(text));
 }
 
 Estimate Document::estimate() const {
+  if (text_->skim) return EstimateOfSkimming();
   const Sequence& sequence = *session_.sequence_;
   const size_t tokens = text_->context.size();
   const size_t seen = sequence.cache.tokens_seen();
   const std::unique_ptr<DocumentStore> store = StoreFor(*text_, sequence);
   const Peak peak = sequence.plan->PeakOf({seen, sequence.held_entries(), tokens - seen});
-  return {tokens, tokens - (store ? store->reach() : seen), std::min(peak.most_bytes, sequence.plan->byte_limit),
-          peak.disk_bytes > 0 ? sequence.plan->DiskBytes(tokens + kUsualAnswer) : 0};
+  return {tokens,
+          tokens - (store ? store->reach() : seen),
+          std::min(peak.most_bytes, sequence.plan->byte_limit),
+          peak.disk_bytes > 0 ? sequence.plan->DiskBytes(tokens + kUsualAnswer) : 0,
+          0,
+          store && text_->is_dated};
 }
 
 void Document::Save(const std::string& path, const Observer& observer) {
+  if (text_->skim)
+    throw InputError("skim has no one cache to save. `kvsift ask` and `kvsift chat` keep its windows unasked.");
   if (ReadsPerQuestion()) {
     throw InputError(Cat(session_.stats().method, " compresses only once it has a question, so its cache cannot be ",
                          "saved for others. Use another --method."));
@@ -138,6 +168,7 @@ Document Document::Load(const Model& model, const std::string& path, std::string
 
 Document Document::LoadWith(const Model& model, const std::string& path, const PromptOptions& prompt,
                             const Compression& room) {
+  if (room.Skims()) throw InputError("skim reads files, and not a saved cache. Give the files.");
   const CacheFile file(path, Checks::kButCheckedPages);
   const Ending ending = file.ending();
   auto sequence = std::make_unique<Sequence>(file.Load(model, room));
@@ -150,6 +181,11 @@ Document Document::LoadWith(const Model& model, const std::string& path, const P
   } else if (!prompt.chat_template.empty() || !prompt.template_arguments.empty()) {
     throw InputError(Cat(Quote(path), " holds a document, and with it its template. Leave the template's flags out."));
   }
+  try {
+    if (const std::optional<ChatTemplate> format = TemplateOf(model.engine(), prompt))
+      text.answers = AnswerFormat::Of(model.engine(), *format, prompt, sequence->collector.frame.turn_end);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it was saved with a template in place of this one.
+  }
   Document document(Session(std::move(sequence)), std::move(text));
   document.stats_ = document.session_.stats();
   return document;
@@ -160,18 +196,21 @@ Session Document::Copy() const { return Session(std::make_unique<Sequence>(*sess
 Document Document::Fork() const {
   Document fork(Copy(), {});
   fork.text_ = text_;
+  fork.compression_ = compression_;
   fork.stats_ = stats_;
   fork.latest_map_ = latest_map_;
   return fork;
 }
 
-KeptMap Document::kept_map() const { return ReadsPerQuestion() ? latest_map_ : session_.kept_map(); }
+KeptMap Document::kept_map() const { return ReadsPerQuestion() || text_->skim ? latest_map_ : session_.kept_map(); }
 
 std::vector<Token> Document::QuestionTokens(std::string_view question) const {
   if (Trim(question).empty()) throw InputError("a question is empty.");
   std::vector<Token> tokens = PromptForQuestion(model_, question, session_.sequence_->collector.frame.turn_end,
                                                 text_->answer_prefix, text_->turn_start);
-  RequireAnswerable(*session_.sequence_, text_->context, tokens, text_->pinned);
+  const size_t most = text_->skim ? text_->pinned + text_->skim->text.rules().room : SIZE_MAX;
+  RequireAnswerable(*session_.sequence_, std::span(text_->context).first(std::min(most, text_->context.size())), tokens,
+                    text_->pinned);
   return tokens;
 }
 
@@ -212,6 +251,7 @@ Session Document::ReadRest(const Observer& observer, std::string& warning) const
 }
 
 void Document::Read(const Observer& observer) {
+  if (text_->skim) return void(Skim({}, observer));
   if (IsRead() || (ReadsPerQuestion() && session_.sequence_->cache.tokens_seen() == 0)) return;
   std::string warning;
   Session reader = ReadRest(observer, warning);
@@ -281,6 +321,7 @@ std::vector<Generation> Document::AskAll(std::span<const std::string> questions,
   std::vector<std::vector<Token>> asked;
   for (const std::string& question : questions) asked.push_back(QuestionTokens(question));
   sampling.Validate();
+  if (text_->skim) return AskSkimmed(questions, sampling, observer);
   Read(observer);
   std::vector<Generation> answers;
   Observer answering = observer;
@@ -290,8 +331,13 @@ std::vector<Generation> Document::AskAll(std::span<const std::string> questions,
     std::vector<Session> forks;
     const size_t at_once = QuestionsAtOnce(waiting, sampling);
     for (const auto& question : waiting.first(at_once)) forks.push_back(ForkFor(question, at_once, observer));
-    for (Session& fork : forks) fork.ends_with_answer_ = true;
-    std::ranges::move(Session::GenerateTogether(forks, sampling, answering), std::back_inserter(answers));
+    std::vector<ReplyFormat> formats;
+    for (Session& fork : forks) {
+      fork.ends_with_answer_ = true;
+      if (auto format = text_->answers ? text_->answers->For(sampling) : std::nullopt)
+        formats.push_back(std::move(*format));
+    }
+    std::ranges::move(Session::GenerateAs(formats, forks, sampling, answering), std::back_inserter(answers));
     if (session_.sequence_->plan->WaitsForDecode()) {
       latest_map_ = forks.back().kept_map();
       stats_ = latest_map_.stats;
@@ -306,14 +352,17 @@ std::vector<Generation> Document::AskAll(std::span<const std::string> questions,
 std::vector<Source> Document::Cite(std::string_view question, const Generation& answer, const Observer& observer) {
   const std::vector<Token> asked = QuestionTokens(question);
   model_.engine().vocabulary().RequireValid(answer.tokens);
-  if (answer.tokens.empty()) return {};
+  const std::vector<Token> said = answer.reasoning.empty() ? answer.tokens : model_.Tokenize(answer.text);
+  if (said.empty()) return {};
+  if (text_->skim)
+    return OfExcerpt(Skim(std::array{std::string(question)}, observer)[0]).Cite(question, answer, observer);
   Read(observer);
   Sequence fork = *session_.sequence_;
   Drive(Prefiller(fork, observer.on_progress)
             .ReadForAnswer(text_->context, std::span(asked).first(asked.size() - 1), text_->pinned),
         observer.stop);
   std::vector<Source> sources;
-  Drive(FindSources(std::move(fork), asked.back(), answer.tokens, text_->layout, sources), observer.stop);
+  Drive(FindSources(std::move(fork), asked.back(), said, text_->layout, sources), observer.stop);
   return sources;
 }
 

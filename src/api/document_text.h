@@ -1,11 +1,14 @@
 #pragma once
 #include <optional>
 
+#include "api/answer_format.h"
 #include "documents/layout.h"
 #include "kvsift/shelf.h"
 #include "runtime/templates/sequel.h"
 
 namespace kvsift {
+
+struct Skimming;
 
 /// A Document's prompt. Its forks share it.
 struct DocumentText {
@@ -18,6 +21,9 @@ struct DocumentText {
   std::vector<Token> answer_prefix = {};
   std::optional<Shelf> shelf = {};
   bool is_piped = false;  // What is piped in may be a secret that lies nowhere else, so no shelf gets it.
+  bool is_dated = false;
+  std::shared_ptr<const AnswerFormat> answers = nullptr;
+  std::shared_ptr<const Skimming> skim = nullptr;
 };
 
 }  // namespace kvsift

@@ -5,7 +5,7 @@
 #include "base/stopwatch.h"
 #include "platform/atomic_file.h"
 #include "session/admission.h"
-#include "session/decoder.h"
+#include "session/generate.h"
 #include "session/planner.h"
 #include "session/prefiller.h"
 #include "session/residency.h"
@@ -108,13 +108,18 @@ Generation Session::Generate(const Sampling& sampling, const Observer& observer)
 
 std::vector<Generation> Session::GenerateTogether(std::span<Session> sessions, const Sampling& sampling,
                                                   const Observer& observer) {
+  return GenerateAs({}, sessions, sampling, observer);
+}
+
+std::vector<Generation> Session::GenerateAs(std::span<ReplyFormat> formats, std::span<Session> sessions,
+                                            const Sampling& sampling, const Observer& observer) {
   const Stopwatch watch;
   std::vector<Sequence*> sequences;
   for (const Session& session : sessions) {
     sequences.push_back(session.sequence_.get());
     if (!session.ends_with_answer_) session.sequence_->MarkReply(sessions.size());
   }
-  std::vector<Generation> generations = kvsift::Generate(sequences, sampling, observer);
+  std::vector<Generation> generations = kvsift::Generate(sequences, sampling, observer, formats);
   for (size_t i = 0; i < sessions.size(); ++i) {
     Session& session = sessions[i];
     session.timings_ =

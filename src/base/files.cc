@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/decode.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
@@ -39,28 +40,6 @@ File OpenForReading(const std::string& path, std::string_view kind) {
     throw InputError(Cat("cannot open the ", kind, " ", Quote(path), ": ", cause, "."));
   }
   return file;
-}
-
-void RequireUtf8(std::string_view text, std::string_view name) {
-  const size_t valid = std::min(ValidUtf8Prefix(text), text.find('\0'));
-  if (valid == text.size()) return;
-  const auto line = std::ranges::count(text.substr(0, valid), '\n') + 1;
-  throw InputError(Cat(name, " is binary or not UTF-8 text (line ", line, "). Save it as plain UTF-8."));
-}
-
-std::string DecodeText(std::string_view bytes, std::string_view name) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
-  RequireUtf8(bytes, name);
-  if (Trim(bytes).empty()) throw InputError(Cat(name, " is empty."));
-  std::string text;
-  text.reserve(bytes.size());
-  char previous = 0;
-  for (const char byte : bytes) {
-    if (byte != '\n' || previous != '\r') text += byte == '\r' ? '\n' : byte;
-    previous = byte;
-  }
-  return text;
 }
 
 std::string ReadTextFile(const std::string& path, size_t max_bytes) {

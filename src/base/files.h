@@ -17,10 +17,4 @@ File OpenForReading(const std::string& path, std::string_view kind);
 /// `bytes`, and all that is left of it. Throws InputError.
 std::string ReadAll(std::FILE* file, std::string_view name, size_t max_bytes, std::string bytes = "");
 
-/// Turns a file's bytes into text as ReadTextFile promises. `name` stands in its errors.
-std::string DecodeText(std::string_view bytes, std::string_view name);
-
-/// Throws InputError unless `text` is UTF-8 with no NUL.
-void RequireUtf8(std::string_view text, std::string_view name);
-
 }  // namespace kvsift

@@ -11,6 +11,7 @@ struct ChatStart {
   size_t pinned = 0;
   Layout layout = {};
   std::optional<CacheFile> file = {};  // Its cache, if it was saved.
+  bool has_whole_files = false;        // They came with the request, so they could have been skimmed.
 };
 
 /// Throws InputError.

@@ -50,7 +50,8 @@ void PlaceFiles(const Model& model, const Files& files, bool follows, std::vecto
     const std::string_view skipped = std::string_view(file.text).substr(0, text.data() - file.text.data());
     const size_t begin = tokens.size();
     std::ranges::copy(model.Tokenize(heading + std::string(text)), std::back_inserter(tokens));
-    layout.push_back({file.name, begin, tokens.size(), LineEnds(heading), 1 + LineEnds(skipped), PageLines(file)});
+    layout.push_back(
+        {file.name, begin, tokens.size(), LineEnds(heading), 1 + LineEnds(skipped), PageLines(file), file.page_names});
   }
 }
 
@@ -63,6 +64,7 @@ std::string LayoutNote(const Layout& layout) {
                      {"heading_lines", file.heading_lines},
                      {"first_line", file.first_line},
                      {"page_lines", file.page_lines}});
+    if (!file.page_names.empty()) files.back()["page_names"] = file.page_names;
   }
   return DumpJson({{"files", std::move(files)}});
 }
@@ -73,9 +75,9 @@ Layout LayoutInNote(const std::string& note, size_t tokens) try {
   const Json json = ParseJson(note, 4);
   for (const Json& file : json.at("files")) {
     const size_t least = layout.empty() ? 0 : layout.back().end;
-    const PlacedFile& placed =
-        layout.emplace_back(file.at("name"), file.at("begin"), file.at("end"), file.at("heading_lines"),
-                            file.at("first_line"), file.at("page_lines"));
+    const PlacedFile& placed = layout.emplace_back(
+        file.at("name"), file.at("begin"), file.at("end"), file.at("heading_lines"), file.at("first_line"),
+        file.at("page_lines"), file.value("page_names", std::vector<std::string>()));
     if (placed.begin < least || placed.end < placed.begin || placed.end > tokens ||
         placed.heading_lines > kMostHeadingLines)
       return {};

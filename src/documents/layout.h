@@ -15,6 +15,7 @@ struct PlacedFile {
   size_t heading_lines = 0;
   size_t first_line = 1;                // The number of the line after those, since blank ones are left out.
   std::vector<size_t> page_lines = {};  // The number of each page's first line.
+  std::vector<std::string> page_names = {};
 
   /// Its text, from the bytes of its tokens.
   std::string_view TextIn(std::string_view bytes) const;

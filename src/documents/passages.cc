@@ -8,6 +8,7 @@ namespace kvsift {
 namespace {
 
 constexpr size_t kLongestPassage = 400;
+constexpr size_t kLongestRow = 4096;
 /// A shorter one is taken for a number or an abbreviation.
 constexpr size_t kShortestSentence = 16;
 constexpr size_t kMostSources = 3;
@@ -27,6 +28,26 @@ bool IsWrapped(std::string_view text, size_t end) {
     return false;
   return (is_letter(text[end - 1]) || text[end - 1] == ',') &&
          (is_letter(text[next]) || std::isdigit(text[next], std::locale::classic()));
+}
+
+/// Where a table's row that starts there ends. Its cells lie between bars, tabs or wide gaps, or in a CSV, anyhow.
+std::optional<size_t> RowEnd(std::string_view text, size_t begin, bool is_csv) {
+  const size_t before = text.substr(0, begin).find_last_not_of(" \t");
+  if (before != std::string_view::npos && text[before] != '\n') return std::nullopt;
+  const std::string_view rest = text.substr(begin, kLongestRow);
+  size_t end = rest.find('\n');
+  // A quoted cell may have several lines. So may a row between the rules of a grid.
+  const bool is_in_grid = before != std::string_view::npos && before > 0 && text[before - 1] == '+' && rest[0] == '|';
+  while (end < rest.size() - 1 &&
+         (is_csv ? std::ranges::count(rest.substr(0, end), '"') % 2 == 1 : is_in_grid && rest[end + 1] == '|'))
+    end = rest.find('\n', end + 1);
+  if (end == std::string_view::npos && begin + rest.size() < text.size()) return std::nullopt;
+  const std::string_view row = Trim(rest.substr(0, end));
+  const bool is_rule = row.size() > 2 && row.find_first_not_of("-=+: ") == std::string_view::npos &&
+                       row.find_first_of("+ ") != std::string_view::npos;
+  const bool has_cells =
+      row.starts_with('|') || row.find('\t') != std::string_view::npos || row.find("   ") != std::string_view::npos;
+  return is_csv || is_rule || has_cells ? std::optional(begin + row.size()) : std::nullopt;
 }
 
 size_t PassageEnd(std::string_view text, size_t begin) {
@@ -55,7 +76,7 @@ void AddSources(const PlacedFile& file, const std::map<size_t, double>& weights,
   auto weight = weights.lower_bound(file.begin);
   size_t line = file.first_line;
   size_t counted = 0;
-  for (const auto [begin, end] : PassagesOf(text)) {
+  for (const auto [begin, end, is_row] : PassagesOf(text, file.name)) {
     line += std::ranges::count(text.substr(counted, begin - counted), '\n');
     counted = begin;
     double share = 0;
@@ -63,19 +84,36 @@ void AddSources(const PlacedFile& file, const std::map<size_t, double>& weights,
          ++weight)
       share += ends[weight->first - file.begin] > heading ? weight->second : 0;
     const size_t page = std::ranges::upper_bound(file.page_lines, line) - file.page_lines.begin();
-    if (share > 0) sources.push_back({file.name, line, page, std::string(text.substr(begin, end - begin)), share});
+    const std::string_view passage = text.substr(begin, end - begin);
+    // A prompt may have a passage twice.
+    const auto known = share == 0 ? sources.end() : std::ranges::find_if(sources, [&](const Source& one) {
+      return one.line == line && one.text == passage && one.file == file.name;
+    });
+    if (known != sources.end()) {
+      known->share += share;
+    } else if (share > 0) {
+      sources.push_back({file.name, line, page, std::string(passage), share,
+                         page > 0 && page <= file.page_names.size() ? file.page_names[page - 1] : ""});
+    }
   }
 }
 
 }  // namespace
 
-std::vector<Passage> PassagesOf(std::string_view text) {
+std::vector<Passage> PassagesOf(std::string_view text, std::string_view name) {
+  const bool is_csv = Lowercase(name).ends_with(".csv");
   std::vector<Passage> passages;
   for (size_t end = 0, begin = 0; (begin = text.find_first_not_of(kWhiteSpace, end)) != std::string_view::npos;) {
-    end = PassageEnd(text, begin);
-    passages.push_back({begin, begin + Trim(text.substr(begin, end - begin)).size()});
+    const std::optional<size_t> row_end = RowEnd(text, begin, is_csv);
+    end = row_end ? *row_end : PassageEnd(text, begin);
+    passages.push_back({begin, begin + Trim(text.substr(begin, end - begin)).size(), row_end.has_value()});
   }
   return passages;
+}
+
+std::string Source::Place() const {
+  if (!page_name.empty()) return page_name;
+  return page > 0 ? Cat("page ", page) : Cat("line ", line);
 }
 
 std::vector<Source> BestPassages(const Layout& layout, const std::map<size_t, double>& weights,

@@ -11,11 +11,12 @@ using PieceOf = std::function<std::string(size_t token)>;
 struct Passage {
   size_t begin;
   size_t end;
+  bool is_row = false;  // Of a table.
 };
 
-/// Sentences, or lines where the text is not prose, in order and without the white space between them. Each is whole
-/// UTF-8 if the text is.
-std::vector<Passage> PassagesOf(std::string_view text);
+/// Sentences, a table's rows, or lines where the text is not prose, in order and without the white space between them.
+/// Each is whole UTF-8 if the text is. The file's name tells a CSV.
+std::vector<Passage> PassagesOf(std::string_view text, std::string_view name = "");
 
 /// The passages whose tokens have the most weight, the best first.
 std::vector<Source> BestPassages(const Layout& layout, const std::map<size_t, double>& weights,

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/decode.h"
 #include "base/files.h"
 #include "base/strings.h"
 #include "documents/convert.h"
@@ -32,24 +33,26 @@ std::vector<Listed> ListAll(std::span<const std::string> paths, FolderWalk walk)
         all.push_back({file, !is_folder});
     }
   }
-  if (const size_t count = std::ranges::count_if(all, NeedsConverter, &Listed::path); count > kMaxConvertedFiles) {
+  if (const size_t count = std::ranges::count_if(all, [](const Listed& one) { return NeedsConverter(one.path); });
+      count > kMaxConvertedFiles) {
     throw InputError(Cat(count, " files would have to be converted, and the limit is ", kMaxConvertedFiles,
                          ". Choose fewer with --include or --exclude."));
   }
   return all;
 }
 
-TextFile ReadOne(const std::string& path, const std::stop_token& stop) {
+TextFile ReadOne(const std::string& path, const std::stop_token& stop, const std::string& encoding) {
   const File file = path == "-" ? nullptr : OpenForReading(path, "text file");
   std::FILE* stream = file ? file.get() : stdin;
   const std::string shown = file ? Quote(path) : "standard input";
   std::string bytes(kFirstBytes, '\0');
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stream));
-  const bool converts = NeedsConverter(path) || bytes.starts_with("%PDF-");
-  // A binary file is refused by its start, however large it is.
-  if (converts || bytes.find('\0') == std::string::npos)
+  const bool converts = NeedsConverter(path, bytes);
+  // A binary file is refused by its start, however large it is. Text has a NUL only in UTF-16 or UTF-32.
+  const bool may_be_wide = HasByteOrderMark(bytes) || Lowercase(encoding).starts_with('u');
+  if (converts || may_be_wide || bytes.find('\0') == std::string::npos)
     bytes = ReadAll(stream, shown, converts ? kMaxConvertedBytes : kMaxTextBytes, std::move(bytes));
-  TextFile text = ConvertFile(path, bytes, stop);
+  TextFile text = ConvertFile(path, bytes, stop, encoding);
   // Such as the /dev/fd/63 of a shell's <(command), or /dev/stdin.
   text.is_piped = !file || !std::filesystem::is_regular_file(path);
   return text;
@@ -65,7 +68,9 @@ std::string AsReason(std::string message, const std::string& path) {
 
 }  // namespace
 
-Files ReadFiles(std::span<const std::string> paths, const FileFilter& filter, const std::stop_token& stop) {
+Files ReadFiles(std::span<const std::string> paths, const FileFilter& filter, const std::stop_token& stop,
+                const std::string& encoding) {
+  RequireEncoding(encoding);
   if (paths.empty()) throw InputError("no file is given.");
   if (std::ranges::any_of(paths, [](const std::string& path) { return path.find('\0') != std::string::npos; }))
     throw InputError("a path cannot hold a NUL.");
@@ -76,7 +81,7 @@ Files ReadFiles(std::span<const std::string> paths, const FileFilter& filter, co
   for (const auto& [path, is_named] : listed) {
     if (stop.stop_requested()) throw Cancelled();
     try {
-      bytes += files.read.emplace_back(ReadOne(path, stop)).text.size();
+      bytes += files.read.emplace_back(ReadOne(path, stop, encoding)).text.size();
       std::ranges::copy(files.read.back().warnings, std::back_inserter(files.warnings));
     } catch (const InputError& error) {
       if (is_named) throw;

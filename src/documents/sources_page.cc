@@ -27,9 +27,8 @@ std::string AnswerMarkup(const CitedAnswer& answer, Anchors& anchors) {
   std::string markup = Cat("<h2>", EscapeLines(answer.question), "</h2>\n<p>", EscapeLines(answer.text), "</p>\n<ol>");
   for (const Source& source : answer.sources) {
     const size_t anchor = anchors.try_emplace({source.file, source.line, source.text}, anchors.size()).first->second;
-    markup += Cat("<li><a href=\"#s", anchor, "\">", EscapeMarkup(OneLine(source.file)),
-                  source.page > 0 ? ", page " : ", line ", source.page > 0 ? source.page : source.line,
-                  "</a>: ", EscapeMarkup(source.text), "</li>");
+    markup += Cat("<li><a href=\"#s", anchor, "\">", EscapeMarkup(OneLine(source.file)), ", ",
+                  EscapeMarkup(source.Place()), "</a>: ", EscapeMarkup(source.text), "</li>");
   }
   return markup + "</ol>\n";
 }
@@ -38,7 +37,7 @@ std::string FileMarkup(const PlacedFile& file, std::string_view text, const Anch
   std::string markup = Cat("<section><h2>", EscapeMarkup(OneLine(file.name)), "</h2>\n<p>");
   size_t line = file.first_line;
   size_t done = 0;
-  for (const auto [begin, end] : PassagesOf(text)) {
+  for (const auto [begin, end, is_row] : PassagesOf(text, file.name)) {
     const std::string_view gap = text.substr(done, begin - done);
     const std::string passage(text.substr(begin, end - begin));
     const auto anchor = anchors.find({file.name, line += std::ranges::count(gap, '\n'), passage});

@@ -15,8 +15,9 @@ inline constexpr std::string_view kEvictingMethod = "kvzip";
 inline constexpr std::array<std::string_view, 5> kMethodsToTune = {
     kEvictingMethod, "adakv(expectedattention(epsilon=0.01))", "adakv(compactor)", "adakv(keydiff)", "knorm"};
 
-inline constexpr std::string_view kAdviceForLongTexts =
-    "--method finch or 'keyrerotation(METHOD)' with a --budget reads longer texts.";
+/// For a text past the context: with a question, and with none.
+inline constexpr std::string_view kSkimmingMethod = "skim";
+inline constexpr std::string_view kExtendingMethod = "finch";
 inline constexpr std::string_view kAdviceWithoutRope =
     "Use streamingllm(positions=original), finch(rerotate_keys=false) or another method.";
 

@@ -163,6 +163,7 @@ std::string Arguments::Text(const Param<std::string>& param) {
 
 Method Arguments::BuildWrapped(const Expression& expression) const {
   Method inner = BuildMethod(expression, compat_, model_);
+  if (inner.skim) Fail(Cat(expression.text, " chooses passages and not entries, so no method can wrap it."));
   if (inner.Spills()) Fail(Cat(expression.text, " keeps every entry on disk, so no method that evicts can wrap it."));
   return inner;
 }

@@ -153,6 +153,12 @@ struct Schedule {
   size_t prune_after = 0;  // Nothing goes while the heads have fewer entries than this.
 };
 
+struct SkimRules {
+  size_t room;  // In tokens, as is the next.
+  size_t window;
+  float cutoff;
+};
+
 /// A method's parts. A wrapper takes its inner method and replaces some.
 struct Method {
   std::shared_ptr<const LayerScorer> scorer;         // Null keeps everything.
@@ -171,6 +177,8 @@ struct Method {
   Positions positions = Positions::kOriginal;
   /// In place of a scorer: what is not in memory is on disk, and passes over that choose what is.
   std::optional<RecallRules> recall = {};
+  /// In place of all else: it chooses a text's passages, and keeps all the entries of those.
+  std::optional<SkimRules> skim = {};
   bool verifies = false;  // What it keeps only drafts, and every entry is on disk to verify against.
   Needs needs;            // Those of all the parts. BuildMethod gathers them.
 

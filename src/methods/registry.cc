@@ -18,6 +18,7 @@ namespace kvsift {
   X(NoneSpec) \
   X(ExactSpec) \
   X(RecallSpec) \
+  X(SkimSpec) \
   X(StreamingLlmSpec) \
   X(LocalSpec) \
   X(KnormSpec) \

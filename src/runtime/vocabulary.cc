@@ -4,7 +4,7 @@
 #include <cctype>
 #include <utility>
 
-#include "base/files.h"
+#include "base/decode.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "kvsift/cancel.h"

@@ -12,7 +12,6 @@
 namespace kvsift {
 namespace {
 
-constexpr size_t kMaxEntries = 512;
 /// Of those that have evicted and precede a new one: enough to regenerate a reply or edit a turn without the disk.
 constexpr size_t kEarlierInMemory = 2;
 /// Fewer tokens are read sooner than they are fetched.
@@ -122,7 +121,7 @@ void CheckpointCache::Retrieve(const Scope& scope, const Transcript& prompt, con
   if (least > size) return;
   const Store::Offer offer = store_->Find(scope, prompt, plan.shape, prompt.Offset(least));
   if (offer.files.empty()) return;
-  SplitCache parts = store_->Fetch(offer, prompt.text(), plan.shape, false);
+  SplitCache parts = store_->Fetch(offer, prompt.text(), plan.shape, Store::Pages::kCheck);
   Label label{scope, prompt.text().substr(0, offer.bytes), offer.files.back().thread, Place::kDocument, false};
   if (plan.shape.needs_state()) {
     Add(std::move(label), CacheFile(parts.state, "a stored cache", Checks::kButCheckedPages), plan,

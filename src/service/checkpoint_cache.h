@@ -14,6 +14,8 @@ namespace kvsift {
 /// that asks, the rest of each goes to a file with no name. Safe to use from several threads.
 class CheckpointCache {
  public:
+  static constexpr size_t kMaxEntries = 512;
+
   /// Where in a request a checkpoint was made.
   enum class Place : uint8_t { kDocument, kPrompt, kReply };
   struct Entry;
@@ -46,6 +48,9 @@ class CheckpointCache {
 
   const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
   bool has_store() const { return store_.has_value(); }
+  Store* store() { return store_ ? &*store_ : nullptr; }
+  /// The most that idle caches take on disk.
+  size_t disk_bytes() const { return disk_bytes_; }
 
   /// One that has moved entries serves only if it saves `least_moved_run` more tokens, and that is not 0.
   Match Find(const Scope& scope, const Transcript& prompt, size_t least_moved_run = 0) const;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/strings.h"
+#include "service/served_windows.h"
 #include "session/citing/cite.h"
 #include "session/compressor.h"
 #include "session/prefiller.h"
@@ -82,6 +83,11 @@ Job::Standing Job::StandingOf(Work work) const {
 }
 
 Job::Standing Job::StandingFrom(const CheckpointCache::Match& match) const {
+  if (request_.skim) {
+    Standing standing = StandingOf({.tokens = request_.skim->text.rules().window + kLongestProbe});
+    standing.unread_tokens = request_.skim->text.size();
+    return standing;
+  }
   const size_t seen = match.reach.prompt_tokens;
   return StandingOf({seen, request_.plan.method.scorer ? match.held_entries : seen, reply_.prompt_tokens - seen,
                      decoder_.tokens().size()});
@@ -114,11 +120,40 @@ Passes Job::Reopen(const PromptPrefill& prefill) {
   if (ledger->room() < bytes) co_yield [&] { ledger->MakeRoom(bytes, Priority::kRunning); };
 }
 
+Passes Job::Skim() {
+  const SkimTask& task = *request_.skim;
+  sequence_ = std::make_unique<Sequence>(request_.plan, checkpoints_.ledger());
+  sequence_->allowance = allowance_;
+  const std::unique_ptr<WindowCaches> caches = WindowCachesFor(request_, *sequence_, checkpoints_);
+  Skimmer skimmer(*sequence_, task.text, *caches, *task.memo, request_.owner);
+  const Stopwatch watch;
+  reply_.prompt_tokens = task.text.size();
+  skimmer.on_progress = [&](const SkimProgress& progress) {
+    reply_.cached_tokens = progress.kept;
+    reply_.timings.prompt = {progress.read, watch.seconds()};
+    exchange_->Post(reply_, {});
+  };
+  std::vector<Excerpt> excerpts;
+  co_yield skimmer.Choose({&task.question, 1}, excerpts);
+  co_yield [&] {
+    CheckedRequest answering = task.with(excerpts[0]);
+    if (skimmer.progress.kept + skimmer.progress.read > 0) answering.thread = caches->thread();
+    sequel_ = std::make_unique<Job>(std::move(answering), checkpoints_, exchange_);
+  };
+  sequel_->reply_.skimming = reply_.timings.prompt = {skimmer.progress.read + skimmer.progress.others, watch.seconds()};
+  if (const std::string fault = caches->fault(); !fault.empty())
+    checkpoints_.WarnOnce("a window was not saved: " + fault);
+}
+
 Passes Job::Run(CheckpointCache::Match match, size_t slot, const bool& is_alone) {
   reply_.slot = slot;
   reply_.waited_seconds = waiting_.seconds();
   reply_.timings.prompt = {};
   replying_.reset();
+  if (request_.skim) {
+    co_yield Skim();
+    co_return;
+  }
   origin_ = std::move(match);
   PromptPrefill prefill(request_, checkpoints_, origin_);
   co_yield Reopen(prefill);
@@ -211,6 +246,8 @@ Passes Job::Finish(const PromptPrefill& prefill, size_t reply_start) {
   if (reply_.moved_tokens > 0)
     reply_.cache.warning = "--cache-reuse took entries that were made for another text, so the answer is not exact.";
   checkpoints_.WarnOnce(reply_.cache.warning);
+  reply_.share_seen = request_.share_seen.value_or(1);
+  if (request_.share_seen) MarkAsSkimmed(reply_.cache, request_.skimming_method, reply_.share_seen);
   const auto reply = std::span(sequence_->cache.tokens()).subspan(reply_start);
   rereadings_.clear();
   // After a call, no user takes time to think.

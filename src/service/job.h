@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "base/stopwatch.h"
-#include "chat/reply_parser.h"
 #include "service/checkpoint_cache.h"
 #include "service/exchange.h"
 #include "service/prompt_prefill.h"
 #include "session/decoder.h"
+#include "session/reply_parser.h"
 
 namespace kvsift {
 
@@ -49,11 +49,14 @@ class Job {
   /// After a run: what to read while idle. That is the history as the next turn will have it, if the template rewrites
   /// it; and this prompt and reply, if their entries are not those of a plain prefill.
   std::vector<CheckedRequest> TakeRereadings() { return std::move(rereadings_); }
+  /// After a run that has skimmed: the job that answers from the passages.
+  std::unique_ptr<Job> TakeSequel() { return std::move(sequel_); }
   /// After the disk has failed it, so that the next run does not meet the same damage.
   void ForgetOrigin();
 
  private:
   Standing StandingOf(Work work) const;
+  Passes Skim();
   Passes Reopen(const PromptPrefill& prefill);
   Passes Finish(const PromptPrefill& prefill, size_t reply_start);
   void Foresee(std::span<const Token> held);
@@ -70,6 +73,7 @@ class Job {
   CheckpointCache::Match origin_;
   CheckpointCache::Handle last_checkpoint_;
   std::vector<CheckedRequest> rereadings_;
+  std::unique_ptr<Job> sequel_;
   Stopwatch waiting_;
   std::optional<Stopwatch> replying_;  // Unset until the prompt is read.
   bool has_new_line_ = false;

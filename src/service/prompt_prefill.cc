@@ -34,7 +34,9 @@ PromptPrefill::PromptPrefill(const CheckedRequest& request, CheckpointCache& che
     : request_(request),
       checkpoints_(checkpoints),
       match_(std::move(match)),
-      thread_(match_.nearest ? ThreadOf(request, match_) : NewThread()) {}
+      thread_(!request.thread.empty() ? request.thread
+              : match_.nearest        ? ThreadOf(request, match_)
+                                      : NewThread()) {}
 
 std::vector<size_t> PromptPrefill::Stops() const {
   const ServedPrompt& prompt = request_.prompt;

@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "kvsift/bytes.h"
+#include "methods/advice.h"
 #include "runtime/templates/chat_frame.h"
 #include "runtime/templates/valid_chat.h"
 
@@ -15,6 +16,8 @@ namespace {
 constexpr size_t kLongestPinned = 1024;
 constexpr size_t kMaxAlternatives = 100;
 constexpr size_t kMostAdvisedBudget = 4096;
+/// A shorter message, such as "Why?", finds passages only with the one before it.
+constexpr size_t kLeastQuestionBytes = 16;
 
 std::vector<TokenRange> PinnedRanges(const ServedPrompt& prompt, const Plan& plan, std::optional<size_t> keep) {
   std::vector<TokenRange> wanted = prompt.frame;
@@ -34,25 +37,43 @@ std::vector<TokenRange> PinnedRanges(const ServedPrompt& prompt, const Plan& pla
   return merged;
 }
 
-void RequireInContext(size_t tokens, const Plan& plan, std::string_view bound = "") {
+void RequireInContext(size_t tokens, const Plan& plan, bool can_be_skimmed, std::string_view bound = "") {
   const size_t context = plan.context();
   if (tokens < context || plan.ExtendsContext()) return;
   const bool is_default = plan.asked.method.empty() && !plan.asked.ratio;
   const std::string remedy =
-      Cat(", or start kvsift with `--context-shift --budget ", std::min(context / 2, kMostAdvisedBudget), "`",
-          is_default ? "" : " in place of any --method or --ratio", ", which goes on by evicting entries");
-  throw ContextOverflow(
-      Cat("request (", bound, tokens, " tokens) exceeds the available context size (", context,
-          " tokens): context_length_exceeded. Shorten it", plan.shape.ropes.empty() ? "" : remedy, "."),
-      tokens, context);
+      can_be_skimmed ? Cat(", or start kvsift with `--method ", kSkimmingMethod,
+                           "`, which answers from the passages that suit a question")
+      : plan.shape.ropes.empty()
+          ? ""
+          : Cat(", or start kvsift with `--context-shift --budget ", std::min(context / 2, kMostAdvisedBudget), "`",
+                is_default ? "" : " in place of any --method or --ratio", ", which goes on by evicting entries");
+  throw ContextOverflow(Cat("request (", bound, tokens, " tokens) exceeds the available context size (", context,
+                            " tokens): context_length_exceeded. Shorten it", remedy, "."),
+                        tokens, context, can_be_skimmed);
 }
 
 Compression DefaultCompression(const ServiceOptions& options) {
   Compression compression = options.compression;
+  TakeSkimRules(compression);
   // A reply that may never end must leave room for others.
   if (compression.endless && compression.method.empty() && compression.kv_memory && options.slots > 1)
     *compression.kv_memory /= 2;
   return compression;
+}
+
+std::string QuestionOf(const Chat& chat) {
+  std::string question;
+  for (const Message& message : chat.messages | std::views::reverse) {
+    if (message.role == Role::kUser && question.size() < kLeastQuestionBytes)
+      question = Cat(message.content, ' ', question);
+  }
+  return question;
+}
+
+Files AsFiles(std::vector<TextFile> documents) {
+  const bool shows_names = documents.size() > 1 || !documents[0].name.empty();
+  return {.read = std::move(documents), .shows_names = shows_names};
 }
 
 void RequireCompatible(const Chat& chat, const Sampling& sampling) {
@@ -97,7 +118,8 @@ RequestChecker::RequestChecker(Model model, const ServiceOptions& options, const
       format_(model_.engine(), {options.chat_template, options.jinja, options.template_arguments}),
       turn_end_(MakeChatFrame(model_.engine(), format_, "").suffix),
       ledger_(ledger),
-      plan_(MakePlan(model_, DefaultCompression(options), true, &ledger_)) {
+      plan_(MakePlan(model_, DefaultCompression(options), true, &ledger_)),
+      compression_(options.compression) {
   // While the model's files are surely there.
   model_.engine().fingerprint();
   if (const size_t bytes = plan_.PeakOf({.tokens = 1, .steps = 1}).most_bytes; bytes > ledger_.limit()) {
@@ -123,9 +145,11 @@ bool RequestChecker::CanStartFrom(const CacheFile& file, const Plan& plan) const
 }
 
 Plan RequestChecker::PlanOf(const Request& request) const {
+  Compression compression = request.compression.value_or(plan_.asked);
+  // With no documents, there is nothing to skim.
+  if (request.compression) TakeSkimRules(compression);
   if (request.compression || request.adapter_scales || !request.start || !request.start->file)
-    return PlanOf(request.adapter_scales ? model_.WithAdapterScales(*request.adapter_scales) : model_,
-                  request.compression.value_or(plan_.asked));
+    return PlanOf(request.adapter_scales ? model_.WithAdapterScales(*request.adapter_scales) : model_, compression);
   return CanStartFrom(*request.start->file, plan_) ? plan_ : SavedPlan(*request.start->file);
 }
 
@@ -145,11 +169,12 @@ void RequestChecker::RequireMayFit(const Request& request, const Plan& plan) con
     // No token holds the texts of two messages.
     for (const Message& message : chat->messages) tokens += vocabulary.LeastTokens(Trim(message.content).size());
   }
+  const bool can_be_skimmed = !request.documents.empty() && tokens < plan.context() / 2;
   for (const TextFile& file : request.documents) tokens += vocabulary.LeastTokens(Trim(file.text).size());
-  RequireInContext(tokens, plan, "at least ");
+  RequireInContext(tokens, plan, can_be_skimmed, "at least ");
 }
 
-Request RequestChecker::WithStart(Request request) const {
+Request RequestChecker::WithStart(Request request, const Excerpt* excerpt) const {
   auto* chat = std::get_if<Chat>(&request.prompt);
   if (chat == nullptr) throw InputError("only a chat can have documents, or start from a saved cache.");
   if (request.start) {
@@ -161,11 +186,14 @@ Request RequestChecker::WithStart(Request request) const {
     system = chat->messages[0].content;
     chat->messages.erase(chat->messages.begin());
   }
-  ChatStart start{{MakeChatFrame(model_.engine(), format_, system).prefix}};
+  ChatStart start{{MakeChatFrame(model_.engine(), format_, system, chat->time).prefix}};
   start.pinned = start.text.tokens.size();
-  const bool shows_names = request.documents.size() > 1 || !request.documents[0].name.empty();
-  PlaceFiles(model_, {.read = std::move(request.documents), .shows_names = shows_names}, false, start.text.tokens,
-             start.layout);
+  start.has_whole_files = excerpt == nullptr;
+  if (excerpt != nullptr) {
+    start.layout = excerpt->AppendTo(start.text.tokens);
+  } else {
+    PlaceFiles(model_, AsFiles(std::move(request.documents)), false, start.text.tokens, start.layout);
+  }
   start.sequel = SequelOf(model_.engine(), format_, start.text.tokens, start.ending);
   request.start = std::make_shared<ChatStart>(std::move(start));
   return request;
@@ -238,10 +266,40 @@ CheckedRequest RequestChecker::Check(const Request& request) const {
     if (request.cites) throw InputError("sources need documents.");
     return CheckStarted(request);
   }
+  const Compression asked = request.compression.value_or(compression_);
+  Compression reading = asked;
+  if (const std::optional<SkimRules> rules = TakeSkimRules(reading); rules && !request.start)
+    return CheckSkimmed(request, *rules, asked.method);
   RequireMayFit(request, PlanOf(request));
   CheckedRequest checked = request.cites ? CheckCitation(WithStart(request)) : CheckStarted(WithStart(request));
   if (has_shelf_ && !request.start && std::ranges::none_of(request.documents, &TextFile::is_piped))
     checked.stored_tokens = checked.document_end;
+  return checked;
+}
+
+CheckedRequest RequestChecker::CheckSkimmed(Request request, SkimRules rules, const std::string& method) const {
+  const auto* chat = std::get_if<Chat>(&request.prompt);
+  if (chat == nullptr) throw InputError("only a chat can have documents.");
+  const bool is_piped = std::ranges::any_of(request.documents, &TextFile::is_piped);
+  std::vector<Token> tokens;
+  Layout layout;
+  PlaceFiles(model_, AsFiles(std::exchange(request.documents, {})), false, tokens, layout);
+  if (layout.empty()) throw InputError("the documents are empty.");
+  const auto with = [this, request, method](const Excerpt& excerpt) {
+    CheckedRequest checked =
+        request.cites ? CheckCitation(WithStart(request, &excerpt)) : CheckStarted(WithStart(request, &excerpt));
+    // The next question will have other passages.
+    checked.foresee = nullptr;
+    checked.stored_tokens = 0;
+    checked.share_seen = excerpt.share;
+    checked.skimming_method = method;
+    return checked;
+  };
+  auto task = std::make_shared<SkimTask>(SkimText(model_.engine(), tokens, std::move(layout), rules), QuestionOf(*chat),
+                                         is_piped, memo_, with);
+  tokens.resize(std::min(tokens.size(), task->text.rules().room));
+  CheckedRequest checked = with({std::move(tokens)});
+  checked.skim = std::move(task);
   return checked;
 }
 
@@ -272,7 +330,9 @@ CheckedRequest RequestChecker::CheckStarted(const Request& request) const {
   std::optional<ReplyFormat> format;
   RequireMayFit(request, plan);
   ServedPrompt prompt = PromptOf(request, format);
-  RequireInContext(prompt.tokens.size(), plan);
+  RequireInContext(prompt.tokens.size(), plan,
+                   request.start && request.start->has_whole_files &&
+                       prompt.tokens.size() < request.start->text.tokens.size() + plan.context() / 2);
   RequireFitsMemory(plan, prompt, request.sampling.max_tokens);
   std::vector<TokenRange> pinned = PinnedRanges(prompt, plan, request.keep);
   if (plan.conventions.holds_pins) plan.RequireRoomFor(Pins{pinned}.CountIn());

@@ -8,6 +8,7 @@
 #include "kvsift/service.h"
 #include "runtime/templates/chat_template.h"
 #include "session/planner.h"
+#include "skim/skimmer.h"
 #include "store/scope.h"
 
 namespace kvsift {
@@ -17,6 +18,18 @@ struct Citation {
   Token last;
   std::vector<Token> answer;
   Layout layout;
+};
+
+struct CheckedRequest;
+
+/// The documents of a request that must be skimmed before it has a prompt.
+struct SkimTask {
+  SkimText text;
+  std::string question;
+  bool is_piped;
+  std::shared_ptr<SkimMemo> memo;
+  /// The request with these passages in their place. Throws InputError.
+  std::function<CheckedRequest(const Excerpt&)> with;
 };
 
 /// A request, checked and resolved for one model.
@@ -43,6 +56,12 @@ struct CheckedRequest {
   /// For a chat: how the prompt of the user's next turn will start, given this one's reply. Throws Error.
   std::function<ServedPrompt(Message reply)> foresee = {};
   bool is_foreseen = false;  // A rereading of such a start.
+  /// With this, the prompt only stands in for one of the same length.
+  std::shared_ptr<const SkimTask> skim = nullptr;
+  // For the request that follows from that.
+  std::optional<double> share_seen = {};
+  std::string skimming_method = {};
+  std::string thread = {};  // That of the windows, so that erasing the conversation erases them.
 
   /// The request that reads this one's prompt and then its reply, all as a prompt.
   CheckedRequest Rereading(std::span<const Token> reply) const;
@@ -68,8 +87,9 @@ class RequestChecker {
   void RequireMayFit(const Request& request, const Plan& plan) const;
   ServedPrompt PromptOf(const Request& request, std::optional<ReplyFormat>& format) const;
   ServedPrompt NextTurn(Request request, Message reply) const;
-  /// The same request, with its documents made into a start.
-  Request WithStart(Request request) const;
+  /// The same request, with its documents made into a start; or these passages of them.
+  Request WithStart(Request request, const Excerpt* excerpt = nullptr) const;
+  CheckedRequest CheckSkimmed(Request request, SkimRules rules, const std::string& method) const;
   CheckedRequest CheckStarted(const Request& request) const;
   CheckedRequest CheckCitation(Request request) const;
   Plan PlanOf(const Model& model, const Compression& compression) const;
@@ -83,6 +103,8 @@ class RequestChecker {
   std::vector<Token> turn_end_;
   const Ledger& ledger_;
   Plan plan_;
+  Compression compression_;  // As it was given, which may be `skim`.
+  std::shared_ptr<SkimMemo> memo_ = std::make_shared<SkimMemo>();
 };
 
 }  // namespace kvsift

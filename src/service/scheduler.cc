@@ -363,6 +363,12 @@ void Scheduler::End(Tasks::iterator task) {
   stats_.most_tokens = std::max(stats_.most_tokens, reply.prompt_tokens + reply.timings.predicted.tokens);
   for (CheckedRequest& again : job->TakeRereadings()) AddRereading(std::move(again), *task);
   running_.erase(task);
+  if (std::unique_ptr<Job> sequel = job->TakeSequel(); sequel && !failure) {
+    if (is_closed_) sequel->exchange().Cancel();
+    waiting_.emplace_front().job = std::move(sequel);
+    has_news_ = true;
+    return;
+  }
   if (failure && is_out_of_time_) failure = std::make_exception_ptr(Unavailable("the server is shutting down."));
   failure ? job->exchange().Fail(AsReported(failure)) : job->Deliver();
   changed_.notify_all();

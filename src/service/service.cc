@@ -78,7 +78,7 @@ std::vector<Ticket> Service::SubmitAll(std::span<const Request> requests) {
     tickets.emplace_back(exchange);
     jobs.push_back(std::make_unique<Job>(parts_->checker.Check(request), *parts_->checkpoints, exchange));
     const CheckedRequest& checked = jobs.back()->request();
-    if (request.reuses_cache)
+    if (request.reuses_cache && !checked.skim)
       parts_->checkpoints->Retrieve(checked.scope, checked.key, {checked.prompt.tokens, checked.prompt.images},
                                     checked.plan);
     if (request.start && request.start->file) parts_->Offer(*request.start, *request.start->file, checked);
@@ -101,6 +101,8 @@ std::string Service::PromptFor(const Request& request) const {
 size_t Service::CountTokens(const Request& request) const { return parts_->checker.CountTokens(request); }
 
 std::string Service::TemplateAbilities() const { return parts_->checker.format().Abilities(); }
+
+bool Service::PrintsDate() const { return parts_->checker.format().PrintsDate(); }
 
 bool Service::CanMoveEntries() const { return parts_->checker.plan().CanMoveEntries(); }
 

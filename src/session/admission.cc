@@ -11,35 +11,53 @@ namespace {
 /// In few texts are there fewer.
 constexpr size_t kBytesPerToken = 3;
 
-/// The flags that would let a text of so many tokens be read.
-std::string AdviceFor(const Plan& plan, size_t tokens) {
+/// Flags that let any text be read, by evicting.
+std::string ExtendingFlags(const Plan& plan) {
+  constexpr size_t kMostAdvised = 2048;
+  const size_t size = std::min(plan.context() / 4, kMostAdvised);
+  return Cat("--method ", kExtendingMethod, " --budget ", size, " --chunk ", size);
+}
+
+/// With the flags that would let a text of so many tokens be read.
+[[noreturn]] void FailAsTooLong(const Plan& plan, const std::string& subject, size_t tokens, bool can_be_skimmed) {
   constexpr size_t kAnswerRoom = 1024;
   const size_t trained = plan.model.info().trained_context;
-  const size_t enough = std::min(trained, RoundUp(tokens + kAnswerRoom, kAnswerRoom));
-  return Cat(tokens < trained ? Cat("Give -c ", enough, ", or else ") : "", kAdviceForLongTexts);
+  std::vector<std::string> remedies;
+  if (tokens < trained) remedies.push_back(Cat("-c ", std::min(trained, RoundUp(tokens + kAnswerRoom, kAnswerRoom))));
+  if (can_be_skimmed) {
+    remedies.push_back(Cat("--method ", kSkimmingMethod, ", which answers from the passages that suit a question"));
+  } else if (!plan.shape.ropes.empty()) {
+    remedies.push_back(ExtendingFlags(plan) + ", which forgets most of it");
+  }
+  throw ContextOverflow(Cat(subject, " is longer than the context of ", plan.context(), ". ",
+                            remedies.empty() ? "Shorten it" : "Give " + Join(remedies, ", or else "), "."),
+                        tokens, plan.context(), can_be_skimmed);
 }
 
 void RequireFits(const Sequence& sequence, size_t tokens, size_t peak_entries, bool renumbers) {
-  const size_t context = sequence.plan->context();
+  const Plan& plan = *sequence.plan;
   const size_t used = sequence.cache.context_used() + tokens;
   if (sequence.cache.tokens_seen() + tokens > kMaxTokens)
     throw InputError(Cat("a sequence may have at most ", kMaxTokens, " tokens."));
-  if (used <= context || sequence.plan->is_endless()) return;
-  if (!renumbers)
-    throw ContextOverflow(Cat("the text has ", used, " tokens, which is longer than the context of ", context, ". ",
-                              AdviceFor(*sequence.plan, used)),
-                          used, context);
-  if (peak_entries > context)
-    throw InputError(Cat("the ", peak_entries, " entries kept and being read are longer than the context of ", context,
-                         ". Keep fewer, or lower --chunk."));
+  if (used <= plan.context() || plan.is_endless()) return;
+  if (!renumbers) FailAsTooLong(plan, Cat("the text has ", used, " tokens, which"), used, false);
+  if (peak_entries > plan.context())
+    throw InputError(Cat("the ", peak_entries, " entries kept and being read are longer than the context of ",
+                         plan.context(), ". For its size, give --budget ", plan.context() / 4, " --chunk ",
+                         plan.context() / 4, "."));
 }
 
 }  // namespace
 
-void RequireMayFit(const Plan& plan, size_t text_bytes) {
+void RequireMayFit(const Plan& plan, size_t text_bytes, bool can_be_skimmed) {
   if (plan.ExtendsContext() || plan.engine().vocabulary().LeastTokens(text_bytes) <= plan.context()) return;
-  throw InputError(Cat("a text of ", FormatBytes(text_bytes), " is longer than the context of ", plan.context(), ". ",
-                       AdviceFor(plan, text_bytes / kBytesPerToken)));
+  FailAsTooLong(plan, Cat("a text of ", FormatBytes(text_bytes)), text_bytes / kBytesPerToken, can_be_skimmed);
+}
+
+void RequireFitsUnskimmed(const Plan& plan, size_t tokens) {
+  if (tokens <= plan.context() || plan.is_endless()) return;
+  if (!plan.ExtendsContext() || plan.PeakOf({.tokens = tokens}).entries > plan.context())
+    FailAsTooLong(plan, Cat("the text has ", tokens, " tokens, which"), tokens, true);
 }
 
 void RequireReadable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,
@@ -93,8 +111,11 @@ void RequireAnswerable(const Sequence& sequence, std::span<const Token> context,
   const size_t kept = std::min(context.size(), plan.KeepAfterReading(context.size()).value_or(kKeepAll));
   const size_t used = (plan.ExtendsContext() ? kept : context.size()) + question.size();
   if (used >= plan.context())
-    throw InputError(Cat("the document and the question take ", used,
-                         " positions, which leaves no room for an answer in the context of ", plan.context(), "."));
+    throw ContextOverflow(
+        Cat("the document and the question take ", used,
+            " positions, which leaves no room for an answer in the context of ", plan.context(), "."),
+        used, plan.context(),
+        sequence.cache.tokens_seen() == 0 && sequence.cache.images().empty() && 2 * question.size() < context.size());
   if (!plan.budget || plan.TakesQuestion()) return;
   const size_t room = *plan.budget - kept + plan.answer_room;
   if (question.size() + kLeastAnswerRoom <= room) return;

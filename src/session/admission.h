@@ -5,7 +5,9 @@
 namespace kvsift {
 
 /// Refuses a text by its size alone, where that shows it is too long, to save tokenising it.
-void RequireMayFit(const Plan& plan, size_t text_bytes);
+void RequireMayFit(const Plan& plan, size_t text_bytes, bool can_be_skimmed = false);
+/// For a document that `skim` could take, so that the error suggests that.
+void RequireFitsUnskimmed(const Plan& plan, size_t tokens);
 
 void RequireReadable(const Sequence& sequence, std::span<const Token> context, std::span<const Token> question,
                      size_t pinned);

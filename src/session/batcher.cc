@@ -38,10 +38,65 @@ bool MayShare(const Strand* first, const Strand* other) {
   return IsPrompt(first) == IsPrompt(other) && !has_patches(first) && !has_patches(other) &&
          &engine.weights() == &WantOf(other).engine->weights() &&
          engine.adapter_scales() == WantOf(other).engine->adapter_scales() &&
+         (!engine.needs_equal_items() || WantOf(first).items[0].tokens == WantOf(other).items[0].tokens) &&
          (!engine.needs_equal_items() || TokensOf(first) == TokensOf(other));
 }
 
+/// The strands of one forward pass.
+struct Sharers {
+  /// Returns false if it has to wait for another pass.
+  bool Add(Strand* strand) {
+    const Engine& engine = *WantOf(strand).engine;
+    const bool fits = sequences + SequencesOf(strand) <= engine.pass_sequences() &&
+                      tokens + TokensOf(strand) <= (IsPrompt(strand) ? engine.micro_batch() : engine.pass_outputs());
+    if (count > 0 && (!fits || !MayShare(all[0], strand))) return false;
+    sequences += SequencesOf(strand);
+    tokens += TokensOf(strand);
+    all.at(count++) = strand;
+    return true;
+  }
+  std::span<Strand* const> strands() const { return std::span(all).first(count); }
+
+  std::array<Strand*, kMaxPassSequences> all{};
+  size_t count = 0;
+  size_t sequences = 0;
+  size_t tokens = 0;
+};
+
+/// Gives a strand the outcome of what it wanted.
+Passes Fulfil(std::span<Strand* const> strands, auto wanted) {
+  std::exception_ptr failure = nullptr;
+  try {
+    co_yield wanted;
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  for (Strand* strand : strands) strand->Resume(failure);
+}
+
 }  // namespace
+
+Passes Together(std::vector<Passes> all) {
+  std::vector<Strand> strands;
+  strands.reserve(all.size());
+  for (Passes& passes : all) strands.emplace_back(std::move(passes)).Resume();
+  for (size_t going = strands.size(); going > 0;) {
+    Sharers sharers;
+    std::vector<BatchItem> items;
+    for (Strand& strand : strands) {
+      const std::array alone = {&strand};
+      while (!strand.is_done && strand.passes.disk_work() != nullptr)
+        co_yield Fulfil(alone, *strand.passes.disk_work());
+      if (!strand.is_done && sharers.Add(&strand)) std::ranges::copy(WantOf(&strand).items, std::back_inserter(items));
+    }
+    if ((going = sharers.count) > 0)
+      co_yield Fulfil(sharers.strands(),
+                      ForwardPass{WantOf(sharers.all[0]).engine, items, WantOf(sharers.all[0]).role});
+  }
+  for (const Strand& strand : strands) {
+    if (strand.failure) std::rethrow_exception(strand.failure);
+  }
+}
 
 void Strand::Resume(std::exception_ptr last_failure) try {
   is_done = !passes.Resume(std::move(last_failure));
@@ -80,22 +135,10 @@ void Batcher::Serve(std::span<Strand* const> strands) {
 }
 
 void Batcher::RunPass() {
-  const Strand* first = chosen_.front();
-  const Engine& engine = *WantOf(first).engine;
-  std::array<Strand*, kMaxPassSequences> strands{};
-  size_t count = 0;
-  size_t items = 0;
-  size_t tokens = 0;
-  std::erase_if(chosen_, [&](Strand* strand) {
-    const bool fits = items + SequencesOf(strand) <= engine.pass_sequences() &&
-                      tokens + TokensOf(strand) <= (IsPrompt(first) ? engine.micro_batch() : engine.pass_outputs());
-    if (strand != first && (!fits || !MayShare(first, strand))) return IsPrompt(strand) && IsPrompt(first);
-    items += SequencesOf(strand);
-    tokens += TokensOf(strand);
-    strands.at(count++) = strand;
-    return true;
-  });
-  Serve(std::span(strands).first(count));
+  const bool has_prompts = IsPrompt(chosen_.front());
+  Sharers sharers;
+  std::erase_if(chosen_, [&](Strand* strand) { return sharers.Add(strand) || (has_prompts && IsPrompt(strand)); });
+  Serve(sharers.strands());
 }
 
 size_t Batcher::Step(std::span<Strand* const> ready) {

@@ -41,6 +41,9 @@ class Batcher {
   std::pmr::vector<Strand*> chosen_{&arena_};
 };
 
+/// Runs them all to their ends, in passes that they share, and then throws the first failure.
+Passes Together(std::vector<Passes> all);
+
 /// Runs them all to their ends on this thread, or throws the first failure. `on_step` follows each step.
 void RunTogether(std::span<Strand> strands, const std::function<void()>& on_step = {});
 

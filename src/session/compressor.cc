@@ -80,6 +80,10 @@ size_t Compressor::Restore(const Restoration& restoration) {
 
 void Compressor::Renumber(Moment moment) {
   if (!plan().method.Renumbers()) return;
+  // Admission knows only the mean, and the longest of ragged heads needs positions for what comes next too.
+  const size_t most =
+      std::max(heads_.mean_entries() + 1, SaturatingSub(plan().context(), std::max(plan().chunk, plan().answer_room)));
+  if (plan().ExtendsContext() && !plan().is_endless() && heads_.longest_head() > most) ShortenHeads(most);
   const size_t lasting = std::min(kPageEntries, std::max(plan().method.protection.sinks, sequence_.pins.prefix()));
   const size_t longest = heads_.longest_head();
   const size_t used = cache_.context_used();
@@ -172,18 +176,11 @@ Passes Compressor::Settle() {
   co_yield Residency(sequence_).Settle();
 }
 
-void Compressor::MakeRoom() {
-  // One stride for the tokens to come, and one in case the method reads them again.
-  const size_t stride = plan().endless_stride;
-  if (stride == 0 || cache_.context_used() + 2 * stride <= plan().context()) return;
-  sequence_.collector.Interrupt();
-  sequence_.collector.Digest(plan(), cache_);
-  // The recorded queries would be left behind at their positions.
-  heads_.signals().ForgetRings();
+void Compressor::ShortenHeads(size_t most) {
   std::vector<HeadEdit> edits(heads_.head_ids().size());
   for (const HeadId id : heads_.head_ids()) {
     const PagedHead head = heads_.Pages(id);
-    size_t surplus = SaturatingSub(head.size, SaturatingSub(plan().context(), 3 * stride));
+    size_t surplus = SaturatingSub(head.size, most);
     if (surplus == 0) continue;
     std::erase_if(edits[id.index].kept.emplace(SlotsIn({0, head.size})), [&](uint32_t slot) {
       const size_t source = head.tag(slot).source;
@@ -194,6 +191,17 @@ void Compressor::MakeRoom() {
     });
   }
   heads_.Apply(edits, plan().engine().Parallel());
+}
+
+void Compressor::MakeRoom() {
+  // One stride for the tokens to come, and one in case the method reads them again.
+  const size_t stride = plan().endless_stride;
+  if (stride == 0 || cache_.context_used() + 2 * stride <= plan().context()) return;
+  sequence_.collector.Interrupt();
+  sequence_.collector.Digest(plan(), cache_);
+  // The recorded queries would be left behind at their positions.
+  heads_.signals().ForgetRings();
+  ShortenHeads(SaturatingSub(plan().context(), 3 * stride));
   cache_.Renumber(static_cast<int32_t>(heads_.longest_head()), 0, plan().engine().Parallel());
 }
 

@@ -27,6 +27,8 @@ class Compressor {
   void MakeRoom();
 
  private:
+  /// Longer heads lose their oldest entries, but for those that are pinned.
+  void ShortenHeads(size_t most);
   const Plan& plan() const { return *sequence_.plan; }
   Cut MakeCut(size_t keep, Moment moment) const;
   /// Per head, without the layers that a ratio skips.

@@ -1,6 +1,5 @@
 #include "session/decoder.h"
 
-#include <deque>
 #include <utility>
 
 #include "session/batcher.h"
@@ -9,28 +8,6 @@
 #include "session/residency.h"
 
 namespace kvsift {
-namespace {
-
-/// Passes on each text as it grows, once those before it have ended.
-class Relay {
- public:
-  void Update(const std::deque<Decoder>& decoders, const Observer& observer) {
-    for (; current_ < decoders.size(); ++current_, sent_.reset()) {
-      if (!sent_ && observer.on_start) observer.on_start(current_);
-      const std::string_view text = decoders[current_].text();
-      const std::string_view news = text.substr(sent_.value_or(0));
-      sent_ = text.size();
-      if (observer.on_text && !news.empty()) observer.on_text(news);
-      if (!decoders[current_].stop()) return;
-    }
-  }
-
- private:
-  size_t current_ = 0;
-  std::optional<size_t> sent_;
-};
-
-}  // namespace
 
 Decoder::Decoder(const Engine& engine, const Sampling& sampling, std::span<const Token> history,
                  const ReplyFormat* format, Listener listener)
@@ -135,51 +112,6 @@ Passes Decode(Sequence& sequence, Decoder& decoder, const bool& is_alone) {
     }
   }
   rounds.Finish();
-}
-
-std::vector<Generation> Generate(std::span<Sequence* const> sequences, const Sampling& sampling,
-                                 const Observer& observer) {
-  std::deque<Decoder> decoders;
-  for (const Sequence* sequence : sequences) {
-    const Engine& engine = sequence->plan->engine();
-    if (&engine != &sequences[0]->plan->engine())
-      throw InputError("sessions that generate together must come from one Model.");
-    engine.vocabulary().RequireTokenizer();
-    if (sequence->logits.empty()) throw InputError("there is nothing to continue: the prompt is empty.");
-    decoders.emplace_back(engine, sampling, sequence->cache.tokens());
-  }
-  Relay relay;
-  bool is_alone = sequences.size() == 1;
-  std::vector<Strand> strands;
-  strands.reserve(sequences.size());
-  for (Sequence* sequence : sequences)
-    strands.push_back({Decode(*sequence, decoders[strands.size()], is_alone), observer.stop});
-  std::vector<Sequence*> going(sequences.begin(), sequences.end());
-  ShareMemory(going);
-  RunTogether(strands, [&] {
-    // After a failure, the caller still gets all that was verified.
-    const bool has_failed =
-        std::ranges::any_of(strands, [](const Strand& strand) { return strand.failure != nullptr; });
-    for (size_t i = 0; has_failed && i < decoders.size(); ++i) decoders[i].End(StopReason::kContextFull);
-    relay.Update(decoders, observer);
-    going.clear();
-    for (size_t i = 0; i < strands.size(); ++i) {
-      if (!strands[i].is_done) going.push_back(sequences[i]);
-    }
-    is_alone = going.size() == 1;
-    if (is_alone) going[0]->allowance = PagePool::kNoLimit;
-  });
-  std::vector<Generation> generations;
-  for (const Decoder& decoder : decoders) {
-    Sequence& sequence = *sequences[generations.size()];
-    const bool is_exact = sequence.IsExact();
-    sequence.allowance = PagePool::kNoLimit;
-    Drive(Compressor(sequence).Settle());
-    generations.push_back({std::string(decoder.text()), decoder.tokens(),
-                           decoder.stop().value_or(StopReason::kEndOfText), is_exact, decoder.drafts,
-                           is_exact ? "" : sequence.Stats().warning});
-  }
-  return generations;
 }
 
 }  // namespace kvsift

@@ -77,8 +77,4 @@ Passes Decode(Sequence& sequence, Decoder& decoder, const bool& is_alone);
 Recording PrepareRecording(Sequence& sequence, size_t tokens);
 Passes AfterSteps(Sequence& sequence, size_t steps);
 
-/// Continues each sequence to the end of its text.
-std::vector<Generation> Generate(std::span<Sequence* const> sequences, const Sampling& sampling,
-                                 const Observer& observer);
-
 }  // namespace kvsift

@@ -203,6 +203,9 @@ Method CheckedMethod(const Compression& asked) {
   if ((method.schedule.own_ratio || !method.schedule.takes_size) && SizesGiven(asked) > 0)
     throw InputError(Cat("the parameters of ", Quote(asked.method),
                          " set a size already: give no --ratio, --budget or --kv-memory with it."));
+  if (method.skim && (asked.ratio || asked.budget || method.schedule.own_ratio))
+    throw InputError(
+        "skim takes no --ratio or --budget. To have an answer see more, give --method 'skim(room=2048, cutoff=0)'.");
   if (method.NarrowsKeys() && (asked.budget || asked.kv_memory))
     throw InputError(
         Cat(Quote(asked.method),
@@ -210,8 +213,18 @@ Method CheckedMethod(const Compression& asked) {
   return method;
 }
 
+std::optional<SkimRules> TakeSkimRules(Compression& compression) {
+  const std::optional<SkimRules> rules = CheckedMethod(compression).skim;
+  if (rules) compression.method = kDefaultMethod;
+  return rules;
+}
+
+bool Compression::Skims() const { return CheckedMethod(*this).skim.has_value(); }
+
 Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files, const Ledger* ledger) try {
-  compression.Validate();
+  if (CheckedMethod(compression).skim)
+    throw InputError(
+        "skim needs a document and a question, as `kvsift ask` and `kvsift chat` have. Use another --method.");
   Compression sized = compression;
   // Nothing is evicted then until the context is nearly full.
   if (sized.endless && sized.method.empty() && SizesGiven(sized) == 0) sized.budget = model.info().context;

@@ -6,6 +6,8 @@ namespace kvsift {
 
 /// The method, as far as it shows without a model.
 Method CheckedMethod(const Compression& compression);
+/// `skim` has no plan of its own. If that is the method, this leaves the one that reads its windows and its excerpts.
+std::optional<SkimRules> TakeSkimRules(Compression& compression);
 
 /// `may_read_files` is false for an expression that comes from a server's client. `ledger` is a service's.
 Plan MakePlan(const Model& model, const Compression& compression, bool may_read_files = true,

@@ -155,6 +155,7 @@ size_t Residency::BytesToCome(size_t tokens, const Shares& shares) const {
 
 // Beside other sequences, the room that seems free is theirs to take.
 bool Residency::MayLoad(size_t coming) const {
+  if (sequence_.streams) return false;
   return sequence_.allowance == PagePool::kNoLimit || plan_.ResidentEntries(cache_.tokens_seen() + coming) == kKeepAll;
 }
 
@@ -289,7 +290,7 @@ std::shared_ptr<const Priority> Residency::Claim() {
 }
 
 void Residency::LoadIfItFits() {
-  if (plan_.ResidentEntries(full_.size()) != kKeepAll) return;
+  if (sequence_.streams || plan_.ResidentEntries(full_.size()) != kKeepAll) return;
   Drive(Place(0, Purpose::kBeforeAnswer));
   if (full_.is_on_host()) full_.Load(kKeepAll, 0);
   if (!plan_.spill && cache_.ledger()->room() < full_.streamed() / kPageEntries * plan_.shape.page_row_bytes())

@@ -79,6 +79,7 @@ struct Sequence {
   size_t sharers = 1;                     // The sequences in its latest pass.
   std::weak_ptr<const Priority> user;     // While this lives, its segments are not idle.
   size_t allowance = PagePool::kNoLimit;  // Its share of the bytes outside segments, beside other sequences.
+  bool streams = false;                   // It makes too few passes for loading its segments to pay.
   size_t unverified_tokens = 0;           // The newest, which have seen only the working set.
   size_t exact_tokens = kMaxTokens;       // The tokens before this one have seen every entry.
   size_t reply_start = kMaxTokens;        // The first token that was generated, where the engine's roles differ.

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/strings.h"
+#include "methods/advice.h"
 #include "store/document_store.h"
 
 namespace kvsift {
@@ -59,6 +60,7 @@ std::vector<ShelvedCache> Shelf::List() const {
     ShelvedCache cache;
     Catalog::Time used = {};
     std::pair<bool, Catalog::Time> shown = {};
+    std::map<std::string, size_t> tokens = {};  // By scope. A text that was skimmed has one for each window.
   };
   std::map<std::string, Row> rows;
   for (const auto& [name, use] : FilesOn(*this)) {
@@ -66,7 +68,8 @@ std::vector<ShelvedCache> Shelf::List() const {
     Row& row = rows[parsed ? parsed->thread : name];
     row.cache.bytes += use.bytes;
     row.used = std::max(row.used, use.used);
-    if (parsed && !parsed->is_state) row.cache.tokens = std::max(row.cache.tokens, parsed->end / kKeyBytes);
+    if (parsed && !parsed->is_state)
+      row.tokens[parsed->scope] = std::max(row.tokens[parsed->scope], parsed->end / kKeyBytes);
     if (std::pair(name.ends_with(".kvs"), use.used) < row.shown) continue;
     row.shown = {name.ends_with(".kvs"), use.used};
     row.cache.path = std::filesystem::path(Path()) / name;
@@ -74,7 +77,12 @@ std::vector<ShelvedCache> Shelf::List() const {
   std::multimap<Catalog::Time, ShelvedCache, std::greater<>> sorted;
   for (auto& [thread, row] : rows) {
     row.cache.last_used = std::chrono::system_clock::to_time_t(row.used);
-    Describe(sorted.emplace(row.used, std::move(row.cache))->second);
+    size_t tokens = 0;
+    for (const auto& [scope, own] : row.tokens) tokens += own;
+    row.cache.tokens = tokens;
+    Describe(row.cache);
+    if (row.tokens.size() > 1) std::tie(row.cache.method, row.cache.tokens) = std::pair(kSkimmingMethod, tokens);
+    sorted.emplace(row.used, std::move(row.cache));
   }
   const auto caches = sorted | std::views::values;
   return {caches.begin(), caches.end()};

@@ -112,7 +112,7 @@ Store::Offer Store::Find(const Scope& scope, const Transcript& text, const Cache
 }
 
 std::shared_ptr<Segment> Store::Open(const StoredName& name, const std::shared_ptr<const IndexedShape>& shape,
-                                     bool loads) {
+                                     Pages pages) {
   std::unique_lock lock(mutex_);
   if (std::shared_ptr<Segment> open = open_[name.Stem()].lock()) return open;
   lock.unlock();
@@ -122,14 +122,15 @@ std::shared_ptr<Segment> Store::Open(const StoredName& name, const std::shared_p
       ledger_, shape, name.begin / kKeyBytes, Segment::KeysIn(file.get(), *shape, (name.end - name.begin) / kKeyBytes));
   segment->Place(file.get(), Quote(name.Text()));
   ledger_->Watch(segment);
-  if (loads) segment->Load(segment->pages());
+  if (pages == Pages::kLoad) segment->Load(segment->pages());
+  if (pages == Pages::kLeave) return segment;
   for (const HeadId id : shape->ids) segment->ForEachPage(id, {0, segment->pages()}, [](std::byte* /*page*/) {});
   lock.lock();
   open_[name.Stem()] = segment;
   return segment;
 }
 
-SplitCache Store::Fetch(const Offer& offer, std::string_view text, const CacheShape& shape, bool loads) {
+SplitCache Store::Fetch(const Offer& offer, std::string_view text, const CacheShape& shape, Pages pages) {
   const auto indexed = std::make_shared<IndexedShape>(shape);
   SplitCache cache;
   for (const StoredName& name : offer.files) {
@@ -145,7 +146,7 @@ SplitCache Store::Fetch(const Offer& offer, std::string_view text, const CacheSh
         continue;
       }
       TruncateExtents(cache.extents, name.begin / kKeyBytes);
-      const std::shared_ptr<Segment> segment = Open(name, indexed, loads);
+      const std::shared_ptr<Segment> segment = Open(name, indexed, pages);
       cache.extents.push_back({segment, segment->size()});
       const size_t end =
           std::min(&name == &offer.files.back() || (&name)[1].is_state ? offer.bytes : (&name)[1].begin, name.end);
@@ -216,7 +217,8 @@ void Store::Erase(const Scope& scope, std::string_view text, const std::string& 
   const std::unique_lock pause =
       catalog.outbox() != nullptr ? catalog.outbox()->Pause() : std::unique_lock<std::mutex>();
   catalog.Refresh("", true);
-  std::vector<StoredName> names = catalog.Known(scope.id);
+  // The windows of a text that was skimmed each have a scope of their own.
+  std::vector<StoredName> names = catalog.Known(scope.id.substr(0, Scope::kOwnerDigits));
   std::set<std::string> threads = {thread.substr(0, StoredName::kThreadDigits)};
   for (const Namer namer(scope.id, text); const StoredName& name : names) {
     if (2 * name.end > text.size() && namer.HasWhole(name)) threads.insert(name.thread);

@@ -31,9 +31,10 @@ class Store {
   };
   /// The longest, unless it has fewer than `least_bytes`.
   Offer Find(const Scope& scope, const Transcript& text, const CacheShape& shape, size_t least_bytes);
-  /// Reads the segments into memory if `loads`, and else only checks them. A damaged file is removed, so that it can
-  /// be saved again.
-  SplitCache Fetch(const Offer& offer, std::string_view text, const CacheShape& shape, bool loads);
+  /// What is done with a segment's pages as it is fetched. With neither, damage shows in the pass that reads them.
+  enum class Pages : uint8_t { kLoad, kCheck, kLeave };
+  /// A damaged file is removed, so that it can be saved again.
+  SplitCache Fetch(const Offer& offer, std::string_view text, const CacheShape& shape, Pages pages);
 
   /// Whether a state holds all of the text but at most `slack` bytes.
   bool HasState(const Scope& scope, std::string_view text, size_t slack) const;
@@ -50,7 +51,7 @@ class Store {
   /// Appends the segment that takes the offer furthest, and returns whether there is one.
   bool Extend(Offer& offer, std::vector<StoredName>& unused, const Namer& namer, std::string_view text,
               const CacheShape& shape) const;
-  std::shared_ptr<Segment> Open(const StoredName& name, const std::shared_ptr<const IndexedShape>& shape, bool loads);
+  std::shared_ptr<Segment> Open(const StoredName& name, const std::shared_ptr<const IndexedShape>& shape, Pages pages);
   /// The longest first.
   std::vector<StoredName> StatesOf(const Scope& scope, const Namer& namer) const;
 

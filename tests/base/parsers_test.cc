@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
-#include "base/files.h"
+#include "base/decode.h"
 #include "base/ratio.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"

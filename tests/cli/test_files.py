@@ -140,7 +140,7 @@ def test_gitignore_means_what_it_means_to_git(tmp_path):
 def test_a_large_folder_is_refused_before_any_reading(refuses, tmp_path):
     write(tmp_path / "texts", {f"{number}.txt": f"Note {number}." for number in range(10_000)})
     write(tmp_path / "pages", {f"{number}.html": "<p>A</p>" for number in range(501)})
-    refuses("-f", tmp_path / "texts", saying="--method finch")
+    refuses("-f", tmp_path / "texts", saying="--method skim")
     refuses("-f", tmp_path / "pages", saying="501 files would have to be converted")
     refuses("-f", tmp_path / "texts", "--include", "1?.txt", "-c", 64, saying="Give -c 2048")
 

@@ -11,7 +11,7 @@ WIDTH = 256
 END = 1
 
 
-def write_parrot(path, templates, prompt_tokens, script):
+def write_parrot(path, templates, prompt_tokens, script, own_template=""):
     class Parrot(RandomModel):
         def add_tokenizer(self):
             self.shape = replace(self.shape, vocabulary=add_tokenizer(self.writer, templates))
@@ -41,6 +41,8 @@ def write_parrot(path, templates, prompt_tokens, script):
 
     model = Parrot(Shape("gpt2", layers=1, width=WIDTH, feed_forward=WIDTH, heads=4, kv_heads=4, head_size=64))
     model.writer.add_layer_norm_eps(1e-5)
+    if own_template:
+        model.writer.add_chat_template(own_template)
     # Each step has a channel of its own, and the last channel ends the text.
     steps = np.clip(np.arange(model.shape.context) - prompt_tokens + 1, 0, len(script))
     output = np.zeros((model.shape.vocabulary, WIDTH), np.float32)

@@ -128,10 +128,13 @@ async function ask(question, index) {
   page.fault.textContent = "";
   await uploads;
   const { documents } = owner;
-  const { system, ...sampling } = owner.settings;
+  const { system, method, ...sampling } = owner.settings;
+  const shared = { documents, kv_cache: method && { method } };
   await attempt(async () => {
-    await stream({ ...sampling, documents, messages: messagesOf(system, turns) }, turn, view, signal);
-    if (documents.length > 0) turn.sources = await findSources({ documents, messages: messagesOf(system, turns) }, signal);
+    await stream({ ...sampling, ...shared, messages: messagesOf(system, turns) }, turn, view, signal).catch((error) => {
+      throw error.message.includes("--method skim") ? new Error(`${error.message} Or choose to skim in Settings.`) : error;
+    });
+    if (documents.length > 0) turn.sources = await findSources({ ...shared, messages: messagesOf(system, turns) }, signal);
   });
   if (turn.answer) {
     owner.turns = turns;

@@ -1,4 +1,4 @@
-// The form for a chat's system prompt and sampling. But for `system`, its fields are named as in a request.
+// The form for a chat's system prompt and sampling. But for `system` and `method`, its fields are named as in a request.
 import { chat, keep } from "./chats.js";
 import { page } from "./dom.js";
 

@@ -5,7 +5,7 @@ import { markdown } from "./markdown.js";
 
 const COPIED_MS = 1500;
 
-const placeOf = (source) => `${source.file}, ${source.page ? `page ${source.page}` : `line ${source.line}`}`;
+const placeOf = (source) => `${source.file}, ${source.place ?? (source.page ? `page ${source.page}` : `line ${source.line}`)}`;
 
 function showSource(source, file) {
   const text = file?.text ?? source.text;

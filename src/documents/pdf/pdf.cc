@@ -3,7 +3,7 @@
 #include <iterator>
 #include <map>
 
-#include "base/files.h"
+#include "base/decode.h"
 #include "base/strings.h"
 #include "documents/converter.h"
 #include "documents/pdf/tables.h"
@@ -66,6 +66,9 @@ TextFile FromPdf(const std::string& name, const std::string& shown, std::string_
                  const std::stop_token& stop) {
   const Converter poppler{"poppler (poppler-utils in Debian)", shown, bytes, stop};
   const ChildResult plain = poppler.Run({"pdftotext", "-enc", "UTF-8", "-", "-"});
+  if (plain.errors.find("Missing language pack") != std::string::npos)
+    throw InputError(
+        Cat(shown, " has Chinese, Japanese or Korean fonts that poppler cannot read alone. Install poppler-data."));
   if (Trim(plain.output).empty())
     throw InputError(Cat(shown, " has no text, and may be a scan. Run it through OCR first, such as ocrmypdf."));
   const std::string boxes = poppler.Run({"pdftotext", "-enc", "UTF-8", "-bbox-layout", "-", "-"}, kMaxBoxBytes).output;

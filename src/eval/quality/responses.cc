@@ -6,7 +6,7 @@
 
 #include "kvsift/error.h"
 #include "session/admission.h"
-#include "session/decoder.h"
+#include "session/generate.h"
 #include "session/planner.h"
 #include "session/prefiller.h"
 #include "session/residency.h"

@@ -9,8 +9,8 @@ namespace kvsift {
 namespace {
 
 /// One user's turn, and the start of the answer.
-PromptText Sample(const ChatTemplate& format, const std::string& system) {
-  Chat chat{{{Role::kUser, "text"}}};
+PromptText Sample(const ChatTemplate& format, const std::string& system, std::optional<int64_t> time = {}) {
+  Chat chat{.messages = {{Role::kUser, "text"}}, .time = time};
   if (!system.empty()) chat.messages.insert(chat.messages.begin(), {Role::kSystem, system});
   if (!format.is_asked_to_think()) {
     chat.messages.push_back({Role::kAssistant, "text"});
@@ -52,8 +52,9 @@ std::optional<std::vector<Token>> BareOpening(const Engine& engine, const ChatTe
 
 }  // namespace
 
-ChatFrame MakeChatFrame(const Engine& engine, const ChatTemplate& format, const std::string& system) {
-  const PromptText sample = Sample(format, system);
+ChatFrame MakeChatFrame(const Engine& engine, const ChatTemplate& format, const std::string& system,
+                        std::optional<int64_t> time) {
+  const PromptText sample = Sample(format, system, time);
   const TokenRange text = sample.turns[0];
   ChatFrame frame{.suffix = TokenizeText(engine, sample, {text.end, sample.text.size()}).tokens};
   const TokenRange own = sample.system.value_or(TokenRange{0, 0});
@@ -63,23 +64,28 @@ ChatFrame MakeChatFrame(const Engine& engine, const ChatTemplate& format, const 
     done = end;
   }
   try {
-    if (auto bare = system.empty() ? BareOpening(engine, format) : std::nullopt) frame.prefix = std::move(*bare);
+    // What the user has asked of the template may stand in its system prompt.
+    if (auto bare = system.empty() && !format.has_arguments() ? BareOpening(engine, format) : std::nullopt)
+      frame.prefix = std::move(*bare);
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it takes no system prompt alone, so its own stays.
   }
   engine.vocabulary().AddStart(frame.prefix);
   return frame;
 }
 
+std::optional<ChatTemplate> TemplateOf(const Engine& engine, const PromptOptions& options) {
+  if (options.chat_template.empty() && engine.info().chat_template.empty()) return std::nullopt;
+  return ChatTemplate(engine, {options.chat_template, options.jinja, options.template_arguments});
+}
+
 ChatFrame MakeChatFrame(const Engine& engine, const PromptOptions& options) {
+  if (const std::optional<ChatTemplate> format = TemplateOf(engine, options))
+    return MakeChatFrame(engine, *format, options.system);
   const Vocabulary& vocabulary = engine.vocabulary();
-  if (options.chat_template.empty() && engine.info().chat_template.empty()) {
-    ChatFrame frame{vocabulary.Plain(options.system), vocabulary.Plain("\n")};
-    if (!options.system.empty()) std::ranges::copy(vocabulary.Plain("\n\n"), std::back_inserter(frame.prefix));
-    vocabulary.AddStart(frame.prefix);
-    return frame;
-  }
-  const ChatTemplate format(engine, {options.chat_template, options.jinja, options.template_arguments});
-  return MakeChatFrame(engine, format, options.system);
+  ChatFrame frame{vocabulary.Plain(options.system), vocabulary.Plain("\n")};
+  if (!options.system.empty()) std::ranges::copy(vocabulary.Plain("\n\n"), std::back_inserter(frame.prefix));
+  vocabulary.AddStart(frame.prefix);
+  return frame;
 }
 
 DocumentPrompt PromptForDocument(const Model& model, const ChatFrame& frame, std::string_view text,

@@ -14,8 +14,12 @@ struct ChatFrame {
   std::vector<Token> suffix;
 };
 
-/// For a document. It leaves out a system prompt that the template would make up. Each throws InputError.
-ChatFrame MakeChatFrame(const Engine& engine, const ChatTemplate& format, const std::string& system);
+/// For a document. It leaves out a system prompt that the template would make up, unless that has arguments.
+/// Each throws InputError.
+ChatFrame MakeChatFrame(const Engine& engine, const ChatTemplate& format, const std::string& system,
+                        std::optional<int64_t> time = {});
+/// Unset if neither the options nor the model have one.
+std::optional<ChatTemplate> TemplateOf(const Engine& engine, const PromptOptions& options);
 /// Here a model without a template gets plain text.
 ChatFrame MakeChatFrame(const Engine& engine, const PromptOptions& options);
 

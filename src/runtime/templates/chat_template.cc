@@ -97,6 +97,8 @@ ChatTemplate::ChatTemplate(const Engine& engine, const TemplateChoice& choice)
   Trying(choice.text.empty() ? "the model's chat template cannot be used" : "the chat template cannot be used", remedy,
          [&] {
            own_ = Compile(engine, choice.text);
+           if (DatedSource dates(common_chat_templates_source(own_.get())); !is_built_in_ && !dates.formats.empty())
+             dated_ = Compile(engine, dates_.emplace(std::move(dates)).text);
            generic_ = Compile(engine, kGenericTemplate);
            has_calls_ = !is_built_in_ && Supports(*own_, "supports_tool_calls");
            thinks_ = !is_built_in_ && common_chat_templates_support_enable_thinking(own_.get());
@@ -107,6 +109,18 @@ ChatTemplate::ChatTemplate(const Engine& engine, const TemplateChoice& choice)
 }
 
 bool ChatTemplate::is_asked_to_think() const { return ArgumentsOf(arguments_).value("enable_thinking", false); }
+
+const common_chat_templates* ChatTemplate::OwnFor(const Chat& chat) const {
+  // A model may have a second template for tools, which the copy lacks.
+  const bool has_copy = dated_ && (chat.tools.empty() || common_chat_templates_source(own_.get(), "tool_use").empty());
+  return chat.time && has_copy ? dated_.get() : own_.get();
+}
+
+bool ChatTemplate::PrintsDate() const {
+  const auto on = [&](int64_t time) { return Apply({.messages = {{Role::kUser, "text"}}, .time = time}).prompt.text; };
+  constexpr int64_t kLater = 40'000'000;
+  return dated_ && on(kLater) != on(2 * kLater);
+}
 
 std::string ChatTemplate::Abilities() const {
   return common_chat_templates_get_caps(!has_calls_ && !is_exact_ ? generic_.get() : own_.get()).dump();
@@ -158,6 +172,7 @@ common_chat_templates_inputs ChatTemplate::InputsOf(const Chat& chat, const Repl
   arguments.update(ArgumentsOf(chat.template_arguments));
   inputs.enable_thinking = arguments.value("enable_thinking", thinks_);
   for (const auto& [name, value] : arguments.items()) inputs.chat_template_kwargs[name] = DumpJson(value);
+  if (chat.time && dates_) inputs.chat_template_kwargs[DatedSource::kVariable] = dates_->DatesAt(*chat.time);
   if (!chat.reasoning_effort.empty()) ApplyEffort(chat.reasoning_effort, inputs);
   return inputs;
 }
@@ -167,7 +182,7 @@ PromptText ChatTemplate::Render(const Chat& chat, const ReplyRules& rules,
   const auto render = [&](const Chat& marked) {
     CancelScope::Check();
     common_chat_templates_inputs inputs = InputsOf(marked, rules);
-    if (!is_built_in_) return common_chat_templates_apply(own_.get(), inputs).prompt;
+    if (!is_built_in_) return common_chat_templates_apply(OwnFor(chat), inputs).prompt;
     // llama.cpp cannot continue a message in a built-in template.
     const bool continues = Continues(marked);
     if (continues) inputs.messages.pop_back();
@@ -194,7 +209,7 @@ AppliedTemplate ChatTemplate::InOwnFormat(const Chat& chat, const Chat& for_repl
   SchemaMeter meter;
   for (const Tool& tool : chat.tools) meter.Add(Json::parse(tool.parameters.empty() ? "{}" : tool.parameters));
   if (!rules.json_schema.empty()) rules.json_schema = EnforceableSchema(rules.json_schema, rules.loosens_schema, meter);
-  common_chat_session session(own_.get(), &engine_->vocabulary().get(), InputsOf(for_reply, rules));
+  common_chat_session session(OwnFor(chat), &engine_->vocabulary().get(), InputsOf(for_reply, rules));
   const bool has_all_tools = for_reply.tools.size() == chat.tools.size();
   PromptText prompt = Render(chat, rules, has_all_tools ? std::optional(session.prompt().str()) : std::nullopt);
   return {std::move(prompt), {engine_->vocabulary(), std::move(session), rules.reasoning_budget, false}};

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kvsift/chat.h"
+#include "runtime/templates/dates.h"
 #include "runtime/templates/history.h"
 #include "runtime/templates/prompt_text.h"
 #include "runtime/templates/reply_format.h"
@@ -44,10 +45,13 @@ class ChatTemplate {
   std::string Abilities() const;
   /// Whether the choice's arguments turn thinking on.
   bool is_asked_to_think() const;
+  bool has_arguments() const { return !arguments_.empty(); }
+  bool PrintsDate() const;
 
  private:
   /// Sets the variables that a chat's `reasoning_effort` stands for.
   void ApplyEffort(const std::string& effort, common_chat_templates_inputs& inputs) const;
+  const common_chat_templates* OwnFor(const Chat& chat) const;
   bool NeedsGenericFormat(const Chat& chat, const ReplyRules& rules) const;
   /// Each takes the whole chat, and the one with only the tools that the reply may call.
   AppliedTemplate InOwnFormat(const Chat& chat, const Chat& for_reply, ReplyRules rules) const;
@@ -60,6 +64,8 @@ class ChatTemplate {
   bool is_built_in_;
   bool is_exact_;  // The user chose Jinja, so nothing is added to what llama-server would render.
   std::shared_ptr<common_chat_templates> own_;
+  std::optional<DatedSource> dates_;
+  std::shared_ptr<common_chat_templates> dated_;  // For a chat that has its own time.
   std::shared_ptr<common_chat_templates> generic_;
   bool has_calls_ = false;
   bool thinks_ = false;

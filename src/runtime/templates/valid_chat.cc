@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/files.h"
+#include "base/decode.h"
 #include "base/json.h"
 #include "base/strings.h"
 

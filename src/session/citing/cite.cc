@@ -6,12 +6,10 @@
 #include <utility>
 
 #include "session/citing/glances.h"
-#include "session/residency.h"
 
 namespace kvsift {
 namespace {
 
-constexpr size_t kCitedAtOnce = 64;
 constexpr size_t kMostCitedTokens = 1024;
 /// The first tokens of a text draw attention whatever is asked.
 constexpr size_t kSinkPlaces = 4;
@@ -32,18 +30,6 @@ std::vector<bool> CitableTokens(const Layout& layout, const PieceOf& piece_of) {
       citable[token] = std::ranges::any_of(piece_of(token), is_wordy);
   }
   return citable;
-}
-
-size_t TokensThatFit(Sequence& fork, size_t remaining) {
-  const Plan& plan = *fork.plan;
-  size_t most = std::min(
-      {kCitedAtOnce, remaining, plan.engine().micro_batch(), SaturatingSub(plan.context(), fork.cache.context_used())});
-  most = std::min(most, Residency(fork).BatchTokens(remaining, Purpose::kWithinText));
-  size_t query_bytes = 0;
-  for (const LayerShape& layer : plan.shape.layers) query_bytes += layer.query_heads() * layer.key_size * sizeof(float);
-  const size_t room =
-      SaturatingSub(std::min(fork.cache.ledger()->reclaimable_room(), fork.allowance), plan.BufferBytes());
-  return std::min(most, std::max<size_t>(1, room / (query_bytes + 2 * plan.shape.page_row_bytes() / kPageEntries)));
 }
 
 using Votes = std::map<size_t, double>;
@@ -103,26 +89,15 @@ Passes FindSources(Sequence fork, Token last, std::span<const Token> answer, con
   fed.insert(fed.end(), answer.begin(), answer.end() - 1);
   std::vector<std::vector<std::vector<Glance>>> heads(
       cache.heads().head_ids().size());  // By KV head, query head and token.
-  cache.heads().Widen();
-  fork.DropWorkingSet();
-  for (size_t done = 0, count = 0; done < fed.size(); done += count) {
-    cache.heads().signals().ResizeRings(0, 0);
-    count = TokensThatFit(fork, fed.size() - done);
-    if (count == 0) break;
-    cache.heads().signals().ResizeRings(count, 0);
-    try {
-      co_yield fork.Pass(std::span(fed).subspan(done, count), {.rings = true}, Purpose::kWithinText);
-    } catch (const MemoryError&) {
-      if (done == 0) throw;
-      break;
-    }
+  const auto tally = [&](size_t count) {
     engine.Parallel()(heads.size(), [&](size_t index) {
       const std::vector<Glance> glances = GlancesOf(cache, cache.heads().head_ids()[index], count, citable);
       const size_t group = glances.size() / count;
       heads[index].resize(group);
       for (size_t row = 0; row < glances.size(); ++row) heads[index][row % group].push_back(glances[row]);
     });
-  }
+  };
+  co_yield RunRecorded(fork, fed, tally);
   std::vector<Votes> votes(answer.size());
   for (const std::vector<Glance>& glances : heads | std::views::join) AddVotes(glances, cache.tokens(), answer, votes);
   sources = BestPassages(layout, Summed(votes, answer, engine.vocabulary()), piece_of);

@@ -4,11 +4,22 @@
 
 #include "cache/evicting/head_view.h"
 #include "kernels/entries.h"
+#include "session/residency.h"
 
 namespace kvsift {
 namespace {
 
 constexpr size_t kKeysAtOnce = 8 * kPageEntries;
+
+constexpr size_t kRecordedAtOnce = 64;
+constexpr float kUnseen = -1e30F;
+
+/// What a query of one of the group's heads makes of its product with a key, at so many tokens' distance.
+float LogitOf(float product, float distance, size_t member, const LayerShape& shape, const AttentionRules& rules) {
+  float logit = product * shape.scale;
+  if (rules.soft_cap > 0) logit = rules.soft_cap * std::tanh(logit / rules.soft_cap);
+  return distance < 0 ? kUnseen : logit - (rules.slopes != nullptr ? rules.slopes[member] * distance : 0);
+}
 
 /// Follows each row's softmax through a head's keys.
 class Gaze {
@@ -27,12 +38,10 @@ class Gaze {
       Row& row = rows_[index];
       const size_t own = first_token_ + index / shape_.group;
       const std::span<float> line = logits[index].first(sources.size());
-      const float slope = rules_.slopes != nullptr ? rules_.slopes[index % shape_.group] : 0;
       size_t top = 0;
       for (size_t j = 0; j < line.size(); ++j) {
-        float logit = line[j] * shape_.scale;
-        if (rules_.soft_cap > 0) logit = rules_.soft_cap * std::tanh(logit / rules_.soft_cap);
-        line[j] = logit = sources[j] > own ? kUnseen : logit - slope * static_cast<float>(own - sources[j]);
+        const float logit = line[j] = LogitOf(line[j], static_cast<float>(own) - static_cast<float>(sources[j]),
+                                              index % shape_.group, shape_, rules_);
         if (logit > line[top]) top = j;
         if (logit > row.best && sources[j] < citable_.size() && citable_[sources[j]])
           row = {logit, sources[j], row.log_total};
@@ -53,8 +62,6 @@ class Gaze {
   }
 
  private:
-  static constexpr float kUnseen = -1e30F;
-
   struct Row {
     float best = kUnseen;
     uint32_t token = 0;
@@ -73,7 +80,8 @@ class Gaze {
   std::vector<Row> rows_;
 };
 
-void MeetFull(const FullCache& full, const PageLayout& layout, HeadId head, Gaze& gaze) {
+void MeetFull(const FullCache& full, const PageLayout& layout, HeadId head,
+              const std::function<void(const Matrix& keys, std::span<const uint32_t> sources)>& meet) {
   Matrix keys(kKeysAtOnce, layout.key_size);
   std::vector<uint32_t> sources;
   size_t token = 0;
@@ -83,17 +91,72 @@ void MeetFull(const FullCache& full, const PageLayout& layout, HeadId head, Gaze
       sources.push_back(static_cast<uint32_t>(token++));
     }
     if (sources.size() < kKeysAtOnce && token < full.size()) return;
-    gaze.Meet(keys, sources);
+    meet(keys, sources);
     sources.clear();
   });
 }
 
+size_t TokensThatFit(Sequence& fork, size_t remaining) {
+  const Plan& plan = *fork.plan;
+  size_t most = std::min({kRecordedAtOnce, remaining, plan.engine().micro_batch(),
+                          SaturatingSub(plan.context(), fork.cache.context_used())});
+  most = std::min(most, Residency(fork).BatchTokens(remaining, Purpose::kWithinText));
+  size_t query_bytes = 0;
+  for (const LayerShape& layer : plan.shape.layers) query_bytes += layer.query_heads() * layer.key_size * sizeof(float);
+  const size_t room =
+      SaturatingSub(std::min(fork.cache.ledger()->reclaimable_room(), fork.allowance), plan.BufferBytes());
+  return std::min(most, std::max<size_t>(1, room / (query_bytes + 2 * plan.shape.page_row_bytes() / kPageEntries)));
+}
+
 }  // namespace
+
+Passes RunRecorded(Sequence& fork, std::span<const Token> tokens, std::function<void(size_t count)> on_pass) {
+  fork.cache.heads().Widen();
+  fork.DropWorkingSet();
+  for (size_t done = 0, count = 0; done < tokens.size(); done += count) {
+    fork.cache.heads().signals().ResizeRings(0, 0);
+    count = TokensThatFit(fork, tokens.size() - done);
+    if (count == 0) break;
+    fork.cache.heads().signals().ResizeRings(count, 0);
+    try {
+      co_yield fork.Pass(tokens.subspan(done, count), {.rings = true}, Purpose::kWithinText);
+    } catch (const MemoryError&) {
+      if (done == 0) throw;
+      break;
+    }
+    on_pass(count);
+  }
+}
+
+std::vector<float> AttentionOf(const TokenCache& cache, HeadId id, size_t member, size_t tokens) {
+  const HeadView head(cache.heads(), id);
+  const LayerShape& shape = head.shape();
+  const AttentionRules rules = shape.RulesFrom(head.head() * shape.group);
+  const size_t size = cache.tokens_seen();
+  const Matrix queries = head.NewestQueries(tokens).Columns(member * shape.key_size, shape.key_size).Transposed();
+  // The last column is for a sink.
+  Matrix weights(tokens, size + 1);
+  MeetFull(cache.full(), cache.shape().layout(id.layer), id,
+           [&](const Matrix& keys, std::span<const uint32_t> sources) {
+             const Matrix products = keys * queries;
+             for (size_t key = 0; key < sources.size(); ++key) {
+               for (size_t row = 0; row < tokens; ++row) {
+                 const float distance = static_cast<float>(size - tokens + row) - static_cast<float>(sources[key]);
+                 weights[row][sources[key]] = LogitOf(products[key][row], distance, member, shape, rules);
+               }
+             }
+           });
+  for (size_t row = 0; row < tokens; ++row) {
+    weights[row][size] = rules.sinks != nullptr ? rules.sinks[member] : kUnseen;
+    Softmax(weights[row]);
+  }
+  return weights.Columns(0, size).ColumnSums();
+}
 
 std::vector<Glance> GlancesOf(const TokenCache& cache, HeadId id, size_t tokens, const std::vector<bool>& citable) {
   const HeadView head(cache.heads(), id);
   Gaze gaze(head, tokens, citable);
-  MeetFull(cache.full(), cache.shape().layout(id.layer), id, gaze);
+  MeetFull(cache.full(), cache.shape().layout(id.layer), id, std::bind_front(&Gaze::Meet, &gaze));
   for (size_t begin = 0; cache.full().size() == 0 && begin < head.size(); begin += kKeysAtOnce) {
     const SlotRange slots{begin, std::min(head.size(), begin + kKeysAtOnce)};
     std::vector<uint32_t> sources = SlotsIn(slots);

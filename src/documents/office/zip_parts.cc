@@ -1,21 +1,14 @@
-#include "documents/zip_parts.h"
-
-#include <fnmatch.h>
-#include <zip.h>
+#include "documents/office/zip_parts.h"
 
 #include <algorithm>
-#include <memory>
-#include <pugixml.hpp>
+#include <array>
 #include <set>
 
 #include "base/strings.h"
-#include "kvsift/bytes.h"
-#include "kvsift/error.h"
+#include "documents/office/zip_file.h"
 
 namespace kvsift {
 namespace {
-
-constexpr size_t kMaxUnzippedBytes = size_t{256} << 20;
 
 /// Where text lies that pandoc may leave out: within such elements of such members.
 struct ZipPart {
@@ -34,60 +27,6 @@ constexpr std::array<ZipPart, 9> kZipParts = {{{"docx", "word/header*.xml", "hdr
                                                {"odt", "content.xml", "annotation", "Comment"},
                                                {"odt", "content.xml", "text-box", "Text box"},
                                                {"odt", "styles.xml", "footer", "Footer"}}};
-
-class ZipFile {
- public:
-  ZipFile(std::string_view bytes, std::string shown) : shown_(std::move(shown)) {
-    zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr);
-    zip_.reset(zip_open_from_source(source, ZIP_RDONLY, nullptr));
-    if (zip_) return;
-    zip_source_free(source);
-    FailAsDamaged();
-  }
-
-  std::vector<std::string> Matching(const char* pattern) const {
-    std::vector<std::string> names;
-    for (zip_int64_t index = 0; index < zip_get_num_entries(zip_.get(), 0); ++index) {
-      const char* name = zip_get_name(zip_.get(), index, 0);
-      if (name != nullptr && fnmatch(pattern, name, FNM_CASEFOLD) == 0) names.emplace_back(name);
-    }
-    return names;
-  }
-
-  bool Has(const std::string& name) const { return zip_name_locate(zip_.get(), name.c_str(), 0) >= 0; }
-
-  std::string Bytes(const std::string& name) {
-    zip_stat_t member;
-    if (zip_stat(zip_.get(), name.c_str(), 0, &member) != 0) FailAsDamaged();
-    if (member.size > room_)
-      throw InputError(
-          Cat(shown_, " unpacks to more than the limit of ", FormatBytes(kMaxUnzippedBytes), ". Split it."));
-    room_ -= member.size;
-    std::string bytes(member.size, '\0');
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen(zip_.get(), name.c_str(), 0), zip_fclose);
-    if (!file || zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) FailAsDamaged();
-    return bytes;
-  }
-
-  pugi::xml_document Xml(const std::string& name) {
-    const std::string bytes = Bytes(name);
-    pugi::xml_document xml;
-    if (!xml.load_buffer(bytes.data(), bytes.size(), pugi::parse_default | pugi::parse_ws_pcdata)) FailAsDamaged();
-    return xml;
-  }
-
- private:
-  [[noreturn]] void FailAsDamaged() const { throw InputError(Cat(shown_, " is damaged. Save it anew.")); }
-
-  std::string shown_;
-  std::unique_ptr<zip_t, void (*)(zip_t*)> zip_{nullptr, zip_discard};
-  size_t room_ = kMaxUnzippedBytes;
-};
-
-std::string_view LocalName(pugi::xml_node node) {
-  const std::string_view name = node.name();
-  return name.substr(name.find(':') + 1);
-}
 
 /// Collects the paragraphs of a part, with a table's row as one.
 class PartWalker : public pugi::xml_tree_walker {
@@ -178,11 +117,16 @@ void AddZipParts(std::string_view format, const std::string& shown, std::string_
     return std::ranges::any_of(patterns, [&](const char* pattern) { return !zip.Matching(pattern).empty(); });
   };
   if (format == "epub" ? has({"*.png", "*.jpg", "*.jpeg", "*.gif", "*.svg", "*.webp"})
-                       : has({"word/media/?*", "media/?*", "Pictures/?*"}))
+                       : has({"word/media/?*", "xl/media/?*", "ppt/media/?*", "media/?*", "Pictures/?*"}))
     file.warnings.push_back(Cat(shown, " has pictures. To read any text in them, save it as PDF and run OCR."));
-  if (has({"word/charts/?*", "word/embeddings/?*", "word/afchunk*", "ObjectReplacements/?*", "Object */content.xml"}))
+  if (has({"*/charts/?*", "*/embeddings/?*", "word/afchunk*", "ObjectReplacements/?*", "Object */content.xml"}))
     file.warnings.push_back(
         Cat(shown, " has charts or embedded files, which are not read. Save it as PDF to read them."));
+  const auto has_text = [&](const std::string& drawing) { return !Elements(zip.Xml(drawing), "t").empty(); };
+  if (has({"xl/comments?*", "ppt/comments/?*"}) ||
+      std::ranges::any_of(zip.Matching("xl/drawings/drawing*.xml"), has_text))
+    file.warnings.push_back(
+        Cat(shown, " has comments or floating text, which are not read. Copy any that matter into it."));
   if (const std::vector<std::string> aside = AsideOfEpub(zip); !aside.empty()) {
     file.warnings.push_back(Cat(shown, " has parts outside its reading order, which are not read: ", Join(aside, ", "),
                                 ". Unzip it, and add them."));

@@ -1,4 +1,4 @@
-#include "chat/reply_parser.h"
+#include "session/reply_parser.h"
 
 #include <algorithm>
 #include <utility>

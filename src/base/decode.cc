@@ -1,0 +1,102 @@
+#include "base/decode.h"
+
+#include <iconv.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "base/strings.h"
+#include "kvsift/error.h"
+#include "kvsift/text.h"
+
+namespace kvsift {
+namespace {
+
+using std::string_view_literals::operator""sv;
+
+struct Mark {
+  std::string_view bytes;
+  const char* encoding;
+};
+
+constexpr std::array<Mark, 5> kByteOrderMarks = {{{"\xEF\xBB\xBF", "UTF-8"},
+                                                  {"\xFF\xFE\0\0"sv, "UTF-32LE"},
+                                                  {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+                                                  {"\xFF\xFE", "UTF-16LE"},
+                                                  {"\xFE\xFF", "UTF-16BE"}}};
+
+const Mark* MarkOf(std::string_view bytes) {
+  const auto* mark =
+      std::ranges::find_if(kByteOrderMarks, [&](const Mark& one) { return bytes.starts_with(one.bytes); });
+  return mark != kByteOrderMarks.end() ? mark : nullptr;
+}
+
+size_t TextPrefix(std::string_view text) { return std::min(ValidUtf8Prefix(text), text.find('\0')); }
+
+size_t LineAt(std::string_view text, size_t offset) { return std::ranges::count(text.substr(0, offset), '\n') + 1; }
+
+/// It ends with a NUL where the bytes stop being valid.
+std::string ToUtf8(std::string_view bytes, const std::string& encoding) {
+  // A suffix such as //IGNORE would have it drop text.
+  const bool is_name = encoding.find_first_of("/\0"sv) == std::string::npos;
+  iconv_t opened = is_name ? iconv_open("UTF-8", encoding.c_str()) : nullptr;
+  if (!is_name || reinterpret_cast<intptr_t>(opened) == -1)
+    throw InputError(Cat("unknown encoding ", Quote(encoding), ". Give a name such as windows-1252 or shift_jis."));
+  const std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter(opened, iconv_close);
+  std::string text(4 * bytes.size() + 4, '\0');
+  char* in = const_cast<char*>(bytes.data());
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size() - 1;
+  iconv(opened, &in, &in_left, &out, &out_left);
+  // Some encodings hold a letter back until they know that no accent follows.
+  iconv(opened, nullptr, nullptr, &out, &out_left);
+  text.resize(out - text.data() + (in_left > 0 ? 1 : 0));
+  return text;
+}
+
+}  // namespace
+
+bool HasByteOrderMark(std::string_view bytes) { return MarkOf(bytes) != nullptr; }
+
+void RequireEncoding(const std::string& name) {
+  if (!name.empty()) ToUtf8("", name);
+}
+
+void RequireUtf8(std::string_view text, std::string_view name) {
+  if (const size_t valid = TextPrefix(text); valid < text.size())
+    throw InputError(
+        Cat(name, " is binary or not UTF-8 text (line ", LineAt(text, valid), "). Save it as plain UTF-8."));
+}
+
+std::string DecodeText(std::string_view bytes, std::string_view name, const std::optional<std::string>& encoding) {
+  const Mark* mark = MarkOf(bytes);
+  if (mark != nullptr) bytes.remove_prefix(mark->bytes.size());
+  std::string decoded;
+  if (const size_t valid = TextPrefix(bytes);
+      mark != nullptr ? mark != kByteOrderMarks.data() : valid < bytes.size() && encoding) {
+    const std::string from = mark != nullptr ? mark->encoding : *encoding;
+    if (from.empty()) {
+      throw InputError(Cat(name, " is binary or not UTF-8 text (line ", LineAt(bytes, valid),
+                           "). Save it as plain UTF-8, or name its encoding, as in --encoding windows-1252."));
+    }
+    bytes = decoded = ToUtf8(bytes, from);
+    if (const size_t end = TextPrefix(bytes); end < bytes.size())
+      throw InputError(
+          Cat(name, " is binary or not ", from, " text (line ", LineAt(bytes, end), "). Save it as plain UTF-8."));
+  }
+  RequireUtf8(bytes, name);
+  if (Trim(bytes).empty()) throw InputError(Cat(name, " is empty."));
+  std::string text;
+  text.reserve(bytes.size());
+  char previous = 0;
+  for (const char byte : bytes) {
+    if (byte != '\n' || previous != '\r') text += byte == '\r' ? '\n' : byte;
+    previous = byte;
+  }
+  return text;
+}
+
+}  // namespace kvsift
