@@ -48,7 +48,7 @@ std::vector<Excerpt> Document::Skim(std::span<const std::string> questions, cons
   };
   const Stopwatch watch;
   std::vector<Excerpt> excerpts;
-  Drive(questions.empty() ? skimmer.Read() : skimmer.Choose(questions, excerpts), observer.stop);
+  Drive(questions.empty() ? skimmer.Read() : skimmer.Choose(questions, true, excerpts), observer.stop);
   timings_.prompt = timings_.prompt + Rate{skimmer.progress.read + skimmer.progress.others, watch.seconds()};
   if (questions.empty()) NoteSkimmed(stats_, 0);
   return excerpts;

@@ -134,7 +134,7 @@ Passes Job::Skim() {
     exchange_->Post(reply_, {});
   };
   std::vector<Excerpt> excerpts;
-  co_yield skimmer.Choose({&task.question, 1}, excerpts);
+  co_yield skimmer.Choose({&task.question, 1}, task.is_first_turn, excerpts);
   co_yield [&] {
     CheckedRequest answering = task.with(excerpts[0]);
     if (skimmer.progress.kept + skimmer.progress.read > 0) answering.thread = caches->thread();

@@ -296,7 +296,8 @@ CheckedRequest RequestChecker::CheckSkimmed(Request request, SkimRules rules, co
     return checked;
   };
   auto task = std::make_shared<SkimTask>(SkimText(model_.engine(), tokens, std::move(layout), rules), QuestionOf(*chat),
-                                         is_piped, memo_, with);
+                                         std::ranges::count(chat->messages, Role::kUser, &Message::role) == 1, is_piped,
+                                         memo_, with);
   tokens.resize(std::min(tokens.size(), task->text.rules().room));
   CheckedRequest checked = with({std::move(tokens)});
   checked.skim = std::move(task);

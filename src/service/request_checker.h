@@ -26,6 +26,7 @@ struct CheckedRequest;
 struct SkimTask {
   SkimText text;
   std::string question;
+  bool is_first_turn;
   bool is_piped;
   std::shared_ptr<SkimMemo> memo;
   /// The request with these passages in their place. Throws InputError.

@@ -134,7 +134,13 @@ std::vector<size_t> SkimText::Best(std::span<const float> scores, size_t room) c
   return {chosen.begin(), chosen.end()};
 }
 
-Choice SkimText::Choose(std::span<const float> scores) const {
+SkimText::Frame SkimText::FrameFor(const Engine& engine, std::string_view question) const {
+  const Frame frame{engine.vocabulary().Plain(Cat("Question: ", Trim(question), "\n\nPassages:\n\n")),
+                    engine.vocabulary().Plain("\n\nAnswer this question from the passages above.")};
+  return frame.opening.size() + frame.closing.size() <= rules_.room / 4 ? frame : Frame();
+}
+
+Choice SkimText::Choose(std::span<const float> scores, const Frame& frame) const {
   float best = 0;
   for (size_t index = 0; index < scores.size(); ++index)
     best = std::max(best, passages_[index].is_heading ? 0 : scores[index]);
@@ -157,7 +163,8 @@ Choice SkimText::Choose(std::span<const float> scores) const {
     taken += gap_.size() + TokensOf(index).size();
     choice.repeated.insert(choice.repeated.begin(), index);
   }
-  choice.passages = Best(kept, rules_.room - (choice.repeated.empty() ? 0 : taken));
+  choice.passages =
+      Best(kept, rules_.room - frame.opening.size() - frame.closing.size() - (choice.repeated.empty() ? 0 : taken));
   std::erase_if(choice.repeated, [&](size_t index) { return !std::ranges::binary_search(choice.passages, index); });
   if (std::ranges::count(choice.passages, false, [&](size_t index) { return passages_[index].is_heading; }) ==
       std::ssize(choice.repeated))
@@ -177,8 +184,8 @@ void SkimText::Append(size_t index, bool goes_on, Excerpt& excerpt) const {
   if (!passage.is_heading) excerpt.layout.back().end = excerpt.tokens.size();
 }
 
-Excerpt SkimText::ExcerptOf(const Choice& choice) const {
-  Excerpt excerpt;
+Excerpt SkimText::ExcerptOf(const Choice& choice, const Frame& frame) const {
+  Excerpt excerpt{frame.opening};
   const auto add = [&](const std::vector<Token>& tokens) {
     std::ranges::copy(tokens, std::back_inserter(excerpt.tokens));
   };
@@ -197,6 +204,7 @@ Excerpt SkimText::ExcerptOf(const Choice& choice) const {
     add(gap_);
     Append(index, false, excerpt);
   }
+  add(frame.closing);
   excerpt.share = static_cast<double>(seen) / static_cast<double>(size());
   return excerpt;
 }

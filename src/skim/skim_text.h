@@ -32,6 +32,12 @@ class SkimText {
     bool is_heading = false;           // The file's name.
   };
 
+  /// What stands before an excerpt's passages, and after them.
+  struct Frame {
+    std::vector<Token> opening;
+    std::vector<Token> closing;
+  };
+
   /// The layout's files follow each other in `tokens`. The rules are cut down to what the model's context allows.
   SkimText(const Engine& engine, std::span<const Token> tokens, Layout layout, SkimRules rules);
 
@@ -48,8 +54,11 @@ class SkimText {
   /// The passages with the highest scores above 0, as many as fit in `room` once they are set out. In order.
   std::vector<size_t> Best(std::span<const float> scores, size_t room) const;
   /// The same for an answer, within the rules' room and above their cutoff.
-  Choice Choose(std::span<const float> scores) const;
-  Excerpt ExcerptOf(const Choice& choice) const;
+  Choice Choose(std::span<const float> scores, const Frame& frame) const;
+  Excerpt ExcerptOf(const Choice& choice, const Frame& frame) const;
+  /// A small model that has not met the question takes scattered passages for something to sum up. It is empty if it
+  /// would take more than a quarter of the room.
+  Frame FrameFor(const Engine& engine, std::string_view question) const;
   /// What stands between two passages that were not neighbours.
   const std::vector<Token>& gap() const { return gap_; }
 

@@ -13,12 +13,12 @@
 namespace kvsift {
 namespace {
 
-// These were chosen on another book and other facts than those of `tools/skim_bench.py`.
+// These were chosen on other facts than those of `tools/skim_bench.py`, and on questions about real texts.
 /// What a passage draws whatever is asked, as a window's last does, is told by this question. That is discounted.
 constexpr std::string_view kBlankQuestion = "What is this text about?";
 constexpr float kLeastBlankAttention = 0.03F;
 /// A passage's score is divided by the root of its tokens and these, since a longer one draws more and takes more room.
-constexpr float kTokensOfAnyPassage = 4;
+constexpr float kTokensOfAnyPassage = 16;
 
 /// The first round keeps at least this share of the text, and each later one this share of the last.
 constexpr size_t kFirstShare = 96;
@@ -189,28 +189,31 @@ Passes Skimmer::Narrow(const std::vector<Token>& question, Scores& scores) {
   }
 }
 
-std::string Skimmer::KeyOf(std::string_view question) const {
-  return Sha256(Cat(Sha256(owner_), text_.digest(), Sha256(CacheIdentity(*empty_.plan)), Trim(question)));
+std::string Skimmer::KeyOf(std::string_view question, bool is_alone) const {
+  return Sha256(Cat(Sha256(owner_), text_.digest(), Sha256(CacheIdentity(*empty_.plan)), is_alone, Trim(question)));
 }
 
 Passes Skimmer::Read() {
   if (text_.size() > text_.rules().room) co_yield Sweep({}, {});
 }
 
-Passes Skimmer::Choose(std::span<const std::string> questions, std::vector<Excerpt>& excerpts) {
+Passes Skimmer::Choose(std::span<const std::string> questions, bool are_alone, std::vector<Excerpt>& excerpts) {
   excerpts.assign(questions.size(), {});
   if (text_.size() <= text_.rules().room) {
-    std::ranges::fill(excerpts, text_.ExcerptOf({IndicesIn({0, text_.passages().size()})}));
+    std::ranges::fill(excerpts, text_.ExcerptOf({IndicesIn({0, text_.passages().size()})}, {}));
     co_return;
   }
+  const auto frame = [&](size_t index) {
+    return are_alone ? text_.FrameFor(empty_.plan->engine(), questions[index]) : SkimText::Frame();
+  };
   std::vector<size_t> unknown;
   std::vector<std::vector<Token>> probes;
   for (size_t index = 0; index < questions.size(); ++index) {
     const std::scoped_lock lock(memo_.mutex);
-    const auto known = std::ranges::find(memo_.choices, KeyOf(questions[index]),
+    const auto known = std::ranges::find(memo_.choices, KeyOf(questions[index], are_alone),
                                          [](const auto& one) -> const std::string& { return one.first; });
     if (known != memo_.choices.end()) {
-      excerpts[index] = text_.ExcerptOf(known->second);
+      excerpts[index] = text_.ExcerptOf(known->second, frame(index));
       continue;
     }
     unknown.push_back(index);
@@ -220,10 +223,10 @@ Passes Skimmer::Choose(std::span<const std::string> questions, std::vector<Excer
   if (!probes.empty()) co_yield Sweep(probes, scores);
   for (size_t at = 0; at < probes.size(); ++at) {
     co_yield Narrow(probes[at], scores[at]);
-    Choice chosen = text_.Choose(scores[at]);
-    excerpts[unknown[at]] = text_.ExcerptOf(chosen);
+    Choice chosen = text_.Choose(scores[at], frame(unknown[at]));
+    excerpts[unknown[at]] = text_.ExcerptOf(chosen, frame(unknown[at]));
     const std::scoped_lock lock(memo_.mutex);
-    memo_.choices.emplace_front(KeyOf(questions[unknown[at]]), std::move(chosen));
+    memo_.choices.emplace_front(KeyOf(questions[unknown[at]], are_alone), std::move(chosen));
     if (memo_.choices.size() > kMostChoices) memo_.choices.pop_back();
   }
 }

@@ -36,8 +36,8 @@ class Skimmer {
   Passes Foresee(Estimate& estimate);
   /// Reads the windows that are not kept.
   Passes Read();
-  /// The same, and then fills in an excerpt for each question.
-  Passes Choose(std::span<const std::string> questions, std::vector<Excerpt>& excerpts);
+  /// The same, and then fills in an excerpt for each question. `are_alone`: no other message comes between the two.
+  Passes Choose(std::span<const std::string> questions, bool are_alone, std::vector<Excerpt>& excerpts);
 
   std::function<void(const SkimProgress&)> on_progress;
   SkimProgress progress;
@@ -55,7 +55,7 @@ class Skimmer {
   Passes Score(const Sequence& read, const Window& window, std::span<const size_t> passages,
                std::span<const std::vector<Token>> questions, std::span<Scores> scores);
   Passes Narrow(const std::vector<Token>& question, Scores& scores);
-  std::string KeyOf(std::string_view question) const;
+  std::string KeyOf(std::string_view question, bool is_alone) const;
 
   const Sequence& empty_;
   const SkimText& text_;

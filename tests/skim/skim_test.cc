@@ -87,7 +87,7 @@ TEST(SkimText, AnExcerptHasItsFilesNamesItsTablesHeadsAndTheLinesThatItCameFrom)
     const std::string passage = model.Detokenize(text.TokensOf(index));
     scores.push_back(passage.find("third") != std::string::npos || passage.starts_with("Skerry") ? 1 : 0);
   }
-  const Excerpt excerpt = text.ExcerptOf({text.Best(scores, 100)});
+  const Excerpt excerpt = text.ExcerptOf({text.Best(scores, 100)}, {});
   EXPECT_EQ(model.Detokenize(excerpt.tokens),
             "File: a.txt\n\nThe third line is this one.\n\nFile: b.csv\n\nport,boats\n\n\nSkerry,12\n");
   std::vector<std::pair<std::string, size_t>> places;
