@@ -11,7 +11,7 @@
 #include "platform/machine.h"
 #include "platform/read_queue.h"
 #include "runtime/templates/chat_frame.h"
-#include "session/decoder.h"
+#include "session/generate.h"
 #include "session/planner.h"
 #include "session/prefiller.h"
 #include "store/cache_file.h"
