@@ -30,6 +30,14 @@ bool IsWrapped(std::string_view text, size_t end) {
          (is_letter(text[next]) || std::isdigit(text[next], std::locale::classic()));
 }
 
+/// One after a sentence's end is a typist's.
+bool HasWideGap(std::string_view line) {
+  for (size_t at = 0; (at = line.find("   ", at)) != std::string_view::npos; at = line.find_first_not_of(' ', at)) {
+    if (at > 0 && std::string_view(".?!").find(line[at - 1]) == std::string_view::npos) return true;
+  }
+  return false;
+}
+
 /// Where a table's row that starts there ends. Its cells lie between bars, tabs or wide gaps, or in a CSV, anyhow.
 std::optional<size_t> RowEnd(std::string_view text, size_t begin, bool is_csv) {
   const size_t before = text.substr(0, begin).find_last_not_of(" \t");
@@ -45,8 +53,7 @@ std::optional<size_t> RowEnd(std::string_view text, size_t begin, bool is_csv) {
   const std::string_view row = Trim(rest.substr(0, end));
   const bool is_rule = row.size() > 2 && row.find_first_not_of("-=+: ") == std::string_view::npos &&
                        row.find_first_of("+ ") != std::string_view::npos;
-  const bool has_cells =
-      row.starts_with('|') || row.find('\t') != std::string_view::npos || row.find("   ") != std::string_view::npos;
+  const bool has_cells = row.starts_with('|') || row.find('\t') != std::string_view::npos || HasWideGap(row);
   return is_csv || is_rule || has_cells ? std::optional(begin + row.size()) : std::nullopt;
 }
 
@@ -109,6 +116,12 @@ std::vector<Passage> PassagesOf(std::string_view text, std::string_view name) {
     passages.push_back({begin, begin + Trim(text.substr(begin, end - begin)).size(), row_end.has_value()});
   }
   return passages;
+}
+
+bool HasWords(std::string_view text) {
+  return std::ranges::any_of(text, [](char byte) {
+    return static_cast<unsigned char>(byte) > 0x7F || std::isalnum(byte, std::locale::classic());
+  });
 }
 
 std::string Source::Place() const {

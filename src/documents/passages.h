@@ -18,6 +18,9 @@ struct Passage {
 /// Each is whole UTF-8 if the text is. The file's name tells a CSV.
 std::vector<Passage> PassagesOf(std::string_view text, std::string_view name = "");
 
+/// Whether it has more than punctuation and white space.
+bool HasWords(std::string_view text);
+
 /// The passages whose tokens have the most weight, the best first.
 std::vector<Source> BestPassages(const Layout& layout, const std::map<size_t, double>& weights,
                                  const PieceOf& piece_of);

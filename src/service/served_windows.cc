@@ -17,7 +17,7 @@ class CheckpointedWindows final : public WindowCaches {
     return entry != nullptr;
   }
 
-  std::optional<Sequence> Open(std::span<const Token> window) override {
+  std::optional<Sequence> Open(std::span<const Token> window, WindowNote& /*note*/) override {
     const CheckpointCache::Handle entry = Find(window);
     std::optional<Sequence> sequence = entry ? checkpoints_.Open(entry, request_.plan) : std::nullopt;
     if (sequence) sequence->plan = std::make_shared<Plan>(request_.plan);
@@ -28,7 +28,7 @@ class CheckpointedWindows final : public WindowCaches {
     if (const CheckpointCache::Handle entry = Find(window)) checkpoints_.Forget(entry);
   }
 
-  void Keep(Sequence& read) override {
+  void Keep(Sequence& read, const WindowNote& /*note*/) override {
     checkpoints_.Add({.scope = request_.scope,
                       .text = ImageParts().Keys(read.cache.tokens()),
                       .thread = thread(),

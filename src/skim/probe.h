@@ -8,6 +8,8 @@ namespace kvsift {
 struct RetrievalHead {
   size_t kv_head;  // Its HeadId's index.
   size_t member;
+
+  bool operator==(const RetrievalHead&) const = default;
 };
 
 /// Some passages as one sequence's tokens. It has no chat template, so a window serves any system prompt and any day.

@@ -83,9 +83,11 @@ void SkimText::AddPassages(const Engine& engine, size_t file, std::vector<uint64
     for (; done < end; kind = Break::kWithin) {
       const size_t begin = std::exchange(done, std::min(end, done + longest));
       const size_t line = placed.first_line + SaturatingSub(lines, placed.heading_lines);
-      passages_.push_back({{placed.begin + begin, placed.begin + done}, file, line, table_head, is_heading});
+      const std::string_view own = std::string_view(bytes).substr(ends[begin], ends[done] - ends[begin]);
+      passages_.push_back(
+          {{placed.begin + begin, placed.begin + done}, file, line, table_head, is_heading, HasWords(own)});
       ranks.push_back(RankOf(begin == 0 ? Break::kFile : kind, TokensOf(passages_.size() - 1)));
-      lines += std::ranges::count(std::string_view(bytes).substr(ends[begin], ends[done] - ends[begin]), '\n');
+      lines += std::ranges::count(own, '\n');
     }
   };
   if (heading > 0 && token_at(0) > 0) headings_[file] = passages_.size();
@@ -141,19 +143,21 @@ SkimText::Frame SkimText::FrameFor(const Engine& engine, std::string_view questi
 }
 
 Choice SkimText::Choose(std::span<const float> scores, const Frame& frame) const {
+  // A lone full stop may draw much attention, and must not push out what can answer.
+  const auto can_lead = [&](size_t index) { return passages_[index].has_words && !passages_[index].is_heading; };
   float best = 0;
-  for (size_t index = 0; index < scores.size(); ++index)
-    best = std::max(best, passages_[index].is_heading ? 0 : scores[index]);
+  for (size_t index = 0; index < scores.size(); ++index) best = std::max(best, can_lead(index) ? scores[index] : 0);
   const float least = rules_.cutoff * best;
   std::vector<float> kept(scores.size());
   std::vector<size_t> leading;
   for (size_t index = 0; index < scores.size(); ++index) {
+    if (best > 0 && !can_lead(index)) continue;
     const auto is_above = [&](size_t other) {
       return other < scores.size() && passages_[other].file == passages_[index].file && scores[other] >= least;
     };
     kept[index] =
         scores[index] >= (is_above(index - 1) || is_above(index + 1) ? kNeighbourShare : 1) * least ? scores[index] : 0;
-    if (scores[index] >= kRepeatedShare * best && !passages_[index].is_heading) leading.push_back(index);
+    if (scores[index] >= kRepeatedShare * best && can_lead(index)) leading.push_back(index);
   }
   std::ranges::stable_sort(leading, std::greater(), [&](size_t index) { return scores[index]; });
   Choice choice;

@@ -30,6 +30,7 @@ class SkimText {
     size_t line;
     std::optional<size_t> table_head;  // For a later row of a table, the first.
     bool is_heading = false;           // The file's name.
+    bool has_words = true;
   };
 
   /// What stands before an excerpt's passages, and after them.

@@ -68,6 +68,7 @@ Passes Skimmer::FindHeads() {
     calibration_ = memo_.calibrations[identity];
     co_return;
   }
+  calibration_ = {};
   co_yield Calibrate(empty_, calibration_);
   const std::scoped_lock lock(memo_.mutex);
   if (memo_.calibrations.size() == kMostChoices) memo_.calibrations.clear();
@@ -91,21 +92,24 @@ Passes Skimmer::Foresee(Estimate& estimate) {
                      (1 + products / static_cast<double>(plan.model.info().parameters));
 }
 
-Passes Skimmer::Score(const Sequence& read, const Window& window, std::span<const size_t> passages,
+Passes Skimmer::Score(const Sequence& read, const Window& window, WindowNote& note, std::span<const size_t> passages,
                       std::span<const std::vector<Token>> questions, std::span<Scores> scores) {
   std::vector<std::vector<Token>> asked(questions.begin(), questions.end());
-  asked.push_back(ProbeOf(read.plan->engine(), kBlankQuestion));
+  std::vector<size_t> ends(window.passages.size());
+  std::ranges::transform(window.passages, ends.begin(), &TokenRange::end);
+  const bool is_noted = note.heads == calibration_.heads && note.ends == ends;
+  if (!is_noted) asked.push_back(ProbeOf(read.plan->engine(), kBlankQuestion));
   std::vector<Matrix> attention;
   co_yield Probe(read, window, asked, calibration_.heads, attention);
   for (const std::vector<Token>& question : asked) progress.others += question.size();
-  const std::vector<float> usual = attention.back().ColumnSums();
+  if (!is_noted) note = {calibration_.heads, std::move(ends), attention.back().ColumnSums()};
   for (size_t question = 0; question < questions.size(); ++question) {
     const std::vector<float> drawn = attention[question].ColumnSums();
     for (size_t at = 0; at < passages.size(); ++at) {
       const float length = std::sqrt(static_cast<float>(window.passages[at].size()) + kTokensOfAnyPassage);
       // Each passage stays a candidate, whatever a head makes of it.
-      scores[question][passages[at]] =
-          std::fmax(drawn[at] / (usual[at] + kLeastBlankAttention) / length, std::numeric_limits<float>::epsilon());
+      scores[question][passages[at]] = std::fmax(drawn[at] / (note.usual[at] + kLeastBlankAttention) / length,
+                                                 std::numeric_limits<float>::epsilon());
     }
   }
 }
@@ -115,7 +119,10 @@ Passes Skimmer::Visit(size_t index, std::span<const std::vector<Token>> question
   const Window window = WindowOf(passages);
   const size_t tokens = window.tokens.size() - window.passages[0].begin;
   std::optional<Sequence> opened;
-  co_yield [&] { opened = caches_.Open(window.tokens); };
+  WindowNote note;
+  co_yield [&] { opened = caches_.Open(window.tokens, note); };
+  if (calibration_.heads.empty()) calibration_.heads = note.heads;
+  if (calibration_.heads.empty()) co_yield FindHeads();
   is_kept_[index] = opened.has_value();
   Sequence sequence = opened ? std::move(*opened) : empty_;
   sequence.allowance = empty_.allowance;
@@ -129,12 +136,10 @@ Passes Skimmer::Visit(size_t index, std::span<const std::vector<Token>> question
     };
     co_yield Prefiller(sequence, report).Append(window.tokens, Purpose::kWithinText);
     sequence.logits.clear();
-    co_yield [&] {
-      Residency(sequence).Rest();
-      caches_.Keep(sequence);
-    };
+    co_yield [&] { Residency(sequence).Rest(); };
   }
-  if (!questions.empty()) co_yield Score(sequence, window, passages, questions, scores);
+  co_yield Score(sequence, window, note, passages, questions, scores);
+  if (!is_kept_[index]) co_yield [&] { caches_.Keep(sequence, note); };
   // What outlives this sequence waits on disk, so that memory does not grow with the text.
   co_yield [&] {
     for (const Extent& extent : sequence.cache.full().extents()) {
@@ -147,7 +152,6 @@ Passes Skimmer::Visit(size_t index, std::span<const std::vector<Token>> question
 
 Passes Skimmer::Sweep(std::span<const std::vector<Token>> questions, std::span<Scores> scores) {
   co_yield [&] { Survey(); };
-  if (!questions.empty()) co_yield FindHeads();
   for (size_t index = 0; index < text_.windows().size(); ++index) {
     if (questions.empty() && is_kept_[index]) continue;
     try {
@@ -182,7 +186,8 @@ Passes Skimmer::Narrow(const std::vector<Token>& question, Scores& scores) {
       co_yield Prefiller(sequence).Append(window.tokens, Purpose::kWithinText);
       co_yield [&] { Residency(sequence).Rest(); };
       progress.others += window.tokens.size();
-      co_yield Score(sequence, window, passages, {&question, 1}, {&again, 1});
+      WindowNote note;
+      co_yield Score(sequence, window, note, passages, {&question, 1}, {&again, 1});
     }
     // A passage's own window and its rivals each show something that the other does not.
     for (size_t index = 0; index < scores.size(); ++index) scores[index] = std::sqrt(scores[index] * again[index]);

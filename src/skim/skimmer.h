@@ -52,7 +52,8 @@ class Skimmer {
   /// Opens or reads a window, and puts the questions to it.
   Passes Visit(size_t index, std::span<const std::vector<Token>> questions, std::span<Scores> scores);
   Passes Sweep(std::span<const std::vector<Token>> questions, std::span<Scores> scores);
-  Passes Score(const Sequence& read, const Window& window, std::span<const size_t> passages,
+  /// Fills in the note, unless it suits the window and the heads.
+  Passes Score(const Sequence& read, const Window& window, WindowNote& note, std::span<const size_t> passages,
                std::span<const std::vector<Token>> questions, std::span<Scores> scores);
   Passes Narrow(const std::vector<Token>& question, Scores& scores);
   std::string KeyOf(std::string_view question, bool is_alone) const;

@@ -11,12 +11,6 @@ constexpr size_t kMostNamesNoted = 16;
 
 std::string DigestOf(std::span<const Token> window) { return Sha256(ImageParts().Keys(window)); }
 
-std::string NoteOf(const Layout& files) {
-  Layout names;
-  for (const PlacedFile& file : files | std::views::take(kMostNamesNoted)) names.push_back({file.name});
-  return LayoutNote(names);
-}
-
 }  // namespace
 
 void RequireCacheSize(size_t bytes, size_t most) {
@@ -26,7 +20,8 @@ void RequireCacheSize(size_t bytes, size_t most) {
 }
 
 StoredWindows::StoredWindows(Store& store, Sequence empty, const std::string& owner, const Layout& names)
-    : store_(store), empty_(std::move(empty)), scope_(*empty_.plan, owner, ""), note_(NoteOf(names)) {
+    : store_(store), empty_(std::move(empty)), scope_(*empty_.plan, owner, "") {
+  for (const PlacedFile& file : names | std::views::take(kMostNamesNoted)) names_.push_back({file.name});
   empty_.streams = true;
 }
 
@@ -45,14 +40,19 @@ bool StoredWindows::Has(std::span<const Token> window) {
   return found.reach() > 0;
 }
 
-std::optional<Sequence> StoredWindows::Open(std::span<const Token> window) { return Find(window).Take(empty_); }
+std::optional<Sequence> StoredWindows::Open(std::span<const Token> window, WindowNote& note) {
+  DocumentStore place = Find(window);
+  std::optional<Sequence> sequence = place.Take(empty_);
+  if (sequence) note = WindowNote::Parse(place.note(), empty_.cache.shape());
+  return sequence;
+}
 
 void StoredWindows::Forget(std::span<const Token> window) { Find(window).Remove(); }
 
-void StoredWindows::Keep(Sequence& read) {
+void StoredWindows::Keep(Sequence& read, const WindowNote& note) {
   DocumentStore place = Find(read.cache.tokens());
   place.thread = thread();
-  place.Keep(read, note_);
+  place.Keep(read, note.Text(names_));
   const std::scoped_lock lock(mutex_);
   if (!place.fault.empty()) fault_ = place.fault;
 }
@@ -83,7 +83,7 @@ bool SpilledWindows::Has(std::span<const Token> window) {
   return caches_.contains(DigestOf(window));
 }
 
-std::optional<Sequence> SpilledWindows::Open(std::span<const Token> window) {
+std::optional<Sequence> SpilledWindows::Open(std::span<const Token> window, WindowNote& /*note*/) {
   const std::scoped_lock lock(mutex_);
   const auto found = caches_.find(DigestOf(window));
   if (found == caches_.end()) return std::nullopt;
@@ -95,7 +95,7 @@ void SpilledWindows::Forget(std::span<const Token> window) {
   caches_.erase(DigestOf(window));
 }
 
-void SpilledWindows::Keep(Sequence& read) {
+void SpilledWindows::Keep(Sequence& read, const WindowNote& /*note*/) {
   SplitCache cache = read.plan->shape.needs_state() ? SplitCache::Of(read, {"session"}, read.cache.ledger()->Folder())
                                                     : SplitCache{read.cache.full().extents()};
   const std::scoped_lock lock(mutex_);

@@ -2,6 +2,7 @@
 #include <map>
 #include <mutex>
 
+#include "skim/window_note.h"
 #include "store/document_store.h"
 
 namespace kvsift {
@@ -12,11 +13,11 @@ class WindowCaches {
   virtual ~WindowCaches() = default;
 
   virtual bool Has(std::span<const Token> window) = 0;
-  /// None if it has gone. Damage may show only in a pass.
-  virtual std::optional<Sequence> Open(std::span<const Token> window) = 0;
+  /// None if it has gone. Damage may show only in a pass. `note` is set if it was kept too.
+  virtual std::optional<Sequence> Open(std::span<const Token> window, WindowNote& note) = 0;
   virtual void Forget(std::span<const Token> window) = 0;
   /// All of `read` is sealed.
-  virtual void Keep(Sequence& read) = 0;
+  virtual void Keep(Sequence& read, const WindowNote& note) = 0;
   /// Throws InputError or DiskError unless it can hold so many windows of `bytes` in all, and is yet to get `unread`.
   virtual void RequireRoom(size_t windows, size_t bytes, size_t unread) = 0;
   /// The conversation that they belong to, and why some are not kept.
@@ -31,9 +32,9 @@ class StoredWindows final : public WindowCaches {
   StoredWindows(Store& store, Sequence empty, const std::string& owner, const Layout& names);
 
   bool Has(std::span<const Token> window) override;
-  std::optional<Sequence> Open(std::span<const Token> window) override;
+  std::optional<Sequence> Open(std::span<const Token> window, WindowNote& note) override;
   void Forget(std::span<const Token> window) override;
-  void Keep(Sequence& read) override;
+  void Keep(Sequence& read, const WindowNote& note) override;
   void RequireRoom(size_t windows, size_t bytes, size_t unread) override;
   std::string thread() override;
   std::string fault() override;
@@ -44,7 +45,7 @@ class StoredWindows final : public WindowCaches {
   Store& store_;
   Sequence empty_;
   const Scope scope_;
-  const std::string note_;
+  Layout names_;
   std::mutex mutex_;
   std::string thread_;
   std::string fault_;
@@ -56,9 +57,9 @@ class SpilledWindows final : public WindowCaches {
   explicit SpilledWindows(Sequence empty) : empty_(std::move(empty)) {}
 
   bool Has(std::span<const Token> window) override;
-  std::optional<Sequence> Open(std::span<const Token> window) override;
+  std::optional<Sequence> Open(std::span<const Token> window, WindowNote& note) override;
   void Forget(std::span<const Token> window) override;
-  void Keep(Sequence& read) override;
+  void Keep(Sequence& read, const WindowNote& note) override;
   void RequireRoom(size_t windows, size_t bytes, size_t unread) override;
 
  private:

@@ -21,6 +21,8 @@ class DocumentStore {
   size_t reach() const { return offer_.bytes / kKeyBytes; }
   /// A sequence that has read some or all of them.
   std::optional<Sequence> Take(const Sequence& unread);
+  /// Of what that gave.
+  const std::string& note() const { return note_; }
   /// After what it gave has shown damage.
   void Remove();
   /// Where a reading that has come so far should stop next, to be kept.
@@ -40,6 +42,7 @@ class DocumentStore {
   std::unique_ptr<Store> own_store_;
   Store* store_ = nullptr;
   Store::Offer offer_;
+  std::string note_;
 };
 
 }  // namespace kvsift

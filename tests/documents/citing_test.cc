@@ -59,9 +59,10 @@ TEST(Citing, ARealModelsSourcesAreWhereItsFactsStand) {
       return document.Cite(question, {.tokens = DemoModel().Tokenize(answer)}).at(0);
     };
     EXPECT_THAT(first_source("What is the code of the cellar?", "The code is 4817."),
-                testing::FieldsAre("b.pdf", 3, 2, "The code of the cellar is 4817.", testing::Gt(0.3)));
-    EXPECT_THAT(first_source("Who cooks?", "Brunhilde cooks."),
-                testing::FieldsAre("c.txt", 4, 0, "The cook of the kitchen is called Brunhilde.", testing::Gt(0.3)));
+                testing::FieldsAre("b.pdf", 3, 2, "The code of the cellar is 4817.", testing::Gt(0.3), ""));
+    EXPECT_THAT(
+        first_source("Who cooks?", "Brunhilde cooks."),
+        testing::FieldsAre("c.txt", 4, 0, "The cook of the kitchen is called Brunhilde.", testing::Gt(0.3), ""));
   }
 }
 

@@ -14,7 +14,7 @@ using testing::ElementsAre;
 
 std::vector<std::string> PassageTexts(std::string_view text) {
   std::vector<std::string> texts;
-  for (const auto [begin, end] : PassagesOf(text)) texts.emplace_back(text.substr(begin, end - begin));
+  for (const auto [begin, end, is_row] : PassagesOf(text)) texts.emplace_back(text.substr(begin, end - begin));
   return texts;
 }
 
@@ -27,6 +27,11 @@ TEST(Passages, AreSentencesInProseAndLinesElsewhere) {
                   "二つ。"));
 }
 
+TEST(Passages, WideGapsMakeARowUnlessTheyFollowSentences) {
+  EXPECT_THAT(PassageTexts("The boat left in May.   It came back in June.\nHale   It left in May. It came back."),
+              ElementsAre("The boat left in May.", "It came back in June.", "Hale   It left in May. It came back."));
+}
+
 TEST(Passages, CoverAnyTextInShortWholeCharacters) {
   const std::array<std::string, 9> pieces = {"a", "word", "é", "語", ".", " ", "\n", "。", ", "};
   std::mt19937 random(1);
@@ -35,10 +40,14 @@ TEST(Passages, CoverAnyTextInShortWholeCharacters) {
     const size_t kinds = 1 + random() % pieces.size();
     for (size_t count = random() % 900; count > 0; --count) text += pieces.at(random() % kinds);
     size_t done = 0;
-    for (const auto [begin, end] : PassagesOf(text)) {
+    for (const auto [begin, end, is_row] : PassagesOf(text)) {
       const std::string_view passage = std::string_view(text).substr(begin, end - begin);
       ASSERT_TRUE(done <= begin && Trim(text.substr(done, begin - done)).empty()) << trial;
-      ASSERT_TRUE(!passage.empty() && passage.size() <= 400 && ValidUtf8Prefix(passage) == passage.size()) << trial;
+      ASSERT_TRUE(!passage.empty() && ValidUtf8Prefix(passage) == passage.size()) << trial;
+      // Only a table's row is longer, since it is cited whole.
+      const bool has_cells =
+          passage.find("   ") != std::string_view::npos && passage.find('\n') == std::string_view::npos;
+      ASSERT_LE(passage.size(), is_row && has_cells ? 4096 : 400) << trial;
       done = end;
     }
     ASSERT_TRUE(Trim(text.substr(done)).empty()) << trial;
@@ -50,7 +59,7 @@ TEST(Passages, TheHeaviestComeFirstWithTheirLinesAndPages) {
   const Layout layout = {{"a", 1, 10, 2, 3, {1, 6}}};
   const auto sources = BestPassages(layout, {{1, 9}, {3, 0.4}, {5, 3}, {9, 6.6}}, [&](size_t i) { return pieces[i]; });
   const auto is = [](size_t line, size_t page, const char* text, double share) {
-    return testing::FieldsAre("a", line, page, text, testing::DoubleNear(share, 1e-9));
+    return testing::FieldsAre("a", line, page, text, testing::DoubleNear(share, 1e-9), "");
   };
   EXPECT_THAT(sources, ElementsAre(is(7, 2, "Four", 0.66), is(4, 1, "Two", 0.3)));
 }
@@ -81,7 +90,7 @@ TEST(Child, GivesItsOutputOrWhyItFailed) {
   EXPECT_EQ(RunShell("exec yes").end, End::kWroteTooMuch);
   for (const char* script : {"exec sleep 100", "exec sleep 100 >&- 2>&-"})
     EXPECT_EQ(RunShell(script, "", {}, std::chrono::milliseconds(100)).end, End::kTookTooLong);
-  const std::stop_source source;
+  std::stop_source source;
   source.request_stop();
   EXPECT_THROW(RunShell("exec sleep 100", "", source.get_token()), Cancelled);
   EXPECT_THAT([] { RunChild({"/no/such"}, "", {}, {}); }, FailsWith<Error>("No such file"));

@@ -7,6 +7,7 @@
 
 #include "runtime/drafting/draft_model.h"
 #include "session/drafting/rounds.h"
+#include "session/generate.h"
 #include "session/planner.h"
 #include "session/prefiller.h"
 #include "support/costs.h"

@@ -117,7 +117,8 @@ TEST(Rerotation, LetsAGenerationOutgrowTheContext) {
   Session read_whole(model, {.method = "streamingllm", .budget = 150, .chunk = 0});
   EXPECT_NO_THROW(read_whole.Force(Tokens(300)));
   Session plain(model, {.method = "snapkv", .budget = 150, .chunk = 50});
-  EXPECT_THAT([&] { plain.Read(Tokens(500)); }, FailsWith("keyrerotation"));
+  EXPECT_THAT([&] { plain.Read(Tokens(500)); }, FailsWith("--method finch --budget 50 --chunk 50"));
+  EXPECT_NO_THROW(Session(model, {.method = "finch", .budget = 50, .chunk = 50}).Read(Tokens(500)));
 }
 
 TEST(Rerotation, QFilterKeepsTheScoreThatAKeyHadAtFirst) {

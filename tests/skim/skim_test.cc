@@ -9,6 +9,7 @@
 #include "session/residency.h"
 #include "skim/probe.h"
 #include "skim/skim_text.h"
+#include "skim/window_note.h"
 #include "support/families.h"
 #include "support/files.h"
 #include "support/models.h"
@@ -72,6 +73,30 @@ TEST_P(SkimFamily, TheAnswerIsTheSameWhereverTheWindowsWait) {
   const auto spilled = ask(false, 1);
   EXPECT_EQ(ask(true, 1), spilled);
   EXPECT_EQ(ask(true, 0), spilled);
+}
+
+TEST(WindowNote, ComesBackExactlyAndIsEmptyUnlessItSuitsTheModel) {
+  const IndexedShape shape(MakePlan(TinyModel(), {}).shape);
+  const WindowNote note{.heads = {{1, 0}, {0, 0}}, .ends = {9, 30}, .usual = {0.1F, 3e-9F}};
+  const std::string text = note.Text({{"a.txt"}});
+  const WindowNote back = WindowNote::Parse(text, shape);
+  EXPECT_EQ(std::tie(back.heads, back.ends, back.usual), std::tie(note.heads, note.ends, note.usual));
+  EXPECT_EQ(LayoutInNote(text, 30).at(0).name, "a.txt");
+  for (size_t size = 0; size < text.size(); ++size)
+    EXPECT_TRUE(WindowNote::Parse(text.substr(0, size), shape).heads.empty());
+  for (const WindowNote& wrong : {WindowNote{{{shape.ids.size(), 0}}, {9}, {1}}, WindowNote{{{0, 1000}}, {9}, {1}},
+                                  WindowNote{{{0, 0}}, {9}, {}}, WindowNote{{{0, 0}}, {9}, {-1}}})
+    EXPECT_TRUE(WindowNote::Parse(wrong.Text({}), shape).heads.empty());
+}
+
+TEST(SkimText, PunctuationPushesOutNoPassage) {
+  const Model& model = DemoModel();
+  std::vector<Token> tokens;
+  Layout layout;
+  PlaceFiles(model, {.read = {{"a", "***\n\nThe boat is due at nine."}}, .shows_names = false}, false, tokens, layout);
+  const SkimText text(model.engine(), tokens, layout, {100, 512, 0.3});
+  ASSERT_EQ(text.passages().size(), 2);
+  EXPECT_THAT(text.Choose(std::array{1.0F, 0.01F}, {}).passages, testing::ElementsAre(1));
 }
 
 TEST(SkimText, AnExcerptHasItsFilesNamesItsTablesHeadsAndTheLinesThatItCameFrom) {

@@ -21,13 +21,10 @@ constexpr double kCopyWorth = 5;
 
 /// So do punctuation and line ends.
 std::vector<bool> CitableTokens(const Layout& layout, const PieceOf& piece_of) {
-  const auto is_wordy = [](unsigned char byte) {
-    return byte > 0x7F || std::isalnum(static_cast<char>(byte), std::locale::classic());
-  };
   std::vector<bool> citable(layout.back().end);
   for (const PlacedFile& file : layout) {
     for (size_t token = std::max(file.begin, kSinkPlaces); token < file.end; ++token)
-      citable[token] = std::ranges::any_of(piece_of(token), is_wordy);
+      citable[token] = HasWords(piece_of(token));
   }
   return citable;
 }
