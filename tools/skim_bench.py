@@ -35,7 +35,9 @@ class Fact:
 
 
 def read_facts() -> dict[str, list[Fact]]:
-    kinds = [[line.split("|") for line in part.splitlines() if line[0] != "#"] for part in FACTS.read_text().split("\n\n")]
+    kinds = [
+        [line.split("|") for line in part.splitlines() if line[0] != "#"] for part in FACTS.read_text().split("\n\n")
+    ]
     return {
         name: [Fact(statement, question, answers) for statement, question, *answers in rows]
         for name, rows in zip(["in the same words", "in other words"], kinds, strict=True)
@@ -158,8 +160,8 @@ def measure_costs(ask: list[str], files: list[Path], shelves: Path) -> None:
     edit = run("one file changed throughout", files, "whole", 0)
     edited.write_text(before)
     print(
-        f"Of the reading, a question costs {whole[1] / reading:.3f}, or {edit / reading:.3f} after the change. Ten times "
-        f"the text takes {reading / (tenth[0] - tenth[1]):.1f} times as long to read.",
+        f"Of the reading, a question costs {whole[1] / reading:.3f}, or {edit / reading:.3f} after the change. "
+        f"Ten times the text takes {reading / (tenth[0] - tenth[1]):.1f} times as long to read.",
         flush=True,
     )
 
@@ -170,6 +172,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("book", help="a text of at least 150,000 tokens")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--costs-only", action="store_true")
     args = parser.parse_args()
     facts = [fact for kind in read_facts().values() for fact in kind]
     paragraphs = plant(kvsift.read_text(args.book), facts, random.Random(args.seed))
@@ -179,6 +182,8 @@ def main() -> None:
             file.write_text(text)
         ask = [args.program, "ask", "-m", args.model, "--method", "skim", "-n", str(ANSWER_TOKENS), "--json"]
         measure_costs(ask, files, Path(folder))
+        if args.costs_only:
+            return
         model = kvsift.Model(args.model)
         shelf = kvsift.Shelf(Path(folder, "whole"))
         measure_answers(model, paragraphs, kvsift.Document(model, kvsift.read_files(*files), "skim", shelf=shelf))

@@ -1,5 +1,6 @@
 """What a message suggests must work."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -7,6 +8,12 @@ import subprocess
 import pytest
 
 ASK = "ask -m {babbler} -q Who? -n 4 "
+EVAL = "eval -m {babbler} --samples 1 -n 2 --no-baselines --method local --ratio 0.5 --length 900 "
+BENCH = "bench -m {babbler} -d 600 --fill -p 1 -n 2 -r 1 --no-kernels --against '' "
+SQUAD = {
+    "data": [{"paragraphs": [{"context": "It is red.", "qas": [{"question": "Hue?", "answers": [{"text": "red"}]}]}]}]
+}
+HOTPOT = [{"question": "Who built it?", "answer": "Ida", "context": [["Mill", ["Ida built it."]]]}]
 FLAG = r"(?<![\w-])--[a-z][a-z-]*[a-z]"
 
 
@@ -14,6 +21,10 @@ FLAG = r"(?<![\w-])--[a-z][a-z-]*[a-z]"
 def run(kvsift, picture, tmp_path):
     (tmp_path / "long's text.txt").write_text(kvsift.prose(0, 6000))
     (tmp_path / "latin.txt").write_bytes("Zoë signed.".encode("cp1252"))
+    (tmp_path / "dev-v2.0.json").write_text(json.dumps(SQUAD))
+    (tmp_path / "hotpot_dev_distractor_v1.json").write_text(json.dumps(HOTPOT))
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken/trials-1-of-1.jsonl").write_text('{"format": "another", "version": 1}\n')
     names = {"babbler": kvsift.babbler, "long": "long's text.txt", "picture": picture()}
     names |= {"seeing": kvsift.family("qwen2vl"), "projector": kvsift.family("qwen2vl-mmproj")}
 
@@ -55,11 +66,28 @@ def test_a_text_past_the_context_is_refused_with_the_command_that_works(run, tmp
         (ASK + "-f {long} --method skim --cache-size 1KiB", r"Give (--cache-size \S+)\.", None),
         (ASK + "-f {long} --ratio 0.5 --method skim", r"give (--method '.*')", None),
         (ASK + "-f {long} --chat-template '{{{{'", r"such as (--chat-template \w+)", None),
-        (ASK + "-f {long} --no-cache --kv-memory 300KiB --spill-size 1KiB", "--spill-size is 1.0 KiB. Raise it", "--spill-size 1GiB"),
+        (
+            ASK + "-f {long} --no-cache --kv-memory 300KiB --spill-size 1KiB",
+            "--spill-size is 1.0 KiB. Raise it",
+            "--spill-size 1GiB",
+        ),
         (ASK + "-f {long} --method none --kv-memory 300KiB", "--kv-memory 300.0 KiB is too little", "--kv-memory 9MiB"),
         ("ask -m {seeing} -q Who? -n 4 --image {picture}", "give its file with --mmproj", "--mmproj {projector}"),
         ("run -m {babbler} -n 4", "with -p TEXT", "-p Once"),
         ("chat -m {babbler} --context-shift --method knorm", "and a --budget or --kv-memory", "--budget 200"),
+        (ASK, "with --file", "--file {long}"),
+        (
+            "ask -m {seeing} --mmproj {projector} -q Who? -n 4 --image {picture} --image-max-tokens 9999999",
+            "--image-max-tokens must be at most",
+            "--image-max-tokens 64",
+        ),
+        (EVAL + "--task niah_single_2", "give --haystack FILE", "--haystack {long}"),
+        (EVAL + "--task qa_1", r"give (--squad \S+json)", None),
+        (EVAL + "--task qa_2", r"give (--hotpotqa \S+json)", None),
+        (EVAL + "--task passkey --min-full-score 101", "from 0 to 100", "--min-full-score 100"),
+        (EVAL + "--task passkey --output taken", "Use another --output", "--output free"),
+        (BENCH + "--accept 1", "at least 0 and below 1", "--accept 0.5"),
+        (BENCH + "--parallel 0", "--parallel", "--parallel 2"),
     ],
 )
 def test_the_flags_that_a_message_suggests_work(run, words, advice, followed):
@@ -78,7 +106,9 @@ def test_every_flag_in_a_message_exists_and_some_test_gives_it(kvsift):
     known = set(re.findall(FLAG, "".join(kvsift.run(command, "--help").stdout for command in commands)))
     # These give other programs their flags, or list llama-server's.
     sources = [path for folder in ("src", "apps") for path in (kvsift.root / folder).rglob("*.cc")]
-    sources = [path for path in sources if path.stem not in ("pandoc", "pdf", "stock_flags", "arguments", "llama_flags")]
+    sources = [
+        path for path in sources if path.stem not in ("pandoc", "pdf", "stock_flags", "arguments", "llama_flags")
+    ]
     messages = [text for path in sources for text in re.findall(r'"([^"\n]* [^"\n]*)"', path.read_text())]
     named = {flag for text in messages if "{" not in text for flag in re.findall(FLAG, text)}
     tests = "".join(path.read_text() for path in (kvsift.root / "tests").rglob("*.py"))

@@ -50,7 +50,7 @@ def test_bad_flags(kvsift, flags, saying):
         (b"", "is empty"),
         (b" \r\n\n", "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0", "binary"),
-        ("café".encode("utf-16"), "UTF-8"),
+        ("café".encode("utf-16-le"), "UTF-8"),
         ("one\ncafé au lait".encode("latin-1"), "line 2"),
         (b"word " * 9000, "longer than the context of 8192"),
         (b"a" * 200_000, "longer than the context of 8192"),

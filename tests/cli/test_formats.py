@@ -61,7 +61,10 @@ def test_shared_strings_are_read_and_comments_are_named(kvsift, tmp_path):
         for name in old.namelist():
             text = old.read(name).decode().replace('"inlineStr"><is><t>Harbour plan</t></is>', '"s"><v>1</v>')
             new.writestr(name, text.replace("</Relationships>", link) if "workbook" in name else text)
-        new.writestr("xl/sharedStrings.xml", "<sst><si><t>A</t></si><si><r><t>Ko</t></r><r><t>be</t></r><rPh><t>x</t></rPh></si></sst>")
+        new.writestr(
+            "xl/sharedStrings.xml",
+            "<sst><si><t>A</t></si><si><r><t>Ko</t></r><r><t>be</t></r><rPh><t>x</t></rPh></si></sst>",
+        )
     assert rows_of(tmp_path / "a.xlsx") == [["Kobe"], ["The pier opens on 9 May."]]
     book = openpyxl.load_workbook(kvsift.data / "sheets.xlsx")
     book.active["A1"].comment = Comment("Check this.", "Ines")
@@ -83,7 +86,15 @@ def test_slides_have_their_groups_notes_and_tables_in_order(tmp_path):
         table.cell(*place).text = text
     deck.save(tmp_path / "a.pptx")
     text = package.read_files(tmp_path / "a.pptx").text()
-    assert text.split("|")[0].split("\n\n") == ["Slide 1:", "Harbour plan", "The code is 7319.", "Notes:", "Say it slowly.", "Slide 3:", ""]
+    assert text.split("|")[0].split("\n\n") == [
+        "Slide 1:",
+        "Harbour plan",
+        "The code is 7319.",
+        "Notes:",
+        "Say it slowly.",
+        "Slide 3:",
+        "",
+    ]
     assert rows_of(tmp_path / "a.pptx") == [["Port", "Piers", "Boats"], ["Larkby", "", "77"]]
 
 
@@ -107,7 +118,11 @@ def test_a_source_in_a_table_is_its_whole_row(kvsift, tmp_path):
     for path in tmp_path.iterdir():
         document = package.Document(model, package.read_files(path), answer_prefix="The code is")
         source = document.cite("What is the code?", document.ask("What is the code?", max_tokens=5))[0]
-        assert [word for word in ("Larkby", "7319", "secret", "Note") if word in source.text] == ["Larkby", "7319", "secret"], source.text
+        assert [word for word in ("Larkby", "7319", "secret", "Note") if word in source.text] == [
+            "Larkby",
+            "7319",
+            "secret",
+        ], source.text
 
 
 def test_rtf_is_read_under_any_name_and_refused_where_it_would_be_garbled(tmp_path):
@@ -131,10 +146,25 @@ def test_another_format_is_refused_by_its_real_name(kvsift, tmp_path):
 @pytest.mark.parametrize(
     ("program", "script", "name", "cause"),
     [
-        ("pandoc", 'test $1 = --version && echo "pandoc 2.9.2.1"', "header.docx", "2.15 or later, and the PATH has 2.9.2.1"),
-        ("pandoc", 'test $1 = --version && echo "pandoc 3.1.11"', "sheets.xlsx", "3.8.3 or later, and the PATH has 3.1.11"),
+        (
+            "pandoc",
+            'test $1 = --version && echo "pandoc 2.9.2.1"',
+            "header.docx",
+            "2.15 or later, and the PATH has 2.9.2.1",
+        ),
+        (
+            "pandoc",
+            'test $1 = --version && echo "pandoc 3.1.11"',
+            "sheets.xlsx",
+            "3.8.3 or later, and the PATH has 3.1.11",
+        ),
         ("pandoc", 'test $1 = --version && echo "pandoc 3.10"', "slides.pptx", "is damaged"),
-        ("pdftotext", "echo \"Syntax Error: Missing language pack for 'Adobe-Japan1' mapping\" >&2", "table.pdf", "poppler-data"),
+        (
+            "pdftotext",
+            "echo \"Syntax Error: Missing language pack for 'Adobe-Japan1' mapping\" >&2",
+            "table.pdf",
+            "poppler-data",
+        ),
     ],
 )
 def test_a_converter_that_lacks_something_is_the_cause(kvsift, monkeypatch, tmp_path, program, script, name, cause):
@@ -154,7 +184,9 @@ def test_a_byte_order_mark_outranks_the_flag(tmp_path, encoding):
             assert package.read_files(tmp_path / name, encoding=given).text().split() == text.split()
 
 
-@pytest.mark.parametrize(("encoding", "text"), [("windows-1252", TEXT), ("shift_jis", "港は五月に開く。"), ("UTF-16LE", TEXT * 200)])
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("windows-1252", TEXT), ("shift_jis", "港は五月に開く。"), ("UTF-16LE", TEXT * 200)]
+)
 def test_the_flag_names_what_is_neither_marked_nor_utf_8(tmp_path, encoding, text):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
     (tmp_path / "b.txt").write_text(TEXT)

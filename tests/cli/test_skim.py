@@ -28,7 +28,9 @@ def folder(book, tmp_path):
 
 @pytest.fixture
 def ask(kvsift):
-    return lambda *flags, **options: kvsift.json("ask", "-m", kvsift.babbler, "-q", "Who?", "-n", 4, *SKIM, *flags, **options)
+    return lambda *flags, **options: kvsift.json(
+        "ask", "-m", kvsift.babbler, "-q", "Who?", "-n", 4, *SKIM, *flags, **options
+    )
 
 
 def unread(report):
@@ -92,7 +94,9 @@ def test_it_says_how_long_it_will_take_and_needs_room_first(kvsift, folder, tmp_
     ask = ("ask", "-m", kvsift.babbler, "-q", "Who?", "-n", 4, *SKIM, "-f", folder)
     kvsift.refuses(*ask, "--cache-size", "1MiB", saying="and --cache-size is 1.0 MiB. Give --cache-size 1GiB.")
     small = [str(word) for word in with_small_disk(tmp_path / "small", 2 << 20)]
-    result = subprocess.run([*small, *kvsift.command(*ask, "--cache-dir", tmp_path / "small")], capture_output=True, text=True)
+    result = subprocess.run(
+        [*small, *kvsift.command(*ask, "--cache-dir", tmp_path / "small")], capture_output=True, text=True
+    )
     assert (result.returncode, "Give a --cache-dir on another" in result.stderr) == (2, True), result.stderr
     assert package.Shelf().list() == []
     notes = kvsift.run(*ask, "--cache-size", "1GiB").stderr
@@ -103,7 +107,9 @@ def test_a_chat_skims_for_each_question_with_what_ask_has_read(kvsift, ask, fold
     tokens = ask("-f", folder)["cache"]["tokens_seen"]
     (tmp_path / "more.txt").write_text(FACT)
     chat = ("chat", "-m", kvsift.babbler, "-c", 512, "-n", 4, "--temp", 0, "--grammar", "root ::= [a-z] root")
-    lines = f"Who is there?\n/read {tmp_path / 'more.txt'}\n{QUESTION}\n/save {tmp_path / 'a.kvs'}\nAnd when was that?\n"
+    lines = (
+        f"Who is there?\n/read {tmp_path / 'more.txt'}\n{QUESTION}\n/save {tmp_path / 'a.kvs'}\nAnd when was that?\n"
+    )
     result = kvsift.run(*chat, *SKIM[:2], "-f", folder, "--cite", input=lines)
     assert f"{tokens} tokens ({tokens} read before)" in result.stderr and "21 files" in result.stderr
     assert (result.stdout.count("Sources:\n"), result.stderr.count("% of the text")) == (3, 3), result.stderr
@@ -134,7 +140,9 @@ def test_what_skim_cannot_do_is_refused(kvsift, folder, seeing, picture, tmp_pat
     kvsift.refuses(*ask, "-m", kvsift.babbler, *SKIM, "--ratio", 0.5, saying="skim takes no --ratio")
     kvsift.refuses(*ask, "-m", kvsift.babbler, "--method", "adakv(skim)", saying="no method can wrap it")
     kvsift.refuses(*ask, *seeing, *SKIM, "--image", picture(), saying="skim reads only text")
-    kvsift.refuses("compress", "-m", kvsift.babbler, *SKIM, "-f", folder, "-o", tmp_path / "a.kvs", saying="no one cache")
+    kvsift.refuses(
+        "compress", "-m", kvsift.babbler, *SKIM, "-f", folder, "-o", tmp_path / "a.kvs", saying="no one cache"
+    )
 
 
 @pytest.mark.parametrize("method", ["keyrerotation(kvzip)", "keyrerotation(adakv(keydiff, alpha_safeguard=0))"])

@@ -153,6 +153,19 @@ def test_a_pdf_is_uploaded_asked_and_cited_by_keyboard(kvsift, serve, visit, exp
     expect(source).to_be_focused()
 
 
+def test_a_document_past_the_context_is_skimmed_once_that_is_chosen(kvsift, serve, visit, expect, tmp_path):
+    (tmp_path / "long.txt").write_text(kvsift.prose(0, 6000))
+    page = visit(serve("-c", 512, "-n", 8))
+    page.locator("input[type=file]").set_input_files(tmp_path / "long.txt")
+    expect(page.get_by_label("Documents").first).to_contain_text("long.txt")
+    button(page, "Settings").click()
+    page.locator("select[name=method]").select_option("skim")
+    button(page, "Save").click()
+    page.get_by_label("Message").fill("Who?")
+    page.keyboard.press("Enter")
+    expect(page.locator(".verdict")).to_contain_text("of the text")
+
+
 def test_markup_stays_text_in_a_narrow_window(serve, visit, expect):
     reply = f"# Title\n\n**{MARKUP}** [a](javascript:alert(1))\n\n- one\n  - `two`\n\n"
     reply += f"| a | b |\n|---|---|\n| 1 | 2 |\n\n```\n{MARKUP}\n```"

@@ -69,6 +69,8 @@ def test_keys_come_from_a_file_as_windows_saves_it(serve, tmp_path):
 def test_a_server_that_cannot_do_as_asked_does_not_start(kvsift, serve, tmp_path):
     command = ("serve", "-m", kvsift.babbler, "--port")
     kvsift.refuses(*command, serve().url.rpartition(":")[2], saying="the port is taken", code=1)
+    elsewhere = serve("--host", "127.0.0.2", "--no-slots")
+    assert elsewhere.url.startswith("http://127.0.0.2:") and "--no-slots" in elsewhere.client.get("/slots").text
     kvsift.refuses(*command, 0, "--api-key", " ", saying="gives no key")
     kvsift.refuses(*command, 0, "--cache-dir", kvsift.handbook, saying="cannot keep caches")
     kvsift.refuses(*command, 0, "--slot-save-path", tmp_path / "missing", saying="--slot-save-path")

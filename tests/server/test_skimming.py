@@ -43,7 +43,9 @@ def test_the_answer_and_its_sources_are_those_of_ask(kvsift, serve, documents, t
     assert reply["kv_cache"]["share_seen"] == asked["answers"][0]["share_seen"]
     assert reply["choices"][0]["message"]["content"] == asked["answers"][0]["text"]
     assert server.metric("llamacpp:prompt_tokens_total") < asked["cache"]["tokens_seen"] / 4
-    source = server.post("/sources", messages=[*WHO, reply["choices"][0]["message"]], documents=documents).json()["sources"][0]
+    source = server.post("/sources", messages=[*WHO, reply["choices"][0]["message"]], documents=documents).json()[
+        "sources"
+    ][0]
     assert source["text"] in documents[0]["text"].splitlines()[source["line"] - 1]
     assert server.chat(WHO)["kv_cache"]["exact"]
 
@@ -74,5 +76,7 @@ def test_several_skim_beside_other_requests_within_one_limit(kvsift, serve, docu
 
 
 def test_windows_that_would_push_each_other_out_are_refused(serve, documents):
-    reply = serve("-c", 512, "--cache-size", "1MiB").post("/v1/chat/completions", messages=WHO, documents=documents, kv_cache=SKIM)
+    reply = serve("-c", 512, "--cache-size", "1MiB").post(
+        "/v1/chat/completions", messages=WHO, documents=documents, kv_cache=SKIM
+    )
     assert (reply.status_code, "Give --cache-size 1GiB" in reply.text) == (400, True)
