@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 if(SKBUILD)
   include(cmake/pip_toolchain.cmake)
 endif()
+# The first with std::pmr.
+set(CMAKE_OSX_DEPLOYMENT_TARGET 14.0 CACHE STRING "The oldest macOS to run on")
 project(kvsift VERSION 0.3.0 LANGUAGES CXX)
 
 option(KVSIFT_BUILD_TESTS "Build the tests and the kernel benchmark" ${PROJECT_IS_TOP_LEVEL})
@@ -47,6 +49,7 @@ find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
+find_path(FAST_FLOAT_INCLUDE_DIR fast_float/fast_float.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # In a unity build, a folder and those below it compile as one, which takes a quarter of the time.
@@ -66,6 +69,11 @@ file(GLOB_RECURSE untuned CONFIGURE_DEPENDS src/api/*.cc src/chat/*.cc src/docum
      src/schema/*.cc src/service/*.cc src/skim/*.cc src/store/*.cc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 list(REMOVE_ITEM sources ${untuned})
+if(APPLE)
+  list(FILTER sources EXCLUDE REGEX /src/platform/linux/)
+else()
+  list(FILTER sources EXCLUDE REGEX /src/platform/macos/)
+endif()
 add_library(kvsift_untuned OBJECT ${untuned})
 target_compile_options(kvsift_untuned PRIVATE $<$<CONFIG:Release>:-O1>)
 add_library(kvsift STATIC ${sources} $<TARGET_OBJECTS:kvsift_untuned>)
@@ -83,7 +91,7 @@ foreach(target kvsift kvsift_untuned)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PUBLIC include PRIVATE src)
   target_link_libraries(${target} PRIVATE ${dependencies})
-  target_include_directories(${target} SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR}
+  target_include_directories(${target} SYSTEM PRIVATE ${FAST_FLOAT_INCLUDE_DIR} ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR}
                                                       ${XXHASH_INCLUDE_DIR} ${ZIP_INCLUDE_DIR})
   target_compile_definitions(${target} PRIVATE XXH_INLINE_ALL KVSIFT_VERSION="${PROJECT_VERSION}" ${highway_definitions})
   unite_by_folder(${target} ${PROJECT_SOURCE_DIR}/src)

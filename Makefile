@@ -1,9 +1,10 @@
 # make            builds build/kvsift for this machine's CPU; with PORTABLE=1, for any CPU of its architecture
 # make demo       gives the full cache's answers to three questions from a sixteenth of its memory
 # make install    installs the program and the C++ library in PREFIX [/usr/local]
-# make wheel      writes the Python package to build/dist
+# make wheel      writes the Python package to build/dist; WHEEL_PYTHON names the Python that it is for
+# make archive    writes what `make install` would, for any CPU, to an archive there
 # make test       runs the quick tests; `make test-session` runs only the C++ tests in tests/session
-# make test-all   runs every test, then again under the sanitizers and on emulated Arm CPUs
+# make test-all   runs every test, then again under the sanitizers, on emulated Arm CPUs and as on a Mac
 # make fuzz       fuzzes each parser for ten minutes
 # make lint       checks format, C++ and Python; `make format` rewrites
 # make bench      measures a model shaped like Llama-3.2-1B against stock llama.cpp
@@ -15,6 +16,13 @@
 # Without LLAMA_FLAGS or PORTABLE, a machine with NVIDIA's toolkit and a card gets CUDA, for that card alone.
 # Everything else comes from conda-forge, unless there is no conda tool and CMAKE_PREFIX_PATH names your own libraries.
 
+# This file must suit make 3.81, which is Apple's.
+IS_MAC := $(filter Darwin,$(shell uname -s))
+MACHINE := $(shell uname -m)
+# The oldest systems that what is built here runs on.
+GLIBC := 2.28
+export MACOSX_DEPLOYMENT_TARGET ?= 14.0
+
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 ifneq ($(CONDA),)
   CREATOR = $(if $(SUBDIR),CONDA_SUBDIR=$(SUBDIR)) $(CONDA) create --quiet --yes --override-channels -c conda-forge
@@ -22,20 +30,21 @@ else
   RATTLER := build/rattler/.ready
   CREATOR = build/rattler/bin/python tools/create_environment.py $(if $(SUBDIR),--platform $(SUBDIR))
 endif
-CREATE = rm -rf $(@D) && $(CREATOR) --prefix $(CURDIR)/$(@D) --file $<
+CREATE = rm -rf $(@D) && $(CREATOR) --prefix $(CURDIR)/$(@D) $(addprefix --file ,$(filter env/%,$^)) $(PACKAGES)
 
 ifneq ($(if $(CMAKE_PREFIX_PATH),$(CONDA),from-conda-forge),)
   ENV := build/env
   TOOLCHAIN := $(ENV)/.ready
   CONVERTERS := build/converters/.ready
   BIN := $(CURDIR)/$(ENV)/bin/
-  TOOLCHAIN_FLAGS := -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)ninja -DCMAKE_CXX_COMPILER=$(BIN)g++
-  C_FLAG := -DCMAKE_C_COMPILER=$(BIN)gcc
+  COMPILER := $(if $(IS_MAC),/usr/bin/clang++,$(BIN)g++)
+  TOOLCHAIN_FLAGS := -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)ninja -DCMAKE_CXX_COMPILER=$(COMPILER)
+  C_FLAG := -DCMAKE_C_COMPILER=$(if $(IS_MAC),/usr/bin/clang,$(BIN)gcc)
   # Every checkout shares one compiler cache, and so do pip's builds.
   export BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kvsift-build
   NVCC_CCACHE := $(BIN)ccache;base_dir=/;hash_dir=false;max_size=2G;cache_dir=$(BUILD_CACHE)
   # conda writes each environment's path into its compiler, so that is known by its version.
-  export KVSIFT_CCACHE := $(NVCC_CCACHE);compiler_check=%compiler% -dumpfullversion
+  export KVSIFT_CCACHE := $(NVCC_CCACHE)$(if $(IS_MAC),,;compiler_check=%compiler% -dumpfullversion)
 endif
 PREFIXES := $(subst :,;,$(CMAKE_PREFIX_PATH))$(if $(ENV),;$(CURDIR)/$(ENV))
 # Set, it names the build/llama of another checkout, which is used as it is.
@@ -66,8 +75,8 @@ CXX_FILES = $(shell find include src apps python examples tests bench -name '*.c
 
 CXX_PARTS := $(sort $(notdir $(patsubst %/,%,$(dir $(wildcard tests/*/*_test.cc)))))
 
-.PHONY: all llama llama-tools llama-stock llama-vulkan toolchain configure install python wheel gpu-kit sanitized demo \
-	debian-packages models test test-all test-slow test-arm test-sanitized test-sanitized-core test-threads \
+.PHONY: all llama llama-tools llama-stock llama-vulkan toolchain configure install python wheel archive gpu-kit sanitized demo \
+	debian-packages models test test-all test-slow test-arm test-portable test-macos test-sanitized test-sanitized-core test-threads \
 	$(addprefix test-,$(CXX_PARTS)) fuzz bench quality compare lint format clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
@@ -78,6 +87,11 @@ all: configure $(CONVERTERS)
 build/rattler/.ready: env/rattler.txt
 	python3 -m venv --clear $(@D) && $(@D)/bin/python -m pip install --quiet -r $< && touch $@
 
+ifeq ($(IS_MAC),)
+build/env/.ready: env/build-linux.txt
+build/env/.ready: PACKAGES := sysroot_linux-$(subst x86_,,$(MACHINE))=$(GLIBC)
+build/env/.ready: export CONDA_OVERRIDE_GLIBC := $(GLIBC)
+endif
 build/env/.ready: env/build.txt
 build/arm-libraries/.ready: SUBDIR := linux-aarch64
 build/arm-libraries/.ready: env/arm.txt
@@ -87,13 +101,13 @@ build/env/.ready build/arm-libraries/.ready $(OTHER_ENVS): | $(RATTLER)
 	$(CREATE) && touch $@
 
 build/python/.ready: env/python.txt env/pypi.txt | $(RATTLER)
-	$(CREATE) python=3.11
+	rm -rf $(@D) && $(CREATOR) --prefix $(CURDIR)/$(@D) --file $< python=3.11
 	$(PYTHON) -m pip install --quiet -r env/pypi.txt && touch $@
 
-build/python/.ray build/python/.clients build/python/.rattler: build/python/.%: env/%.txt build/python/.ready
+build/python/.ray build/python/.clients build/python/.rattler build/python/.wheels: build/python/.%: env/%.txt build/python/.ready
 	$(PYTHON) -m pip install --quiet -r $< && touch $@
 
-build/agents/.ready: env/agents.txt build/python/.ready
+build/agents/.ready build/zig/.ready: build/%/.ready: env/%.txt build/python/.ready
 	rm -rf $(@D) && $(PYTHON) -m pip install --quiet --no-deps --target $(@D) -r $< && touch $@
 
 # Only the slow tests need these, which conda-forge lacks.
@@ -152,7 +166,7 @@ configure: llama
 
 # For cmake/pip_toolchain.cmake.
 toolchain: llama
-	@echo "compiler=$(if $(BIN),$(BIN)g++)" && echo "prefixes=$(PREFIXES)" && echo "llama=$(LLAMA)"
+	@echo "compiler=$(COMPILER)" && echo "prefixes=$(PREFIXES)" && echo "llama=$(LLAMA)"
 
 install: configure
 	$(BUILD) --target kvsift_installable
@@ -164,8 +178,19 @@ python: configure build/python/.ready
 	  $(BIN)cmake -B build -DKVSIFT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(PYTHON)
 	$(BUILD) --target kvsift_python
 
-wheel: build/python/.ready
-	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist .
+# These two check and tag a wheel. They cannot bundle it, since ggml finds its backends by name and pip runs neither.
+WHEEL_PYTHON ?= $(PYTHON)
+TAG_WHEEL = $(if $(IS_MAC),build/python/bin/delocate-wheel,PATH="$(BIN):$$PATH" build/python/bin/auditwheel repair \
+	--plat manylinux_$(subst .,_,$(GLIBC))_$(MACHINE))
+wheel: build/python/.wheels
+	rm -rf build/wheel && $(WHEEL_PYTHON) -m pip wheel --no-deps --wheel-dir build/wheel .
+	$(TAG_WHEEL) --wheel-dir build/dist build/wheel/*.whl
+
+ARCHIVE = kvsift-$(shell sed -n 's/^project.kvsift VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)-$(if $(IS_MAC),macos,linux)-$(MACHINE)
+archive:
+	rm -rf build/$(ARCHIVE) && mkdir -p build/dist
+	$(MAKE) install PORTABLE=1 PREFIX=build/$(ARCHIVE)
+	tar -C build -czf build/dist/$(ARCHIVE).tar.gz $(ARCHIVE)
 
 gpu-kit: build/python/.ready build/nvml/.ready
 	rm -rf build/gpu-kit
@@ -224,16 +249,33 @@ PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JO
 CTEST = $(BIN)ctest --parallel $(JOBS)
 FUZZ = $(PYTHON) -m tools.fuzz build/sanitize/tests/fuzz/kvsift_fuzz
 
-test: python $(CONVERTERS) build/services/.ready models
+# The other folders watch processes through /proc, and mount disks.
+MAC_TESTS := tests/parity tests/python tests/released tests/cli/test_formats.py tests/cli/test_whole_documents.py
+test: python $(CONVERTERS) $(if $(IS_MAC),,build/services/.ready) models
 	$(BUILD) --target kvsift_tests
 	$(CTEST) --preset release --label-exclude slow
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow' $(if $(IS_MAC),$(MAC_TESTS))
 
 $(addprefix test-,$(CXX_PARTS)): test-%: configure models
 	$(BUILD) --target kvsift_$*_tests
 	$(CTEST) --preset release --label-regex '^$*$$' --label-exclude slow
 
-test-all: test test-slow test-arm test-sanitized test-threads
+test-all: test test-slow test-arm test-portable test-macos test-sanitized test-threads
+
+# With the files, reads and pages that a Mac has.
+test-portable: export KVSIFT_PORTABLE := 1
+test-portable: python $(CONVERTERS) models
+	$(BUILD) --target kvsift_tests
+	$(CTEST) --preset release --label-regex 'cache|exact|service|skim|store' --label-exclude slow
+	$(PYTEST) -m 'not slow' $(MAC_TESTS) tests/cli/test_exact.py tests/cli/test_skim.py tests/server/test_same_bits.py
+
+# Compiles every source with the headers of macOS and of this machine's libraries, and links none.
+MACOS_OPTIONS = -S . --toolchain tests/macos/toolchain.cmake -DKVSIFT_LLAMA=$(LLAMA) -DCMAKE_UNITY_BUILD=ON \
+	-DCMAKE_CXX_FLAGS=-Werror "-DCMAKE_PREFIX_PATH=$(PREFIXES)" -DKVSIFT_BUILD_PYTHON=ON \
+	-DPython_EXECUTABLE=$(CURDIR)/$(PYTHON) -DPython_INCLUDE_DIR=$(CURDIR)/build/python/include/python3.11
+test-macos: llama build/zig/.ready
+	$(BIN)cmake -B build/macos -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)ninja $(MACOS_OPTIONS)
+	$(BIN)ninja -C build/macos -j $(JOBS) -k 0 $$($(BIN)ninja -C build/macos -t targets all | sed -n 's/\.o: CXX.*/.o/p')
 
 test-slow: python $(CONVERTERS) debian-packages llama-tools llama-stock llama-vulkan build/python/.ray build/python/.clients \
 		build/nvml/.ready build/services/.ready build/vulkan-driver/.ready models build/models/real/.ready build/models/architectures/.ready \
@@ -293,6 +335,7 @@ compare: all llama-stock build/models/smollm2-360m.gguf build/models/smollm2-1.7
 # conda's compiler searches its environment unasked, so clang-tidy must be told where that is.
 lint: python build/python/.ray build/python/.rattler build/lint/.ready
 	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(LINT)/actionlint
 	$(LINT)/ruff format --check
 	$(LINT)/ruff check
 	$(LINT)/mypy --python-executable $(PYTHON)

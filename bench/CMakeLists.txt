@@ -5,7 +5,8 @@ target_include_directories(kvsift_kernel_bench PRIVATE ${PROJECT_SOURCE_DIR}/src
 target_link_libraries(kvsift_kernel_bench PRIVATE kvsift llama hwy::hwy benchmark::benchmark)
 
 add_executable(kvsift_method_bench method_bench.cc)
-target_link_libraries(kvsift_method_bench PRIVATE kvsift)
+target_include_directories(kvsift_method_bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(kvsift_method_bench PRIVATE kvsift llama hwy::hwy)
 target_compile_definitions(kvsift_kernel_bench PRIVATE ${highway_definitions})
 
 add_executable(kvsift_exact_bench exact_bench.cc decoding_rows.cc)

@@ -4,6 +4,7 @@
 
 #include "kvsift/bytes.h"
 #include "kvsift/service.h"
+#include "platform/portable.h"
 #include "runtime/stock_session.h"
 #include "saved_text.h"
 #include "session/residency.h"
@@ -83,7 +84,9 @@ class Row {
             static_cast<double>(whole_.Stats().full_bytes) * stock_rate;
     engine().SetCosts(costs_);
     ReadQueue::Pace(pace_);
+    UsePortable(Has("portable"));
     Has("clients") ? Serve(turn) : Ask(turn);
+    UsePortable(false);
     ReadQueue::Pace(0);
     costs_ = engine().costs();
   }

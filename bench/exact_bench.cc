@@ -164,5 +164,6 @@ int main(int argc, char** argv) {
       "A row starts with the limit's share of the cache, where 1 is no limit. Then `slow` and `fast` pace the disk "
       "to\n"
       "6 and 2 of stock's steps for the whole cache, `sampled` takes the default sampling, `recall` is that method,\n"
+      "`portable` reads as on a Mac or a file system with no direct I/O,\n"
       "`steps` drafts nothing in memory, and `clients` has a service answer one client and then eight.\n");
 }

@@ -2,7 +2,7 @@
 cmake_policy(VERSION 3.25)
 
 # Those whose code is compiled into kvsift's own files, by their names in conda-forge.
-set(COMPILED_IN cli11 cpp-httplib eigen libhwy nlohmann_json xxhash)
+set(COMPILED_IN cli11 cpp-httplib eigen fast_float libhwy nlohmann_json xxhash)
 
 # For a licence that stands only in a source file: from its first words to the end of that comment.
 function(licence_in_source file opening result)
@@ -29,7 +29,7 @@ function(install_package_licences folder record)
   string(JSON unpacked GET "${json}" extracted_package_dir)
   cmake_path(GET record PARENT_PATH meta)
   file(GLOB texts ${unpacked}/info/licenses/* ${unpacked}/share/licenses/*/*)
-  if(name MATCHES "^lib(gcc|gfortran|gomp)")
+  if(name MATCHES "^lib(gcc|gfortran|gomp|stdcxx)")
     # GCC's packages have the exception to their licences, but not the licences.
     file(GLOB binutils ${meta}/binutils_impl_*.json)
     file(READ ${binutils} json)

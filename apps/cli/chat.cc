@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -8,6 +6,7 @@
 
 #include "documents.h"
 #include "kvsift/error.h"
+#include "kvsift/host.h"
 #include "kvsift/methods.h"
 #include "kvsift/service.h"
 #include "line_editor.h"
@@ -331,7 +330,7 @@ bool Obey(Conversation& conversation, const std::string& line) {
 int Chat(const Flags& flags) {
   const Model model = LoadModel(flags);
   Conversation conversation(model, flags);
-  if (isatty(STDIN_FILENO) != 0) Note("Type a message, or /help.");
+  if (IsTerminal(stdin)) Note("Type a message, or /help.");
   while (const std::optional<std::string> line = ReadMessage()) {
     if (line->find_first_not_of(" \t\n") == std::string::npos) continue;
     try {

@@ -1,11 +1,10 @@
 #include "documents.h"
 
-#include <unistd.h>
-
 #include <array>
 
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "kvsift/host.h"
 #include "terminal.h"
 
 namespace kvsift::cli {
@@ -42,7 +41,7 @@ Files ReadDocuments(const Flags& flags) {
   std::erase(paths, "");
   if (!paths.empty()) return ReadFiles(paths, flags.filter, {}, flags.encoding);
   if (!flags.images.empty() || !flags.cache.empty()) return {};
-  if (isatty(STDIN_FILENO) != 0 || std::ungetc(std::getchar(), stdin) == EOF)
+  if (IsTerminal(stdin) || std::ungetc(std::getchar(), stdin) == EOF)
     throw InputError("give a document, with --file, --image or --cache, or pipe one in.");
   return ReadFiles(std::array{std::string("-")}, {}, {}, flags.encoding);
 }

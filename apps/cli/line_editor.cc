@@ -1,13 +1,14 @@
 #include "line_editor.h"
 
 #include <editline/readline.h>
-#include <unistd.h>
 
 #include <clocale>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <utility>
+
+#include "kvsift/host.h"
 
 namespace kvsift::cli {
 namespace {
@@ -26,7 +27,7 @@ std::optional<std::string> EditLine(const char* prompt) {
 }
 
 std::optional<std::string> NextLine(const char* prompt) {
-  if (isatty(STDIN_FILENO) != 0) return EditLine(prompt);
+  if (IsTerminal(stdin)) return EditLine(prompt);
   std::string line;
   if (!std::getline(std::cin, line)) return std::nullopt;
   if (static bool is_first = true; std::exchange(is_first, false) && line.starts_with("\uFEFF")) line.erase(0, 3);

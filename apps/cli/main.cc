@@ -1,15 +1,12 @@
-#include <malloc.h>
-#include <unistd.h>
-
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <new>
-#include <string_view>
 #include <system_error>
 
 #include "commands.h"
 #include "kvsift/error.h"
+#include "kvsift/host.h"
 #include "kvsift/system.h"
 #include "terminal.h"
 
@@ -23,8 +20,7 @@ int Fail(const char* message, int code) {
 
 /// Unless `chat` or `serve` takes it over, Ctrl-C ends the process at once, wherever it is.
 void Interrupt(int signal) {
-  constexpr std::string_view kMessage = "\nkvsift: interrupted\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  kvsift::WriteUnbuffered("\nkvsift: interrupted\n");
   std::_Exit(128 + signal);
 }
 
@@ -36,10 +32,7 @@ void FailInGgml(const char* message) {
 }  // namespace
 
 int main(int argc, char** argv) {
-#ifdef __GLIBC__
-  // Other threads' arenas would keep some megabytes of what a cut has freed.
-  mallopt(M_ARENA_MAX, 1);
-#endif
+  kvsift::UseOneHeap();
   std::signal(SIGINT, Interrupt);
   // So that a limit on file sizes fails the write, as a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);

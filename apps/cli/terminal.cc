@@ -1,7 +1,5 @@
 #include "terminal.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
@@ -14,6 +12,7 @@
 #include <utility>
 
 #include "kvsift/bytes.h"
+#include "kvsift/host.h"
 
 namespace kvsift::cli {
 namespace {
@@ -77,7 +76,7 @@ void Print(std::string_view text) {
   }
 }
 
-void PrintGenerated(std::string_view text) { Print(isatty(STDOUT_FILENO) != 0 ? Printable(std::string(text)) : text); }
+void PrintGenerated(std::string_view text) { Print(IsTerminal(stdout) ? Printable(std::string(text)) : text); }
 
 void Note(std::string_view line) {
   ClearProgress();
@@ -115,7 +114,7 @@ Observer TerminalObserver(std::string label, bool streams) {
       PrintGenerated(text);
     };
   }
-  if (isatty(STDERR_FILENO) != 0) {
+  if (IsTerminal(stderr)) {
     observer.on_progress = [name = std::move(label), start = Clock::now(), left = TimeLeft()](size_t done,
                                                                                               size_t total) mutable {
       DrawProgress(name, "tokens", done, total, start, left.After(done, total));
@@ -128,7 +127,7 @@ Observer TrialObserver(std::string label) {
   constexpr std::chrono::seconds kLineInterval(30);
   return {.on_progress = [=, name = std::move(label), start = Clock::now(), next = Clock::now()](size_t done,
                                                                                                  size_t total) mutable {
-    if (isatty(STDERR_FILENO) != 0) {
+    if (IsTerminal(stderr)) {
       DrawProgress(name, "trials", done, total, start);
     } else if (Clock::now() >= next || done == total) {
       Note(name + ": " + std::to_string(done) + "/" + std::to_string(total) + " trials");
@@ -141,7 +140,7 @@ DownloadProgress DownloadObserver() {
   return [current = std::string(), start = Clock::now(), next = Clock::now()](const std::string& file, size_t done,
                                                                               size_t total) mutable {
     if (std::exchange(current, file) != file) Note("downloading " + Printable(file) + ", " + FormatBytes(total));
-    if (isatty(STDERR_FILENO) == 0 || (Clock::now() < next && done < total)) return;
+    if (!IsTerminal(stderr) || (Clock::now() < next && done < total)) return;
     next = Clock::now() + std::chrono::milliseconds(100);
     DrawProgress("", "KiB", done >> 10, total >> 10, start);
   };

@@ -1,16 +1,17 @@
 #include "server/origins.h"
 
-#include <arpa/inet.h>
-#include <strings.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
+#include <locale>
+
+#include "kvsift/host.h"
 
 namespace kvsift::server {
 namespace {
 
-bool IsSame(const std::string& one, const std::string& other) { return strcasecmp(one.c_str(), other.c_str()) == 0; }
+bool IsSame(const std::string& one, const std::string& other) {
+  const auto lower = [](char letter) { return std::tolower(letter, std::locale::classic()); };
+  return std::ranges::equal(one, other, {}, lower, lower);
+}
 
 /// Of an origin or a Host header, without its scheme, port or brackets.
 std::string NameIn(std::string address) {
@@ -21,11 +22,8 @@ std::string NameIn(std::string address) {
 /// Another site can point its own name at this machine, but cannot take one of these.
 bool IsOwnHost(const ServerOptions& options, const std::string& host) {
   const std::string name = NameIn(host);
-  std::array<char, 256> own{};
-  gethostname(own.data(), own.size() - 1);
-  in6_addr address{};
-  return name.empty() || IsSame(name, "localhost") || IsSame(name, options.host) || IsSame(name, own.data()) ||
-         inet_pton(AF_INET, name.c_str(), &address) == 1 || inet_pton(AF_INET6, name.c_str(), &address) == 1 ||
+  return name.empty() || IsSame(name, "localhost") || IsSame(name, options.host) || IsSame(name, HostName()) ||
+         IsIpAddress(name) ||
          std::ranges::any_of(options.origins, [&](const std::string& origin) { return IsSame(NameIn(origin), name); });
 }
 

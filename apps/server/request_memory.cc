@@ -1,7 +1,5 @@
 #include "server/request_memory.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -9,6 +7,7 @@
 #include "kvsift/bytes.h"
 #include "kvsift/cancel.h"
 #include "kvsift/error.h"
+#include "kvsift/host.h"
 
 namespace kvsift::server {
 namespace {
@@ -25,10 +24,8 @@ constexpr size_t kSmallShare = 256;
 constexpr std::chrono::milliseconds kMemoryPoll(50);
 
 /// The C library would keep it.
-void ReturnToSystem([[maybe_unused]] size_t freed) {
-#ifdef __GLIBC__
-  if (freed > kCostOfByte * kFreeBodyBytes) malloc_trim(0);
-#endif
+void ReturnToSystem(size_t freed) {
+  if (freed > kCostOfByte * kFreeBodyBytes) TrimHeap();
 }
 
 }  // namespace

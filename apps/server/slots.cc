@@ -1,5 +1,4 @@
 #include <openssl/sha.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -8,6 +7,7 @@
 #include <filesystem>
 
 #include "kvsift/error.h"
+#include "kvsift/host.h"
 #include "server/request.h"
 
 namespace kvsift::server {
@@ -51,7 +51,7 @@ Json SaveOrRestore(const Backend& backend, const Call& call, size_t slot, bool s
   if (!IsSafeName(name)) throw InputError("Invalid filename");
   const fs::path folder = FolderOf(backend, call.owner);
   if (std::error_code fault; saves) {
-    mkdir(folder.c_str(), S_IRWXU);
+    MakePrivateFolder(folder);
   } else if (!fs::is_regular_file(folder / name, fault)) {
     throw InputError("Unable to restore slot: there is no file \"" + name + "\".");
   }

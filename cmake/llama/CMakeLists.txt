@@ -21,12 +21,16 @@ endforeach()
 # BLAS would take large batches alone, and round them in its own way. ggml loads any backend that lies beside it.
 set(GGML_BLAS OFF CACHE BOOL "" FORCE)
 file(REMOVE ${PROJECT_BINARY_DIR}/bin/libggml-blas.so)
+# On a Mac, ggml adds Metal and Accelerate by itself. Its libraries are installed as they are, so they look beside themselves.
+if(APPLE)
+  set(CMAKE_BUILD_RPATH @loader_path)
+endif()
 # ggml only ever adds to this list.
 unset(GGML_AVAILABLE_BACKENDS CACHE)
 add_subdirectory(${LLAMA_SOURCE} upstream EXCLUDE_FROM_ALL)
 
-# Its copy of cpp-httplib must not meet a program's.
-target_link_options(llama-common PRIVATE LINKER:-Bsymbolic)
+# Its copy of cpp-httplib must not meet a program's. Apple's linker sees to that unasked.
+target_link_options(llama-common PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic>)
 # It too must run on the system's libstdc++.
 target_sources(llama-common PRIVATE ../../src/base/old_runtime.cc)
 if(TARGET ggml-cuda)

@@ -1,8 +1,5 @@
 #include "base/byte_stream.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -35,8 +32,7 @@ void ByteWriter::Flush() const {
 std::span<const char> ByteReader::Block() {
   if (!waiting_.empty() || next_ == end_) return std::exchange(waiting_, {});
   buffer_.resize(std::min(kBlockBytes, end_ - next_));
-  const ssize_t count = pread(fileno(file_), buffer_.data(), buffer_.size(), static_cast<off_t>(next_));
-  if (count < 0) FailWithErrno();
+  const size_t count = ReadAt(file_, next_, buffer_);
   if (count == 0) throw DamagedData("it shrank while it was read");
   next_ += count;
   return std::span(buffer_).first(count);
@@ -69,12 +65,6 @@ void ByteReader::Skip(size_t size) {
 
 void ByteReader::CopyTo(const ByteWriter& out) {
   for (auto block = Block(); !block.empty(); block = Block()) out.Bytes(block.data(), block.size());
-}
-
-size_t FileSize(std::FILE* file) {
-  struct stat status{};
-  if (fstat(fileno(file), &status) != 0) FailWithErrno();
-  return status.st_size;
 }
 
 }  // namespace kvsift

@@ -60,6 +60,9 @@ class ByteReader {
   std::span<const char> waiting_;
 };
 
+// src/platform has these two. Each throws std::system_error.
 size_t FileSize(std::FILE* file);
+/// Returns how many bytes it has read, and leaves the position.
+size_t ReadAt(std::FILE* file, size_t offset, std::span<char> bytes);
 
 }  // namespace kvsift

@@ -1,7 +1,9 @@
 #include "kvsift/bytes.h"
 
+// Before macOS 26, the standard library cannot parse a fraction.
+#include <fast_float/fast_float.h>
+
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <iomanip>
 
@@ -27,7 +29,7 @@ size_t ParseBytes(std::string_view text) {
   const std::string lower = Lowercase(Trim(text));
   const char* end = lower.data() + lower.size();
   double number = 0;
-  const auto [unit, fault] = std::from_chars(lower.data(), end, number, std::chars_format::fixed);
+  const auto [unit, fault] = fast_float::from_chars(lower.data(), end, number, fast_float::chars_format::fixed);
   const double bytes = number * UnitBytes(Trim({unit, end}));
   const bool in_range = bytes >= 1 && bytes <= 0x1p50;
   if (fault != std::errc() || !in_range) {

@@ -1,24 +1,17 @@
 #include "cache/page_pool.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/arithmetic.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "platform/pages.h"
 
 namespace kvsift {
 namespace {
 
 constexpr size_t kSlabBytes = size_t{16} << 20;
-
-size_t SystemPageBytes() {
-  static const auto bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  return bytes;
-}
 
 }  // namespace
 
@@ -35,7 +28,7 @@ void PagePool::Slab::ReturnToSystem(size_t index) const {
   size_t end = RoundUp((index + 1) * page_bytes, unit);
   if (!is_free(end - unit)) end -= unit;
   if (!is_free(begin)) begin += unit;
-  if (begin < end) madvise(base + begin, end - begin, MADV_DONTNEED);
+  if (begin < end) DiscardPages(base + begin, end - begin);
 }
 
 PagePool::Slab& PagePool::SlabOf(std::byte* page) { return std::prev(slabs_.upper_bound(page))->second; }
@@ -49,15 +42,9 @@ PagePool::Slab& PagePool::SlabWithRoom(size_t page_bytes) {
     if (has_room(slab)) return slab;
   }
   Slab slab{nullptr, page_bytes, std::vector<uint32_t>(DivideUp(kSlabBytes, page_bytes))};
-  void* mapping = mmap(nullptr, slab.mapped_bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) {
+  slab.base = MapPages(slab.mapped_bytes());
+  if (slab.base == nullptr)
     throw MemoryError(Cat("out of memory with ", FormatBytes(bytes_), " of cache. Bound it with --kv-memory."));
-  }
-#ifdef MADV_NOHUGEPAGE
-  // The system would fill the holes that eviction leaves, to make huge pages of them.
-  madvise(mapping, slab.mapped_bytes(), MADV_NOHUGEPAGE);
-#endif
-  slab.base = static_cast<std::byte*>(mapping);
   return slabs_.emplace(slab.base, std::move(slab)).first->second;
 }
 
@@ -133,7 +120,7 @@ void PagePool::Release(std::byte* page) {
     slab.ReturnToSystem(index);
   } else {
     std::byte* base = slab.base;
-    munmap(base, slab.mapped_bytes());
+    UnmapPages(base, slab.mapped_bytes());
     slabs_.erase(base);
   }
 }

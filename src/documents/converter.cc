@@ -12,7 +12,7 @@ ChildResult Converter::Run(std::vector<std::string> command, size_t most_bytes) 
   const std::optional<std::string> path = FindProgram(program);
   if (!path) throw InputError(Cat(shown, " needs ", program, ", which is not on the PATH. Install ", package, "."));
   command[0] = *path;
-  ChildResult result = RunChild(std::move(command), bytes, {kTime, most_bytes, size_t{4} << 30}, stop);
+  ChildResult result = RunChild(command, bytes, {kTime, most_bytes, size_t{4} << 30}, stop);
   if (result.end == ChildResult::End::kSucceeded) return result;
   if (result.end == ChildResult::End::kTookTooLong)
     throw InputError(Cat(shown, " took ", program, " more than ", kTime.count(), " s. Split it, or save it as text."));

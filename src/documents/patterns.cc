@@ -1,9 +1,9 @@
 #include "documents/patterns.h"
 
-#include <fnmatch.h>
-
 #include <ranges>
 #include <span>
+
+#include "platform/posix.h"
 
 namespace kvsift {
 namespace {
@@ -26,7 +26,7 @@ bool MatchesParts(std::span<const std::string> pattern, std::span<const std::str
       continue;
     }
     for (size_t n = path.size(); n > 0; --n)
-      reached[n] = reached[n - 1] && fnmatch(part.c_str(), path[n - 1].c_str(), 0) == 0;
+      reached[n] = reached[n - 1] && MatchesGlob(part.c_str(), path[n - 1].c_str());
     reached[0] = false;
   }
   return reached.back();

@@ -6,10 +6,9 @@
 #define KVSIFT_KERNELS_BYTE_DOTS_INL_H
 #endif
 
-#include <sys/auxv.h>
-
 #include "hwy/highway.h"
 #include "kernels/vector_ops-inl.h"
+#include "platform/cpu_features.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvsift::HWY_NAMESPACE {
@@ -35,8 +34,8 @@ inline Sums AddWordDots(Sums codes, Sums factors, Sums sums);
 inline constexpr Dots kMostDots = Dots::kMatrix;
 
 inline Dots FindDots() {
-  if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) return Dots::kMatrix;
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? Dots::kLanewise : Dots::kNone;
+  if (HasArmMatrixProduct()) return Dots::kMatrix;
+  return HasArmDotProduct() ? Dots::kLanewise : Dots::kNone;
 }
 
 HWY_INLINE Sums AddDots(Sums codes, Sums factors, Sums sums) {

@@ -11,10 +11,9 @@
 #include "kernels/softmax-inl.h"
 #include "kernels/tiles.h"
 
+#if HWY_TARGET == HWY_AVX3
 HWY_BEFORE_NAMESPACE();
 namespace kvsift::HWY_NAMESPACE {
-
-#if HWY_TARGET == HWY_AVX3
 
 /// See TileProduct. The low parts go `kGap` floats after the high ones.
 template <size_t kGap>
@@ -213,8 +212,7 @@ class TileAttention {
   size_t ends_[kMaxJobRows] = {};
 };
 
-#endif
-
 }  // namespace kvsift::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+#endif
 #endif

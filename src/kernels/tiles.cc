@@ -1,13 +1,8 @@
 #include "kernels/tiles.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <atomic>
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
+#include "platform/cpu_features.h"
 
 namespace kvsift {
 namespace {
@@ -18,16 +13,8 @@ constexpr size_t kLeastTileRows = 24;
 std::atomic<bool> tiles_allowed = true;
 
 bool HasTiles() {
-#ifdef __x86_64__
-  constexpr int kRequestPermission = 0x1023;
-  constexpr int kTileData = 18;
-  std::array<unsigned, 4> id{};
-  static const bool has = __get_cpuid_count(7, 0, id.data(), &id[1], &id[2], &id[3]) != 0 && (id[3] >> 22 & 1) != 0 &&
-                          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  static const bool has = AcquireTiles();
   return has;
-#else
-  return false;
-#endif
 }
 
 /// An f32 cache is for those who want every bit.

@@ -1,7 +1,9 @@
 #include "methods/arguments.h"
 
+// Before macOS 26, the standard library cannot parse a fraction.
+#include <fast_float/fast_float.h>
+
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "base/strings.h"
@@ -41,7 +43,7 @@ template <typename T>
 std::optional<T> ReadNumber(const Expression& given, T min, T max) {
   T value{};
   const char* end = given.text.data() + given.text.size();
-  const auto [stop, fault] = std::from_chars(given.text.data(), end, value);
+  const auto [stop, fault] = fast_float::from_chars(given.text.data(), end, value);
   const bool is_number = given.kind == Expression::Kind::kNumber && fault == std::errc() && stop == end;
   return is_number && value >= min && value <= max ? std::optional(value) : std::nullopt;
 }

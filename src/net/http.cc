@@ -1,7 +1,6 @@
 #include "net/http.h"
 
 #include <curl/curl.h>
-#include <unistd.h>
 
 #include <array>
 #include <exception>
@@ -13,6 +12,7 @@
 #include "base/strings.h"
 #include "kvsift/cancel.h"
 #include "platform/machine.h"
+#include "platform/posix.h"
 
 namespace kvsift {
 namespace {
@@ -128,8 +128,8 @@ class Transfer {
 std::optional<std::string> CertificatesFile() {
   if (auto chosen = Environment({"CURL_CA_BUNDLE", "SSL_CERT_FILE"})) return chosen;
   for (const char* path : {curl_version_info(CURLVERSION_NOW)->cainfo, "/etc/ssl/certs/ca-certificates.crt",
-                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
-    if (path != nullptr && access(path, R_OK) == 0) return path;
+                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (path != nullptr && IsReadable(path)) return path;
   }
   return std::nullopt;
 }

@@ -14,6 +14,7 @@
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "kvsift/text.h"
+#include "platform/native.h"
 
 namespace kvsift {
 namespace {
@@ -48,10 +49,7 @@ class Successor {
     struct stat old{};
     const bool replaces = stat(target.c_str(), &old) == 0;
     const mode_t mode = replaces ? S_IRUSR | S_IWUSR : DEFFILEMODE;
-    // It gets its name through /proc.
-    int descriptor = access("/proc/self/fd", X_OK) == 0
-                         ? open(target.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode)
-                         : -1;
+    int descriptor = native::OpenUnnamed(target.parent_path(), mode);
     is_named_ = descriptor < 0;
     if (is_named_) RequireDone(descriptor = open(partial_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode));
     file_.reset(fdopen(descriptor, "w+b"));
@@ -83,9 +81,7 @@ class Successor {
   }
 
  private:
-  int LinkAs(const std::string& path) const {
-    return linkat(AT_FDCWD, Cat("/proc/self/fd/", fileno(file())).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW);
-  }
+  int LinkAs(const std::string& path) const { return native::LinkUnnamed(fileno(file()), path) ? 0 : -1; }
 
   std::string target_;
   std::string partial_;

@@ -1,14 +1,7 @@
 #include "platform/child.h"
 
-#include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,6 +17,8 @@
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "platform/machine.h"
+#include "platform/native.h"
+#include "platform/unnamed_file.h"
 
 namespace kvsift {
 namespace {
@@ -34,7 +29,7 @@ constexpr int kPollMilliseconds = 50;
 struct Pipe {
   Pipe() {
     std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
+    if (!native::OpenPipe(ends)) throw std::system_error(errno, std::generic_category());
     reading.reset(fdopen(ends[0], "r"));
     writing.reset(fdopen(ends[1], "w"));
     if (!reading || !writing) throw std::bad_alloc();
@@ -44,18 +39,10 @@ struct Pipe {
   File writing;
 };
 
-/// For the calling thread and all that it starts.
-void ForbidSockets() {
-  std::array<sock_filter, 4> rules = {{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 1),
-                                       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
-                                       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog program{rules.size(), rules.data()};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0) prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
-}
-
-pid_t Spawn(std::vector<std::string>& command, const std::array<std::FILE*, 3>& streams) {
-  ForbidSockets();
+pid_t Spawn(std::vector<std::string> command, const std::array<std::FILE*, 3>& streams) {
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  native::ForbidSockets(command, attributes);
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
@@ -66,7 +53,8 @@ pid_t Spawn(std::vector<std::string>& command, const std::array<std::FILE*, 3>& 
   for (int number = 0; std::FILE* stream : streams)
     posix_spawn_file_actions_adddup2(&actions, fileno(stream), number++);
   pid_t id = 0;
-  const int fault = posix_spawn(&id, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int fault = posix_spawn(&id, arguments[0], &actions, &attributes, arguments.data(), native::Variables());
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (fault != 0) throw std::system_error(fault, std::generic_category());
   return id;
@@ -75,14 +63,7 @@ pid_t Spawn(std::vector<std::string>& command, const std::array<std::FILE*, 3>& 
 /// It is killed if it has not ended by then.
 class Child {
  public:
-  Child(pid_t id, const ChildLimits& limits) : id_(id) {
-    // The first also ends one that outlives this process.
-    const rlim_t seconds = std::chrono::ceil<std::chrono::seconds>(limits.time).count() + 1;
-    for (const auto& [resource, most] : {std::pair{RLIMIT_CPU, seconds}, {RLIMIT_DATA, limits.memory_bytes}}) {
-      const rlimit limit{most, most};
-      prlimit(id, resource, &limit, nullptr);
-    }
-  }
+  Child(pid_t id, const ChildLimits& limits) : id_(id) { native::Limit(id, limits); }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child() {
@@ -90,6 +71,8 @@ class Child {
     kill(id_, SIGKILL);
     waitpid(id_, nullptr, 0);
   }
+
+  bool HasMoreThan(size_t bytes) const { return native::UnlimitedBytesOf(id_) > bytes; }
 
   /// None while it runs.
   std::optional<bool> Succeeded() {
@@ -110,6 +93,7 @@ ChildResult Collect(Child& child, std::array<pollfd, 2> streams, const ChildLimi
   std::vector<char> block(size_t{1} << 16);
   for (const auto end = std::chrono::steady_clock::now() + limits.time; std::chrono::steady_clock::now() < end;) {
     if (stop.stop_requested()) throw Cancelled();
+    if (child.HasMoreThan(limits.memory_bytes)) return {End::kFailed, "", "out of memory"};
     const bool is_silent = streams[0].fd < 0 && streams[1].fd < 0;
     if (const std::optional<bool> succeeded = is_silent ? child.Succeeded() : std::nullopt) {
       result.end = *succeeded ? End::kSucceeded : End::kFailed;
@@ -136,7 +120,7 @@ ChildResult Collect(Child& child, std::array<pollfd, 2> streams, const ChildLimi
 
 std::optional<std::string> FindProgram(const std::string& name) {
   std::error_code ignored;
-  const std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  const std::filesystem::path own = std::filesystem::path(native::OwnProgram()).parent_path();
   std::istringstream folders(Cat(Environment({"PATH"}).value_or(""), ':', (own / "converters/bin").string()));
   for (std::string folder; std::getline(folders, folder, ':');) {
     std::string path = Cat(folder, '/', name);
@@ -147,11 +131,10 @@ std::optional<std::string> FindProgram(const std::string& name) {
   return std::nullopt;
 }
 
-ChildResult RunChild(std::vector<std::string> command, std::string_view input, const ChildLimits& limits,
+ChildResult RunChild(const std::vector<std::string>& command, std::string_view input, const ChildLimits& limits,
                      const std::stop_token& stop) try {
-  // A converter may seek in its input, which must reach no disk.
-  const File given(fdopen(memfd_create("input", MFD_CLOEXEC), "w+b"));
-  if (!given) throw std::system_error(errno, std::generic_category());
+  // A converter may seek in its input.
+  const File given = MemoryFile();
   ByteWriter(given.get()).Bytes(input.data(), input.size());
   if (std::fseek(given.get(), 0, SEEK_SET) != 0) throw std::system_error(errno, std::generic_category());
   Pipe output;

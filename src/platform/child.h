@@ -28,7 +28,7 @@ struct ChildResult {
 
 /// Runs a program on `input`, with no shell, and where the system can filter its calls, with no sockets.
 /// Throws Error if it cannot start, or Cancelled.
-ChildResult RunChild(std::vector<std::string> command, std::string_view input, const ChildLimits& limits,
+ChildResult RunChild(const std::vector<std::string>& command, std::string_view input, const ChildLimits& limits,
                      const std::stop_token& stop);
 
 }  // namespace kvsift

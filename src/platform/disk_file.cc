@@ -1,7 +1,6 @@
 #include "platform/disk_file.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,30 +11,19 @@
 #include "base/arithmetic.h"
 #include "base/strings.h"
 #include "kvsift/error.h"
+#include "platform/native.h"
 
 namespace kvsift {
-namespace {
-
-/// A file system that has no direct I/O refuses the flag, and goes on through the page cache.
-void BypassPageCache(int descriptor) { fcntl(descriptor, F_SETFL, O_DIRECT); }
-
-bool HasSizeLimit() {
-  rlimit limit{};
-  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-}
-
-}  // namespace
 
 DiskFile::DiskFile(const std::string& folder)
-    : name_(Cat("a cache's file in ", Quote(folder))), descriptor_(Reopen(fileno(UnnamedFile(folder).get()), O_RDWR)) {
-  BypassPageCache(descriptor_);
-}
+    : name_(Cat("a cache's file in ", Quote(folder))),
+      descriptor_(Reopen(fileno(UnnamedFile(folder).get()), O_RDWR)),
+      is_direct_(native::BypassPageCache(descriptor_, true)) {}
 
-// A duplicate would share its flags with `file`, whose own reads are not aligned.
 DiskFile::DiskFile(std::FILE* file, std::string name)
-    : name_(std::move(name)), descriptor_(Reopen(fileno(file), O_RDONLY)) {
-  BypassPageCache(descriptor_);
-}
+    : name_(std::move(name)),
+      descriptor_(Reopen(fileno(file), O_RDONLY)),
+      is_direct_(native::BypassPageCache(descriptor_, true)) {}
 
 DiskFile::~DiskFile() { close(descriptor_); }
 
@@ -45,26 +33,38 @@ File DiskFile::Buffered() const {
   return file;
 }
 
+bool DiskFile::MayRetry(int cause, bool was_direct) const {
+  // A file system may take the flag and then refuse the transfer, as one with larger sectors does.
+  if (cause != EINVAL || !was_direct) return cause == EINTR;
+  is_direct_ = native::BypassPageCache(descriptor_, false);
+  return true;
+}
+
 void DiskFile::Read(size_t offset, std::span<std::byte> sectors, size_t needed) const {
   for (size_t done = 0; done < needed;) {
+    const bool was_direct = is_direct_;
     const ssize_t count = pread(descriptor_, &sectors[done], sectors.size() - done, static_cast<off_t>(offset + done));
-    if (count < 0 && errno == EINTR) continue;
-    if (const int cause = errno; count < 0) FailOnDisk("read " + name_, cause);
+    if (const int cause = errno; count < 0) {
+      if (MayRetry(cause, was_direct)) continue;
+      FailOnDisk("read " + name_, cause);
+    }
     done += count;
-    if (done < needed && (count == 0 || done % kSectorBytes != 0))
-      throw DiskError(Cat("cannot read ", name_, ": it has been cut short."));
+    if (done < needed && count == 0) throw DiskError(Cat("cannot read ", name_, ": it has been cut short."));
   }
+  if (!is_direct_) native::DropCachedPages(descriptor_, offset, sectors.size());
 }
 
 void DiskFile::Write(size_t offset, std::span<const std::byte> sectors) const {
   for (size_t done = 0; done < sectors.size();) {
+    const bool was_direct = is_direct_;
     const ssize_t count = pwrite(descriptor_, &sectors[done], sectors.size() - done, static_cast<off_t>(offset + done));
-    if (count < 0 && errno == EINTR) continue;
-    // A limit on file sizes shortens a direct write to a length that is then refused.
-    if (const int cause = errno; count < 0)
-      FailOnDisk("write " + name_, cause == EINVAL && HasSizeLimit() ? EFBIG : cause);
+    if (const int cause = errno; count < 0) {
+      if (MayRetry(cause, was_direct)) continue;
+      FailOnDisk("write " + name_, cause);
+    }
     done += count;
   }
+  if (!is_direct_) native::DropCachedPages(descriptor_, offset, sectors.size());
 }
 
 void DiskWriter::Add(std::span<const std::byte> bytes) {

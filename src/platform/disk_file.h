@@ -1,4 +1,5 @@
 #pragma once
+#include <atomic>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
@@ -13,7 +14,8 @@ namespace kvsift {
 /// Offsets, lengths and addresses of direct I/O are multiples of this.
 inline constexpr size_t kSectorBytes = 4096;
 
-/// A file that is read and written past the system's page cache, where streaming would push the weights out.
+/// A file that is read and written past the system's page cache, where streaming would push the weights out. Where
+/// that cannot be, its pages are dropped after each read.
 /// Failures throw DiskError. Safe to use from several threads.
 class DiskFile {
  public:
@@ -27,7 +29,8 @@ class DiskFile {
 
   const std::string& name() const { return name_; }
   int descriptor() const { return descriptor_; }
-  /// For reading through the page cache.
+  bool is_direct() const { return is_direct_; }
+  /// For reading with a ByteReader.
   File Buffered() const;
 
   /// The file may end after the first `needed` bytes.
@@ -35,8 +38,11 @@ class DiskFile {
   void Write(size_t offset, std::span<const std::byte> sectors) const;
 
  private:
+  bool MayRetry(int cause, bool was_direct) const;
+
   std::string name_;
-  int descriptor_ = -1;
+  int descriptor_;
+  mutable std::atomic<bool> is_direct_;
 };
 
 /// Heap memory that direct I/O can use.

@@ -1,27 +1,17 @@
 #include "platform/folders.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <set>
 
 #include "base/strings.h"
 #include "kvsift/error.h"
 #include "platform/machine.h"
+#include "platform/native.h"
 
 namespace kvsift {
-namespace {
-
-uint32_t FileSystemOf(const std::filesystem::path& folder) {
-  struct statfs system{};
-  return statfs(folder.c_str(), &system) == 0 ? static_cast<uint32_t>(system.f_type) : 0;
-}
-
-}  // namespace
 
 std::error_code MakePrivateFolder(const std::filesystem::path& folder) {
   std::filesystem::path made;
@@ -45,21 +35,13 @@ std::filesystem::path OwnCacheFolder() {
 }
 
 bool IsInMemory(const std::filesystem::path& folder) {
-  const uint32_t type = FileSystemOf(folder);
-  return type == TMPFS_MAGIC || type == RAMFS_MAGIC;
+  return native::VolumeOf(folder).kind == native::FileSystem::kMemory;
 }
 
 std::string ObjectionToFolder(const std::filesystem::path& folder) {
-  // Older kernels' headers lack these.
-  constexpr uint32_t kCifs = 0xFF534D42;
-  constexpr uint32_t kSmb2 = 0xFE534D42;
-  constexpr uint32_t kCeph = 0x00C36400;
-  constexpr uint32_t kLustre = 0x0BD00BD0;
-  constexpr uint32_t kGpfs = 0x47504653;
-  static const std::set<uint32_t> shared = {NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, AFS_SUPER_MAGIC, kCifs,
-                                            kSmb2,           kCeph,           kLustre,         kGpfs};
-  if (IsInMemory(folder)) return "is in memory";
-  return shared.contains(FileSystemOf(folder)) ? "is on a network share" : "";
+  constexpr std::array kObjections = {"", "is in memory", "is on a network share",
+                                      "is on a Windows drive, or another share over 9P"};
+  return kObjections.at(static_cast<size_t>(native::VolumeOf(folder).kind));
 }
 
 std::string SpillFolder(const std::string& named) {
@@ -76,16 +58,18 @@ std::string SpillFolder(const std::string& named) {
 
 DiskSpace SpaceIn(const std::string& folder) {
   constexpr size_t kMostHeadroom = size_t{1} << 30;
-  struct statfs system{};
-  if (statfs(folder.c_str(), &system) != 0 || system.f_blocks == 0) return {};
-  return {system.f_bavail * system.f_bsize, std::min<size_t>(system.f_blocks * system.f_bsize / 16, kMostHeadroom)};
+  const native::Volume volume = native::VolumeOf(folder);
+  return volume.bytes > 0 ? DiskSpace{volume.free, std::min(volume.bytes / 16, kMostHeadroom)} : DiskSpace();
 }
 
 std::optional<FileUse> UseOf(const std::string& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return std::nullopt;
-  return FileUse{static_cast<size_t>(status.st_size), std::chrono::system_clock::from_time_t(status.st_mtim.tv_sec) +
-                                                          std::chrono::nanoseconds(status.st_mtim.tv_nsec)};
+  using Clock = std::chrono::system_clock;
+  const timespec written = native::TimeOfWriting(status);
+  return FileUse{static_cast<size_t>(status.st_size),
+                 Clock::from_time_t(written.tv_sec) +
+                     std::chrono::duration_cast<Clock::duration>(std::chrono::nanoseconds(written.tv_nsec))};
 }
 
 bool MarkUsed(const std::string& path, std::chrono::system_clock::time_point time) {

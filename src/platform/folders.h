@@ -6,10 +6,9 @@
 #include <string>
 #include <system_error>
 
-namespace kvsift {
+#include "kvsift/host.h"
 
-/// Makes the folder and its missing parents, each for the owner alone: what kvsift keeps there holds users' text.
-std::error_code MakePrivateFolder(const std::filesystem::path& folder);
+namespace kvsift {
 
 std::error_code WhyNotWritable(const std::filesystem::path& folder);
 

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "kvsift/host.h"
+
 namespace kvsift {
 
 /// The RAM that the system could still hand out, where it says; and no more than this process's control groups may
@@ -15,12 +17,10 @@ std::optional<size_t> AvailableBytes(const std::string& root = "");
 /// The part of what this process has in RAM that no file backs, or 0 where the system does not say.
 size_t AnonymousBytes();
 
-/// The most that this process has had in RAM since the last reset, or 0 where the system does not say.
+/// The most that this process has had in RAM since the last reset, or 0 where the system does not say. macOS has
+/// no reset.
 size_t PeakResidentBytes();
 void ResetPeakResidentBytes();
-
-/// Returns to the system what the C library has kept of freed memory.
-void TrimHeap();
 
 /// The first of these variables that is set and not empty.
 std::optional<std::string> Environment(std::initializer_list<const char*> names);

@@ -3,34 +3,21 @@
 #include <functional>
 #include <vector>
 
-#include "platform/disk_file.h"
+#include "platform/threaded_reads.h"
 
 namespace kvsift {
 
-/// Some sectors of a file, which may end after the first `needed` bytes.
-struct DiskRead {
-  const DiskFile* file;
-  size_t offset;
-  std::span<std::byte> sectors;
-  size_t needed;
-};
-
-/// Reads that go on while the caller computes. They are the kernel's, since threads of our own would have to push
-/// ggml's off the cores for each one. Not for concurrent use.
+/// Reads that go on while the caller computes. They are the kernel's where it can, since threads of our own have to
+/// push ggml's off the cores for each one. Not for concurrent use.
 class ReadQueue {
  public:
-  static constexpr size_t kMostReads = 128;
-
-  ReadQueue() = default;
-  ReadQueue(const ReadQueue&) = delete;
-  ReadQueue& operator=(const ReadQueue&) = delete;
-  ~ReadQueue();
+  static constexpr size_t kMostReads = kMostPendingReads;
 
   /// For benchmarks: no queue reports its reads sooner than a disk of this speed would. 0 ends that.
   static void Pace(double bytes_per_second);
 
   size_t pending() const { return pending_; }
-  /// Returns false if the read is done already, as it is where the kernel takes none to do later. `tag` is below
+  /// Returns false if the read is done already, as it is if no thread can start. `tag` is below
   /// kMostReads, and no pending read has it. Throws DiskError.
   bool Submit(size_t tag, const DiskRead& read);
   /// Reports the reads that have ended, after waiting up to `patience` for one. Throws DiskError if any has failed.
@@ -41,14 +28,14 @@ class ReadQueue {
   struct Pending {
     DiskRead read;
     Clock::time_point due;
-    int64_t result = 0;
   };
 
-  unsigned long context_ = 0;
+  KernelReads kernel_;
+  ThreadedReads threads_;
   std::vector<Pending> reads_ = std::vector<Pending>(kMostReads);
   size_t pending_ = 0;
   Clock::time_point last_due_;
-  std::vector<size_t> ended_;  // The tags of those that are not reported yet.
+  std::vector<EndedRead> ended_;  // Those that are not reported yet.
 };
 
 }  // namespace kvsift

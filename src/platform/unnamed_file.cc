@@ -9,11 +9,11 @@
 #include <system_error>
 
 #include "base/strings.h"
+#include "platform/machine.h"
+#include "platform/native.h"
 
 namespace kvsift {
 namespace {
-
-std::string PathOf(int descriptor) { return Cat("/proc/self/fd/", descriptor); }
 
 /// Each segment on disk holds a file open, so long caches need more than the usual soft limit of 1,024. It is raised
 /// while half of that is still free for sockets.
@@ -21,7 +21,7 @@ int WithSpareDescriptors(int descriptor) {
   rlimit limit{};
   if (descriptor >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
       limit.rlim_cur < 2 * static_cast<rlim_t>(descriptor)) {
-    limit.rlim_cur = limit.rlim_max;
+    limit.rlim_cur = std::max<rlim_t>(limit.rlim_cur, native::MostDescriptors());
     setrlimit(RLIMIT_NOFILE, &limit);
   }
   return descriptor;
@@ -37,8 +37,8 @@ void FailOnDisk(const std::string& action, int cause) {
 }
 
 File UnnamedFile(const std::string& folder) {
-  int descriptor = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  // Some file systems lack those.
+  int descriptor = native::OpenUnnamed(folder, S_IRUSR | S_IWUSR);
+  // macOS lacks those, and so do some file systems.
   if (std::string path = folder + "/.kvsift-XXXXXX"; descriptor < 0) {
     descriptor = mkostemp(path.data(), O_CLOEXEC);
     if (const int cause = errno; descriptor < 0)
@@ -50,19 +50,24 @@ File UnnamedFile(const std::string& folder) {
   return file;
 }
 
-size_t MostOpenFiles() {
-  rlimit limit{};
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_max : SIZE_MAX;
+File MemoryFile() {
+  const int descriptor = native::OpenInMemory();
+  if (descriptor < 0) return UnnamedFile(Environment({"TMPDIR"}).value_or("/tmp"));
+  File file(fdopen(descriptor, "w+b"));
+  if (!file) throw std::bad_alloc();
+  return file;
 }
+
+std::string PathOfOpen(std::FILE* file) { return Cat("/dev/fd/", fileno(file)); }
+
+size_t MostOpenFiles() { return native::MostDescriptors(); }
 
 void MakePrivate(std::FILE* file) { fchmod(fileno(file), S_IRUSR | S_IWUSR); }
 
-bool GiveName(std::FILE* file, const std::string& path) {
-  return linkat(AT_FDCWD, PathOf(fileno(file)).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
-}
+bool GiveName(std::FILE* file, const std::string& path) { return native::LinkUnnamed(fileno(file), path); }
 
 int Reopen(int descriptor, int flags) {
-  const int other = open(PathOf(descriptor).c_str(), flags | O_CLOEXEC);
+  const int other = native::OpenAgain(descriptor, flags);
   if (const int cause = errno; other < 0) FailOnDisk("open a cache's file", cause);
   return WithSpareDescriptors(other);
 }

@@ -19,16 +19,22 @@ class DiskFull : public DiskError {
 /// An empty one that only its owner can open. Throws DiskError.
 File UnnamedFile(const std::string& folder);
 
+/// The same in memory, or on macOS in TMPDIR.
+File MemoryFile();
+/// By which a library can open such a file. On macOS, it then shares the file's position.
+std::string PathOfOpen(std::FILE* file);
+
 /// How many files the process could have open.
 size_t MostOpenFiles();
 
 /// Makes any file such a one.
 void MakePrivate(std::FILE* file);
 
-/// Names it, without copying it. False if it lies on another file system, has lost a name already, or `path` is taken.
+/// Names it, without copying it. False on macOS, or if it lies on another file system, has lost a name already, or
+/// `path` is taken.
 bool GiveName(std::FILE* file, const std::string& path);
 
-/// Another descriptor of the same file, which shares no flags with the first. Throws DiskError.
+/// Another descriptor of the same file. It may share the first one's position. Throws DiskError.
 int Reopen(int descriptor, int flags);
 
 }  // namespace kvsift

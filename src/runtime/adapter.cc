@@ -1,13 +1,12 @@
 #include "runtime/adapter.h"
 
-#include <sys/mman.h>
-
 #include <deque>
 
 #include "base/files.h"
 #include "base/strings.h"
 #include "ggml-cpp.h"
 #include "kvsift/error.h"
+#include "platform/unnamed_file.h"
 #include "runtime/backend.h"
 
 namespace kvsift {
@@ -39,9 +38,9 @@ ScopedAdapter::ScopedAdapter(llama_model& model, llama_context& context, const L
                              const std::string& architecture, std::span<const LowRankChange> changes)
     : context_(&context), lasting_(&lasting) {
   // llama.cpp takes adapters only from files, so this one gets a file in memory.
-  const File file(fdopen(memfd_create("adapter", MFD_CLOEXEC), "w"));
-  const std::string path = file ? Cat("/proc/self/fd/", fileno(file.get())) : "";
-  if (!file || !WriteGguf(path, architecture, changes))
+  const File file = MemoryFile();
+  const std::string path = PathOfOpen(file.get());
+  if (!WriteGguf(path, architecture, changes) || std::fseek(file.get(), 0, SEEK_SET) != 0)
     throw MemoryError("cannot set up the adapter; memory may be short.");
   TakeLoggedError();
   adapter_ = llama_adapter_lora_init(&model, path.c_str());

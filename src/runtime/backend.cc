@@ -1,7 +1,5 @@
 #include "runtime/backend.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <type_traits>
@@ -14,6 +12,7 @@
 #include "kvsift/system.h"
 #include "llama.h"
 #include "log.h"
+#include "platform/posix.h"
 
 namespace kvsift {
 namespace {
@@ -31,9 +30,9 @@ std::vector<std::string> GgmlFeatures() {
 
 /// Where ggml's own library lies. Left to itself, ggml would load backends from the working folder too.
 std::filesystem::path BackendFolder() {
-  Dl_info library{};
-  if (dladdr(ggml_version(), &library) == 0) throw Error("cannot find ggml's library.");
-  return std::filesystem::absolute(library.dli_fname).parent_path();
+  const std::string library = LibraryWith(ggml_version());
+  if (library.empty()) throw Error("cannot find ggml's library.");
+  return std::filesystem::absolute(library).parent_path();
 }
 
 ggml_backend_dev_t Start() {

@@ -1,6 +1,5 @@
 #include "runtime/fingerprint.h"
 
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "kvsift/error.h"
 #include "platform/atomic_file.h"
 #include "platform/folders.h"
+#include "platform/posix.h"
 #include "runtime/gguf_file.h"
 #include "runtime/model_parts.h"
 
@@ -25,24 +25,14 @@ constexpr size_t kLeastRemembered = size_t{16} << 20;
 /// Some file systems count time this coarsely, so a second write within it would leave the times as they were.
 constexpr time_t kSettledSeconds = 2;
 
-struct FileTimes {
-  std::string version;  // It changes with any ordinary write.
-  std::string status;   // It also changes if the time of writing is set back, and on a rename or a chmod.
-  size_t bytes = 0;
-  time_t changed = 0;
-};
-
-FileTimes TimesOf(const std::vector<std::string>& parts) {
-  FileTimes times;
+FileVersion TimesOf(const std::vector<std::string>& parts) {
+  FileVersion times;
   for (const std::string& part : parts) {
-    struct stat file{};
-    stat(part.c_str(), &file);
-    times.version += Cat(file.st_ino, ' ', file.st_size, ' ', file.st_mtim.tv_sec, '.', file.st_mtim.tv_nsec, ';');
-    times.status += Cat(file.st_ctim.tv_sec, '.', file.st_ctim.tv_nsec, ';');
-    times.bytes += file.st_size;
-    times.changed = std::max(times.changed, file.st_ctim.tv_sec);
+    const FileVersion file = VersionOf(part);
+    times = {times.content + file.content, times.status + file.status, times.bytes + file.bytes,
+             std::max(times.changed, file.changed)};
   }
-  times.status += times.version;
+  times.status += times.content;
   return times;
 }
 
@@ -131,7 +121,7 @@ std::string DigestOfWhole(const std::vector<std::string>& parts) {
 }
 
 std::string RememberedDigest(const std::vector<std::string>& parts) {
-  const FileTimes times = TimesOf(parts);
+  const FileVersion times = TimesOf(parts);
   if (times.bytes < kLeastRemembered || OwnCacheFolder().empty()) return DigestOfWhole(parts);
   const std::filesystem::path memo = OwnCacheFolder() / "fingerprints" / QuickDigest(parts[0]);
   const std::string key = QuickDigest(times.status);
@@ -157,7 +147,7 @@ Coverage CoverageOf(std::string_view fingerprint) {
 Fingerprinter::Fingerprinter(const std::string& path) {
   std::error_code shown_by_loading;
   path_ = std::filesystem::absolute(path, shown_by_loading);
-  loaded_version_ = TimesOf({path_}).version;
+  loaded_version_ = TimesOf({path_}).content;
 }
 
 std::string Fingerprinter::Get(Coverage coverage) const {
@@ -166,7 +156,7 @@ std::string Fingerprinter::Get(Coverage coverage) const {
   if (!known.empty()) return known;
   const std::vector<std::string> parts = ModelParts(path_);
   std::string digest = coverage == Coverage::kWhole ? RememberedDigest(parts) : DigestOfStarts(parts);
-  if (TimesOf({path_}).version != loaded_version_) FailToIdentify(path_);
+  if (TimesOf({path_}).content != loaded_version_) FailToIdentify(path_);
   return known = std::move(digest);
 }
 

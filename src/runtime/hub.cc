@@ -1,8 +1,6 @@
 // FetchModel: llama.cpp's choice of files and its downloads, with retries, checksums and errors that name the cause.
 #include "kvsift/hub.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
@@ -17,6 +15,7 @@
 #include "kvsift/error.h"
 #include "net/http.h"
 #include "platform/atomic_file.h"
+#include "platform/folders.h"
 #include "platform/machine.h"
 #include "runtime/backend.h"
 
@@ -155,7 +154,7 @@ class Fetcher {
   bool IsCacheWritable() const {
     std::error_code fault;
     fs::create_directories(folder_.parent_path(), fault);
-    return !fault && access(folder_.parent_path().c_str(), W_OK) == 0;
+    return !fault && !WhyNotWritable(folder_.parent_path());
   }
 
   std::string FromHub() const {

@@ -82,7 +82,8 @@ Container::Container(std::FILE* file, const std::string& name, Checks checks) : 
 void Container::ReadDirectory(uint64_t checksum, Checks checks) {
   const size_t end = bytes_ - sizeof(uint64_t);
   // The checksum covers the offset too, so it is what finds a wrong one.
-  const size_t offset = std::min(end, ByteReader(in_.file, end, bytes_).Number(SIZE_MAX, "its directory's place"));
+  const size_t offset =
+      std::min<size_t>(end, ByteReader(in_.file, end, bytes_).Number(SIZE_MAX, "its directory's place"));
   RequireChecksum(in_.file, offset, bytes_, checksum);
   Json rows = ParseJson(SectionReader{in_.file, {{"directory", {"", offset, end}}}}.Text("directory"), 2);
   std::ranges::sort(rows.get_ref<Json::array_t&>(), {}, [](const Json& row) { return row.at(2).get<uint64_t>(); });

@@ -1,7 +1,5 @@
 #include "store/s3_client.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <pugixml.hpp>
 #include <random>
@@ -13,6 +11,7 @@
 #include "base/strings.h"
 #include "kvsift/cancel.h"
 #include "platform/machine.h"
+#include "platform/posix.h"
 
 namespace kvsift {
 namespace {
@@ -55,7 +54,7 @@ HttpResponse S3Client::CallOnce(const HttpRequest& request, bool may_be_missing)
   };
   try {
     if (request.download != nullptr &&
-        (std::fseek(request.download, 0, SEEK_SET) != 0 || ftruncate(fileno(request.download), 0) != 0))
+        (std::fseek(request.download, 0, SEEK_SET) != 0 || !Truncate(request.download, 0)))
       throw std::system_error(errno, std::generic_category());
     response = Send(request);
   } catch (const NetworkError& error) {

@@ -6,7 +6,7 @@ set(CMAKE_CXX_STANDARD 20)
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
 add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
 
-file(GLOB kernels CONFIGURE_DEPENDS ${root}/src/kernels/*.cc)
+file(GLOB kernels CONFIGURE_DEPENDS ${root}/src/kernels/*.cc ${root}/src/platform/linux/cpu_features.cc)
 # Untuned, the tests' reference loops would take minutes in QEMU.
 add_compile_options(-O2)
 add_executable(kernel_tests ${kernels} ../kernels/kernels_test.cc ../kernels/quantized_attention_test.cc)

@@ -280,7 +280,7 @@ TEST(Rereading, ASessionThatIsStoppedMeanwhileKeepsItsReply) {
   session.Append(RandomTokens(model, 50));
   session.Force(RandomTokens(model, 20, 2));
   const std::vector<float> logits = Logits(session);
-  const std::stop_source source;
+  std::stop_source source;
   source.request_stop();
   EXPECT_THROW(session.Append(RandomTokens(model, 5, 3), {.stop = source.get_token()}), Cancelled);
   EXPECT_EQ(session.stats().tokens_seen, 70);

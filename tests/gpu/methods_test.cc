@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
+#ifdef __linux__
 #include <malloc.h>
+#endif
 
 #include <random>
 
@@ -155,8 +157,10 @@ TEST_F(Gpu, AByteLimitCountsTheDevice) {
   // The software device's memory is the process's own. Its driver leaves up to 2 MB of freed heap resident, whatever
   // the text's length, so the heap is trimmed before each reading.
   // That does not reach the ends of other threads' heaps, which these make glibc give back by itself.
+#ifdef __GLIBC__
   mallopt(M_TRIM_THRESHOLD, 0);
   mallopt(M_MMAP_THRESHOLD, 128 << 10);
+#endif
   // The simulated one counts its own, and its records of the work would add to the process's.
   const auto used = IsSimulated() ? simulated::UsedBytes : ResidentBytes;
   const auto most_added = [&](size_t tokens) {

@@ -50,7 +50,18 @@ def assert_has_licences(licences, libraries, *others):
     named = {line for path in licences.glob("*/FILES") for line in path.read_text().splitlines()}
     copied = {path.name.replace("libkvsift-", "lib") for path in libraries.iterdir()}
     assert {name for name in copied - named if not re.match("lib(ggml|llama|mtmd)", name)} == set()
-    for name in ("kvsift", "llama.cpp", "libhwy", "eigen", "nlohmann_json", "cli11", "cpp-httplib", "xxhash", *others):
+    for name in (
+        "kvsift",
+        "llama.cpp",
+        "libhwy",
+        "eigen",
+        "nlohmann_json",
+        "cli11",
+        "cpp-httplib",
+        "xxhash",
+        "fast_float",
+        *others,
+    ):
         assert (licences / name).is_dir(), name
     for folder in licences.iterdir():
         texts = [path.read_text(errors="replace") for path in folder.rglob("*") if path.is_file()]
@@ -105,9 +116,11 @@ def test_pip(kvsift, elsewhere, tmp_path, way):
     if way == "wheel":
         # It builds its own llama.cpp, with every CPU variant.
         del environment["LLAMA_BUILD"]
-        run(pip, "wheel", "--no-deps", "-w", tmp_path, source, env=environment)
+        run("make", "wheel", f"WHEEL_PYTHON={tmp_path}/venv/bin/python", cwd=source, env=environment)
+        (wheel,) = shutil.copytree(source / "build/dist", tmp_path / "dist").iterdir()
+        assert "manylinux_2_28" in wheel.name
         shutil.rmtree(source)
-        run(pip, "install", *tmp_path.glob("kvsift-*.whl"))
+        run(pip, "install", wheel)
     else:
         for step in (["init"], ["add", "-A"], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
             run("git", *step, cwd=source)

@@ -52,7 +52,15 @@ def test_a_model_that_thinks_unasked_does_so_apart_from_a_saved_cache_too(kvsift
 @pytest.mark.parametrize(("thinks", "switch"), [("false", b"/no_think"), ("true", b"/think")])
 def test_the_templates_arguments_keep_its_own_system_prompt(kvsift, tmp_path, thinks, switch):
     flags = ("--chat-template-file", kvsift.templates / "HuggingFaceTB-SmolLM3-3B.jinja", "-o", tmp_path / "a.kvs")
-    kvsift.json("compress", "-m", kvsift.polyglot, *flags, "--chat-template-kwargs", f'{{"enable_thinking": {thinks}}}', input="A text.")
+    kvsift.json(
+        "compress",
+        "-m",
+        kvsift.polyglot,
+        *flags,
+        "--chat-template-kwargs",
+        f'{{"enable_thinking": {thinks}}}',
+        input="A text.",
+    )
     assert b"Reasoning Mode: " + switch in b"".join(package.inspect(tmp_path / "a.kvs").pieces)
 
 
@@ -71,6 +79,8 @@ def test_a_saved_cache_keeps_its_date_and_a_line_says_why_a_text_is_read_again(k
     assert "read before" not in notes and "prints today's date, so a text from another day is read again" in notes
     assert "prints today's date" not in kvsift.run("ask", "-m", kvsift.babbler, *text, "-q", "Who?", *words).stderr
     assert kvsift.json(*ask, "--method", "skim(room=100)")["timings"]["cache_n"] > 900
-    assert kvsift.json("ask", *model[:2], "--cache", tmp_path / "a.kvs", "-q", "Who?", *words)["timings"]["prompt_n"] < 30
+    assert (
+        kvsift.json("ask", *model[:2], "--cache", tmp_path / "a.kvs", "-q", "Who?", *words)["timings"]["prompt_n"] < 30
+    )
     notes = kvsift.run("chat", *model, *words, input=f"/load {tmp_path / 'chat.kvs'}\nWhen?\n/stats\n").stderr
     assert int(re.search(r"reused (\d+)", notes)[1]) > 900

@@ -1,15 +1,21 @@
 #include "documents/office/zip_file.h"
 
-#include <fnmatch.h>
-
 #include "base/strings.h"
 #include "kvsift/bytes.h"
 #include "kvsift/error.h"
+#include "platform/posix.h"
 
 namespace kvsift {
 namespace {
 
 constexpr size_t kMaxUnzippedBytes = size_t{256} << 20;
+
+struct StringWriter : pugi::xml_writer {
+  explicit StringWriter(std::string& to) : text(to) {}
+  void write(const void* data, size_t size) override { text.append(static_cast<const char*>(data), size); }
+
+  std::string& text;
+};
 
 }  // namespace
 
@@ -30,7 +36,7 @@ std::vector<std::string> ZipFile::Matching(const char* pattern) const {
   std::vector<std::string> names;
   for (zip_int64_t index = 0; index < zip_get_num_entries(zip_.get(), 0); ++index) {
     const char* name = zip_get_name(zip_.get(), index, 0);
-    if (name != nullptr && fnmatch(pattern, name, FNM_CASEFOLD) == 0) names.emplace_back(name);
+    if (name != nullptr && MatchesGlob(pattern, name, true)) names.emplace_back(name);
   }
   return names;
 }
@@ -58,9 +64,9 @@ pugi::xml_document ZipFile::Xml(const std::string& name) {
 }
 
 void ZipFile::Put(const std::string& name, const pugi::xml_document& xml) {
-  std::ostringstream text;
-  xml.save(text, "", pugi::format_raw);
-  const std::string& bytes = *changes_.emplace_back(std::make_unique<std::string>(std::move(text).str()));
+  std::string& bytes = *changes_.emplace_back(std::make_unique<std::string>());
+  StringWriter writer(bytes);
+  xml.save(writer, "", pugi::format_raw);
   zip_source_t* content = zip_source_buffer(zip_.get(), bytes.data(), bytes.size(), 0);
   const zip_int64_t index = zip_file_add(zip_.get(), name.c_str(), content, ZIP_FL_OVERWRITE);
   if (index < 0) zip_source_free(content);

@@ -1,8 +1,5 @@
 #include "eval/quality/journal.h"
 
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -11,6 +8,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "platform/folders.h"
+#include "platform/posix.h"
 
 namespace kvsift {
 namespace {
@@ -81,12 +79,10 @@ Journal::Journal(std::string folder, const std::string& conditions, size_t shard
   Refresh();
   file_.reset(std::fopen(path_.c_str(), "ae"));
   if (!file_) throw InputError(Cat("cannot write ", Quote(path_), ": ", SystemFault(), "."));
-  if (flock(fileno(file_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    throw InputError(Cat("another run is writing ", Quote(path_), "."));
+  if (!TryToLock(file_.get())) throw InputError(Cat("another run is writing ", Quote(path_), "."));
   // A kill may have left half a line.
   const size_t whole = Load(path_);
-  if (ftruncate(fileno(file_.get()), static_cast<off_t>(whole)) != 0)
-    throw InputError(Cat("cannot write ", Quote(path_), ": ", SystemFault(), "."));
+  if (!Truncate(file_.get(), whole)) throw InputError(Cat("cannot write ", Quote(path_), ": ", SystemFault(), "."));
   if (whole == 0)
     Append(DumpJson({{"format", kFormat}, {"version", kVersion}, {"conditions", Json::parse(conditions)}}));
 }

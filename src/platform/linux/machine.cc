@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -15,6 +16,8 @@
 #include "base/arithmetic.h"
 #include "base/strings.h"
 #include "kvsift/bytes.h"
+#include "platform/native.h"
+#include "platform/portable.h"
 
 namespace kvsift {
 namespace {
@@ -65,12 +68,14 @@ size_t RoomInGroups(const std::string& root) {
   size_t room = SIZE_MAX;
   for (const auto& [folder, is_version_1] : GroupsWith("memory", root)) {
     const std::string files = folder + "/memory.";
-    // With no limit, version 2 says "max".
-    if (const auto limit = NumberAfter(files + (is_version_1 ? "limit_in_bytes" : "max"), "")) {
+    // With no limit, version 2 says "max". Past "high", it slows the group to a crawl.
+    const size_t limit = std::min(NumberAfter(files + (is_version_1 ? "limit_in_bytes" : "max"), "").value_or(SIZE_MAX),
+                                  NumberAfter(files + "high", "").value_or(SIZE_MAX));
+    if (limit != SIZE_MAX) {
       const size_t used =
           NumberAfter(files + "stat", is_version_1 ? "total_rss " : "anon ").value_or(AnonymousBytes()) +
           NumberAfter(files + "stat", is_version_1 ? "total_shmem " : "shmem ").value_or(0);
-      room = std::min(room, SaturatingSub(*limit, used));
+      room = std::min(room, SaturatingSub(limit, used));
     }
   }
   return room;
@@ -79,7 +84,6 @@ size_t RoomInGroups(const std::string& root) {
 /// Hyperthreads count once, as in llama.cpp.
 size_t PhysicalCores() {
   std::set<std::string> cores;
-#ifdef __linux__
   cpu_set_t allowed{};
   sched_getaffinity(0, sizeof allowed, &allowed);
   for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
@@ -87,7 +91,6 @@ size_t PhysicalCores() {
     std::ifstream file(Cat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings"));
     if (std::string siblings; file >> siblings) cores.insert(siblings);
   }
-#endif
   return cores.empty() ? std::max(1U, std::thread::hardware_concurrency()) : cores.size();
 }
 
@@ -118,11 +121,14 @@ void TrimHeap() {
 #endif
 }
 
-std::optional<std::string> Environment(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
-  }
-  return std::nullopt;
+void UseOneHeap() {
+#ifdef __GLIBC__
+  mallopt(M_ARENA_MAX, 1);
+#endif
+}
+
+bool native::DiscardPages(void* address, size_t bytes) {
+  return !IsPortable() && madvise(address, bytes, MADV_DONTNEED) == 0;
 }
 
 std::optional<size_t> CpuQuota(const std::string& root) {

@@ -45,6 +45,14 @@ TEST(Machine, TheTightestOfNestedGroupsBoundsWhatIsAvailable) {
             1'500'000);
 }
 
+TEST(Machine, SoDoesTheLimitPastWhichAGroupIsSlowed) {
+  EXPECT_EQ(
+      RamUnder("0::/\n", {{"memory.max", "max\n"}, {"memory.high", "3000000\n"}, {"memory.stat", "anon 1000000\n"}}),
+      2'000'000);
+  EXPECT_EQ(RamUnder("0::/\n", {{"memory.max", "2000000\n"}, {"memory.high", "max\n"}, {"memory.stat", "anon 0\n"}}),
+            2'000'000);
+}
+
 TEST(Machine, SoDoesAGroupOfVersion1) {
   const std::map<std::string, std::string> files = {{"memory/memory.limit_in_bytes", "3000000\n"},
                                                     {"memory/memory.stat", "rss 5\ntotal_rss 1000000\n"}};
