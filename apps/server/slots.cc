@@ -50,11 +50,10 @@ Json SaveOrRestore(const Backend& backend, const Call& call, size_t slot, bool s
   body.Finish();
   if (!IsSafeName(name)) throw InputError("Invalid filename");
   const fs::path folder = FolderOf(backend, call.owner);
-  if (std::error_code fault; saves) {
-    MakePrivateFolder(folder);
-  } else if (!fs::is_regular_file(folder / name, fault)) {
+  if (const std::error_code fault = saves ? MakePrivateFolder(folder) : std::error_code())
+    throw Error("Unable to save slot: its folder cannot be made: " + fault.message() + ".");
+  if (std::error_code fault; !saves && !fs::is_regular_file(folder / name, fault))
     throw InputError("Unable to restore slot: there is no file \"" + name + "\".");
-  }
   const auto start = std::chrono::steady_clock::now();
   const SlotFile file = saves ? backend.service.SaveSlot(slot, call.owner, folder / name)
                               : backend.service.RestoreSlot(slot, call.owner, folder / name);

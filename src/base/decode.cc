@@ -77,7 +77,7 @@ std::string DecodeText(std::string_view bytes, std::string_view name, const std:
   std::string decoded;
   if (const size_t valid = TextPrefix(bytes);
       mark != nullptr ? mark != kByteOrderMarks.data() : valid < bytes.size() && encoding) {
-    const std::string from = mark != nullptr ? mark->encoding : *encoding;
+    const std::string from = mark != nullptr ? mark->encoding : encoding.value_or("");
     if (from.empty()) {
       throw InputError(Cat(name, " is binary or not UTF-8 text (line ", LineAt(bytes, valid),
                            "). Save it as plain UTF-8, or name its encoding, as in --encoding windows-1252."));

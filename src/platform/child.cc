@@ -86,6 +86,15 @@ class Child {
   pid_t id_;
 };
 
+/// A stream that has ended is polled no more.
+std::string_view ReadReady(pollfd& stream, std::span<char> block) {
+  if (stream.revents == 0) return {};
+  const ssize_t count = read(stream.fd, block.data(), block.size());
+  if (count > 0) return {block.data(), static_cast<size_t>(count)};
+  stream.fd = -1;
+  return {};
+}
+
 ChildResult Collect(Child& child, std::array<pollfd, 2> streams, const ChildLimits& limits,
                     const std::stop_token& stop) {
   using End = ChildResult::End;
@@ -100,17 +109,9 @@ ChildResult Collect(Child& child, std::array<pollfd, 2> streams, const ChildLimi
       return result;
     }
     if (poll(streams.data(), streams.size(), is_silent ? 1 : kPollMilliseconds) <= 0) continue;
-    for (pollfd& stream : streams) {
-      if (stream.revents == 0) continue;
-      const ssize_t count = read(stream.fd, block.data(), block.size());
-      if (count <= 0) {
-        stream.fd = -1;
-      } else if (&stream == streams.data()) {
-        result.output.append(block.data(), count);
-      } else if (result.errors.size() < kMostErrorBytes) {
-        result.errors.append(block.data(), count);
-      }
-    }
+    result.output += ReadReady(streams[0], block);
+    const std::string_view errors = ReadReady(streams[1], block);
+    if (result.errors.size() < kMostErrorBytes) result.errors += errors;
     if (result.output.size() > limits.output_bytes) return {End::kWroteTooMuch};
   }
   return {End::kTookTooLong};

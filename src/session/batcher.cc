@@ -89,7 +89,8 @@ Passes Together(std::vector<Passes> all) {
         co_yield Fulfil(alone, *strand.passes.disk_work());
       if (!strand.is_done && sharers.Add(&strand)) std::ranges::copy(WantOf(&strand).items, std::back_inserter(items));
     }
-    if ((going = sharers.count) > 0)
+    going = sharers.count;
+    if (going > 0)
       co_yield Fulfil(sharers.strands(),
                       ForwardPass{WantOf(sharers.all[0]).engine, items, WantOf(sharers.all[0]).role});
   }

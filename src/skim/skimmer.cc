@@ -85,9 +85,10 @@ Passes Skimmer::Foresee(Estimate& estimate) {
   if (text_.size() <= rules.room || estimate.unread_tokens == 0) co_return;
   co_yield FindHeads();
   // Attention's products over half of a window, beside those with the weights.
+  const size_t usual_window = text_.size() / text_.windows().size();
   double products = 0;
   for (const LayerShape& layer : plan.shape.layers)
-    products += static_cast<double>(layer.query_heads() * layer.key_size * text_.size() / text_.windows().size());
+    products += static_cast<double>(layer.query_heads() * layer.key_size * usual_window);
   estimate.seconds = calibration_.seconds_per_token * static_cast<double>(estimate.unread_tokens) *
                      (1 + products / static_cast<double>(plan.model.info().parameters));
 }
@@ -124,7 +125,7 @@ Passes Skimmer::Visit(size_t index, std::span<const std::vector<Token>> question
   if (calibration_.heads.empty()) calibration_.heads = note.heads;
   if (calibration_.heads.empty()) co_yield FindHeads();
   is_kept_[index] = opened.has_value();
-  Sequence sequence = opened ? std::move(*opened) : empty_;
+  Sequence sequence = std::move(opened).value_or(empty_);
   sequence.allowance = empty_.allowance;
   // The disk then works while the model does.
   sequence.streams = is_kept_[index];

@@ -20,7 +20,7 @@ class EachPath : public testing::TestWithParam<bool> {
  protected:
   EachPath() {
     UsePortable(GetParam());
-    file.emplace("build");
+    file = std::make_unique<DiskFile>("build");
     std::ranges::generate(content, [random = std::mt19937(1)]() mutable { return static_cast<std::byte>(random()); });
     DiskWriter writer(*file);
     writer.Add(content);
@@ -30,7 +30,7 @@ class EachPath : public testing::TestWithParam<bool> {
 
   bool was_portable = IsPortable();
   std::vector<std::byte> content = std::vector<std::byte>(kBlocks * kBlock);
-  std::optional<DiskFile> file;
+  std::unique_ptr<DiskFile> file;
   Sectors buffer = AllocateSectors(content.size() + kSectorBytes);
 };
 INSTANTIATE_TEST_SUITE_P(Portable, EachPath, testing::Bool());
@@ -38,7 +38,7 @@ INSTANTIATE_TEST_SUITE_P(Portable, EachPath, testing::Bool());
 TEST_P(EachPath, QueuedReadsEndOnceEachWithTheirBytes) {
   ReadQueue queue;
   for (size_t tag = 0; tag < kBlocks; ++tag)
-    ASSERT_TRUE(queue.Submit(tag, {&*file, tag * kBlock, {&buffer[tag * kBlock], kBlock}, kBlock}));
+    ASSERT_TRUE(queue.Submit(tag, {file.get(), tag * kBlock, {&buffer[tag * kBlock], kBlock}, kBlock}));
   std::vector<size_t> ends(kBlocks);
   while (queue.pending() > 0) queue.Collect(std::chrono::milliseconds(1), [&](size_t tag) { ++ends[tag]; });
   EXPECT_THAT(ends, testing::Each(1));
@@ -47,7 +47,7 @@ TEST_P(EachPath, QueuedReadsEndOnceEachWithTheirBytes) {
 
 TEST_P(EachPath, AQueuedReadPastTheEndNamesItsCause) {
   ReadQueue queue;
-  queue.Submit(0, {&*file, content.size() - kSectorBytes, {buffer.get(), kBlock}, kBlock});
+  queue.Submit(0, {file.get(), content.size() - kSectorBytes, {buffer.get(), kBlock}, kBlock});
   const auto finish = [&] {
     while (queue.pending() > 0) queue.Collect(std::chrono::milliseconds(1), [](size_t /*tag*/) {});
   };

@@ -34,7 +34,8 @@ TEST_P(SkimFamily, AProbeIsTheAttentionKernelsMeanWeightForEachQuestionInMemoryA
   for (const bool is_on_disk : {false, true}) {
     Sequence full = read({});
     Residency(full).Rest();
-    if ((full.streams = is_on_disk)) full.cache.full().Evict(0);
+    full.streams = is_on_disk;
+    if (is_on_disk) full.cache.full().Evict(0);
     const HeadId id = full.cache.shape().ids.back();
     const size_t member = full.cache.shape().layers[id.layer].group - 1;
     std::vector<Matrix> attention;

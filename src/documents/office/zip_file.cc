@@ -22,8 +22,7 @@ struct StringWriter : pugi::xml_writer {
 ZipFile::ZipFile(std::string_view bytes, std::string shown)
     : shown_(std::move(shown)),
       source_(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free),
-      zip_(zip_open_from_source(source_.get(), 0, nullptr), zip_discard),
-      room_(kMaxUnzippedBytes) {
+      zip_(zip_open_from_source(source_.get(), 0, nullptr), zip_discard) {
   if (!zip_) FailAsDamaged();
   zip_source_keep(source_.get());
 }
@@ -46,9 +45,9 @@ bool ZipFile::Has(const std::string& name) const { return zip_name_locate(zip_.g
 std::string ZipFile::Bytes(const std::string& name) {
   zip_stat_t member;
   if (zip_stat(zip_.get(), name.c_str(), ZIP_FL_UNCHANGED, &member) != 0) FailAsDamaged();
-  if (member.size > room_)
+  if (member.size > kMaxUnzippedBytes - unzipped_)
     throw InputError(Cat(shown_, " unpacks to more than the limit of ", FormatBytes(kMaxUnzippedBytes), ". Split it."));
-  room_ -= member.size;
+  unzipped_ += member.size;
   std::string bytes(member.size, '\0');
   const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen(zip_.get(), name.c_str(), ZIP_FL_UNCHANGED),
                                                                zip_fclose);

@@ -31,7 +31,7 @@ class ZipFile {
   std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> source_;
   std::unique_ptr<zip_t, void (*)(zip_t*)> zip_;
   std::vector<std::unique_ptr<std::string>> changes_;  // libzip reads them at the end.
-  size_t room_;
+  size_t unzipped_ = 0;
 };
 
 /// Without its namespace's prefix.
