@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-PREFIXES = {b"GLIBCXX_": b"KVSIFTX_", b"CXXABI_": b"KVSABI_"}
+PREFIXES = {b"GLIBCXX_": b"KVSIFTX_", b"CXXABI_": b"KVSABI_", b"GCC_1": b"KVG_1"}
 # From the ELF and GNU specifications: types of sections, and bindings of symbols.
 SYMBOLS, DEFINITIONS, NEEDS = 11, 0x6FFFFFFD, 0x6FFFFFFE
 WEAK, UNIQUE = 2, 10

@@ -13,7 +13,13 @@ import pytest
 QUESTION = "What is the name of the island?"
 # NumPy and ssl come first, with the system's libstdc++ and OpenSSL.
 PYTHON = f"""
-import ssl, numpy, kvsift
+import ctypes, ssl, numpy
+ctypes.CDLL("libstdc++.so.6", ctypes.RTLD_GLOBAL)
+import kvsift
+try:
+    kvsift.Model("text.txt")
+except kvsift.InputError:
+    pass
 from importlib.resources import files
 assert all((files(kvsift) / name).is_file() for name in ("py.typed", "_native.pyi", "presses.pyi"))
 press = kvsift.KVzipPress(compression_ratio=0.5)
