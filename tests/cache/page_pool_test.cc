@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kvsift/bytes.h"
+#include "platform/pages.h"
 #include "support/errors.h"
 
 namespace kvsift {
@@ -21,7 +22,8 @@ TEST(PagePool, ResidentMemoryFallsAndNeighboursSurvive) {
   }
   EXPECT_EQ(pool.bytes(), 4000 * kPageBytes);
   EXPECT_EQ(pool.peak_bytes(), 16000 * kPageBytes);
-  EXPECT_LT(ResidentBytes(), before - 11500 * kPageBytes);
+  // Each of the 250 freed runs shares a page of the system with a neighbour at either end.
+  EXPECT_LT(ResidentBytes(), before - 11500 * kPageBytes + (SystemPageBytes() - 4096) * 2 * 250);
   for (size_t i = 0; i < pages.size(); ++i) {
     if (!stays(i)) continue;
     ASSERT_EQ(std::count(pages[i], pages[i] + kPageBytes, std::byte{7}), kPageBytes) << "page " << i;
