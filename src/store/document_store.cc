@@ -62,7 +62,7 @@ std::optional<Sequence> DocumentStore::Take(const Sequence& unread) try {
   const bool fits = plan.ResidentEntries(tokens_.size()) == kKeepAll && plan.shape.is_on_host();
   const Store::Pages pages = unread.streams ? Store::Pages::kLeave : fits ? Store::Pages::kLoad : Store::Pages::kCheck;
   const SplitCache cache = store_->Fetch(offer_, text_.text(), plan.shape, pages);
-  if (cache.state) note_ = CacheFile(cache.state, "a stored cache").label().note;
+  note_ = cache.note;
   Sequence sequence = Rejoin(cache, plan, unread.cache.ledger(), {tokens_, unread.cache.images()});
   sequence.collector.frame.turn_end = unread.collector.frame.turn_end;
   sequence.cache.images().Expect(unread.cache.images());

@@ -141,8 +141,9 @@ SplitCache Store::Fetch(const Offer& offer, std::string_view text, const CacheSh
     try {
       if (name.is_state) {
         cache.state = catalog.Get(name.Text());
-        if (!cache.state || CacheFile(cache.state, name.Text()).label().name != name.whole)
-          throw DamagedData("its name is another's");
+        CacheLabel label = cache.state ? CacheFile(cache.state, name.Text()).label() : CacheLabel();
+        if (!cache.state || label.name != name.whole) throw DamagedData("its name is another's");
+        cache.note = std::move(label.note);
         continue;
       }
       TruncateExtents(cache.extents, name.begin / kKeyBytes);

@@ -15,6 +15,7 @@ struct SplitCache {
 
   std::vector<Extent> extents;
   std::shared_ptr<std::FILE> state = nullptr;
+  std::string note = {};  // The state's, if it was fetched.
 };
 
 /// Keeps caches by name, in a folder or in S3, where other processes find them. A segment is written once for all the
