@@ -35,7 +35,14 @@ const Mark* MarkOf(std::string_view bytes) {
 
 size_t TextPrefix(std::string_view text) { return std::min(ValidUtf8Prefix(text), text.find('\0')); }
 
-size_t LineAt(std::string_view text, size_t offset) { return std::ranges::count(text.substr(0, offset), '\n') + 1; }
+/// `text` is what has come of bytes in that encoding.
+void RequireText(std::string_view text, std::string_view name, std::string_view encoding,
+                 std::string_view remedy = "") {
+  const size_t valid = TextPrefix(text);
+  if (valid == text.size()) return;
+  throw InputError(Cat(name, " is binary or not ", encoding, " text (line ",
+                       std::ranges::count(text.substr(0, valid), '\n') + 1, "). Save it as plain UTF-8", remedy, "."));
+}
 
 /// It ends with a NUL where the bytes stop being valid.
 std::string ToUtf8(std::string_view bytes, const std::string& encoding) {
@@ -65,29 +72,18 @@ void RequireEncoding(const std::string& name) {
   if (!name.empty()) ToUtf8("", name);
 }
 
-void RequireUtf8(std::string_view text, std::string_view name) {
-  if (const size_t valid = TextPrefix(text); valid < text.size())
-    throw InputError(
-        Cat(name, " is binary or not UTF-8 text (line ", LineAt(text, valid), "). Save it as plain UTF-8."));
-}
+void RequireUtf8(std::string_view text, std::string_view name) { RequireText(text, name, "UTF-8"); }
 
 std::string DecodeText(std::string_view bytes, std::string_view name, const std::optional<std::string>& encoding) {
   const Mark* mark = MarkOf(bytes);
   if (mark != nullptr) bytes.remove_prefix(mark->bytes.size());
   std::string decoded;
-  if (const size_t valid = TextPrefix(bytes);
-      mark != nullptr ? mark != kByteOrderMarks.data() : valid < bytes.size() && encoding) {
-    const std::string from = mark != nullptr ? mark->encoding : encoding.value_or("");
-    if (from.empty()) {
-      throw InputError(Cat(name, " is binary or not UTF-8 text (line ", LineAt(bytes, valid),
-                           "). Save it as plain UTF-8, or name its encoding, as in --encoding windows-1252."));
-    }
-    bytes = decoded = ToUtf8(bytes, from);
-    if (const size_t end = TextPrefix(bytes); end < bytes.size())
-      throw InputError(
-          Cat(name, " is binary or not ", from, " text (line ", LineAt(bytes, end), "). Save it as plain UTF-8."));
+  if (mark != nullptr || TextPrefix(bytes) < bytes.size()) {
+    const std::string from = mark != nullptr ? mark->encoding : encoding.value_or("UTF-8");
+    if (from.empty()) RequireText(bytes, name, "UTF-8", ", or name its encoding, as in --encoding windows-1252");
+    if (from != "UTF-8") bytes = decoded = ToUtf8(bytes, from);
+    RequireText(bytes, name, from);
   }
-  RequireUtf8(bytes, name);
   if (Trim(bytes).empty()) throw InputError(Cat(name, " is empty."));
   std::string text;
   text.reserve(bytes.size());

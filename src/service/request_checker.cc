@@ -271,10 +271,15 @@ CheckedRequest RequestChecker::Check(const Request& request) const {
   if (const std::optional<SkimRules> rules = TakeSkimRules(reading); rules && !request.start)
     return CheckSkimmed(request, *rules, asked.method);
   RequireMayFit(request, PlanOf(request));
-  CheckedRequest checked = request.cites ? CheckCitation(WithStart(request)) : CheckStarted(WithStart(request));
+  CheckedRequest checked = CheckWithDocuments(request);
   if (has_shelf_ && !request.start && std::ranges::none_of(request.documents, &TextFile::is_piped))
     checked.stored_tokens = checked.document_end;
   return checked;
+}
+
+CheckedRequest RequestChecker::CheckWithDocuments(const Request& request, const Excerpt* excerpt) const {
+  Request started = WithStart(request, excerpt);
+  return request.cites ? CheckCitation(std::move(started)) : CheckStarted(started);
 }
 
 CheckedRequest RequestChecker::CheckSkimmed(Request request, SkimRules rules, const std::string& method) const {
@@ -286,8 +291,7 @@ CheckedRequest RequestChecker::CheckSkimmed(Request request, SkimRules rules, co
   PlaceFiles(model_, AsFiles(std::exchange(request.documents, {})), false, tokens, layout);
   if (layout.empty()) throw InputError("the documents are empty.");
   const auto with = [this, request, method](const Excerpt& excerpt) {
-    CheckedRequest checked =
-        request.cites ? CheckCitation(WithStart(request, &excerpt)) : CheckStarted(WithStart(request, &excerpt));
+    CheckedRequest checked = CheckWithDocuments(request, &excerpt);
     // The next question will have other passages.
     checked.foresee = nullptr;
     checked.stored_tokens = 0;

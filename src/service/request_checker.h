@@ -90,6 +90,7 @@ class RequestChecker {
   ServedPrompt NextTurn(Request request, Message reply) const;
   /// The same request, with its documents made into a start; or these passages of them.
   Request WithStart(Request request, const Excerpt* excerpt = nullptr) const;
+  CheckedRequest CheckWithDocuments(const Request& request, const Excerpt* excerpt = nullptr) const;
   CheckedRequest CheckSkimmed(Request request, SkimRules rules, const std::string& method) const;
   CheckedRequest CheckStarted(const Request& request) const;
   CheckedRequest CheckCitation(Request request) const;
