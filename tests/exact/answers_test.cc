@@ -7,6 +7,7 @@
 #include "session/decoder.h"
 #include "session/planner.h"
 #include "session/prefiller.h"
+#include "support/costs.h"
 #include "support/errors.h"
 #include "support/families.h"
 #include "support/files.h"
@@ -22,6 +23,8 @@ KVSIFT_FOR_EACH_FAMILY(ExactFamily);
 
 TEST_P(ExactFamily, DrawsTheTokensOfTheWholeCache) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
+  // A slow disk makes the drafts long enough for some to be wrong.
+  FixCosts(model, 1e6);
   std::mt19937 random(7);
   Drafts drafts;
   for (const char* method : {"exact", "exact(h2o)", "exact"}) {
