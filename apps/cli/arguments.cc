@@ -569,7 +569,8 @@ void AddTasks(CLI::App& app, Flags& flags) {
   app.add_option("--task,--tasks", tasks.names,
                  "With commas: ruler, any of its 13, synthetic, hard, any of its 4, needle, facts, passkey, kl")
       ->delimiter(',');
-  AddTexts(app, "--data", tasks.data, "JSONL with context, input and answers; repeat for more");
+  AddTexts(app, "--data", tasks.data, "JSONL with context, input and answers, or L-Eval's; repeat for more");
+  AddCount(app, "--longest", tasks.longest, "Leave out the samples of --data that have more tokens");
   AddCount(app, "--length,--lengths", tasks.lengths, "Tokens in a sample, with commas [4096]")->delimiter(',');
   app.add_option("--depth,--depths", tasks.depths, "Percentages for the needle, with commas [0,25,50,75,100]")
       ->delimiter(',')
@@ -593,6 +594,7 @@ void DefineEval(CLI::App& app, Flags& flags) {
   app.add_option_function<std::string>(
       "--shard", [&](const std::string& text) { SetShard(text, eval); }, "I/N: run every Nth sample, from the Ith");
   app.add_flag("!--no-baselines", eval.baselines, "Leave out stock llama.cpp's q8_0 and q4_0 caches");
+  app.add_flag("--closed-book", eval.closed_book, "Also ask with no document, and count only the tasks that need one");
   app.add_option("--min-full-score", eval.least_full_score,
                  "Leave out of the mean the tasks on which the full cache scores less [0]");
   app.add_option("--write-samples", flags.output, "Write the questions as JSONL, and run nothing");

@@ -25,6 +25,10 @@ int Eval(const Flags& flags) {
   if (options.folder.empty()) Note("note: -o FOLDER keeps the results as they come, and writes the reports.");
   const EvalReport report = evaluation.Run(TrialObserver("evaluating"));
   Print(flags.json ? report.Json() : report.Table());
+  for (const EvalRow& row : report.rows) {
+    if (row.setup != report.rows[0].setup || row.needs_document != false) continue;
+    Note("note: the mean leaves out " + row.task + ", where the full cache does not clearly beat having no document.");
+  }
   if (report.samples_done < report.samples) {
     Note("note: this covers " + std::to_string(report.samples_done) + " of " + std::to_string(report.samples) +
          " samples. With every shard's trials in one folder, the same command reports on all.");

@@ -22,10 +22,11 @@ struct TaskOptions {
   size_t samples = 10;                                ///< Per generated task, length and depth.
   size_t questions = 1;                               ///< Keys asked for, one by one, in each niah_multikey sample.
   uint32_t seed = 1;
-  std::string haystack;           ///< Prose, for the tasks that hide facts in it or predict it.
-  std::string squad;              ///< The path of SQuAD 2.0's JSON, for qa_1.
-  std::string hotpotqa;           ///< The path of HotpotQA's, for qa_2.
-  std::vector<std::string> data;  ///< Paths of JSONL files with LongBench's fields.
+  std::string haystack;                ///< Prose, for the tasks that hide facts in it or predict it.
+  std::string squad;                   ///< The path of SQuAD 2.0's JSON, for qa_1.
+  std::string hotpotqa;                ///< The path of HotpotQA's, for qa_2.
+  std::vector<std::string> data;       ///< Paths of JSONL files with LongBench's fields or L-Eval's.
+  std::optional<size_t> longest = {};  ///< Samples of `data` with more tokens than this are left out.
 };
 
 struct EvalOptions {
@@ -47,6 +48,8 @@ struct EvalOptions {
   size_t shards = 1;
   /// Where results are written as they come, and where earlier runs and other shards left theirs. May be empty.
   std::string folder;
+  /// Also ask each question with no document. A task is then in the mean only if the full cache clearly beats that.
+  bool closed_book = false;
 
   /// Throws InputError for any fault that shows without a model.
   void Validate() const;
@@ -54,7 +57,7 @@ struct EvalOptions {
 
 /// One way to hold the cache.
 struct EvalSetup {
-  std::string method;  ///< An expression, "none" for the full cache, or "stock q8_0" or "stock q4_0".
+  std::string method;  ///< An expression, "none" for the full cache, "stock q8_0", "stock q4_0" or "no document".
   std::string size;    ///< Its flags, such as "--ratio 0.5"; empty if it has none.
 
   bool operator==(const EvalSetup&) const = default;
@@ -88,6 +91,10 @@ struct EvalRow {
   Drafts drafts = {};  ///< Where they are verified, their acceptance is the drafting method's quality, with no labels.
   /// The most that it took while reading and answering, over llama.cpp's f16 cache. Unset if a trial does not say.
   std::optional<double> peak_share = {};
+  /// Of 95%, for `score` less `full_score`, paired by question. It needs two contexts, and a score from 0 to 100.
+  std::optional<Interval> difference = {};
+  /// With EvalOptions::closed_book: whether the full cache beats "no document" on this task, by that interval.
+  std::optional<bool> needs_document = {};
 };
 
 struct EvalReport {

@@ -107,10 +107,12 @@ class EvalOptions(CacheOptions, SpillOptions, PromptOptions, total=False):
     squad: Path
     hotpotqa: Path
     data: Sequence[Path]
+    longest: int | None
     max_tokens: int | None
     query_aware: bool
     truncate: bool
     baselines: bool
+    closed_book: bool
     min_full_score: float
     folder: Path
 

@@ -21,7 +21,8 @@ void BindEvaluation(nb::module_& module) {
       .def_rw("haystack", &TaskOptions::haystack)
       .def_rw("squad", &TaskOptions::squad)
       .def_rw("hotpotqa", &TaskOptions::hotpotqa)
-      .def_rw("data", &TaskOptions::data);
+      .def_rw("data", &TaskOptions::data)
+      .def_rw("longest", &TaskOptions::longest);
 
   nb::class_<EvalOptions>(module, "EvalOptions")
       .def(nb::init())
@@ -36,6 +37,7 @@ void BindEvaluation(nb::module_& module) {
       .def_rw("query_aware", &EvalOptions::query_aware)
       .def_rw("truncate", &EvalOptions::truncates)
       .def_rw("baselines", &EvalOptions::baselines)
+      .def_rw("closed_book", &EvalOptions::closed_book)
       .def_rw("min_full_score", &EvalOptions::least_full_score)
       .def_rw("shard", &EvalOptions::shard)
       .def_rw("shards", &EvalOptions::shards)

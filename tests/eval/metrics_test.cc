@@ -33,6 +33,25 @@ TEST(Metrics, ReferencesAreFoundInAnyCase) {
   EXPECT_EQ(ScoreAnswer(Metric::kAnyFound, "", references), 0);
 }
 
+TEST(Metrics, AChoiceIsTheFirstOptionsNamed) {
+  const auto score = [](const char* answer, const char* reference) {
+    return ScoreAnswer(Metric::kChoice, answer, std::vector<std::string>{reference});
+  };
+  EXPECT_EQ(score("The answer is B, because C is wrong.", "(B) A man left."), 1);
+  EXPECT_EQ(score("C. A big dog", "C"), 1);
+  EXPECT_EQ(score("C, D and A", "ACD"), 1);
+  EXPECT_EQ(score("A", "AC"), 0);
+  EXPECT_EQ(score("Because", "B"), 0);
+  EXPECT_EQ(score("", ""), 0);
+}
+
+TEST(Metrics, ASumIsScoredByItsLastNumber) {
+  const std::vector<std::string> reference = {"70000"};
+  EXPECT_EQ(ScoreAnswer(Metric::kLastNumber, "80 + 50 is 130. The answer is $70,000.00. Done.", reference), 1);
+  EXPECT_EQ(ScoreAnswer(Metric::kLastNumber, "70000 less 1 is 69999.", reference), 0);
+  EXPECT_EQ(ScoreAnswer(Metric::kLastNumber, "None.", reference), 0);
+}
+
 TEST(Metrics, ALetterWithAnAccentIsTheSameInBothItsForms) {
   const std::vector<std::string> decomposed = {"Zoe\u0308"};
   const std::vector<std::string> composed = {"Zo\u00EB"};

@@ -54,8 +54,9 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
       Compression unsized = full;
       unsized.method = ToString(expression);
       const Method method = CheckedMethod(unsized);
-      if (method.KeepsAllInMemory()) continue;
-      const bool takes_size = method.schedule.takes_size && !method.schedule.own_ratio && !sizes.empty();
+      if (method.KeepsAllInMemory() && !method.skim) continue;
+      const bool takes_size =
+          method.schedule.takes_size && !method.schedule.own_ratio && !method.skim && !sizes.empty();
       for (Compression one : takes_size ? sizes : std::vector{full}) {
         one.method = unsized.method;
         one.Validate();
@@ -72,8 +73,14 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
 std::vector<Contender> ListContenders(const Model& model, const EvalOptions& options) {
   std::vector<Contender> contenders;
   for (const Compression& compression : ListCompressions(options)) {
-    contenders.push_back({{compression.method, SizeFlags(compression)}, MakePlan(model, compression)});
+    Contender& contender = contenders.emplace_back(Contender{{compression.method, SizeFlags(compression)}, {}});
+    if (compression.Skims()) {
+      contender.skimming = compression;
+    } else {
+      contender.plan = MakePlan(model, compression);
+    }
   }
+  if (options.closed_book) contenders.push_back({{std::string(kNoDocument), ""}, contenders[0].plan});
   if (options.baselines && StockSession::CanQuantize(model)) {
     contenders.insert(contenders.begin() + 1, {{{"stock q8_0", ""}, std::nullopt, CacheType::kQ8},
                                                {{"stock q4_0", ""}, std::nullopt, CacheType::kQ4}});

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <iterator>
 #include <set>
 #include <utility>
@@ -6,6 +7,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "eval/quality/grading.h"
+#include "eval/quality/own_prompts.h"
 #include "eval/quality/summary.h"
 #include "eval/tasks/catalogue.h"
 #include "eval/tasks/dataset.h"
@@ -43,6 +45,9 @@ struct Evaluation::Trials {
   std::vector<const Contender*> Missing(const SampleSource& source, const Journal& journal) const;
   void RunSample(const SampleSource& source, Journal& journal, const std::stop_token& stop,
                  const std::function<void()>& on_trial) const;
+  /// Returns the full cache's answers.
+  Response RunSharedPrompts(const SampleSource& source, std::span<const Contender* const> missing,
+                            const std::stop_token& stop, const std::function<void(const Trial&)>& add) const;
   Json Conditions() const;
   Json Setup() const;
 
@@ -64,6 +69,10 @@ void Evaluation::Trials::ListSources() {
       if (ids.insert(source.id).second) sources.push_back(std::move(source));
     }
   }
+  if (const std::optional<size_t> longest = options.tasks.longest; longest && !sources.empty()) {
+    std::erase_if(sources, [&](const SampleSource& source) { return prompter.SizeOf(source.make()) > *longest; });
+    if (sources.empty()) throw InputError(Cat("every sample of --data has more than --longest ", *longest, " tokens."));
+  }
   std::ranges::move(GeneratedSamples(options.tasks, [this](const Sample& sample) { return prompter.SizeOf(sample); }),
                     std::back_inserter(sources));
 }
@@ -79,6 +88,9 @@ std::vector<Sample> Evaluation::Trials::Parts(const SampleSource& source) const 
 
 void Evaluation::Trials::Check(const SampleSource& source) const {
   try {
+    for (const Contender& contender : contenders) {
+      if (contender.has_own_prompt()) CheckOwnPrompt(source.make(), contender);
+    }
     for (const Sample& part : Parts(source)) {
       const Prompt prompt = prompter.Make(part);
       for (const Contender& contender : contenders) Responder::Check(prompt, contender);
@@ -98,17 +110,37 @@ std::vector<const Contender*> Evaluation::Trials::Missing(const SampleSource& so
 
 void Evaluation::Trials::RunSample(const SampleSource& source, Journal& journal, const std::stop_token& stop,
                                    const std::function<void()>& on_trial) const {
-  const std::vector<const Contender*> missing = Missing(source, journal);
+  std::vector<const Contender*> missing = Missing(source, journal);
   if (missing.empty()) return;
+  const auto others = std::ranges::stable_partition(missing, std::not_fn(&Contender::has_own_prompt));
+  const auto add = [&](const Trial& trial) {
+    journal.Add(trial);
+    on_trial();
+  };
+  const Response full = RunSharedPrompts(source, {missing.begin(), others.begin()}, stop, add);
+  const Sample sample = source.make();
+  for (const Contender* contender : others) {
+    const Response response = RespondWithOwnPrompt(model, options, prompter, sample, *contender, stop);
+    add({source.id, contender->setup, response.usage, false, Grade(sample, {}, response, full)});
+  }
+}
+
+Response Evaluation::Trials::RunSharedPrompts(const SampleSource& source, std::span<const Contender* const> missing,
+                                              const std::stop_token& stop,
+                                              const std::function<void(const Trial&)>& add) const {
   // The others are graded against the full cache, whose logits no journal holds.
-  std::vector<const Contender*> coming = missing;
+  std::vector<const Contender*> coming(missing.begin(), missing.end());
   coming.push_back(contenders.data());
+  const bool keeps_bits =
+      std::ranges::any_of(contenders, [](const Contender& one) { return one.plan && one.plan->spill; });
   std::vector<Trial> made(missing.size());
+  Response all_full;
   const std::vector<Sample> parts = Parts(source);
   for (const Sample& part : parts) {
     const Prompt prompt = prompter.Make(part);
-    Responder responder(model, prompt, prompter.turn_end(), coming, stop);
+    Responder responder(model, prompt, prompter.turn_end(), coming, keeps_bits, stop);
     const Response full = responder.Respond(contenders[0]);
+    std::ranges::copy(full.answers, std::back_inserter(all_full.answers));
     for (size_t i = 0; i < missing.size(); ++i) {
       const Response response = missing[i] == contenders.data() ? full : responder.Respond(*missing[i]);
       Trial& trial = made[i];
@@ -118,11 +150,10 @@ void Evaluation::Trials::RunSample(const SampleSource& source, Journal& journal,
       trial.usage.drafts = drafts;
       trial.usage.saw_question = trial.usage.saw_question || (options.query_aware && !prompt.turns.empty());
       std::ranges::move(Grade(part, prompt, response, full), std::back_inserter(trial.outcomes));
-      if (&part != &parts.back()) continue;
-      journal.Add(trial);
-      on_trial();
+      if (&part == &parts.back()) add(trial);
     }
   }
+  return all_full;
 }
 
 Json Evaluation::Trials::Conditions() const {
@@ -159,6 +190,7 @@ Json Evaluation::Trials::Setup() const {
                 {"squad", tasks.squad},
                 {"hotpotqa", tasks.hotpotqa},
                 {"data", tasks.data},
+                {"longest", OrNull(tasks.longest)},
                 {"answer_prefix", options.prompt.answer_prefix},
                 {"truncate", options.truncates},
                 {"min_full_score", options.least_full_score},

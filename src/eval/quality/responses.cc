@@ -4,7 +4,10 @@
 #include <ranges>
 #include <utility>
 
+#include "base/strings.h"
 #include "kvsift/error.h"
+#include "platform/folders.h"
+#include "platform/unnamed_file.h"
 #include "session/admission.h"
 #include "session/generate.h"
 #include "session/planner.h"
@@ -14,8 +17,9 @@
 namespace kvsift {
 namespace {
 
-/// Nothing is looked up, so that the share of drafts accepted is the method's own.
-Sampling Greedy(const Prompt::Turn& turn) { return {.max_tokens = turn.max_tokens, .temperature = 0, .lookup = false}; }
+bool HaveSameTypes(const Plan& one, const Plan& other) {
+  return one.asked.key_type == other.asked.key_type && one.asked.value_type == other.asked.value_type;
+}
 
 Usage UsageOf(const Sequence& sequence) {
   const CacheStats stats = sequence.Stats();
@@ -25,11 +29,17 @@ Usage UsageOf(const Sequence& sequence) {
 }  // namespace
 
 Responder::Responder(Model model, const Prompt& prompt, std::vector<Token> turn_end,
-                     std::span<const Contender* const> coming, std::stop_token stop)
-    : model_(std::move(model)), prompt_(&prompt), turn_end_(std::move(turn_end)), observer_{.stop = std::move(stop)} {
+                     std::span<const Contender* const> coming, bool keeps_bits, std::stop_token stop)
+    : model_(std::move(model)),
+      prompt_(&prompt),
+      turn_end_(std::move(turn_end)),
+      observer_{.stop = std::move(stop)},
+      keeps_bits_(keeps_bits) {
   // From the last, since the first is the full cache, which alone may have other types.
   for (const Contender* contender : coming | std::views::reverse) {
-    if (contender->plan && Shares(*contender->plan)) sharers_.push_back(*contender->plan);
+    if (!contender->plan) continue;
+    coming_.push_back(&*contender->plan);
+    if (Shares(*contender->plan)) sharers_.push_back(*contender->plan);
   }
 }
 
@@ -45,9 +55,28 @@ void Responder::Check(const Prompt& prompt, const Contender& contender) {
 }
 
 bool Responder::Shares(const Plan& plan) const {
-  const Compression& shared = (sharers_.empty() ? plan : sharers_.front()).asked;
-  return plan.asked.key_type == shared.key_type && plan.asked.value_type == shared.value_type &&
-         plan.CanShareReading() && !(plan.TakesQuestion() && prompt_->turns.empty());
+  return HaveSameTypes(plan, sharers_.empty() ? plan : sharers_.front()) && plan.CanShareReading() &&
+         !(plan.TakesQuestion() && prompt_->turns.empty()) && !(keeps_bits_ && plan.IsLossless());
+}
+
+bool Responder::Loads(const Plan& plan, const Plan& reader) const {
+  // The file is in no ledger, so it would escape a --spill-size.
+  return plan.spill && !plan.spill->size && plan.IsLossless() && reader.IsLossless() && HaveSameTypes(plan, reader) &&
+         !prompt_->turns.empty() && plan.PeakOf({.tokens = prompt_->context.size()}).disk_bytes > 0;
+}
+
+void Responder::SaveIfWanted(const Sequence& read) {
+  const auto loader = std::ranges::find_if(coming_, [&](const Plan* plan) { return Loads(*plan, *read.plan); });
+  if (loader == coming_.end() || read.plan->spill) return;
+  const std::string folder = SpillFolder((*loader)->asked.spill_dir);
+  const std::shared_ptr<std::FILE> file = UnnamedFile(folder);
+  try {
+    WriteCacheFile(file.get(), read, {std::string(kDocumentKind)});
+  } catch (const std::system_error& error) {
+    FailOnDisk(Cat("write in ", Quote(folder)), error.code().value());
+  }
+  saved_.emplace(file, "a shared reading", Checks::kButCheckedPages);
+  saver_ = read.plan;
 }
 
 Sequence Responder::Start(const Plan& plan) const {
@@ -65,9 +94,11 @@ Sequence Responder::Compressed(const Plan& plan) {
             observer_.stop);
     return Prefiller(*shared_).ForkAs(plan, observer_.stop);
   }
+  if (saved_ && Loads(plan, *saver_)) return saved_->Load(plan, nullptr);
   Sequence sequence = Start(plan);
   if (!plan.TakesQuestion() || prompt_->turns.empty())
     Drive(Prefiller(sequence).Read(prompt_->context, prompt_->pinned), observer_.stop);
+  SaveIfWanted(sequence);
   return sequence;
 }
 
@@ -86,8 +117,13 @@ Response Responder::Respond(const Contender& contender) {
       Drive(Prefiller(fork.emplace(compressed)).ReadForAnswer(prompt_->context, turn.tokens, prompt_->pinned),
             observer_.stop);
       if (contender.plan->TakesQuestion()) response.usage = UsageOf(*fork);
+      // One that was loaded takes its memory only in its first pass.
+      if (saver_ && Loads(*contender.plan, *saver_)) {
+        response.usage.bytes = fork->Stats().bytes;
+        response.usage.removed = fork->Stats().ratio;
+      }
     }
-    const Generation answer = Generate(std::array{&*fork}, Greedy(turn), observer_)[0];
+    const Generation answer = Generate(std::array{&*fork}, Greedy(turn.max_tokens), observer_)[0];
     response.answers.push_back(answer.text);
     drafts = drafts + answer.drafts;
   }
@@ -119,7 +155,7 @@ Response Responder::RespondWithStock(CacheType type) const {
       {tokens, StockSession::Bytes(model_, type, tokens), model_.engine().facts().FullBytes(tokens)}, {}, {}};
   response.usage.peak_bytes = StockSession::Bytes(model_, type, prompt_->Length());
   for (const Prompt::Turn& turn : prompt_->turns) {
-    Decoder decoder(model_.engine(), Greedy(turn), {});
+    Decoder decoder(model_.engine(), Greedy(turn.max_tokens), {});
     std::span<const float> logits = feed(turn.tokens);
     while (const std::optional<Token> token = decoder.Next(logits, decoder.tokens().size()))
       logits = feed({&*token, 1});

@@ -8,6 +8,8 @@
 
 namespace kvsift {
 
+inline constexpr std::string_view kNoDocument = "no document";
+
 /// How one question went, or one figure of a prediction.
 struct Outcome {
   std::string task;

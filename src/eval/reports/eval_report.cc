@@ -29,15 +29,19 @@ Json RowJson(const EvalRow& row) {
           {"saw_question", row.saw_question},
           {"truncated", row.truncated},
           {"acceptance", OrNull(row.drafts.acceptance())},
-          {"peak_share", OrNull(row.peak_share)}};
+          {"peak_share", OrNull(row.peak_share)},
+          {"difference_low", row.difference ? Json(row.difference->low) : Json()},
+          {"difference_high", row.difference ? Json(row.difference->high) : Json()},
+          {"needs_document", OrNull(row.needs_document)}};
 }
 
 Json RowsJson(const std::vector<EvalRow>& rows) {
   Json list = Json::array();
   for (const EvalRow& row : rows) {
     list.push_back(RowJson(row));
-    if (!row.drafts.acceptance()) list.back().erase("acceptance");
-    if (!row.peak_share) list.back().erase("peak_share");
+    for (const char* name : {"acceptance", "peak_share", "difference_low", "difference_high", "needs_document"}) {
+      if (list.back()[name].is_null()) list.back().erase(name);
+    }
   }
   return list;
 }

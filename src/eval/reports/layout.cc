@@ -50,6 +50,12 @@ std::string OfFullCell(const EvalRow& row) {
   return row.full_score > 0 ? Decimal(100 * row.score / row.full_score, 0) + "%" : "";
 }
 
+std::string DifferenceCell(const EvalRow& row) {
+  if (!row.difference) return "";
+  return Cat(Decimal(row.score - row.full_score, 1), " (", Decimal(row.difference->low, 1), " to ",
+             Decimal(row.difference->high, 1), ")");
+}
+
 std::string AcceptanceCell(const EvalRow& row) {
   const std::optional<double> share = row.drafts.acceptance();
   return share ? Decimal(100 * *share, 0) + "%" : "";
@@ -79,6 +85,7 @@ std::vector<std::vector<std::string>> SummaryCells(const EvalReport& report) {
     } else {
       add(column.title, column, [](const EvalRow& row) { return WithInterval(row, 1); });
       add("Of full", column, OfFullCell);
+      if (column.rows.back()->difference) add("Difference", column, DifferenceCell);
       add("ROUGE-L", column, [](const EvalRow& row) { return Decimal(row.rouge_l.value_or(0), 0); });
       if (HasDrafts(column)) add("Accepted", column, AcceptanceCell);
     }

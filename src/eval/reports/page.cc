@@ -87,7 +87,8 @@ std::string SetupTable(const std::string& setup) {
 std::string DrawPage(const EvalReport& report) {
   std::string html = Cat(kHead, "<p>", report.samples_done, " of ", report.samples,
                          " samples are finished. Memory is what was really held, as a share of llama.cpp's f16 cache. ",
-                         "Brackets are 95% intervals. ROUGE-L compares the answers with the full cache's.</p>\n",
+                         "Brackets are 95% intervals. A difference is from the full cache, paired by question. ROUGE-L "
+                         "compares the answers with the full cache's.</p>\n",
                          SummaryTable(report), "<h2>Curves</h2>\n");
   const std::vector<TaskColumn> columns = ColumnsOf(report);
   for (const TaskColumn& column : columns) {

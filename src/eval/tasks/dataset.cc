@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <iterator>
 #include <map>
 #include <memory>
 
 #include "base/json.h"
 #include "base/strings.h"
+#include "eval/tasks/leval.h"
 #include "kvsift/image.h"
 
 namespace kvsift {
@@ -15,7 +17,6 @@ namespace {
 
 constexpr size_t kMaxDepth = 16;
 constexpr size_t kMaxAnswerTokens = 32768;
-constexpr size_t kMaxReferenceBytes = 65536;
 constexpr size_t kMaxTaskBytes = 64;
 /// In the order of Role.
 constexpr std::array<std::string_view, 3> kRoleNames = {"system", "user", "assistant"};
@@ -97,52 +98,6 @@ void ForEachRow(std::string_view text, const std::string& path,
     throw InputError(Cat(origin, ": ", error.what(), "."));
   }
 }
-
-/// One row's object. Its names may be in any letter case, and null counts as absent.
-class Fields {
- public:
-  explicit Fields(Json json) {
-    if (!json.is_object()) throw InputError("it is not a JSON object");
-    for (const auto& [name, value] : json.items()) {
-      if (!value.is_null()) values_[Lowercase(name)] = std::move(value);
-    }
-  }
-
-  /// The first of `names` that is there.
-  const std::pair<const std::string, Json>* Find(std::initializer_list<const char*> names) const {
-    for (const char* name : names) {
-      if (values_.contains(name)) return &*values_.find(name);
-    }
-    return nullptr;
-  }
-
-  std::string Text(std::initializer_list<const char*> names, const std::string& fallback = "") const {
-    const auto* field = Find(names);
-    return field == nullptr ? fallback : AsText(field->first, field->second);
-  }
-
-  std::vector<std::string> Texts(std::initializer_list<const char*> names) const {
-    const auto* field = Find(names);
-    std::vector<std::string> texts;
-    for (const Json& item : field == nullptr ? Json::array() : field->second) {
-      texts.push_back(item.is_number() ? item.dump()
-                                       : AsText(field->first, field->second.is_object() ? field->second : item));
-      if (texts.back().size() > kMaxReferenceBytes)
-        throw InputError(Cat(Quote(field->first), " holds a text of over ", kMaxReferenceBytes, " bytes"));
-    }
-    return texts;
-  }
-
- private:
-  static std::string AsText(const std::string& name, const Json& value) {
-    if (!value.is_string()) throw InputError(Cat(Quote(name), " must be text, and is a JSON ", value.type_name()));
-    if (value.get_ref<const std::string&>().find('\0') != std::string::npos)
-      throw InputError(Cat(Quote(name), " holds a NUL character"));
-    return value.get<std::string>();
-  }
-
-  std::map<std::string, Json> values_;
-};
 
 Metric ReadMetric(const Fields& fields, const Question& question, Metric usual) {
   const std::string name = Lowercase(
@@ -237,17 +192,22 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
   std::vector<SampleSource> sources;
   ForEachRow(text, path, [&](Json row, const std::string& origin) {
     const Fields fields(std::move(row));
-    const std::string context = fields.Text({"context"});
+    const bool is_leval = IsLEval(fields);
+    const char* const context_name = is_leval ? "input" : "context";
+    const std::string context = fields.Text({context_name});
     std::vector<std::string> images = fields.Texts({"image", "images"});
-    if (Trim(context).empty() && images.empty()) throw InputError("it has no \"context\"");
+    if (Trim(context).empty() && images.empty()) throw InputError(Cat("it has no ", Quote(context_name)));
     for (std::string& image : images)
       image = std::filesystem::absolute(std::filesystem::path(path).parent_path() / image);
-    Question question = ReadQuestion(fields, task, answer_prefix);
-    const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
-    if (usual != question.metric) {
+    std::vector<Question> questions;
+    for (const Fields& asked : is_leval ? LEvalQuestions(fields, task) : std::vector{fields}) {
+      const Question& question = questions.emplace_back(ReadQuestion(asked, task, answer_prefix));
+      const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
+      if (usual == question.metric) continue;
       throw InputError(Cat("it is scored by ", MetricName(question.metric), ", and earlier lines of its task by ",
                            MetricName(usual), R"(; are its "answers" missing?)"));
     }
+    if (questions.empty()) return;
     Sample own{context, {}, images, ReadHistory(fields), ReadDialogue(fields)};
     std::shared_ptr<Sample>& sample =
         by_context[Digest(context) + Digest(DumpJson(ChatJson(own))) + Join(images, std::string(1, '\0'))];
@@ -255,8 +215,10 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
       sample = std::make_shared<Sample>(std::move(own));
       sources.push_back({.id = "", .origin = origin, .make = [sample] { return *sample; }});
     }
-    sample->questions.push_back(std::move(question));
+    std::ranges::move(questions, std::back_inserter(sample->questions));
   });
+  if (sources.empty() && !Trim(text).empty())
+    throw InputError(Cat(Quote(path), " has only rows for a judge to score, whose \"evaluation\" is LLM or human."));
   for (SampleSource& source : sources) {
     const Sample sample = source.make();
     std::string content = sample.context;

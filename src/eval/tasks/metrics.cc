@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "eval/tasks/similarity.h"
 #include "eval/tasks/unicode.h"
@@ -9,9 +10,9 @@
 namespace kvsift {
 namespace {
 
-constexpr std::array<std::string_view, 10> kNames = {
-    "all_found", "any_found",       "f1",           "rouge_l",           "class",
-    "number",    "edit_similarity", "character_f1", "character_rouge_l", "agreement"};
+constexpr std::array<std::string_view, 12> kNames = {
+    "all_found",    "any_found",         "f1",        "rouge_l", "class",      "number", "edit_similarity",
+    "character_f1", "character_rouge_l", "agreement", "choice",  "last_number"};
 
 /// Each run of characters that pass the test.
 template <typename Test>
@@ -85,6 +86,33 @@ double NumberScore(const std::wstring& answer, const std::wstring& reference) {
   return static_cast<double>(std::ranges::count(given, wanted[0])) / static_cast<double>(given.size());
 }
 
+/// The first word of the letters A to D, with those that follow it in a list.
+std::set<wchar_t> Options(const std::wstring& text) {
+  std::set<wchar_t> options;
+  for (const std::wstring& word : SplitAtSpaces(text)) {
+    const Words parts = Runs(word, IsAlphanumeric);
+    for (const std::wstring& part : parts) {
+      if (part.find_first_not_of(L"ABCD") == std::wstring::npos) {
+        options.insert(part.begin(), part.end());
+      } else if (!options.empty() && part != L"and") {
+        return options;
+      }
+    }
+    // The option's own words follow, and may start with "A".
+    if (!options.empty() && word.find_first_of(L".):") != std::wstring::npos) break;
+  }
+  return options;
+}
+
+/// Its whole part, without the commas between thousands.
+std::wstring LastNumber(std::wstring text) {
+  std::erase(text, L',');
+  const Words numbers = Runs(text, [](wchar_t letter) { return (letter >= L'0' && letter <= L'9') || letter == L'.'; });
+  const auto last =
+      std::find_if(numbers.rbegin(), numbers.rend(), [](const std::wstring& run) { return run[0] != L'.'; });
+  return last == numbers.rend() ? L"" : last->substr(0, last->find(L'.'));
+}
+
 /// The first line that is neither a comment nor a fence.
 std::wstring CodeLine(std::wstring_view answer) {
   answer.remove_prefix(std::min(answer.size(), answer.find_first_not_of(L'\n')));
@@ -112,6 +140,10 @@ double ScoreAgainst(Metric metric, const std::wstring& answer, const std::wstrin
       return ClassScore(answer, reference, classes);
     case Metric::kNumber:
       return NumberScore(answer, reference);
+    case Metric::kChoice:
+      return !Options(answer).empty() && Options(answer) == Options(reference) ? 1 : 0;
+    case Metric::kLastNumber:
+      return !LastNumber(answer).empty() && LastNumber(answer) == LastNumber(reference) ? 1 : 0;
     case Metric::kEditSimilarity:
       return std::nearbyint(100 * MatchingRatio(CodeLine(answer), reference)) / 100;
     case Metric::kCharacterF1:

@@ -18,7 +18,9 @@ enum class Metric : uint8_t {
   kEditSimilarity,
   kCharacterF1,  // For text without spaces.
   kCharacterRougeL,
-  kAgreement,  // ROUGE-L against the full cache's answer, where there is no reference.
+  kAgreement,   // ROUGE-L against the full cache's answer, where there is no reference.
+  kChoice,      // The options that the answer names first, from A to D, are the reference's.
+  kLastNumber,  // For a sum that is worked out in steps.
 };
 
 std::string_view MetricName(Metric metric);

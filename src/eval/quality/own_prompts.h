@@ -1,0 +1,13 @@
+// The contenders that do not read a sample's whole text as one prompt: `skim`, and the one with no document.
+#pragma once
+#include "eval/quality/responses.h"
+
+namespace kvsift {
+
+/// Throws the InputError that RespondWithOwnPrompt would, without the wait.
+void CheckOwnPrompt(const Sample& sample, const Contender& contender);
+
+Response RespondWithOwnPrompt(const Model& model, const EvalOptions& options, const Prompter& prompter,
+                              const Sample& sample, const Contender& contender, const std::stop_token& stop);
+
+}  // namespace kvsift
