@@ -1,5 +1,5 @@
 # make            builds build/kvsift for this machine's CPU; with PORTABLE=1, for any CPU of its architecture
-# make demo       gives the full cache's answers to three questions from a sixteenth of its memory
+# make demo       asks llama.cpp and kvsift about one long text, and shows their answers, memory and speed
 # make install    installs the program and the C++ library in PREFIX [/usr/local]
 # make wheel      writes the Python package to build/dist; WHEEL_PYTHON names the Python that it is for
 # make archive    writes what `make install` would, for any CPU, to an archive there
@@ -8,6 +8,7 @@
 # make fuzz       fuzzes each parser for ten minutes
 # make lint       checks format, C++ and Python; `make format` rewrites
 # make bench      measures a model shaped like Llama-3.2-1B against stock llama.cpp
+# make headline   measures the README's table and chart, in about an hour; IK names ik_llama.cpp's llama-server
 # make compare    measures score, peak memory and time on hard tasks, against llama-server and any PEER
 # make quality    measures how well every method answers on a small model
 # make gpu-kit    writes an archive that measures an NVIDIA GPU on a machine with no network
@@ -77,7 +78,7 @@ CXX_PARTS := $(sort $(notdir $(patsubst %/,%,$(dir $(wildcard tests/*/*_test.cc)
 
 .PHONY: all llama llama-tools llama-stock llama-vulkan toolchain configure install python wheel archive gpu-kit sanitized demo \
 	debian-packages models test test-all test-slow test-arm test-portable test-macos test-sanitized test-sanitized-core test-threads \
-	$(addprefix test-,$(CXX_PARTS)) fuzz bench quality compare lint format clean
+	$(addprefix test-,$(CXX_PARTS)) fuzz headline bench quality compare lint format clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -241,8 +242,8 @@ build/models/real/.ready: tools/convert_real_models.py | build/python/.ready
 build/models/llama-1b-shape.gguf: tools/random_model.py | build/python/.ready
 	$(PYTHON) -m tools.random_model $@
 
-demo: all build/python/.ready build/models/granite-350m.gguf
-	@$(PYTHON) -m tools.demo build/kvsift build/models/granite-350m.gguf
+demo: all llama-stock build/python/.ready build/models/granite-350m.gguf
+	@$(PYTHON) -m tools.demo build/kvsift $(LLAMA_SERVER) build/models/granite-350m.gguf
 
 # Tests run side by side, so each takes one thread unless it asks for more, and those must not spin.
 PYTEST = LLAMA_ARG_THREADS=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup
@@ -312,6 +313,11 @@ test-threads: llama build/python/.ready build/services/.ready models
 	$(BIN)cmake --build build/threads --parallel $(JOBS) --target kvsift_cli kvsift_tests
 	$(BIN)ctest --preset threads
 	KVSIFT_SANITIZED=threads $(PYTEST) tests/server/test_load.py tests/server/test_snapshots.py
+
+headline: all llama-stock build/python/.ready build/models/granite-350m.gguf build/models/smollm3-3b.gguf
+	$(PYTHON) -m tools.headline build/kvsift $(LLAMA_SERVER) build/headline $(if $(IK),--ik '$(IK)') \
+	  build/models/granite-350m.gguf,tokens=29200,own=2,prefills=2 \
+	  build/models/smollm3-3b.gguf,tokens=32000,rounds=3,answer=96,short=1024
 
 bench: all build/models/llama-1b-shape.gguf
 	build/kvsift bench -m build/models/llama-1b-shape.gguf -d 64,8192,16384,32768 --fill -p 2 -n 2 -r 8 \

@@ -12,12 +12,14 @@ import shlex
 import subprocess
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
 from tools.compare_report import write_report
-from tools.demo import DOCUMENT
+from tools.journal import Journal
+from tools.prompts import HANDBOOK
 from tools.server_process import ServerProcess, start_peer
 
 Line = dict[str, Any]
@@ -57,7 +59,7 @@ SETTINGS = [
 
 def samples(program: str, model: str, length: int, count: int) -> list[list[Line]]:
     with NamedTemporaryFile() as file:
-        task = ["--task", "hard", "-f", str(DOCUMENT), "--length", str(length), "--samples", str(count)]
+        task = ["--task", "hard", "-f", str(HANDBOOK), "--length", str(length), "--samples", str(count)]
         subprocess.run([program, "eval", "-m", model, *task, "--write-samples", file.name], check=True)
         lines = [json.loads(line) for line in Path(file.name).read_text().splitlines()]
     return [list(group) for _, group in itertools.groupby(lines, lambda line: (line["context"], line.get("history")))]
@@ -138,12 +140,8 @@ def main() -> None:
     parser.add_argument("--leading", action="store_true", help="run only the settings that matter most")
     parser.add_argument("--peer", action="append", default=[], metavar="COMMAND", help="another server, with its flags")
     args = parser.parse_args()
-    args.folder.mkdir(parents=True, exist_ok=True)
-    journal = args.folder / f"{Path(args.model).stem}-{args.length}.jsonl"
-    journal.touch()
-    # A kill may have left half a line.
-    journal.write_text("".join(line for line in journal.read_text().splitlines(keepends=True) if line.endswith("\n")))
-    trials = [json.loads(line) for line in journal.read_text().splitlines()]
+    stem = args.folder / f"{Path(args.model).stem}-{args.length}"
+    journal = Journal(Path(f"{stem}.jsonl"))
     with ServerProcess([args.program, "serve", "-m", args.model, "--port", 0]) as probe:
         cache = probe.chat([{"role": "user", "content": "Hello"}], max_tokens=1)["kv_cache"]
     full_bytes = args.length * cache["full_bytes"] // cache["tokens_seen"]
@@ -153,13 +151,8 @@ def main() -> None:
     for number, lines in enumerate(samples(args.program, args.model, args.length, args.samples)):
         for setting in settings:
             key = {"sample": number, "setting": setting.name, "share": setting.share}
-            trial = next((trial for trial in trials if key.items() <= trial.items()), None)
-            if trial is None:
-                trial = key | run(args, setting, lines, full_bytes)
-                with journal.open("a") as file:
-                    print(json.dumps(trial), file=file)
-            wanted.append(trial)
-    print(write_report(wanted, journal.with_suffix("")))
+            wanted.append(journal.once(key, partial(run, args, setting, lines, full_bytes)))
+    print(write_report(wanted, stem))
 
 
 if __name__ == "__main__":

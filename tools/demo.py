@@ -1,55 +1,78 @@
-"""Answers three questions from the sample document, with the full cache and in a sixteenth of its memory."""
+"""Asks llama.cpp and kvsift about one long text, and sets their answers, memory and speed side by side."""
 
 import argparse
-import json
-import subprocess
 import sys
-from collections.abc import Callable
+import time
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
-DOCUMENT = Path(__file__).parent.parent / "examples/station-handbook.txt"
+from tools.engines import Engine, Reply, complete
+from tools.prompts import HANDBOOK, NOVEL, Prompts
+
 QUESTIONS = [
     "What is the supply boat called?",
     "In what year was the station opened?",
-    "What is the name of the island?",
+    "Summarise the station's handbook in three sentences.",
 ]
-SHARE = 16
-
-Result = dict[str, Any]
-FIGURES: dict[str, Callable[[Result], float]] = {
-    "Cache at its peak, MiB": lambda result: result["cache"]["peak_bytes"] / 2**20,
-    "On disk, MiB": lambda result: result["cache"]["disk_bytes"] / 2**20,
-    "Process resident, MiB": lambda result: result["resident_bytes"] / 2**20,
-    "Reading, tokens/s": lambda result: result["timings"]["prompt_per_second"],
-    "Answering, tokens/s": lambda result: result["timings"]["predicted_per_second"],
-}
+ANSWER_TOKENS = 96
+DIVISOR = 16
 
 
-def ask(program: str, model: str, flags: list[str]) -> Result:
-    print(f"Reading {DOCUMENT.name} with {' '.join(flags)}", file=sys.stderr)
-    questions = [argument for question in QUESTIONS for argument in ("-q", question)]
-    command = [program, "ask", "-m", model, "-f", str(DOCUMENT), "-n", "48", "--json", *questions, *flags]
-    run = subprocess.run(command, stdout=subprocess.PIPE)
-    if run.returncode:
-        sys.exit(run.returncode)
-    result: Result = json.loads(run.stdout)
-    return result
+@dataclass(frozen=True)
+class Run:
+    mebibytes: float
+    prefill: float  # Tokens a second.
+    replies: list[Reply]
+
+    @property
+    def decode(self) -> float:
+        seconds = sum(reply.decode_seconds for reply in self.replies)
+        return sum(reply.tokens - 1 for reply in self.replies) / seconds if seconds else float("nan")
+
+
+def run(name: str, engine: Engine, prompts: Prompts) -> Run:
+    print(f"{name} is prefilling {len(prompts.text):,} tokens.", file=sys.stderr)
+    # /tmp may be memory.
+    with TemporaryDirectory(dir="build") as folder, engine.start(Path(folder)) as server:
+        began = time.perf_counter()
+        prefill = len(prompts.text) / (complete(server, prompts.text, 1).first_token - began)
+        replies = [complete(server, prompts.text + question, ANSWER_TOKENS) for question in prompts.questions]
+        return Run(server.memory("VmHWM") / 2**20, prefill, replies)
+
+
+def report(runs: dict[str, Run]) -> str:
+    lines = []
+    for number, question in enumerate(QUESTIONS):
+        names_by_answer: dict[str, list[str]] = {}
+        for name, one in runs.items():
+            names_by_answer.setdefault(one.replies[number].text.strip(), []).append(name)
+        lines += ["", question, *(f"  [{'; '.join(names)}]\n  {text}" for text, names in names_by_answer.items())]
+    stock = next(iter(runs.values()))
+    lines += ["", f"{'':20}{'Peak memory':>14}{'Prefill, tokens/s':>20}{'Decode, tokens/s':>20}"]
+    for name, one in runs.items():
+        speeds = [(one.prefill, stock.prefill), (one.decode, stock.decode)]
+        cells = [f"{ours:.1f} ({ours / theirs:.2f}x)" for ours, theirs in speeds]
+        lines.append(f"{name:20}{one.mebibytes:10,.0f} MiB{cells[0]:>20}{cells[1]:>20}")
+    return "\n".join([*lines, "", "llama.cpp rounds differently from kvsift, so its wording can part from theirs."])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
-    parser.add_argument("model")
+    parser.add_argument("llama_server")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--tokens", type=int, default=16000, help="of text: the end of a novel, and then a handbook")
     args = parser.parse_args()
-    full = ask(args.program, args.model, ["--method", "none"])
-    exact = ask(args.program, args.model, ["--kv-memory", str(full["cache"]["full_bytes"] // SHARE)])
-    for whole, small in zip(full["answers"], exact["answers"], strict=True):
-        print(f"\n{whole['question']}\n  full:  {whole['text'].strip()}\n  exact: {small['text'].strip()}")
-    print(f"\n{full['cache']['tokens_seen']} tokens, Highway kernels for {exact['kernels']}")
-    print(f"{'':24}{'full':>8}{'exact':>8}")
-    for label, figure in FIGURES.items():
-        print(f"{label:24}{figure(full):8.0f}{figure(exact):8.0f}")
+    prompts = Prompts.of(args.program, args.model, [NOVEL, HANDBOOK], args.tokens, QUESTIONS)
+    context = prompts.longest + ANSWER_TOKENS
+    limit = ["--kv-memory", prompts.full_bytes // DIVISOR]
+    engines = {
+        "llama.cpp": Engine.of("stock", args.llama_server, args.model, context, ["-fa", "on"]),
+        "kvsift, in memory": Engine.of("kvsift", args.program, args.model, context, []),
+        f"kvsift, 1/{DIVISOR}": Engine.of("kvsift", args.program, args.model, context, limit),
+    }
+    print(report({name: run(name, engine, prompts) for name, engine in engines.items()}))
 
 
 if __name__ == "__main__":

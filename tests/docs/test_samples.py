@@ -23,9 +23,12 @@ CHANGES = [
     (r"--samples \d+", "--samples 1"),
     (r"build/models/demo\.gguf|\bMODEL\b", "model.gguf"),
     (r"tools\.planted_fact .*", r"\g<0> --depths 1 --characters 9000"),
-    (r"^make demo", "make -n demo && build/python/bin/python -m tools.demo build/kvsift model.gguf"),
+    (
+        r"^make demo",
+        "make -n demo && build/python/bin/python -m tools.demo build/kvsift $STOCK model.gguf --tokens 4000",
+    ),
     # These would start the tests again, or replace the build under them, so make only works out its steps.
-    (r"^make (test|LLAMA_)", r"make -n \1"),
+    (r"^make (test|headline|LLAMA_)", r"make -n \1"),
     # tests/install builds the package.
     (r"^pip install \.", "make -n wheel"),
     (r"^make |(?<=&& )make ", f"make -C {ROOT} "),
@@ -34,6 +37,7 @@ CHANGES = [
     (r"localhost:8080", "--fail $LISTEN"),
 ]
 PRELUDE = """set -euo pipefail
+STOCK=build/llama-stock/bin/llama-server
 trap 'for job in $(jobs -p); do kill $job; wait $job; done' EXIT
 await_server() { until curl -sf $LISTEN/health; do kill -0 $!; sleep 0.1; done; }
 """
