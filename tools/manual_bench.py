@@ -6,7 +6,7 @@ import kvsift
 
 PAGES = {
     "Which program reads PDF files?": "documents.md",
-    "How do I point Codex at the server?": "server.md",
+    "How do I point Codex at the server?": "agents.md",
     "Where does the browser keep my chats?": "page.md",
     "Which flag limits the cache on each GPU?": "gpu.md",
     "How do I stream an answer in Python?": "python.md",

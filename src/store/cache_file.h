@@ -1,4 +1,4 @@
-// What a .kvs file holds, which docs/files.md describes.
+// What a .kvs file holds, which docs/format.md describes.
 #pragma once
 #include <cstdio>
 #include <memory>

@@ -1,4 +1,4 @@
-// The outside of a .kvs file: its preamble, and the directory of its sections. docs/files.md describes it.
+// The outside of a .kvs file: its preamble, and the directory of its sections. docs/format.md describes it.
 #pragma once
 #include <functional>
 

@@ -26,7 +26,7 @@ def server(kvsift):
 @pytest.fixture
 def recipe(kvsift, server):
     def find(agent):
-        page = (kvsift.root / "docs/server.md").read_text()
+        page = (kvsift.root / "docs/agents.md").read_text()
         (code,) = re.findall(rf"^For {agent}, .*?```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)
         return code.replace("http://127.0.0.1:8080", server.url)
 

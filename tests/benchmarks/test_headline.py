@@ -63,7 +63,10 @@ def test_folding_granite_s_residual_scale_keeps_its_predictions(kvsift, tmp_path
         return top["token"], top["logprob"]
 
     token, logprob = likeliest(kvsift.granite)
-    assert likeliest(with_folded_scale(kvsift.granite, tmp_path / "copy.gguf")) == (token, pytest.approx(logprob, abs=0.1))
+    assert likeliest(with_folded_scale(kvsift.granite, tmp_path / "copy.gguf")) == (
+        token,
+        pytest.approx(logprob, abs=0.1),
+    )
     assert with_folded_scale(kvsift.demo, tmp_path / "other.gguf") == kvsift.demo
 
 

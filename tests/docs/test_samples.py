@@ -64,6 +64,10 @@ class Reader:
         (folder / "notes/boat.md").write_text(kvsift.prose(3000, 500))
         (folder / "mmproj.gguf").symlink_to(kvsift.family("llava-mmproj"))
         Image.new("RGB", (64, 64), "red").save(folder / "photo.png")
+        (folder / "pictures.jsonl").write_text('{"image": "photo.png", "input": "What is it?"}')
+        for name in ("financial_qa", "natural_question"):
+            row = {"input": kvsift.prose(0, 3000), "instructions": ["Who?"], "outputs": ["Nobody"], "evaluation": "f1"}
+            (folder / f"{name}.jsonl").write_text(json.dumps(row))
         port = free_port()
         self.environment = os.environ | environment
         self.environment |= {"HOME": str(folder), "PATH": f"{ROOT / 'build'}:{os.environ['PATH']}"}

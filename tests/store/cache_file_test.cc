@@ -21,7 +21,7 @@
 namespace kvsift {
 namespace {
 
-// The preamble, as docs/files.md gives it.
+// The preamble, as docs/format.md gives it.
 constexpr size_t kVersionAt = 8;
 constexpr size_t kLengthAt = 16;
 constexpr size_t kChecksumAt = 24;
@@ -58,7 +58,7 @@ std::string Resealed(std::string bytes, size_t sealed) {
   return bytes;
 }
 
-/// A file of version 2, read and written by docs/files.md alone.
+/// A file of version 2, read and written by docs/format.md alone.
 struct Parts {
   struct Part {
     std::string type;
