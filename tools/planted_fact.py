@@ -9,7 +9,7 @@ import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from tools.demo import DOCUMENT
+from tools.prompts import HANDBOOK
 
 QUESTION = "What is the secret password of the lighthouse?"
 LEAD = "The secret password of the lighthouse is"
@@ -19,7 +19,7 @@ PASSWORDS = ["marigold", "violin", "tiger", "cinnamon", "pyramid", "velvet", "wa
 
 def haystack(characters: int) -> list[str]:
     """The sample document's paragraphs, shuffled anew each time they run out."""
-    source = [line for line in DOCUMENT.read_text().splitlines() if len(line) > 100]
+    source = [line for line in HANDBOOK.read_text().splitlines() if len(line) > 100]
     generator = random.Random(1)
     paragraphs: list[str] = []
     while sum(map(len, paragraphs)) < characters:

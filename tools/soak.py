@@ -23,8 +23,8 @@ from typing import Any
 
 import httpx
 
-from tools.demo import DOCUMENT
 from tools.failing_s3 import FailingS3
+from tools.prompts import HANDBOOK
 from tools.server_process import ServerProcess, wait_until, with_small_disk
 
 CHAT = "/v1/chat/completions"
@@ -104,7 +104,7 @@ class Soak:
         return None
 
     def talk(self, client: int) -> None:
-        draws, prose = random.Random(client), DOCUMENT.read_text()
+        draws, prose = random.Random(client), HANDBOOK.read_text()
         messages: list[dict[str, str]] = []
         while True:
             start = draws.randrange(len(prose) - 600)
@@ -122,7 +122,7 @@ class Soak:
     def save_a_chat(self) -> None:
         """It is longer than all others so far, which is how its last segment is known."""
         length = 4000 + 200 * len(self.saved)
-        self.saved.append([{"role": "user", "content": DOCUMENT.read_text()[length : 2 * length]}])
+        self.saved.append([{"role": "user", "content": HANDBOOK.read_text()[length : 2 * length]}])
 
         def is_saved() -> bool:
             reply = self.ask(self.saved[-1], random.Random(0))

@@ -43,7 +43,10 @@ def test_a_calibration_is_read(kvsift):
 
 def test_an_evaluation_resumes_with_nothing_left_to_run(kvsift, tmp_path):
     trials = Path(shutil.copy(SAMPLES / "trials-1-of-1.jsonl", tmp_path))
-    assert kvsift.json("eval", "-m", BABBLER, *EVAL, "-o", tmp_path)["rows"] == RESULTS["trials"]
+    # That release had no paired differences. Every answer scores 0, so they are 0 too.
+    paired = {"difference_low": 0, "difference_high": 0}
+    wanted = [row if row["method"] == "none" else row | paired for row in RESULTS["trials"]]
+    assert kvsift.json("eval", "-m", BABBLER, *EVAL, "-o", tmp_path)["rows"] == wanted
     assert trials.read_bytes() == (SAMPLES / trials.name).read_bytes()
 
 
