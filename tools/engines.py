@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tools.server_process import ServerProcess, start_peer
 
@@ -29,7 +30,9 @@ class Reply:
 def complete(server: ServerProcess, prompt: Sequence[int], limit: int, ignore_eos: bool = False) -> Reply:
     """Greedy."""
     body = {"prompt": prompt, "n_predict": limit, "temperature": 0, "ignore_eos": ignore_eos, "cache_prompt": True}
-    text, times, event = "", [], {}
+    text = ""
+    times: list[float] = []
+    event: dict[str, Any] = {}
     with server.client.stream("POST", "/completion", json=body | {"stream": True}, timeout=None) as response:
         for line in response.iter_lines():
             if not line.startswith("data: {"):
@@ -53,7 +56,7 @@ class Engine:
     @staticmethod
     def of(kind: str, program: str, model: Path, context: int, flags: Sequence[object]) -> "Engine":
         """`kind` is kvsift, stock or ik. None maps the weights, which would count twice where repacked."""
-        own = {
+        own: dict[str, list[object]] = {
             "kvsift": ["serve", "--load-mode", "none"],
             "stock": ["-cram", 0, "--load-mode", "none"],
             "ik": ["-cram", 0, "-rtr"],

@@ -26,6 +26,10 @@ std::string SizeFlags(const Compression& compression) {
   return Join(flags, " ");
 }
 
+bool TakesSize(const Method& method) {
+  return method.schedule.takes_size && !method.schedule.own_ratio && !method.skim;
+}
+
 /// Quantising loses something too, so it is measured against a cache in f16.
 std::vector<Compression> Uncut(const Compression& full) {
   Compression reference = full;
@@ -55,9 +59,7 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
       unsized.method = ToString(expression);
       const Method method = CheckedMethod(unsized);
       if (method.KeepsAllInMemory() && !method.skim) continue;
-      const bool takes_size =
-          method.schedule.takes_size && !method.schedule.own_ratio && !method.skim && !sizes.empty();
-      for (Compression one : takes_size ? sizes : std::vector{full}) {
+      for (Compression one : TakesSize(method) && !sizes.empty() ? sizes : std::vector{full}) {
         one.method = unsized.method;
         one.Validate();
         const auto is_alike = [&](const Compression& other) {

@@ -182,6 +182,27 @@ Json QuestionJson(const Question& question) {
           {"max_new_tokens", question.max_tokens}};
 }
 
+/// `metrics` has that of each task so far.
+void RequireOneMetric(const Question& question, std::map<std::string, Metric>& metrics) {
+  const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
+  if (usual == question.metric) return;
+  throw InputError(Cat("it is scored by ", MetricName(question.metric), ", and earlier lines of its task by ",
+                       MetricName(usual), R"(; are its "answers" missing?)"));
+}
+
+std::string IdOf(const SampleSource& source) {
+  const Sample sample = source.make();
+  std::string content = sample.context;
+  if (const Json chat = ChatJson(sample); !chat.empty()) content += DumpJson(chat);
+  for (const Question& question : sample.questions) content += DumpJson(QuestionJson(question));
+  try {
+    for (const std::string& image : sample.images) content += Digest(Image::Load(image).bytes());
+  } catch (const InputError& error) {
+    throw InputError(Cat(source.origin, ": ", error.what()));
+  }
+  return "data " + Digest(content);
+}
+
 }  // namespace
 
 std::vector<SampleSource> ParseDataset(std::string_view text, const std::string& path,
@@ -200,13 +221,8 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
     for (std::string& image : images)
       image = std::filesystem::absolute(std::filesystem::path(path).parent_path() / image);
     std::vector<Question> questions;
-    for (const Fields& asked : is_leval ? LEvalQuestions(fields, task) : std::vector{fields}) {
-      const Question& question = questions.emplace_back(ReadQuestion(asked, task, answer_prefix));
-      const Metric usual = metrics.try_emplace(question.task, question.metric).first->second;
-      if (usual == question.metric) continue;
-      throw InputError(Cat("it is scored by ", MetricName(question.metric), ", and earlier lines of its task by ",
-                           MetricName(usual), R"(; are its "answers" missing?)"));
-    }
+    for (const Fields& asked : is_leval ? LEvalQuestions(fields, task) : std::vector{fields})
+      RequireOneMetric(questions.emplace_back(ReadQuestion(asked, task, answer_prefix)), metrics);
     if (questions.empty()) return;
     Sample own{context, {}, images, ReadHistory(fields), ReadDialogue(fields)};
     std::shared_ptr<Sample>& sample =
@@ -219,18 +235,7 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
   });
   if (sources.empty() && !Trim(text).empty())
     throw InputError(Cat(Quote(path), " has only rows for a judge to score, whose \"evaluation\" is LLM or human."));
-  for (SampleSource& source : sources) {
-    const Sample sample = source.make();
-    std::string content = sample.context;
-    if (const Json chat = ChatJson(sample); !chat.empty()) content += DumpJson(chat);
-    for (const Question& question : sample.questions) content += DumpJson(QuestionJson(question));
-    try {
-      for (const std::string& image : sample.images) content += Digest(Image::Load(image).bytes());
-    } catch (const InputError& error) {
-      throw InputError(Cat(source.origin, ": ", error.what()));
-    }
-    source.id = "data " + Digest(content);
-  }
+  for (SampleSource& source : sources) source.id = IdOf(source);
   return sources;
 }
 

@@ -107,10 +107,12 @@ std::set<wchar_t> Options(const std::wstring& text) {
 /// Its whole part, without the commas between thousands.
 std::wstring LastNumber(std::wstring text) {
   std::erase(text, L',');
-  const Words numbers = Runs(text, [](wchar_t letter) { return (letter >= L'0' && letter <= L'9') || letter == L'.'; });
-  const auto last =
-      std::find_if(numbers.rbegin(), numbers.rend(), [](const std::wstring& run) { return run[0] != L'.'; });
-  return last == numbers.rend() ? L"" : last->substr(0, last->find(L'.'));
+  std::wstring last;
+  for (const std::wstring& run :
+       Runs(text, [](wchar_t letter) { return (letter >= L'0' && letter <= L'9') || letter == L'.'; })) {
+    if (run[0] != L'.') last = run.substr(0, run.find(L'.'));
+  }
+  return last;
 }
 
 /// The first line that is neither a comment nor a fence.
