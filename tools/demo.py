@@ -54,7 +54,8 @@ def report(runs: dict[str, Run]) -> str:
         speeds = [(one.prefill, stock.prefill), (one.decode, stock.decode)]
         cells = [f"{ours:.1f} ({ours / theirs:.2f}x)" for ours, theirs in speeds]
         lines.append(f"{name:20}{one.mebibytes:10,.0f} MiB{cells[0]:>20}{cells[1]:>20}")
-    return "\n".join([*lines, "", "llama.cpp rounds differently from kvsift, so its wording can part from theirs."])
+    lines += ["", "llama.cpp has flash attention, its default; `make headline` also times it without."]
+    return "\n".join([*lines, "It rounds differently from kvsift, so a long answer can be worded differently."])
 
 
 def main() -> None:
