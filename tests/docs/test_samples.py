@@ -54,7 +54,7 @@ class Reader:
         snapshot.mkdir(parents=True)
         (snapshot.parent.parent / "refs").mkdir()
         (snapshot.parent.parent / "refs/main").write_text(snapshot.name)
-        for name in ("build", "examples", "tools"):
+        for name in ("build", "examples", "tests", "tools"):
             (folder / name).symlink_to(ROOT / name)
         for place in (folder, snapshot):
             (place / "model.gguf").symlink_to(kvsift.babbler)
