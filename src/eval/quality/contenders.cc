@@ -30,6 +30,15 @@ bool TakesSize(const Method& method) {
   return method.schedule.takes_size && !method.schedule.own_ratio && !method.skim;
 }
 
+std::vector<Compression> ListSizes(const EvalOptions& options, const Compression& full) {
+  std::vector<Compression> sizes;
+  for (const double ratio : options.ratios) sizes.emplace_back(full).ratio = ratio;
+  for (const size_t budget : options.budgets) sizes.emplace_back(full).budget = budget;
+  for (const size_t bytes : options.kv_memories) sizes.emplace_back(full).kv_memory = bytes;
+  for (const Compression& size : sizes) size.Validate();
+  return sizes;
+}
+
 /// Quantising loses something too, so it is measured against a cache in f16.
 std::vector<Compression> Uncut(const Compression& full) {
   Compression reference = full;
@@ -46,11 +55,7 @@ std::vector<Compression> ListCompressions(const EvalOptions& options) {
   full.method = "none";
   full.ratio.reset();
   full.budget = full.kv_memory = std::nullopt;
-  std::vector<Compression> sizes;
-  for (const double ratio : options.ratios) sizes.emplace_back(full).ratio = ratio;
-  for (const size_t budget : options.budgets) sizes.emplace_back(full).budget = budget;
-  for (const size_t bytes : options.kv_memories) sizes.emplace_back(full).kv_memory = bytes;
-  for (const Compression& size : sizes) size.Validate();
+  const std::vector<Compression> sizes = ListSizes(options, full);
 
   std::vector<Compression> all = Uncut(full);
   for (const std::string& text : options.methods.empty() ? std::vector{std::string(kDefaultMethod)} : options.methods) {
