@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tools.prompts import NOVEL
 from tools.server_process import ServerProcess, start_peer
 
 Json = dict[str, Any]
@@ -48,7 +49,7 @@ class Replay:
         source = "".join(path.read_text() for path in sorted((ROOT / "src/service").glob("*.cc")))
         self.texts = {
             "code": self.tokenize(source),
-            "prose": self.tokenize((ROOT / "tests/data/time-machine.txt").read_text()),
+            "prose": self.tokenize(NOVEL.read_text()),
         }
         self.requests = 0
         self.seconds = 0.0

@@ -164,10 +164,11 @@ class Measurement:
             print(f"{self.folder.name}: {setting.name} prefills", file=sys.stderr)
             key = {"step": "prepare", "setting": setting.name}
             prepared[setting.name] = self.journal.once(key, partial(self.prepare, setting))
-        turns: dict[str, list[Record]] = {setting.name: [] for setting in settings if setting.is_timed}
+        timed = [setting for setting in settings if setting.is_timed]
+        turns: dict[str, list[Record]] = {setting.name: [] for setting in timed}
         for number in range(self.case.rounds):
             print(f"{self.folder.name}: round {number + 1} of {self.case.rounds}", file=sys.stderr)
-            for setting in (setting for setting in settings if setting.is_timed):
+            for setting in timed:
                 turn = {"step": "turn", "setting": setting.name, "round": number}
                 turns[setting.name].append(self.journal.once(turn, partial(self.take_turn, setting, number)))
 
@@ -175,7 +176,7 @@ class Measurement:
             return prepared.get(name, {}).get("answers") or [turn["answer"] for turn in turns[name]]
 
         rows = []
-        for setting in (setting for setting in settings if setting.is_timed):
+        for setting in timed:
             pairs = zip(answers(setting.name), answers(setting.full_cache), strict=True) if setting.full_cache else []
             resident = prepared.get(setting.name, {}).get("resident", 0)
             rows.append(Row.of(setting.name, turns[setting.name], resident, [ours == full for ours, full in pairs]))

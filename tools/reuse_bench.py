@@ -8,12 +8,11 @@ import argparse
 import math
 import statistics
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
+from tools.prompts import NOVEL
 from tools.server_process import ServerProcess, start_peer
 
-TEXT = Path(__file__).parent.parent / "tests/data/time-machine.txt"
 TURN_BYTES = 900
 TURNS = 7
 Chat = list[dict[str, str]]
@@ -80,7 +79,7 @@ def main() -> None:
     flags = ["-m", args.model, "-c", 4096, "-np", 1]
     results: dict[tuple[str, str], list[tuple[float, float]]] = {}
     for sample in range(args.samples):
-        for edit, before, after in edits(TEXT.read_text()[(sample + 1) * 20_000 :]):
+        for edit, before, after in edits(NOVEL.read_text()[(sample + 1) * 20_000 :]):
             with ServerProcess([args.program, "serve", *flags, "--port", 0]) as server:
                 results.setdefault((edit, "kvsift"), []).append(measure(server, before, after, args.steps))
             with start_peer([args.llama_server, *flags, "--cache-reuse", 64]) as server:
