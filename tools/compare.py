@@ -18,8 +18,9 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from tools.compare_report import write_report
+from tools.engines import Engine
 from tools.journal import Journal
-from tools.prompts import HANDBOOK
+from tools.prompts import HANDBOOK, bytes_per_token
 from tools.server_process import ServerProcess, start_peer
 
 Line = dict[str, Any]
@@ -103,14 +104,13 @@ def answer_all(server: ServerProcess, lines: list[Line], kept: float) -> tuple[l
 
 
 def start(args: argparse.Namespace, setting: Setting, context: int, full_bytes: int) -> ServerProcess:
-    flags = [*shlex.split(setting.flags), "-m", args.model, "-np", 1]
+    flags = shlex.split(setting.flags)
     if setting.is_peer:
-        return start_peer([*flags, "-c", context])
-    # Mapped weights would count twice where ggml repacks them.
-    flags += ["--load-mode", "none"]
+        return start_peer([*flags, "-m", args.model, "-np", 1, "-c", context])
     if setting.is_stock:
-        return start_peer([args.llama_server, "-c", context, "-cram", 0, *flags])
-    return ServerProcess([args.program, "serve", "--port", 0, "--kv-memory", int(full_bytes * setting.share), *flags])
+        return Engine.of("stock", args.llama_server, Path(args.model), context, flags).start()
+    limit = ["--kv-memory", int(full_bytes * setting.share)]
+    return Engine.of("kvsift", args.program, Path(args.model), context, [*flags, *limit]).start()
 
 
 def run(args: argparse.Namespace, setting: Setting, lines: list[Line], full_bytes: int) -> Line:
@@ -143,8 +143,7 @@ def main() -> None:
     stem = args.folder / f"{Path(args.model).stem}-{args.length}"
     journal = Journal(Path(f"{stem}.jsonl"))
     with ServerProcess([args.program, "serve", "-m", args.model, "--port", 0]) as probe:
-        cache = probe.chat([{"role": "user", "content": "Hello"}], max_tokens=1)["kv_cache"]
-    full_bytes = args.length * cache["full_bytes"] // cache["tokens_seen"]
+        full_bytes = args.length * bytes_per_token(probe)
     settings = [setting for setting in SETTINGS if setting.is_leading or not args.leading]
     settings += [Setting(command, 1, command, is_peer=True) for command in args.peer]
     wanted = []

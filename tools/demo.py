@@ -38,7 +38,7 @@ def run(name: str, engine: Engine, prompts: Prompts) -> Run:
         began = time.perf_counter()
         prefill = len(prompts.text) / (complete(server, prompts.text, 1).first_token - began)
         replies = [complete(server, prompts.text + question, ANSWER_TOKENS) for question in prompts.questions]
-        return Run(server.memory("VmHWM") / 2**20, prefill, replies)
+        return Run(server.kill_for_peak() / 2**20, prefill, replies)
 
 
 def report(runs: dict[str, Run]) -> str:

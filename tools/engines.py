@@ -11,7 +11,6 @@ from typing import Any
 from tools.server_process import ServerProcess, start_peer
 
 SLOT = "slot.bin"
-THREADS = len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)
@@ -61,12 +60,12 @@ class Engine:
             "stock": ["-cram", 0, "--load-mode", "none"],
             "ik": ["-cram", 0, "-rtr"],
         }
-        return Engine(
-            [program, *own[kind], "-m", model, "-c", context, "-np", 1, "-t", THREADS, *flags], kind == "kvsift"
-        )
+        return Engine([program, *own[kind], "-m", model, "-c", context, "-np", 1, *flags], kind == "kvsift")
 
-    def start(self, folder: Path) -> ServerProcess:
+    def start(self, folder: Path | None = None) -> ServerProcess:
         """With the folder's cache, if it has one."""
+        if folder is None:
+            return ServerProcess([*self.command, "--port", 0]) if self.is_kvsift else start_peer(self.command)
         folder.mkdir(parents=True, exist_ok=True)
         if self.is_kvsift:
             return ServerProcess([*self.command, "--port", 0, "--cache-dir", folder])

@@ -5,6 +5,7 @@ its cache from disk and answers one question. A stopped run goes on from its jou
 """
 
 import argparse
+import os
 import shlex
 import shutil
 import sys
@@ -13,7 +14,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
-from tools.engines import SLOT, THREADS, Engine, complete, drop_from_page_cache
+from tools.engines import SLOT, Engine, complete, drop_from_page_cache
 from tools.headline_report import Row, chart, table
 from tools.journal import Journal, Record
 from tools.prompts import HANDBOOK, NOVEL, Prompts
@@ -89,7 +90,8 @@ class Measurement:
     def conditions(self) -> str:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         cpu = sorted({" ".join(line.split()) for line in lines if line.startswith(("model", "cpu family", "CPU part"))})
-        return f"{THREADS} threads, {', '.join(cpu)}, answer={self.case.answer}, short={self.case.short}"
+        threads = os.environ.get("LLAMA_ARG_THREADS", os.cpu_count())
+        return f"{threads} threads, {', '.join(cpu)}, answer={self.case.answer}, short={self.case.short}"
 
     def make_prompts(self) -> Record:
         """They are kept, since a template may print the date. A text longer than the novel starts in the handbook."""

@@ -10,6 +10,12 @@ HANDBOOK = Path(__file__).parent.parent / "examples/station-handbook.txt"
 NOVEL = Path(__file__).parent.parent / "tests/data/time-machine.txt"
 
 
+def bytes_per_token(server: ServerProcess) -> int:
+    """Of the full cache of a kvsift server."""
+    cache = server.chat([{"role": "user", "content": "Hello"}], max_tokens=1)["kv_cache"]
+    return int(cache["full_bytes"] // cache["tokens_seen"])
+
+
 @dataclass(frozen=True)
 class Prompts:
     text: list[int]  # With the start of the chat template.
@@ -32,7 +38,6 @@ class Prompts:
                 reply = server.post("/apply-template", messages=chat, chat_template_kwargs={"enable_thinking": False})
                 prompt = server.post("/tokenize", content=reply.json()["prompt"], add_special=True)
                 prompts.append(prompt.json()["tokens"])
-            cache = server.chat([{"role": "user", "content": "Hello"}], max_tokens=1)["kv_cache"]
+            token_bytes = bytes_per_token(server)
         shared = next(index for index, column in enumerate(zip(*prompts, strict=False)) if len(set(column)) > 1)
-        full_bytes = shared * cache["full_bytes"] // cache["tokens_seen"]
-        return Prompts(prompts[0][:shared], [prompt[shared:] for prompt in prompts], full_bytes)
+        return Prompts(prompts[0][:shared], [prompt[shared:] for prompt in prompts], shared * token_bytes)

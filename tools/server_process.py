@@ -1,8 +1,11 @@
 """Starts `kvsift serve` or llama-server on loopback, and talks to it."""
 
+import os
 import re
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -76,9 +79,16 @@ class ServerProcess:
         return next(float(line.split()[1]) for line in lines if line.startswith(name + " "))
 
     def memory(self, field: str = "VmRSS") -> int:
-        """Bytes, as the operating system counts them. VmHWM is the peak."""
+        """Bytes, as Linux counts them. VmHWM is the peak."""
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field + ":"))
+
+    def kill_for_peak(self) -> int:
+        """The most bytes that were resident, which macOS tells only of a process that has ended."""
+        os.kill(self.process.pid, signal.SIGKILL)
+        _, status, usage = os.wait4(self.process.pid, 0)
+        self.process.returncode = os.waitstatus_to_exitcode(status)
+        return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def written_bytes(self) -> int:
         """To files, pipes and sockets."""

@@ -1,6 +1,7 @@
 """The tools behind the README's table. No test here looks at a time."""
 
 import json
+import resource
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
@@ -35,6 +36,14 @@ def test_ratios_are_to_stock_s_best_in_each_column_and_higher_is_better():
     points = ET.fromstring(chart({"A <model>": rows})).findall(".//{*}circle")
     *stock, ours = [(int(point.get("cx")), int(point.get("cy"))) for point in points]
     assert all(ours[0] < x and ours[1] < y for x, y in stock)
+
+
+def test_the_peak_of_an_ended_server_is_what_linux_showed_while_it_ran(kvsift):
+    with Engine.of("kvsift", kvsift.path, kvsift.demo, 512, []).start() as server:
+        # Linux starts a child's count at its parent's.
+        inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+        shown = server.memory("VmHWM")
+        assert 0.95 * shown < server.kill_for_peak() < 1.05 * max(shown, inherited)
 
 
 @pytest.mark.slow
