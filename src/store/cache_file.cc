@@ -9,6 +9,7 @@
 #include "cache/full/full_sections.h"
 #include "cache/paged_head_file.h"
 #include "methods/advice.h"
+#include "platform/unnamed_file.h"
 #include "session/planner.h"
 #include "session/residency.h"
 #include "store/version1.h"
@@ -151,6 +152,15 @@ void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel&
     sequence.Save(out);
     if (with_full) SaveFullSections(out, sequence.cache);
   });
+}
+
+std::shared_ptr<std::FILE> WriteUnnamedCacheFile(const std::string& folder, const Sequence& sequence,
+                                                 const CacheLabel& label, bool with_full) try {
+  std::shared_ptr<std::FILE> file = UnnamedFile(folder);
+  WriteCacheFile(file.get(), sequence, label, with_full);
+  return file;
+} catch (const std::system_error& error) {
+  FailOnDisk(Cat("write in ", Quote(folder)), error.code().value());
 }
 
 std::string CacheIdentity(const Plan& plan) {

@@ -25,6 +25,9 @@ struct CacheLabel {
 
 /// `file` is empty, and open for reading too. Without the full cache it is a *state*. Throws std::system_error.
 void WriteCacheFile(std::FILE* file, const Sequence& sequence, const CacheLabel& label, bool with_full = true);
+/// The same, to a new file in `folder` that has no name. Throws DiskError.
+std::shared_ptr<std::FILE> WriteUnnamedCacheFile(const std::string& folder, const Sequence& sequence,
+                                                 const CacheLabel& label, bool with_full = true);
 
 /// Equal for two sequences that hold the same for the same tokens.
 std::string CacheIdentity(const Plan& plan);

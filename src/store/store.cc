@@ -17,13 +17,7 @@ constexpr size_t kMostCompared = 4;
 
 SplitCache SplitCache::Of(Sequence sequence, const CacheLabel& label, const std::string& folder) {
   sequence.cache.Seal(sequence.cache.tokens_seen());
-  const std::shared_ptr<std::FILE> state = UnnamedFile(folder);
-  try {
-    WriteCacheFile(state.get(), sequence, label, false);
-  } catch (const std::system_error& error) {
-    FailOnDisk(Cat("write in ", Quote(folder)), error.code().value());
-  }
-  return {sequence.cache.full().extents(), state};
+  return {sequence.cache.full().extents(), WriteUnnamedCacheFile(folder, sequence, label, false)};
 }
 
 Sequence Rejoin(const SplitCache& cache, const Plan& plan, const std::shared_ptr<Ledger>& ledger, SavedText text) {

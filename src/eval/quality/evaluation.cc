@@ -45,7 +45,7 @@ struct Evaluation::Trials {
   std::vector<const Contender*> Missing(const SampleSource& source, const Journal& journal) const;
   void RunSample(const SampleSource& source, Journal& journal, const std::stop_token& stop,
                  const std::function<void()>& on_trial) const;
-  /// Returns the full cache's answers.
+  /// Returns the full cache's answers and usage.
   Response RunSharedPrompts(const SampleSource& source, std::span<const Contender* const> missing,
                             const std::stop_token& stop, const std::function<void(const Trial&)>& add) const;
   Json Conditions() const;
@@ -118,9 +118,10 @@ void Evaluation::Trials::RunSample(const SampleSource& source, Journal& journal,
     on_trial();
   };
   const Response full = RunSharedPrompts(source, {missing.begin(), others.begin()}, stop, add);
+  if (others.empty()) return;
   const Sample sample = source.make();
   for (const Contender* contender : others) {
-    const Response response = RespondWithOwnPrompt(model, options, prompter, sample, *contender, stop);
+    const Response response = RespondWithOwnPrompt(model, options, prompter, sample, *contender, full.usage, stop);
     add({source.id, contender->setup, response.usage, false, Grade(sample, {}, response, full)});
   }
 }
@@ -140,6 +141,7 @@ Response Evaluation::Trials::RunSharedPrompts(const SampleSource& source, std::s
     const Prompt prompt = prompter.Make(part);
     Responder responder(model, prompt, prompter.turn_end(), coming, keeps_bits, stop);
     const Response full = responder.Respond(contenders[0]);
+    all_full.usage = full.usage;
     std::ranges::copy(full.answers, std::back_inserter(all_full.answers));
     for (size_t i = 0; i < missing.size(); ++i) {
       const Response response = missing[i] == contenders.data() ? full : responder.Respond(*missing[i]);

@@ -43,12 +43,13 @@ void CheckOwnPrompt(const Sample& sample, const Contender& contender) {
 }
 
 Response RespondWithOwnPrompt(const Model& model, const EvalOptions& options, const Prompter& prompter,
-                              const Sample& sample, const Contender& contender, const std::stop_token& stop) {
+                              const Sample& sample, const Contender& contender, const Usage& full,
+                              const std::stop_token& stop) {
   if (contender.skimming) return Skim(model, options, sample, *contender.skimming, stop);
   const Prompt bare = prompter.Make({"", sample.questions, {}, sample.history, sample.is_dialogue});
   Response response =
       Responder(model, bare, prompter.turn_end(), std::array{&contender}, false, stop).Respond(contender);
-  response.usage.full_bytes = model.engine().facts().FullBytes(prompter.Make(sample).context.size());
+  response.usage.full_bytes = full.full_bytes;
   response.usage.removed = 1;
   return response;
 }

@@ -4,10 +4,8 @@
 #include <ranges>
 #include <utility>
 
-#include "base/strings.h"
 #include "kvsift/error.h"
 #include "platform/folders.h"
-#include "platform/unnamed_file.h"
 #include "session/admission.h"
 #include "session/generate.h"
 #include "session/planner.h"
@@ -66,16 +64,12 @@ bool Responder::Loads(const Plan& plan, const Plan& reader) const {
 }
 
 void Responder::SaveIfWanted(const Sequence& read) {
+  if (read.plan->spill) return;
   const auto loader = std::ranges::find_if(coming_, [&](const Plan* plan) { return Loads(*plan, *read.plan); });
-  if (loader == coming_.end() || read.plan->spill) return;
+  if (loader == coming_.end()) return;
   const std::string folder = SpillFolder((*loader)->asked.spill_dir);
-  const std::shared_ptr<std::FILE> file = UnnamedFile(folder);
-  try {
-    WriteCacheFile(file.get(), read, {std::string(kDocumentKind)});
-  } catch (const std::system_error& error) {
-    FailOnDisk(Cat("write in ", Quote(folder)), error.code().value());
-  }
-  saved_.emplace(file, "a shared reading", Checks::kButCheckedPages);
+  saved_.emplace(WriteUnnamedCacheFile(folder, read, {std::string(kDocumentKind)}), "a shared reading",
+                 Checks::kButCheckedPages);
   saver_ = read.plan;
 }
 
@@ -104,6 +98,7 @@ Sequence Responder::Compressed(const Plan& plan) {
 
 Response Responder::Respond(const Contender& contender) {
   if (!contender.plan) return RespondWithStock(contender.stock_cache);
+  const bool is_loaded = saved_ && Loads(*contender.plan, *saver_);
   Sequence compressed = Compressed(*contender.plan);
   if (contender.plan->budget && !prompt_->turns.empty()) compressed.collector.Forget(compressed.cache);
   Response response{UsageOf(compressed), {}, {}};
@@ -118,7 +113,7 @@ Response Responder::Respond(const Contender& contender) {
             observer_.stop);
       if (contender.plan->TakesQuestion()) response.usage = UsageOf(*fork);
       // One that was loaded takes its memory only in its first pass.
-      if (saver_ && Loads(*contender.plan, *saver_)) {
+      if (is_loaded) {
         response.usage.bytes = fork->Stats().bytes;
         response.usage.removed = fork->Stats().ratio;
       }

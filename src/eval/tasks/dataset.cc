@@ -142,6 +142,13 @@ Question ReadQuestion(const Fields& fields, const std::string& task, const std::
   return question;
 }
 
+std::vector<Question> ReadQuestions(const Fields& row, const std::string& task, const std::string& answer_prefix) {
+  if (!IsLEval(row)) return {ReadQuestion(row, task, answer_prefix)};
+  std::vector<Question> questions;
+  for (const Fields& asked : LEvalQuestions(row, task)) questions.push_back(ReadQuestion(asked, task, answer_prefix));
+  return questions;
+}
+
 std::vector<Message> ReadHistory(const Fields& fields) {
   std::vector<Message> history;
   const auto* given = fields.Find({"history"});
@@ -213,16 +220,14 @@ std::vector<SampleSource> ParseDataset(std::string_view text, const std::string&
   std::vector<SampleSource> sources;
   ForEachRow(text, path, [&](Json row, const std::string& origin) {
     const Fields fields(std::move(row));
-    const bool is_leval = IsLEval(fields);
-    const char* const context_name = is_leval ? "input" : "context";
+    const char* const context_name = IsLEval(fields) ? "input" : "context";
     const std::string context = fields.Text({context_name});
     std::vector<std::string> images = fields.Texts({"image", "images"});
     if (Trim(context).empty() && images.empty()) throw InputError(Cat("it has no ", Quote(context_name)));
     for (std::string& image : images)
       image = std::filesystem::absolute(std::filesystem::path(path).parent_path() / image);
-    std::vector<Question> questions;
-    for (const Fields& asked : is_leval ? LEvalQuestions(fields, task) : std::vector{fields})
-      RequireOneMetric(questions.emplace_back(ReadQuestion(asked, task, answer_prefix)), metrics);
+    std::vector<Question> questions = ReadQuestions(fields, task, answer_prefix);
+    for (const Question& question : questions) RequireOneMetric(question, metrics);
     if (questions.empty()) return;
     Sample own{context, {}, images, ReadHistory(fields), ReadDialogue(fields)};
     std::shared_ptr<Sample>& sample =
