@@ -53,6 +53,7 @@ TEST_P(ExactFamily, DrawsTheTokensOfTheWholeCache) {
 
 TEST_P(ExactFamily, AForkDraftsWithinAByteLimit) {
   const Model model(FamilyPath(GetParam()), {.threads = 1, .micro_batch = 128});
+  FixCosts(model, 1e7);
   const Plan plan = MakePlan(model, InF32());
   // Llama 4's chunks of 8,192 tokens need a limit in which all of this text fits.
   const size_t limit = plan.HeldBytes(200, kMaxTokens) + plan.sampler_bytes + 100'000;
@@ -93,6 +94,7 @@ TEST_P(ExactFamily, RecallAloneStaysNearItAndSaysThatItIsNotExact) {
 }
 
 TEST(Exact, EveryDrafterThatLeavesPositionsAloneGivesTheSameAnswers) {
+  FixCosts(Babbler(), 1e7);
   const std::string text = ContentOf("examples/station-handbook.txt").substr(0, 1500);
   const std::vector<std::string> questions = {"Who?", "What is the boat called?", "When?"};
   const Sampling sampling{.max_tokens = 50, .seed = 3, .grammar = "root ::= [a-z ] root", .lookup = false};
@@ -151,6 +153,7 @@ TEST(Exact, ImagesAreSpilledWithTheText) {
        {std::pair{"qwen2vl", "qwen2vl"}, {"gemma3", "gemma3"}, {"gemma4", "gemma4"}}) {
     const Model model(FamilyPath(family),
                       {.threads = 1, .micro_batch = 150, .projector = FamilyPath(projector + std::string("-mmproj"))});
+    FixCosts(model, 1e7);
     const std::vector images(2, Image(Bitmap(420, 308)));
     const auto answer = [&](const Compression& compression) {
       return Document(model, "A text.", InF32(compression), {}, images)

@@ -3,6 +3,7 @@
 
 #include "kvsift/document.h"
 #include "store/cache_file.h"
+#include "support/costs.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
@@ -52,6 +53,7 @@ TEST(ExactRoom, APassReadsOnlyWhatDoesNotFit) {
 
 TEST(ExactRoom, TheLimitHoldsWhileReadingDraftingAndVerifying) {
   const Model model(kBabblerPath, {.threads = 1, .context = 16384});
+  FixCosts(model, 1e7);
   const auto run = [&](size_t tokens) {
     Session session(model, {.kv_memory = 700'000});
     session.Read(RandomTokens(model, tokens, 1));

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "kvsift/service.h"
+#include "support/costs.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/models.h"
@@ -39,6 +40,7 @@ class ExactService : public testing::Test {
 };
 
 TEST_F(ExactService, RequestsOfAnySizeShareOneLimit) {
+  FixCosts(Babbler(), 1e7);
   Service service(Babbler(), Within(1'000'000));
   std::vector<Request> requests;
   requests.reserve(9);
