@@ -72,7 +72,7 @@ LINT := build/lint/bin
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD = $(BIN)cmake --build build --parallel $(JOBS)
-CXX_FILES = $(shell find include src apps python examples tests bench -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find cmake include src apps python examples tests bench -name '*.cc' -o -name '*.h')
 
 CXX_PARTS := $(sort $(notdir $(patsubst %/,%,$(dir $(wildcard tests/*/*_test.cc)))))
 
@@ -347,6 +347,7 @@ lint: python build/python/.ray build/python/.rattler build/lint/.ready
 	$(LINT)/mypy --python-executable $(PYTHON)
 	$(LINT)/python $(LINT)/run-clang-tidy -quiet -hide-progress -j $(JOBS) -p build -clang-tidy-binary $(LINT)/clang-tidy \
 	  -extra-arg=-idirafter$(CURDIR)/$(ENV)/include
+	$(LINT)/clang-tidy -quiet -p build cmake/llama/*.cc
 
 format: build/lint/.ready
 	@$(LINT)/clang-format -i $(CXX_FILES)

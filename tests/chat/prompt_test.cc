@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <ctime>
+#include <thread>
+
 #include "base/strings.h"
 #include "runtime/templates/chat_template.h"
 #include "support/errors.h"
@@ -26,6 +29,13 @@ TEST(ChatPrompt, HasTheTokensOfItsRenderedText) {
     const std::string text = ChatTemplate(Babbler().engine(), {name}).Apply(chat).prompt.text;
     EXPECT_EQ(PromptFor(chat, name).tokens, Babbler().TokenizeFormatted(text)) << name;
   }
+}
+
+TEST(ChatPrompt, SharesNoDateWithOtherThreads) {
+  const std::time_t june_1970 = 14'000'000;
+  const std::tm* shared = std::localtime(&june_1970);  // NOLINT(concurrency-mt-unsafe): its result is what is watched.
+  std::thread([] { PromptFor({{{Role::kUser, "Hi"}}}, "{{ strftime_now('%Y') }}{{ messages[0].content }}"); }).join();
+  EXPECT_EQ(shared->tm_year, 70);
 }
 
 TEST(ChatPrompt, NoMessageOrToolMakesAControlToken) {
