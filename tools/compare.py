@@ -108,9 +108,9 @@ def start(args: argparse.Namespace, setting: Setting, context: int, full_bytes: 
     if setting.is_peer:
         return start_peer([*flags, "-m", args.model, "-np", 1, "-c", context])
     if setting.is_stock:
-        return Engine.of("stock", args.llama_server, Path(args.model), context, flags).start()
+        return Engine.of("stock", args.llama_server, Path(args.model), context, flags).launch()
     limit = ["--kv-memory", int(full_bytes * setting.share)]
-    return Engine.of("kvsift", args.program, Path(args.model), context, [*flags, *limit]).start()
+    return Engine.of("kvsift", args.program, Path(args.model), context, [*flags, *limit]).launch()
 
 
 def run(args: argparse.Namespace, setting: Setting, lines: list[Line], full_bytes: int) -> Line:

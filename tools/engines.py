@@ -62,14 +62,16 @@ class Engine:
         }
         return Engine([program, *own[kind], "-m", model, "-c", context, "-np", 1, *flags], kind == "kvsift")
 
-    def start(self, folder: Path | None = None) -> ServerProcess:
+    def launch(self, *flags: object) -> ServerProcess:
+        command = [*self.command, *flags]
+        return ServerProcess([*command, "--port", 0]) if self.is_kvsift else start_peer(command)
+
+    def start(self, folder: Path) -> ServerProcess:
         """With the folder's cache, if it has one."""
-        if folder is None:
-            return ServerProcess([*self.command, "--port", 0]) if self.is_kvsift else start_peer(self.command)
         folder.mkdir(parents=True, exist_ok=True)
         if self.is_kvsift:
-            return ServerProcess([*self.command, "--port", 0, "--cache-dir", folder])
-        server = start_peer([*self.command, "--slot-save-path", f"{folder}/"])
+            return self.launch("--cache-dir", folder)
+        server = self.launch("--slot-save-path", f"{folder}/")
         if (folder / SLOT).exists():
             _slot_action(server, "restore")
         return server

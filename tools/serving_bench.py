@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from tools.planted_fact import haystack
+from tools.prompts import bytes_per_token
 from tools.server_process import ServerProcess, start_peer
 
 QUESTIONS = ["What is this text about?", "Who cooks?", "How do supplies arrive?", "Describe the weather rules."]
@@ -83,8 +84,7 @@ def main() -> None:
             )
         stock_names = list(servers)
         with ServerProcess([args.program, "serve", "-m", args.model, "--port", 0]) as probe:
-            cache = ask(probe, "", QUESTIONS[0], 1)["kv_cache"]
-            limit = context * cache["full_bytes"] // cache["tokens_seen"]
+            limit = context * bytes_per_token(probe)
             texts = [document(probe, number, args.tokens) for number in range(args.clients)]
         if args.shared:
             texts = [f"{texts[0]}\n\nThis is reader {number}." for number in range(args.clients)]

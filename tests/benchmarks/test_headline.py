@@ -39,7 +39,7 @@ def test_ratios_are_to_stock_s_best_in_each_column_and_higher_is_better():
 
 
 def test_the_peak_of_an_ended_server_is_what_linux_showed_while_it_ran(kvsift):
-    with Engine.of("kvsift", kvsift.path, kvsift.demo, 512, []).start() as server:
+    with Engine.of("kvsift", kvsift.path, kvsift.demo, 512, []).launch() as server:
         # Linux starts a child's count at its parent's.
         inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
         shown = server.memory("VmHWM")
