@@ -5,7 +5,6 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+
+from tools.peak_memory import wait_for_peak
 
 
 def free_port() -> int:
@@ -84,11 +85,8 @@ class ServerProcess:
         return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field + ":"))
 
     def kill_for_peak(self) -> int:
-        """The most bytes that were resident, which macOS tells only of a process that has ended."""
         os.kill(self.process.pid, signal.SIGKILL)
-        _, status, usage = os.wait4(self.process.pid, 0)
-        self.process.returncode = os.waitstatus_to_exitcode(status)
-        return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return wait_for_peak(self.process)
 
     def written_bytes(self) -> int:
         """To files, pipes and sockets."""

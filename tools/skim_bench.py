@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import os
 import random
 import re
 import subprocess
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import kvsift
+from tools.peak_memory import wait_for_peak
 
 FACTS = Path(__file__).parent.parent / "bench/skim-facts.txt"
 FILES = 50
@@ -141,7 +141,7 @@ def measure_costs(ask: list[str], files: list[Path], shelves: Path) -> None:
         with subprocess.Popen([*ask, *flags, "-q", question], stdout=subprocess.PIPE) as process:
             assert process.stdout is not None
             report = json.load(process.stdout)
-            peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+            peak = wait_for_peak(process) / 2**20
         seconds = time.perf_counter() - start
         tokens, reused = report["cache"]["tokens_seen"], report["timings"].get("cache_n", 0)
         print(f"{name}: {tokens} tokens, {reused} read before; {seconds:.1f} s, {peak:.0f} MiB resident", flush=True)
